@@ -10,13 +10,13 @@ from pathlib import Path
 import skops.io
 from cases import CASES, answers, fit_case
 
-from latentmtl._saving.migrations import current_format
+from latentmtl._saving.writer import FORMAT
 
 ALSO_BY_SKOPS = ("gated",)
 
 
 def main():
-    folder = Path(__file__).parent / "models" / f"format{current_format()}"
+    folder = Path(__file__).parent / "models" / f"format{FORMAT}"
     folder.mkdir(parents=True, exist_ok=True)
     for name in CASES:
         path = folder / f"{name}.pkl"

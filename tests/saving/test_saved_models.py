@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 
-from latentmtl._saving.migrations import current_format
-from latentmtl._saving.records import RECORDS
+from latentmtl._saving.state import READERS
+from latentmtl._saving.writer import FORMAT
 from tests.saving.cases import CASES, answers
 
 FOLDER = Path(__file__).parent / "models"
-CURRENT = FOLDER / f"format{current_format()}"
+CURRENT = FOLDER / f"format{FORMAT}"
 
 
 def load(path):
@@ -42,26 +42,6 @@ def test_every_case_is_saved_in_the_current_format():
     assert {path.stem for path in CURRENT.glob("*.pkl")} == set(CASES)
 
 
-def test_the_saved_models_hold_every_kind_of_record_with_its_fields():
-    class Raw:
-        def __setstate__(self, state):
-            self.state = state
-
-    class Reader(pickle.Unpickler):
-        def find_class(self, module, name):
-            return Raw if name.endswith("MTL") else super().find_class(module, name)
-
-    def collect(value):
-        if isinstance(value, dict):
-            found[value.get("kind")] = set(value) - {"kind"}
-            value = tuple(value.values())
-        for item in value if isinstance(value, tuple) else ():
-            collect(item)
-
-    found = {}
-    for path in CURRENT.glob("*.pkl"):
-        with path.open("rb") as file:
-            collect(Reader(file).load()["model"].state["fitted"])
-    assert {kind: found.get(kind) for kind in RECORDS} == {
-        kind: set(names.split()) for kind, (_, names) in RECORDS.items()
-    }
+def test_every_format_has_a_reader_and_saved_models():
+    assert sorted(READERS) == list(range(1, FORMAT + 1))
+    assert {path.name for path in FOLDER.iterdir()} == {f"format{each}" for each in READERS}

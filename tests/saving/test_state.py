@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 
 import latentmtl
 from latentmtl import BottleneckMTL, LatentMTL, PointEstimation
-from latentmtl._saving import migrations, records
 from latentmtl.priors import LatentPosterior, Prior
 from tests.saving.cases import CASES, answers, fit_case, simulate
 
@@ -173,29 +172,7 @@ def test_a_newer_format_is_refused():
         from_state(vars(LatentMTL()))
 
 
-def test_migrations_run_in_order_from_the_saved_format(monkeypatch):
-    def step(digit):
-        def migrate(state):
-            attributes = state["attributes"]
-            return state | {"attributes": attributes | {"verbose": attributes["verbose"] + digit}}
-
-        return migrate
-
-    old = LatentMTL(verbose="").__getstate__()
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, step("1"), step("2")])
-    assert from_state(old).verbose == "12"
-    assert from_state(old | {"format": old["format"] + 1}).verbose == "2"
-    assert by_pickle(LatentMTL(verbose="")).verbose == ""
-
-
 def test_an_argument_added_since_takes_its_default():
     state = LatentMTL(tol=0.5).__getstate__()
     del state["attributes"]["tol"]
     assert from_state(state).tol == LatentMTL().tol
-
-
-def test_a_renamed_field_stops_the_save(monkeypatch):
-    cls, names = records.RECORDS["scaling"]
-    monkeypatch.setitem(records.RECORDS, "scaling", (cls, names.replace("factor", "scale")))
-    with pytest.raises(RuntimeError, match=r"Scaling differs.*'factor', 'scale'.*migration"):
-        pickle.dumps(fit_case("normal")[0])

@@ -7,38 +7,37 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 from latentmtl._inference.fitting import estimates
-from latentmtl._saving.migrations import current_format, upgraded
-from latentmtl._saving.records import decode, encode
+from latentmtl._saving import format1
+from latentmtl._saving.writer import FORMAT, write
 
-_FITTED = {"schema": "_schema", "model": "_model", "layer": "_layer"}
-"""The saved name of each attribute that holds records."""
+READERS = {1: format1.read}
+"""The reader of each format that has been released."""
 
 
 def save(estimator: Any) -> dict[str, Any]:
     """Return an estimator's state. Fitted attributes are left out, since they follow from it."""
-    attributes = dict(vars(estimator))
-    fitted = {key: attributes.pop(name) for key, name in _FITTED.items() if name in attributes}
-    if fitted:
+    attributes, fitted = dict(vars(estimator)), {}
+    if "_model" in attributes:
+        parts = attributes.pop("_schema"), attributes.pop("_model"), attributes.pop("_layer", None)
+        fitted = write(*parts)
         for name in _derived(estimator):
             attributes.pop(name, None)
     request = attributes.pop("_metadata_request", None)
-    seen: dict[int, tuple[Any, Any]] = {}
     return {
-        "format": current_format(),
+        "format": FORMAT,
         "version": sys.modules["latentmtl"].__version__,
         "attributes": attributes,
         "requests": None if request is None else _requests(request),
-        "fitted": {key: encode(value, seen) for key, value in fitted.items()},
+        "fitted": fitted,
     }
 
 
 def restore(estimator: Any, state: dict[str, Any]) -> None:
     """Give an empty instance a saved state."""
-    state = upgraded(state, type(estimator).__name__)
-    seen: dict[int, Any] = {}
-    fitted = {_FITTED[key]: decode(value, seen) for key, value in state["fitted"].items()}
-    vars(estimator).update(_defaults(type(estimator)) | state["attributes"] | fitted)
-    if fitted:
+    _check_format(state, type(estimator).__name__)
+    vars(estimator).update(_defaults(type(estimator)) | state["attributes"])
+    if state["fitted"]:
+        vars(estimator).update(READERS[state["format"]](state["fitted"]))
         vars(estimator).update(_derived(estimator))
     if state["requests"] is not None:
         request = BaseEstimator.get_metadata_routing(estimator)
@@ -46,6 +45,21 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
             for name, alias in aliases.items():
                 getattr(request, method).add_request(param=name, alias=alias)
         estimator._metadata_request = request
+
+
+def _check_format(state: dict[str, Any], owner: str) -> None:
+    found = state.get("format")
+    if not isinstance(found, int) or found < 1:
+        raise ValueError(
+            f"This saved {owner} has format={found!r}, which no release of latentmtl writes. Fit "
+            "the model again."
+        )
+    if found not in READERS:
+        version = state.get("version", "a later version")
+        raise ValueError(
+            f"This {owner} was saved in format {found} by latentmtl {version}, but the installed "
+            f"one reads formats up to {FORMAT}. Run `pip install --upgrade latentmtl`."
+        )
 
 
 def _derived(estimator: Any) -> dict[str, Any]:

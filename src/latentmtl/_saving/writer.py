@@ -1,0 +1,199 @@
+"""A fitted model as plain containers, in the current format.
+
+The strings here are the format. Attribute names are not, and may change freely.
+"""
+
+from functools import singledispatch
+from typing import Any
+
+from scipy import sparse
+
+from latentmtl._data.schema import Schema
+from latentmtl._gaussian.row_space import RowEvidence
+from latentmtl._gaussian.weight_space import WeightEvidence
+from latentmtl._inference.model import Population, TaskStates, VariationalModel
+from latentmtl._inference.plug_in import PlugInModel
+from latentmtl._saving.mixing import without_rows
+from latentmtl._typing import Matrix
+
+FORMAT = 1
+
+
+def write(schema: Schema, model: Any, layer: Any) -> dict[str, Any]:
+    """Return all that a fit has left."""
+    result = {"schema": _schema(schema), "model": _model(model)}
+    if layer is not None:
+        result["layer"] = {"kind": "layer", "coef": layer.coef, "intercept": layer.intercept}
+    return result
+
+
+def _schema(schema: Schema) -> dict[str, Any]:
+    columns, tasks, timeline = schema.columns, schema.tasks, schema.tasks.timeline
+    return {
+        "columns": {
+            "owner": columns.owner,
+            "names": columns.names,
+            "width": columns.width,
+            "backend": columns.backend,
+            "task": columns.task,
+            "offset": columns.offset,
+            "descriptors": columns.descriptors,
+            "preprocessor": columns.preprocessor,
+            "feature_names": columns.feature_names,
+        },
+        "layout": schema.layout,
+        "tasks": {
+            "labels": tasks.labels,
+            "order": tasks.order,
+            "timeline": timeline
+            and {
+                "origin": timeline.origin,
+                "step": timeline.step,
+                "categories": timeline.categories,
+            },
+        },
+        "classes": schema.classes,
+        "descriptor_origin": schema.descriptor_origin,
+        "descriptor_factor": schema.descriptor_factor,
+    }
+
+
+@singledispatch
+def _model(model: Any) -> dict[str, Any]:
+    raise TypeError(f"The saved format has no place for a {type(model).__name__}.")
+
+
+@_model.register
+def _variational_model(model: VariationalModel) -> dict[str, Any]:
+    record = model.record
+    return {
+        "kind": "variational_model",
+        "population": _population(model.population),
+        "states": _task_states(model.states),
+        "record": {
+            "bound": record.bound,
+            "objectives": record.objectives,
+            "converged": record.converged,
+            "diagnostics": record.diagnostics,
+            "n_tasks": record.n_tasks,
+        },
+    }
+
+
+def _population(population: Population) -> dict[str, Any]:
+    scaling = population.scaling
+    return {
+        "prior": population.prior,
+        "likelihood": population.likelihood,
+        "scaling": {
+            "origin": scaling.origin,
+            "factor": scaling.factor,
+            "intercept": scaling.intercept,
+            "y_origin": scaling.y_origin,
+            "y_scale": scaling.y_scale,
+        },
+        "varying": population.varying,
+        "loadings": population.loadings,
+        "roots": population.roots,
+        "prior_state": population.prior_state,
+        "uncertainty": population.uncertainty,
+        "regularization": population.regularization,
+        "fit_mean": population.fit_mean,
+        "covariance_type": population.covariance_type,
+        "is_wide": population.is_wide,
+        "in_row_space": population.in_row_space,
+    }
+
+
+def _task_states(states: TaskStates) -> dict[str, Any]:
+    memory = without_rows(states.memory)
+    return {
+        "memory": {
+            "evidence": tuple(map(_evidence, memory.evidence)),
+            "counts": memory.counts,
+            "shared": memory.shared,
+        },
+        "noise": states.noise,
+        "design": states.design,
+        "position": states.position,
+        "weights": states.weights,
+        "latent_mean": states.latent_mean,
+        "latent_covariance": states.latent_covariance,
+        "coef": states.coef,
+        "coef_std": states.coef_std,
+    }
+
+
+@singledispatch
+def _evidence(evidence: Any) -> dict[str, Any]:
+    raise TypeError(f"The saved format has no place for a {type(evidence).__name__}.")
+
+
+@_evidence.register
+def _weight_evidence(evidence: WeightEvidence) -> dict[str, Any]:
+    return {
+        "kind": "weight_evidence",
+        "matrix": evidence.matrix,
+        "scale": evidence.scale,
+        "constant": evidence.constant,
+    }
+
+
+@_evidence.register
+def _row_evidence(evidence: RowEvidence) -> dict[str, Any]:
+    cells = evidence.cells
+    return {
+        "kind": "row_evidence",
+        "cells": {
+            "X": _matrix(cells.X),
+            "row": cells.row,
+            "task": cells.task,
+            "n_tasks": cells.n_tasks,
+        },
+        "terms": evidence.terms,
+        "constant": evidence.constant,
+    }
+
+
+def _matrix(X: Matrix) -> Any:
+    if not sparse.issparse(X):
+        return X
+    X = sparse.csr_array(X)
+    return {
+        "shape": tuple(map(int, X.shape)),
+        "data": X.data,
+        "indices": X.indices,
+        "indptr": X.indptr,
+    }
+
+
+@_model.register
+def _point_model(model: PlugInModel) -> dict[str, Any]:
+    point = model.point
+    return {
+        "kind": "plug_in_model",
+        "prior": model.prior,
+        "likelihood": model.likelihood,
+        "counts": model.counts,
+        "point": {
+            "coef": point.coef,
+            "mean": point.mean,
+            "effects": point.effects,
+            "components": point.components,
+            "latent": point.latent,
+            "latent_mean": point.latent_mean,
+            "task_variance": point.task_variance,
+            "noise_variance": point.noise_variance,
+            "task_penalty": point.task_penalty,
+            "latent_penalty": point.latent_penalty,
+            "intercept_penalty": point.intercept_penalty,
+            "mean_penalty": point.mean_penalty,
+            "objectives": point.objectives,
+            "converged": point.converged,
+            "varying": point.varying,
+            "fit_intercept": point.fit_intercept,
+            "center": point.center,
+            "scale": point.scale,
+            "curvature": point.curvature,
+        },
+    }
