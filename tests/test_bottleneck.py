@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import estimator_checks
 
 from latentmtl import BottleneckMTL, LatentMTL, UnseenTaskWarning
-from latentmtl._inference.bottleneck import fit as fitting
+from latentmtl._bottleneck import fit as fitting
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import MultinomialPrior
 

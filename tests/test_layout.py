@@ -10,14 +10,16 @@ import latentmtl
 LAYERS = [
     {"__init__"},
     {"plot", "model_selection", "datasets"},
-    {"_estimator", "_bottleneck"},
-    {"_base"},
-    {"_report", "_saving", "_distributed", "_settings"},
+    {"_estimators"},
+    {"_report", "_saving", "_distributed"},
     {"_data"},
+    {"_bottleneck"},
     {"_inference"},
+    {"_variational", "_point"},
+    {"_model"},
     {"priors", "likelihoods"},
-    {"_gaussian"},
-    {"_fast"},
+    {"_evidence"},
+    {"_numerics"},
     {"_checks", "_typing", "_warnings"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
@@ -42,5 +44,11 @@ def test_a_part_imports_only_from_below(part):
     found = [name for file in FILES if part_of(file) == part for name in imports(file)]
     used = {name[1] for name in found if name[0] == "latentmtl"} - {part}
     assert {other for other in used if DEPTH.get(other, 0) <= DEPTH[part]} == set()
-    if DEPTH[part] >= DEPTH["_inference"]:
+    if DEPTH[part] >= DEPTH["_bottleneck"]:
         assert not {name[0] for name in found} & {"narwhals", "pandas", "polars", "dask"}
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse((ROOT / file).read_text(encoding="utf-8")) for file in FILES]
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert {name for name in names if names.count(name) > 1} == set()

@@ -1,8 +1,8 @@
 """Bayesian multi-task learning as a scikit-learn estimator."""
 
-from latentmtl._bottleneck import BottleneckMTL
-from latentmtl._estimator import LatentMTL
-from latentmtl._inference.point import PointEstimation
+from latentmtl._estimators.bottleneck import BottleneckMTL
+from latentmtl._estimators.latent import LatentMTL
+from latentmtl._point import PointEstimation
 from latentmtl._saving import publish as _publish
 from latentmtl._warnings import SingleTaskWarning, UnseenTaskWarning
 

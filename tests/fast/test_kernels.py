@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from latentmtl import LatentMTL, _fast
+from latentmtl import LatentMTL
+from latentmtl._numerics import compiled
 from latentmtl.datasets import make_tasks
 
 pytest.importorskip("numba")
@@ -19,7 +20,7 @@ def both_ways(monkeypatch, fit):
     for mode in ("never", "always"):
         monkeypatch.setenv("LATENTMTL_FAST", mode)
         results.append(fit())
-        assert (_fast.kernels() is None) == (mode == "never")
+        assert (compiled.kernels() is None) == (mode == "never")
     return results
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from latentmtl import LatentMTL
-from latentmtl._gaussian import threads
+from latentmtl._numerics import threads
 from tests.hard_inputs.cases import (
     MODELS,
     Data,

@@ -134,7 +134,7 @@ def test_objective_rises_to_a_true_bound(prior, likelihood, covariance_type):
 @pytest.mark.parametrize("prior", ["normal", "laplace", "markov", "own_covariances"])
 def test_the_fit_ends_where_the_objective_is_flat(prior, likelihood, covariance_type, monkeypatch):
     """The guard would hide a wrong M-step by stopping early; the gradient does not."""
-    from latentmtl._inference import search
+    from latentmtl._variational import search
 
     runs, run = [], search.Search.run
     monkeypatch.setattr(search.Search, "run", lambda self: runs.append(run(self)) or runs[-1])

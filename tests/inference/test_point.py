@@ -13,9 +13,9 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.metrics import adjusted_rand_score
 
-from latentmtl._gaussian.rows import Rows
-from latentmtl._inference.point import PointEstimation, fit_point
-from latentmtl._inference.point.quasi_newton import descend
+from latentmtl._evidence.rows import Rows
+from latentmtl._numerics.quasi_newton import descend
+from latentmtl._point import PointEstimation, fit_point
 
 GAUSSIAN = SimpleNamespace(
     max_curvature=1.0,
@@ -39,7 +39,7 @@ EXACT = {"tol": 1e-14, "max_iter": 5000}
 def fit(rows, kind="l2", likelihood=GAUSSIAN, settings=None, **options):
     defaults = {
         "n_components": 2,
-        "descriptors": np.zeros((rows.n_tasks, 0)),
+        "task_features": np.zeros((rows.n_tasks, 0)),
         "varying": np.ones(rows.X.shape[1], bool),
         "fit_intercept": True,
         "fit_mean": True,
@@ -57,8 +57,8 @@ def fit(rows, kind="l2", likelihood=GAUSSIAN, settings=None, **options):
 
 
 def adapt(model, rows, index, kind="l2", likelihood=GAUSSIAN):
-    prior, descriptors = SimpleNamespace(point_penalty=kind), np.zeros((rows.n_tasks, 0))
-    return model.adapt(rows, np.array(index), descriptors, prior=prior, likelihood=likelihood)
+    prior, task_features = SimpleNamespace(point_penalty=kind), np.zeros((rows.n_tasks, 0))
+    return model.adapt(rows, np.array(index), task_features, prior=prior, likelihood=likelihood)
 
 
 def fixed(task=2.0, latent=1.0, intercept=0.5, mean=0.3):
@@ -135,8 +135,8 @@ def test_the_whole_model_matches_scipy(likelihood):
     rng = np.random.default_rng(1)
     offset, weight = rng.normal(size=len(rows.y)), rng.uniform(0.5, 2, len(rows.y))
     rows = dataclasses.replace(rows, X=rows.X + 1, offset=offset, weight=weight)
-    descriptors, varying = rng.normal(size=(6, 1)), np.array([True, True, True, False])
-    options = {"descriptors": descriptors, "varying": varying, "regularization": 1.5}
+    task_features, varying = rng.normal(size=(6, 1)), np.array([True, True, True, False])
+    options = {"task_features": task_features, "varying": varying, "regularization": 1.5}
     model = fit(rows, "l2", likelihood, fixed(mean=0.05), **options, **EXACT)
 
     X, y, location, scale = rows.X - np.average(rows.X, 0, weight), rows.y, 0, 1
@@ -146,13 +146,15 @@ def test_the_whole_model_matches_scipy(likelihood):
     design = np.c_[np.ones(len(X)), X[:, :3]]
 
     def unpack(x):
-        e, mixing, effects = np.split(x[:40].reshape(10, 4), [6, 8])
+        e, mixing, task_feature_coef = np.split(x[:40].reshape(10, 4), [6, 8])
         s, shared = x[40:52].reshape(6, 2), x[52]
-        coef = effects[0] + descriptors @ effects[1:] + s @ mixing + e
+        coef = task_feature_coef[0] + task_features @ task_feature_coef[1:] + s @ mixing + e
         eta = (design * coef[rows.task]).sum(1) + shared * X[:, 3]
         penalty = (e**2 @ [0.5, 2, 2, 2]).sum() + (s**2).sum()
         penalty += 1.5 * (mixing**2 @ [0.25, 1, 1, 1]).sum()
-        penalty += 1.5 * ((effects**2 @ [0.04, 0.05, 0.05, 0.05]).sum() + 0.05 * shared**2)
+        penalty += 1.5 * (
+            (task_feature_coef**2 @ [0.04, 0.05, 0.05, 0.05]).sum() + 0.05 * shared**2
+        )
         return eta, penalty / 2
 
     def loss(x):
@@ -165,8 +167,12 @@ def test_the_whole_model_matches_scipy(likelihood):
     assert_allclose(predictor(model, rows), location + scale * unpack(best.x)[0], atol=1e-4)
     assert np.ptp(model.coef[:, 4]) == 0
     assert model.coef[0, 4] == model.mean[4]
-    assert not np.r_[model.components[:, 4], model.effects[:, 4], model.task_variance[4]].any()
-    assert_allclose(model.unseen(descriptors), model.mean + descriptors @ model.effects)
+    assert not np.r_[
+        model.components[:, 4], model.task_feature_coef[:, 4], model.task_variance[4]
+    ].any()
+    assert_allclose(
+        model.unseen(task_features), model.mean + task_features @ model.task_feature_coef
+    )
 
 
 def test_laplace_weights_are_the_lasso_given_the_rest():
@@ -273,7 +279,7 @@ def test_layouts_agree(kind, shape):
     Y[rng.random(Y.shape) < 0.3] = np.nan
     weight, offset = rng.integers(1, 4, len(Y)), rng.normal(size=len(Y))
     grid = Rows(X, Y, None, 4, weight.astype(float), offset)
-    row, task, y = grid.cells()
+    row, task, y = grid.observations()
     order = rng.permutation(np.repeat(np.arange(len(row)), weight[row]))
     row, task, y = row[order], task[order], y[order]
     expected = fit(grid, kind, LOGISTIC)

@@ -18,7 +18,7 @@ class Arguments:
 
     X: Any
     target: targets.Target
-    weight: Array | None
+    sample_weight: Array | None
     ids: Ids | None  # from task=
 
     @classmethod
@@ -28,13 +28,13 @@ class Arguments:
         """Check lengths, and leave out rows of zero weight as if they had never been there."""
         n_rows = count_rows(X)
         target = targets.read_target(y, n_rows, roles.owner, is_long)
-        weight = targets.read_weights(sample_weight, n_rows)
+        sample_weight = targets.read_weights(sample_weight, n_rows)
         ids = given_ids(task, X, roles.task_column)
-        if weight is None or weight.all():
-            return cls(X, target, weight, ids)
-        live = np.flatnonzero(weight)
+        if sample_weight is None or sample_weight.all():
+            return cls(X, target, sample_weight, ids)
+        live = np.flatnonzero(sample_weight)
         target = replace(target, values=target.values[live])
-        return cls(take_rows(X, live), target, weight[live], ids and ids.take(live))
+        return cls(take_rows(X, live), target, sample_weight[live], ids and ids.take(live))
 
 
 def count_rows(X: Any) -> int:

@@ -22,17 +22,17 @@ _ENCODE_TOO = "The preprocessor gave it out like that; make it encode or drop th
 
 
 @dataclass(frozen=True)
-class Parts:
+class SplitColumns:
     """X, taken apart."""
 
     features: Matrix
     ids: Ids | None
     offset: Array | None
-    descriptors: Array  # (n_rows, Z)
+    task_features: Array  # (n_rows, Z)
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnLayout:
     """How X was laid out in fit. Frames are later read by name, and arrays by position."""
 
     owner: str
@@ -41,12 +41,14 @@ class Columns:
     backend: str | None
     task: int | None
     offset: int | None
-    descriptors: tuple[int, ...]
+    task_features: tuple[int, ...]
     preprocessor: Any
     feature_names: Array
 
     @classmethod
-    def learn(cls, X: Any, y: Array, weight: Array | None, roles: Roles) -> tuple["Columns", Parts]:
+    def learn(
+        cls, X: Any, y: Array, sample_weight: Array | None, roles: Roles
+    ) -> tuple["ColumnLayout", SplitColumns]:
         """Find the columns, fit the preprocessor and read X."""
         table, names, backend = as_frame(X), None, None
         if table is not None:
@@ -63,15 +65,15 @@ class Columns:
             labels = [f"x{j}" if names is None else str(names[j]) for j in columns._features]
         else:
             fitted = clone(roles.preprocessor)
-            weighted = weight is not None and has_fit_parameter(fitted, "sample_weight")
-            extra = {"sample_weight": weight} if weighted else {}
+            weighted = sample_weight is not None and has_fit_parameter(fitted, "sample_weight")
+            extra = {"sample_weight": sample_weight} if weighted else {}
             features = fitted.fit_transform(nw.to_native(features, pass_through=True), y, **extra)
             _check_rows(features, length(table))
             columns, labels = replace(columns, preprocessor=fitted), _output_names(fitted, features)
         columns = replace(columns, feature_names=np.array(labels, dtype=object))
         return columns, columns._parts(table, features)
 
-    def read(self, X: Any) -> Parts:
+    def read(self, X: Any) -> SplitColumns:
         """Read X after the fit."""
         frame = as_frame(X)
         if frame is not None and self.names is not None:
@@ -103,7 +105,7 @@ class Columns:
 
     @property
     def _special(self) -> list[int]:
-        return [j for j in (self.task, self.offset, *self.descriptors) if j is not None]
+        return [j for j in (self.task, self.offset, *self.task_features) if j is not None]
 
     @property
     def _features(self) -> list[int]:
@@ -166,22 +168,22 @@ class Columns:
         values = as_matrix(chosen, self._names(positions), _ENCODE_FIRST, _FILL_FIRST)
         return values.toarray() if sparse.issparse(values) else values
 
-    def _parts(self, table: Any, features: Any) -> Parts:
+    def _parts(self, table: Any, features: Any) -> SplitColumns:
         if self.preprocessor is not None:
             matrix = as_matrix(features, list(self.feature_names), _ENCODE_TOO)
         else:
             matrix = as_matrix(
                 features, self._names(self._features) if self._special else self.names
             )
-        ids, offset, descriptors = None, None, np.zeros((matrix.shape[0], 0))
+        ids, offset, task_features = None, None, np.zeros((matrix.shape[0], 0))
         if self.task is not None:
             name = self.name(self.task)
             ids = read_ids(table.get_column(name), f"The task_column {name!r}")
         if self.offset is not None:
             offset = self._numbers(table, [self.offset])[:, 0]
-        if self.descriptors:
-            descriptors = self._numbers(table, self.descriptors)
-        return Parts(matrix, ids, offset, descriptors)
+        if self.task_features:
+            task_features = self._numbers(table, self.task_features)
+        return SplitColumns(matrix, ids, offset, task_features)
 
 
 def _check_rows(output: Any, n_rows: int) -> None:

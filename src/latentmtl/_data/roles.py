@@ -24,14 +24,14 @@ class Roles:
         offset = None
         if self.offset_column is not None:
             (offset,) = locate("offset_column", [self.offset_column], names, width)
-        descriptors = locate("task_features", self.task_features, names, width)
-        taken = [j for j in (task, offset, *descriptors) if j is not None]
+        task_features = locate("task_features", self.task_features, names, width)
+        taken = [j for j in (task, offset, *task_features) if j is not None]
         if twice := [j if names is None else names[j] for j in taken if taken.count(j) > 1]:
             raise ValueError(
                 f"Column {twice[0]!r} can be only one of task_column, offset_column and "
                 "task_features. Copy it under another name to use it twice."
             )
-        return task, offset, descriptors
+        return task, offset, task_features
 
 
 def _find_task_column(name: Any, names: tuple[Any, ...] | None) -> int:

@@ -83,20 +83,24 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """Return frequency weights, of which at least one is positive."""
     if sample_weight is None:
         return None
-    weight = as_array(sample_weight)
-    if (found := first_non_number(weight)) is not None:
+    sample_weight = as_array(sample_weight)
+    if (found := first_non_number(sample_weight)) is not None:
         raise ValueError(f"sample_weight holds {found!r}. Give a number for each row.")
-    weight = np.full(n_rows, as_floats(weight)) if weight.ndim == 0 else as_floats(weight)
-    if weight.ndim != 1:
-        raise ValueError(f"sample_weight must be 1-D, one for each row, not {weight.shape}.")
-    check_length("sample_weight", len(weight), n_rows)
-    if not is_usable(weight):
+    sample_weight = (
+        np.full(n_rows, as_floats(sample_weight))
+        if sample_weight.ndim == 0
+        else as_floats(sample_weight)
+    )
+    if sample_weight.ndim != 1:
+        raise ValueError(f"sample_weight must be 1-D, one for each row, not {sample_weight.shape}.")
+    check_length("sample_weight", len(sample_weight), n_rows)
+    if not is_usable(sample_weight):
         raise ValueError("sample_weight contains NaN or infinity. Use 0 to leave a row out.")
-    if (weight < 0).any():
+    if (sample_weight < 0).any():
         raise ValueError("sample_weight has negative values. Weights count rows, from 0 up.")
-    if not weight.any():
+    if not sample_weight.any():
         raise ValueError("sample_weight is zero for all rows. At least one must be non-zero.")
-    return weight
+    return sample_weight
 
 
 def observed_cells(values: Array) -> Array:
@@ -186,13 +190,17 @@ def paired(
 ) -> tuple[Array, Array, Array | None]:
     """Return the target, prediction and weight of each observed cell, for scoring."""
     target = read_target(y, len(predicted), "score", is_long=predicted.ndim == 1)
-    values, weight = target.values, read_weights(sample_weight, len(predicted))
+    values, sample_weight = target.values, read_weights(sample_weight, len(predicted))
     if predicted.ndim == 1:
-        return values, predicted, weight
+        return values, predicted, sample_weight
     values = values.reshape(len(values), -1)
     predicted = predicted[:, _scored_tasks(target.names, values.shape[1], tasks)]
     row, column = np.nonzero(observed_cells(values))
-    return values[row, column], predicted[row, column], None if weight is None else weight[row]
+    return (
+        values[row, column],
+        predicted[row, column],
+        None if sample_weight is None else sample_weight[row],
+    )
 
 
 def _scored_tasks(names: list[Any] | None, count: int, tasks: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from latentmtl._data import targets
 from latentmtl._data.arguments import count_rows
-from latentmtl._data.columns import Columns, Parts
+from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, describe_tasks
@@ -17,7 +17,7 @@ from latentmtl._distributed.guards import check_frame, check_series, is_constant
 from latentmtl._distributed.partitions import Partitions, numbered
 from latentmtl._distributed.reading import Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
-from latentmtl._inference.specification import Selection
+from latentmtl._model.specification import TaskSubset
 from latentmtl._typing import Array
 from latentmtl._warnings import SingleTaskWarning
 from latentmtl.likelihoods import Likelihood
@@ -32,24 +32,24 @@ def learn(
     likelihood: Likelihood,
     ordered: bool,
     inference: Any,
-) -> tuple[Schema, PartitionedSource, Selection]:
+) -> tuple[Schema, PartitionedSource, TaskSubset]:
     """Do what :meth:`Schema.learn` does, but leave the rows in their partitions."""
     _check_arguments(X, y, sample_weight, task, roles, inference)
-    columns = Columns.learn(X._meta, np.zeros(0), None, roles)[0]
+    columns = ColumnLayout.learn(X._meta, np.zeros(0), None, roles)[0]
     layout = _layout(columns, task)
     reader, partitions = Reader(columns, likelihood), Partitions.zipped(X, y, sample_weight, task)
     numbers, surveys = _survey(reader, partitions)
 
     ids = _merge_ids(surveys, columns, ordered)  # It has a row for each task of each partition.
-    stacked = np.concatenate([survey.descriptors for survey in surveys])
-    descriptors = describe_tasks(Parts(stacked[:, :0], ids, None, stacked), ids, columns)
+    stacked = np.concatenate([survey.task_features for survey in surveys])
+    task_features = describe_tasks(SplitColumns(stacked[:, :0], ids, None, stacked), ids, columns)
     classes = None
     if likelihood.is_classifier:
         classes = targets.find_classes(_join([survey.classes for survey in surveys]))
-    schema = Schema.of(columns, layout, ids, classes, ordered, descriptors)
-    selection = schema.select(ids, descriptors)
+    schema = Schema.of(columns, layout, ids, classes, ordered, task_features)
+    subset = schema.select(ids, task_features)
 
-    places = selection.index[ids.codes]
+    places = subset.index[ids.codes]
     read = replace(reader, classes=classes).block
     readers = (
         numbered(read, number, survey.fingerprint)
@@ -63,7 +63,7 @@ def learn(
         counts=np.bincount(places, np.concatenate([survey.counts for survey in surveys])),
         surveyed=[survey.moments for survey in surveys if survey.moments] or None,
     )
-    return schema, source, selection.take(np.argsort(selection.index))
+    return schema, source, subset.take(np.argsort(subset.index))
 
 
 def _check_arguments(
@@ -93,7 +93,7 @@ def _check_arguments(
             check_series(name, value, X)
 
 
-def _layout(columns: Columns, task: Any) -> str:
+def _layout(columns: ColumnLayout, task: Any) -> str:
     if columns.task is not None and task is not None:
         raise ValueError(
             "Task ids were given twice, by task_column and by task=. Leave out task=, or set "
@@ -101,7 +101,7 @@ def _layout(columns: Columns, task: Any) -> str:
         )
     if columns.task is not None or task is not None:
         return "long"
-    if columns.descriptors:
+    if columns.task_features:
         raise ValueError(
             "task_features describe the task of each row, so they need task ids. Give the data in "
             "long form with task_column."
@@ -132,7 +132,7 @@ def _join(arrays: Sequence[Any]) -> Array:
     return np.concatenate([array if is_uniform else array.astype(object) for array in arrays])
 
 
-def _merge_ids(surveys: Sequence[Survey], columns: Columns, ordered: bool) -> Ids:
+def _merge_ids(surveys: Sequence[Survey], columns: ColumnLayout, ordered: bool) -> Ids:
     name = "task" if columns.task is None else f"The task_column {columns.name(columns.task)!r}"
     ids = read_ids(_join([survey.labels for survey in surveys]), name)
     first, *others = (survey.categories for survey in surveys)

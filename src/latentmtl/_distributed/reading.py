@@ -8,14 +8,14 @@ import numpy as np
 
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments
-from latentmtl._data.columns import Columns, Parts
+from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.ids import Ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import describe_tasks
 from latentmtl._distributed.guards import check_paired
-from latentmtl._gaussian.rows import Rows
-from latentmtl._gaussian.scaling import Moments
-from latentmtl._inference.source import LocalSource
+from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.scaling import Moments
+from latentmtl._model.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
@@ -30,7 +30,7 @@ class Survey:
     labels: Array
     categories: Array | None
     counts: Array
-    descriptors: Array
+    task_features: Array
     classes: Array | None  # those that occur here
     moments: tuple[Moments, Moments] | None  # None while y's classes are not known
     fingerprint: int
@@ -50,7 +50,7 @@ class Block:
 class Reader:
     """Validates partitions with the code that validates a frame in memory."""
 
-    columns: Columns
+    columns: ColumnLayout
     likelihood: Likelihood
     classes: Array | None = None
 
@@ -59,16 +59,16 @@ class Reader:
         live = self._read(partition)
         if live is None:
             return len(partition[0])
-        parts, ids, values, weight = live
+        parts, ids, values, sample_weight = live
         classes = moments = None
         if self.likelihood.is_classifier:
             classes = _classes_in(values)
         else:
             moments = LocalSource(self._rows(*live)).moments(self.likelihood)
-        counts = np.bincount(ids.codes, weight, len(ids.labels)).astype(float)
-        descriptors = describe_tasks(parts, ids, self.columns)
+        counts = np.bincount(ids.codes, sample_weight, len(ids.labels)).astype(float)
+        task_features = describe_tasks(parts, ids, self.columns)
         return Survey(
-            ids.labels, ids.categories, counts, descriptors, classes, moments, _fingerprint(ids)
+            ids.labels, ids.categories, counts, task_features, classes, moments, _fingerprint(ids)
         )
 
     def block(self, fingerprint: int, partition: Partition) -> Block:
@@ -81,11 +81,13 @@ class Reader:
             )
         return Block(self._rows(*live))
 
-    def _rows(self, parts: Parts, ids: Ids, values: Array, weight: Array | None) -> Rows:
+    def _rows(
+        self, parts: SplitColumns, ids: Ids, values: Array, sample_weight: Array | None
+    ) -> Rows:
         y = targets.encode(values, self.likelihood, self.classes)
-        return Rows(parts.features, y, ids.codes, len(ids.labels), weight, parts.offset)
+        return Rows(parts.features, y, ids.codes, len(ids.labels), sample_weight, parts.offset)
 
-    def _read(self, partition: Partition) -> tuple[Parts, Ids, Array, Array | None] | None:
+    def _read(self, partition: Partition) -> tuple[SplitColumns, Ids, Array, Array | None] | None:
         """Read the rows whose weight is not zero, if there are any."""
         X, y, sample_weight, task = partition
         for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
@@ -97,11 +99,11 @@ class Reader:
         given = Arguments.read(X, y, sample_weight, task, roles, is_long=True)
         parts, values = self.columns.read(given.X), given.target.values
         ids = parts.ids or given.ids or Ids(np.zeros(1, np.int64), np.zeros(len(values), np.intp))
-        return parts, ids, values, given.weight
+        return parts, ids, values, given.sample_weight
 
 
-def _is_all_zero(weight: Any) -> bool:
-    values = np.asarray(weight)
+def _is_all_zero(sample_weight: Any) -> bool:
+    values = np.asarray(sample_weight)
     return values.dtype.kind in "fiub" and not values.any()
 
 

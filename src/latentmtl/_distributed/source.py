@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl import _fast
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import Block
-from latentmtl._gaussian.scaling import Moments, Scaling
-from latentmtl._gaussian.space import SiteFunction
-from latentmtl._gaussian.weight_space import WeightEvidence
-from latentmtl._gaussian.weight_table import Belief, WeightTable
-from latentmtl._inference.source import LocalSource
+from latentmtl._evidence.interface import SiteFunction
+from latentmtl._evidence.scaling import Moments, Scaling
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._evidence.weight_table import WeightMoments, WeightTable
+from latentmtl._model.source import LocalSource
+from latentmtl._numerics import compiled
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
@@ -69,19 +69,21 @@ class PartitionedTable:
     def _kept(self) -> Partitions:
         return self.source.blocks.kept()
 
-    def evidence(self, function: SiteFunction, posterior: Belief | None = None) -> WeightEvidence:
+    def evidence(
+        self, function: SiteFunction, posterior: WeightMoments | None = None
+    ) -> WeightEvidence:
         """Sum the rows' quadratics about a posterior, or about weights of zero."""
         return self.evidence_for_each(function, [posterior])[0]
 
     def evidence_for_each(
-        self, function: SiteFunction, posteriors: Sequence[Belief | None]
+        self, function: SiteFunction, posteriors: Sequence[WeightMoments | None]
     ) -> list[WeightEvidence]:
         """Do as :meth:`evidence` for several posteriors, in one pass over the rows."""
         tasks, order = self.source.tasks, self.scaling.n_weights + 1
         # Evidence about a posterior is asked for at every iteration; the other kind only once.
         is_repeated = posteriors[0] is not None
         blocks = self._kept if is_repeated else self.source.blocks
-        compiled = is_repeated and _fast.kernels() is not None
+        use_kernels = is_repeated and compiled.kernels() is not None
 
         def work(number: int) -> Callable[[Block], Any]:
             own = tasks[number]
@@ -89,7 +91,7 @@ class PartitionedTable:
                 None if each is None else _Share(each.mean[own], each.covariance[own])
                 for each in posteriors
             ]
-            return partial(_evidence, self.scaling, function, shares, compiled)
+            return partial(_evidence, self.scaling, function, shares, use_kernels)
 
         totals = [np.zeros((len(self.counts), order, order)) for _ in posteriors]
         limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * len(self.counts))
@@ -108,10 +110,10 @@ def _evidence(
     scaling: Scaling,
     function: SiteFunction,
     shares: Sequence[_Share | None],
-    compiled: bool,
+    use_kernels: bool,
     block: Block,
 ) -> list[Array]:
-    if compiled:  # A worker follows the client's judgement that the kernels will pay.
-        _fast.prepare(np.inf)
+    if use_kernels:  # A worker follows the client's judgement that the kernels will pay.
+        compiled.prepare(np.inf)
     table = WeightTable(block.rows, scaling)
     return [table.evidence(function, share).matrix for share in shares]

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.schema import Schema
-from latentmtl._inference.estimates import Estimates
-from latentmtl._inference.fitting import Model
-from latentmtl._inference.plug_in import PlugInModel
+from latentmtl._inference import Model
+from latentmtl._model.description import Estimates
+from latentmtl._point.plug_in import PlugInModel
 
 
 def fitted_attributes(schema: Schema, model: Model, found: Estimates) -> dict[str, Any]:
     """Name a model's figures. An attribute that does not apply to it is left out."""
     columns = schema.columns
     parts = model if isinstance(model, PlugInModel) else model.population
-    effects = found.effects * schema.descriptor_factor[: len(found.effects), None]
+    effects = (
+        found.task_feature_coef * schema.task_feature_factor[: len(found.task_feature_coef), None]
+    )
     result = {
         "tasks_": schema.tasks.labels,
         "coef_names_": columns.feature_names,

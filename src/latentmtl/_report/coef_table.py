@@ -7,15 +7,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from latentmtl._data.tables import make_frame
-from latentmtl._inference.model import VariationalModel
-from latentmtl._inference.plug_in import PlugInModel
-from latentmtl._inference.specification import Selection
-from latentmtl._report.fit import Fit
+from latentmtl._model.specification import TaskSubset
+from latentmtl._point.plug_in import PlugInModel
 from latentmtl._report.population import variances
+from latentmtl._report.report import Report
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 
 
-def coef_table(fit: Fit, coverage: float) -> Any:
+def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
     backend, found, present = _backend(fit.schema.columns.backend), fit.found, fit.present
     estimate = found.coef[:, present].ravel()
@@ -35,7 +35,7 @@ def coef_table(fit: Fit, coverage: float) -> Any:
     return make_frame(columns, backend)
 
 
-def _shrinkage(fit: Fit, std: Array) -> Array:
+def _shrinkage(fit: Report, std: Array) -> Array:
     """Return the share of a new task's variance that each task's rows leave: the pooling factor."""
     if isinstance(fit.model, PlugInModel):
         return std
@@ -49,10 +49,12 @@ def _shrinkage(fit: Fit, std: Array) -> Array:
 
 def _new_task_variance(model: VariationalModel) -> Array:
     """Return the variance of each weight in a task with no rows and average task features."""
-    scaling, n_descriptors = model.population.scaling, model.states.design.shape[1] - 1
-    new = Selection(np.array([model.n_tasks]), np.zeros((1, n_descriptors)), np.zeros(1, np.int64))
+    scaling, n_task_features = model.population.scaling, model.states.design.shape[1] - 1
+    new = TaskSubset(
+        np.array([model.n_tasks]), np.zeros((1, n_task_features)), np.zeros(1, np.int64)
+    )
     branches = model.posteriors(new)[0]
-    shares = np.concatenate([own.regressors.weight for own in branches])
+    shares = np.concatenate([own.regressors.responsibility for own in branches])
     means = np.vstack([scaling.weights(own.mean) for own in branches])
     within = np.vstack([own.variances(scaling) for own in branches])
     return shares @ (within + (means - shares @ means) ** 2)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentmtl._gaussian.latent import LatentEvidence
-from latentmtl._gaussian.linalg import solve
-from latentmtl._inference.model import VariationalModel
-from latentmtl._inference.plug_in import PlugInModel
-from latentmtl._report.fit import Fit
+from latentmtl._evidence.latent import LatentEvidence
+from latentmtl._numerics.linalg import solve
+from latentmtl._point.plug_in import PlugInModel
+from latentmtl._report.report import Report
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 from latentmtl.priors._base import Tasks
 
 
@@ -21,10 +21,10 @@ class Variances:
     errors: Array  # (1 + Z, 1 + F) of the mean, then of each standardised task feature's effect
 
 
-def variances(fit: Fit) -> Variances:
+def variances(fit: Report) -> Variances:
     """Return the spread between tasks and the squared standard errors, given Psi."""
     model, found = fit.model, fit.found
-    errors = np.full((1 + len(found.effects), len(fit.names)), np.nan)
+    errors = np.full((1 + len(found.task_feature_coef), len(fit.names)), np.nan)
     if isinstance(model, PlugInModel) or not fit.is_pooled:
         return Variances(found.coef.var(0) * fit.varying, errors)
     population, fitted = model.population, slice(model.record.n_tasks)
@@ -57,11 +57,15 @@ def _through(components: Array, covariance: Array) -> Array:
     return np.maximum((covariance @ components * components).sum(0), 0.0)
 
 
-def _own_variances(fit: Fit, model: VariationalModel) -> Array:
+def _own_variances(fit: Report, model: VariationalModel) -> Array:
     """Return Psi's diagonal over all weights, averaged over clusters that have their own."""
     psi, count = fit.found.task_covariance, len(model.population.roots)
     psi = psi if count > 1 else psi[None]
-    shares = model.states.weights[:, : model.record.n_tasks].mean(1) if count > 1 else np.ones(1)
+    shares = (
+        model.states.responsibilities[:, : model.record.n_tasks].mean(1)
+        if count > 1
+        else np.ones(1)
+    )
     result = np.zeros(len(fit.names))
     result[fit.varying] = shares @ (psi if psi.ndim == 2 else np.einsum("gii->gi", psi))
     return result

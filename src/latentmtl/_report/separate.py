@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from latentmtl._gaussian.latent import Regressors
-from latentmtl._inference.model import VariationalModel
+from latentmtl._evidence.latent import Regressors
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 
 _FLAT = 1e5
 """A prior variance that is as good as flat in standardised units, yet loses few digits."""
@@ -31,8 +31,8 @@ def separate_estimates(model: VariationalModel, index: Array) -> tuple[Array, Ar
     mixing = population.loadings[:, population.loadings.shape[1] - size :]
     centre = (population.loadings[:, 0] + mixing @ typical)[:, None]
 
-    sheets = states.memory.evidence
-    branch = states.weights[:, index].argmax(0) * (len(sheets) > 1)
+    sheets = states.statistics.evidence
+    branch = states.responsibilities[:, index].argmax(0) * (len(sheets) > 1)
     estimates, variances = np.empty((2, len(index), len(unseen)))
     for sheet in np.unique(branch):
         chosen = np.flatnonzero(branch == sheet)

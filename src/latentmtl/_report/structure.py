@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from latentmtl._inference.model import VariationalModel
-from latentmtl._report.fit import Fit, one_line, task_names
 from latentmtl._report.layout import Section, number
+from latentmtl._report.report import Report, one_line, task_names
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 
 _EXAMPLES = 3
 _MAX_COLUMNS = 6
 
 
-def latent_sections(fit: Fit, max_rows: int) -> list[Section]:
+def latent_sections(fit: Report, max_rows: int) -> list[Section]:
     """Describe clusters, atoms, components and the transition, as far as the model has them."""
     found, sections = fit.found, []
     max_rows = -(-max_rows // 2)
@@ -41,7 +41,7 @@ def _largest_weights(
     return Section(f"{noun.capitalize()}s", (noun, "largest weights"), tuple(rows), "><", notes)
 
 
-def _groups(fit: Fit, labels: Array, max_rows: int) -> Section:
+def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
     noun = "cluster" if fit.prior.memberships else "atom"
     sizes = np.bincount(labels, minlength=len(fit.found.components) * fit.prior.memberships)
     used = np.flatnonzero(sizes)
@@ -63,19 +63,19 @@ def _groups(fit: Fit, labels: Array, max_rows: int) -> Section:
     notes = [f"The largest {len(shown)} of {len(used)} in use."] * (len(shown) < len(used))
     if fit.prior.memberships and len(used) < len(sizes):
         notes.append(f"Empty clusters: {one_line(np.flatnonzero(sizes == 0).tolist(), 60)}.")
-    means = [f"mean {one_line(name, 14)}" for name in fit.descriptor_names[: gate.shape[1]]]
+    means = [f"mean {one_line(name, 14)}" for name in fit.task_feature_names[: gate.shape[1]]]
     header = (noun, "tasks", "share", *means, "members")
     align = ">" * (len(header) - 1) + "<"
     return Section(f"{noun.title()}s", header, tuple(rows), align, tuple(notes))
 
 
-def _gate_inputs(fit: Fit) -> Array:
+def _gate_inputs(fit: Report) -> Array:
     """Return the task features in the user's units, if they choose the cluster."""
     if not (fit.prior.gates and isinstance(fit.model, VariationalModel)):
         return np.zeros((len(fit.tasks), 0))
-    factor = fit.schema.descriptor_factor
+    factor = fit.schema.task_feature_factor
     standardised = fit.model.states.design[:, 1:]
-    return fit.schema.descriptor_origin + standardised / np.where(factor > 0, factor, 1.0)
+    return fit.schema.task_feature_origin + standardised / np.where(factor > 0, factor, 1.0)
 
 
 def _transition(transition: Array) -> Section:

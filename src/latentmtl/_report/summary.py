@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from latentmtl._inference.plug_in import PlugInModel
-from latentmtl._report.fit import Fit, one_line
+from latentmtl._point.plug_in import PlugInModel
 from latentmtl._report.layout import Section, Summary, counted, number
 from latentmtl._report.population import variances
+from latentmtl._report.report import Report, one_line
 from latentmtl._report.structure import latent_sections
 from latentmtl._typing import Array
 
 _NAME_WIDTH = 40
 
 
-def summarise(fit: Fit, max_rows: int) -> Summary:
+def summarise(fit: Report, max_rows: int) -> Summary:
     """Describe a model, with at most ``max_rows`` rows in a table."""
     found, present, population = fit.found, fit.present, variances(fit)
     errors, spread = np.sqrt(population.errors), np.sqrt(population.between)
@@ -23,22 +23,22 @@ def summarise(fit: Fit, max_rows: int) -> Summary:
         "std_error": errors[0, present],
         "task_std": spread[present],
     }
-    moved, count = np.flatnonzero(fit.varying), len(found.effects)
-    factor = fit.schema.descriptor_factor[:count, None]
+    moved, count = np.flatnonzero(fit.varying), len(found.task_feature_coef)
+    factor = fit.schema.task_feature_factor[:count, None]
     effects = {
-        "task_feature": np.repeat(fit.descriptor_names[:count], len(moved)),
+        "task_feature": np.repeat(fit.task_feature_names[:count], len(moved)),
         "feature": np.tile(fit.names[moved], count),
-        "effect": (found.effects * factor)[:, moved].ravel(),
+        "effect": (found.task_feature_coef * factor)[:, moved].ravel(),
         "std_error": (errors[1:] * factor)[:, moved].ravel(),
     }
     sections = [_overview(fit), _weights(fit, errors[0], spread, max_rows)]
     if count:
-        size = np.abs(found.effects * fit.units)[:, moved].ravel()
+        size = np.abs(found.task_feature_coef * fit.units)[:, moved].ravel()
         sections.append(_effects(effects, size, -(-max_rows // 2)))
     return Summary(weights, effects, (*sections, *latent_sections(fit, max_rows)))
 
 
-def _overview(fit: Fit) -> Section:
+def _overview(fit: Report) -> Section:
     found, counts, model = fit.found, fit.counts, fit.model
     sizes = f"{counts.min():,.0f} to {counts.max():,.0f}" if np.ptp(counts) else f"{counts[0]:,.0f}"
     data = [counted(len(counts), "task"), f"{counted(counts.sum(), 'row')} ({sizes} per task)"]
@@ -75,7 +75,7 @@ def _call(part: object) -> str:
     return one_line(" ".join(repr(part).split()), 60)
 
 
-def _noise(fit: Fit) -> list[tuple[str, str]]:
+def _noise(fit: Report) -> list[tuple[str, str]]:
     learned, rows = fit.found.likelihood, []
     if "noise_variance_" in learned:
         std = np.sqrt(learned["noise_variance_"])
@@ -89,7 +89,7 @@ def _noise(fit: Fit) -> list[tuple[str, str]]:
     return rows
 
 
-def _weights(fit: Fit, errors: Array, spread: Array, max_rows: int) -> Section:
+def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Section:
     size = np.hypot(fit.found.mean, spread)
     size[0] = np.inf
     shown = fit.largest(size, max_rows)

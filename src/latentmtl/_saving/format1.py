@@ -4,19 +4,19 @@ from typing import Any
 
 from scipy import sparse
 
-from latentmtl._data.columns import Columns
+from latentmtl._bottleneck import Layer
+from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.task_index import TaskIndex, Timeline
-from latentmtl._gaussian.cells import Cells
-from latentmtl._gaussian.row_space import RowEvidence
-from latentmtl._gaussian.scaling import Scaling
-from latentmtl._gaussian.space import Evidence
-from latentmtl._gaussian.weight_space import WeightEvidence
-from latentmtl._inference.bottleneck import Layer
-from latentmtl._inference.model import Population, Record, TaskStates, VariationalModel
-from latentmtl._inference.plug_in import PlugInModel
-from latentmtl._inference.point import PointModel
-from latentmtl.likelihoods._observer import Memory
+from latentmtl._evidence.interface import Evidence
+from latentmtl._evidence.row_space import RowEvidence
+from latentmtl._evidence.scaling import Scaling
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._evidence.wide_rows import WideRows
+from latentmtl._point import PointModel
+from latentmtl._point.plug_in import PlugInModel
+from latentmtl._variational.model import FitRecord, Population, TaskStates, VariationalModel
+from latentmtl.likelihoods._term import SufficientStatistics
 
 Saved = dict[str, Any]
 
@@ -34,14 +34,14 @@ def read(saved: Saved) -> dict[str, Any]:
 def _schema(saved: Saved) -> Schema:
     columns, tasks, timeline = saved["columns"], saved["tasks"], saved["tasks"]["timeline"]
     return Schema(
-        columns=Columns(
+        columns=ColumnLayout(
             owner=columns["owner"],
             names=columns["names"],
             width=columns["width"],
             backend=columns["backend"],
             task=columns["task"],
             offset=columns["offset"],
-            descriptors=columns["descriptors"],
+            task_features=columns["descriptors"],
             preprocessor=columns["preprocessor"],
             feature_names=columns["feature_names"],
         ),
@@ -55,8 +55,8 @@ def _schema(saved: Saved) -> Schema:
             ),
         ),
         classes=saved["classes"],
-        descriptor_origin=saved["descriptor_origin"],
-        descriptor_factor=saved["descriptor_factor"],
+        task_feature_origin=saved["descriptor_origin"],
+        task_feature_factor=saved["descriptor_factor"],
     )
 
 
@@ -65,7 +65,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
     return VariationalModel(
         population=population,
         states=_task_states(saved["states"], population.scaling),
-        record=Record(
+        record=FitRecord(
             bound=record["bound"],
             objectives=record["objectives"],
             converged=record["converged"],
@@ -101,17 +101,17 @@ def _population(saved: Saved) -> Population:
 
 
 def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
-    memory = saved["memory"]
+    statistics = saved["memory"]
     return TaskStates(
-        memory=Memory(
-            evidence=tuple(_evidence(each, scaling) for each in memory["evidence"]),
-            counts=memory["counts"],
-            shared=memory["shared"],
+        statistics=SufficientStatistics(
+            evidence=tuple(_evidence(each, scaling) for each in statistics["evidence"]),
+            counts=statistics["counts"],
+            parameters=statistics["shared"],
         ),
         noise=saved["noise"],
         design=saved["design"],
         position=saved["position"],
-        weights=saved["weights"],
+        responsibilities=saved["weights"],
         latent_mean=saved["latent_mean"],
         latent_covariance=saved["latent_covariance"],
         coef=saved["coef"],
@@ -124,14 +124,14 @@ def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
         return WeightEvidence(
             matrix=saved["matrix"], scale=saved["scale"], constant=saved["constant"]
         )
-    cells, X = saved["cells"], saved["cells"]["X"]
+    rows, X = saved["cells"], saved["cells"]["X"]
     if isinstance(X, dict):
         X = sparse.csr_array((X["data"], X["indices"], X["indptr"]), X["shape"])
     return RowEvidence(
-        cells=Cells(
-            X=X, scaling=scaling, row=cells["row"], task=cells["task"], n_tasks=cells["n_tasks"]
+        rows=WideRows(
+            X=X, scaling=scaling, row=rows["row"], task=rows["task"], n_tasks=rows["n_tasks"]
         ),
-        terms=saved["terms"],
+        quadratics=saved["terms"],
         constant=saved["constant"],
     )
 
@@ -145,7 +145,7 @@ def _point_model(saved: Saved) -> PlugInModel:
         point=PointModel(
             coef=point["coef"],
             mean=point["mean"],
-            effects=point["effects"],
+            task_feature_coef=point["effects"],
             components=point["components"],
             latent=point["latent"],
             latent_mean=point["latent_mean"],

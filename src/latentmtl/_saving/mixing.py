@@ -10,37 +10,39 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from latentmtl._gaussian.cells import Cells, dense
-from latentmtl._gaussian.row_space import RowEvidence
+from latentmtl._evidence.row_space import RowEvidence
+from latentmtl._evidence.wide_rows import WideRows, dense
 from latentmtl._typing import Array, Matrix
-from latentmtl.likelihoods._observer import Memory
+from latentmtl.likelihoods._term import SufficientStatistics
 
 
-def without_rows(memory: Memory) -> Memory:
+def without_rows(statistics: SufficientStatistics) -> SufficientStatistics:
     """Return an equivalent memory with mixed rows.
 
     It can be larger: mixing fills in a task's sparse rows over the columns that the task uses, and
     tasks or branches that weight shared rows differently each get their own.
     """
-    sheets = (_mixed(e) if isinstance(e, RowEvidence) else e for e in memory.evidence)
-    return replace(memory, evidence=tuple(sheets))
+    sheets = (_mixed(e) if isinstance(e, RowEvidence) else e for e in statistics.evidence)
+    return replace(statistics, evidence=tuple(sheets))
 
 
 def _mixed(evidence: RowEvidence) -> RowEvidence:
-    cells, blocks, start = evidence.cells, [], 0
-    row, terms = np.empty_like(cells.row), np.empty_like(evidence.terms)
+    rows, blocks, start = evidence.rows, [], 0
+    row, quadratics = np.empty_like(rows.row), np.empty_like(evidence.quadratics)
     for group in _groups(evidence):
-        curvature, shift, constant = evidence.terms[:, group]
-        weight, own = curvature[0], cells.X[cells.row[group[0]]]
+        curvature, shift, constant = evidence.quadratics[:, group]
+        precision, own = curvature[0], rows.X[rows.row[group[0]]]
         used = np.unique(own.indices) if sparse.issparse(own) else np.arange(own.shape[1])
-        X, targets = _mix(dense(own[:, used]), shift / weight, weight, cells.scaling.factor[used])
+        X, targets = _mix(
+            dense(own[:, used]), shift / precision, precision, rows.scaling.factor[used]
+        )
         blocks.append((X, used))
         row[group], start = start + np.arange(len(X)), start + len(X)
-        terms[0, group], terms[1, group] = weight.mean(), weight.mean() * targets
-        terms[2, group] = constant.mean(1, keepdims=True)
-    X = _stack(blocks, (start, cells.X.shape[1]))
+        quadratics[0, group], quadratics[1, group] = precision.mean(), precision.mean() * targets
+        quadratics[2, group] = constant.mean(1, keepdims=True)
+    X = _stack(blocks, (start, rows.X.shape[1]))
     return RowEvidence(
-        Cells(X, cells.scaling, row, cells.task, cells.n_tasks), terms, evidence.constant
+        WideRows(X, rows.scaling, row, rows.task, rows.n_tasks), quadratics, evidence.constant
     )
 
 
@@ -60,19 +62,19 @@ def _stack(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Matrix:
 
 def _groups(evidence: RowEvidence) -> list[Array]:
     """Return the cells, of shape (n_tasks, n_rows), of tasks with the same rows and weights."""
-    cells = evidence.cells
+    rows = evidence.rows
     groups: dict[bytes, list[Array]] = {}
-    order = np.lexsort((cells.row, cells.task))
-    for own in np.split(order, np.flatnonzero(np.diff(cells.task[order])) + 1):
-        key = cells.row[own].tobytes() + evidence.terms[0, own].tobytes()
+    order = np.lexsort((rows.row, rows.task))
+    for own in np.split(order, np.flatnonzero(np.diff(rows.task[order])) + 1):
+        key = rows.row[own].tobytes() + evidence.quadratics[0, own].tobytes()
         groups.setdefault(key, []).append(own)
     return [np.array(group) for group in groups.values()]
 
 
-def _mix(X: Array, targets: Array, weight: Array, factor: Array) -> tuple[Array, Array]:
+def _mix(X: Array, targets: Array, precision: Array, factor: Array) -> tuple[Array, Array]:
     """Return rows and targets of equal weight with the same weighted means and second moments."""
     table = np.hstack([X, targets.T])
-    mean, root = weight @ table / weight.sum(), np.sqrt(weight / weight.mean())
+    mean, root = precision @ table / precision.sum(), np.sqrt(precision / precision.mean())
     deviations = _reflect(root, root[:, None] * (table - mean))[1:]
 
     # Principal axes forget which row was which. An uneven metric breaks ties between them.

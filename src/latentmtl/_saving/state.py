@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from latentmtl._inference.fitting import estimates
+from latentmtl._inference import estimates
 from latentmtl._saving import format1
 from latentmtl._saving.writer import FORMAT, write
 

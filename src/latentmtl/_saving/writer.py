@@ -9,12 +9,12 @@ from typing import Any
 from scipy import sparse
 
 from latentmtl._data.schema import Schema
-from latentmtl._gaussian.row_space import RowEvidence
-from latentmtl._gaussian.weight_space import WeightEvidence
-from latentmtl._inference.model import Population, TaskStates, VariationalModel
-from latentmtl._inference.plug_in import PlugInModel
+from latentmtl._evidence.row_space import RowEvidence
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.mixing import without_rows
 from latentmtl._typing import Matrix
+from latentmtl._variational.model import Population, TaskStates, VariationalModel
 
 FORMAT = 1
 
@@ -37,7 +37,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "backend": columns.backend,
             "task": columns.task,
             "offset": columns.offset,
-            "descriptors": columns.descriptors,
+            "descriptors": columns.task_features,
             "preprocessor": columns.preprocessor,
             "feature_names": columns.feature_names,
         },
@@ -53,8 +53,8 @@ def _schema(schema: Schema) -> dict[str, Any]:
             },
         },
         "classes": schema.classes,
-        "descriptor_origin": schema.descriptor_origin,
-        "descriptor_factor": schema.descriptor_factor,
+        "descriptor_origin": schema.task_feature_origin,
+        "descriptor_factor": schema.task_feature_factor,
     }
 
 
@@ -106,17 +106,17 @@ def _population(population: Population) -> dict[str, Any]:
 
 
 def _task_states(states: TaskStates) -> dict[str, Any]:
-    memory = without_rows(states.memory)
+    statistics = without_rows(states.statistics)
     return {
         "memory": {
-            "evidence": tuple(map(_evidence, memory.evidence)),
-            "counts": memory.counts,
-            "shared": memory.shared,
+            "evidence": tuple(map(_evidence, statistics.evidence)),
+            "counts": statistics.counts,
+            "shared": statistics.parameters,
         },
         "noise": states.noise,
         "design": states.design,
         "position": states.position,
-        "weights": states.weights,
+        "weights": states.responsibilities,
         "latent_mean": states.latent_mean,
         "latent_covariance": states.latent_covariance,
         "coef": states.coef,
@@ -141,16 +141,16 @@ def _weight_evidence(evidence: WeightEvidence) -> dict[str, Any]:
 
 @_evidence.register
 def _row_evidence(evidence: RowEvidence) -> dict[str, Any]:
-    cells = evidence.cells
+    rows = evidence.rows
     return {
         "kind": "row_evidence",
         "cells": {
-            "X": _matrix(cells.X),
-            "row": cells.row,
-            "task": cells.task,
-            "n_tasks": cells.n_tasks,
+            "X": _matrix(rows.X),
+            "row": rows.row,
+            "task": rows.task,
+            "n_tasks": rows.n_tasks,
         },
-        "terms": evidence.terms,
+        "terms": evidence.quadratics,
         "constant": evidence.constant,
     }
 
@@ -178,7 +178,7 @@ def _point_model(model: PlugInModel) -> dict[str, Any]:
         "point": {
             "coef": point.coef,
             "mean": point.mean,
-            "effects": point.effects,
+            "effects": point.task_feature_coef,
             "components": point.components,
             "latent": point.latent,
             "latent_mean": point.latent_mean,

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pooch
 
-from latentmtl.datasets._sources import Source
+from latentmtl.datasets._sources import DataSource
 
 DataHome = str | os.PathLike[str] | None
 
 
-def fetch_files(source: Source, data_home: DataHome, download_if_missing: bool) -> dict[str, Path]:
+def fetch_files(
+    source: DataSource, data_home: DataHome, download_if_missing: bool
+) -> dict[str, Path]:
     """Return the verified local copy of each of a data set's files, by name."""
     home = data_home or os.environ.get("LATENTMTL_DATA") or pooch.os_cache("latentmtl")
     folder = Path(home).expanduser() / source.folder

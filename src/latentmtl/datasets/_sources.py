@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """The files of one data set: their folder in the cache, their address and their SHA-256."""
 
     folder: str
@@ -12,7 +12,7 @@ class Source:
     checksums: dict[str, str]
 
 
-COMPUTER_SURVEY = Source(
+COMPUTER_SURVEY = DataSource(
     folder="computer_survey",
     base_url=(
         "https://raw.githubusercontent.com/probml/pmtkdata/"
@@ -25,7 +25,7 @@ COMPUTER_SURVEY = Source(
     },
 )
 
-LANDMINE = Source(
+LANDMINE = DataSource(
     folder="landmine",
     base_url=(
         "https://raw.githubusercontent.com/daizhongxiang/Federated_Bayesian_Optimization/"
@@ -36,7 +36,7 @@ LANDMINE = Source(
     },
 )
 
-ORANGE_JUICE = Source(
+ORANGE_JUICE = DataSource(
     folder="orange_juice",
     base_url=(
         "https://raw.githubusercontent.com/cran/bayesm/"
@@ -47,7 +47,7 @@ ORANGE_JUICE = Source(
     },
 )
 
-REUTERS = Source(
+REUTERS = DataSource(
     folder="reuters21578",
     base_url=(
         "https://raw.githubusercontent.com/marius92mc/document-classification-reuters21578/"
@@ -80,7 +80,7 @@ REUTERS = Source(
     },
 )
 
-SCHOOL = Source(
+SCHOOL = DataSource(
     folder="school",
     base_url=(
         "https://raw.githubusercontent.com/tjanez/PyMTL/"

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from latentmtl._gaussian.space import Table
+from latentmtl._evidence.interface import Table
 from latentmtl._typing import Array
-from latentmtl.likelihoods._observer import Linearised, Memory, Observer
+from latentmtl.likelihoods._term import LikelihoodTerm, QuadraticApproximation, SufficientStatistics
 
 
 @dataclass(frozen=True)
@@ -115,16 +115,22 @@ class Likelihood(BaseEstimator, ABC):
         return value + gap * (slope - 0.5 * curvature * gap), slope - curvature * gap, curvature
 
     def _observe(
-        self, table: Table, earlier: Memory | None, strength: float = 0.0, is_short: bool = False
-    ) -> Observer:
+        self,
+        table: Table,
+        earlier: SufficientStatistics | None,
+        strength: float = 0.0,
+        is_short: bool = False,
+    ) -> LikelihoodTerm:
         """Bind to rows, regularised so strongly, or with a memory's frozen parameters."""
-        return Linearised(table, self.expectation, table.evidence(self._first_expectation), earlier)
+        return QuadraticApproximation(
+            table, self.expectation, table.evidence(self._first_expectation), earlier
+        )
 
-    def _recall(self, memory: Memory, noise: Array) -> list[Any]:
+    def _recall(self, memory: SufficientStatistics, noise: Array) -> list[Any]:
         """Return the evidence that a fitted model's posteriors rest on."""
         return list(memory.evidence)
 
-    def _first_noise(self, memory: Memory) -> Array:
+    def _first_noise(self, memory: SufficientStatistics) -> Array:
         """Return the noise variance and its degrees of freedom for a task with no rows."""
         return np.zeros(2)
 

@@ -9,10 +9,10 @@ from scipy.special import digamma, gammaln, ndtr, ndtri, polygamma, stdtr, stdtr
 from sklearn.metrics import r2_score
 
 from latentmtl._checks import check_option
-from latentmtl._gaussian.space import Evidence, Posterior, Table
+from latentmtl._evidence.interface import Evidence, Posterior, Table
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood, Predictor
-from latentmtl.likelihoods._observer import Memory, Observer
+from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 
 _LOG_FLOOR = np.log(1e-9)
 """The smallest noise variance, relative to the variance of y."""
@@ -70,9 +70,13 @@ class GaussianLikelihood(Likelihood):
         return y if offset is None else y - offset
 
     def _observe(
-        self, table: Table, earlier: Memory | None, strength: float = 0.0, is_short: bool = False
-    ) -> Observer:
-        memory = Memory((table.evidence(self.expectation),), table.counts)
+        self,
+        table: Table,
+        earlier: SufficientStatistics | None,
+        strength: float = 0.0,
+        is_short: bool = False,
+    ) -> LikelihoodTerm:
+        memory = SufficientStatistics((table.evidence(self.expectation),), table.counts)
         if earlier is not None:
             memory = earlier + memory
         lift = min(strength * _LIFT, memory.counts.sum() / 4)
@@ -80,11 +84,11 @@ class GaussianLikelihood(Likelihood):
             return _TaskNoise(memory, lift)
         return _SharedNoise(memory, lift, _SHORT_LOG_FLOOR if strength and is_short else _LOG_FLOOR)
 
-    def _recall(self, memory: Memory, noise: Array) -> list[Evidence]:
+    def _recall(self, memory: SufficientStatistics, noise: Array) -> list[Evidence]:
         return [memory.evidence[0].rescaled(1 / noise[0], np.zeros(len(memory.counts)))]
 
-    def _first_noise(self, memory: Memory) -> Array:
-        level, *shape = np.exp(memory.shared)
+    def _first_noise(self, memory: SufficientStatistics) -> Array:
+        level, *shape = np.exp(memory.parameters)
         return np.array([level, 2 * shape[0] if shape else np.inf])
 
     def _describe(
@@ -126,14 +130,14 @@ class GaussianLikelihood(Likelihood):
 class _SharedNoise:
     """Sums of squares, formed once and rescaled. The state is the log noise variance."""
 
-    sums: Memory  # Its shared parameters, if it has any, are frozen.
+    sums: SufficientStatistics  # Its shared parameters, if it has any, are frozen.
     lift: float
     log_floor: float = _LOG_FLOOR
 
     is_local = False
 
     def start(self) -> Array:
-        return self.sums.shared if len(self.sums.shared) else np.array([_FIRST_LOG_NOISE])
+        return self.sums.parameters if len(self.sums.parameters) else np.array([_FIRST_LOG_NOISE])
 
     def branched(self, state: Array, n_branches: int) -> Array:
         return state
@@ -151,7 +155,7 @@ class _SharedNoise:
     def _squared_errors(
         self, state: Array, evidence: Any, posteriors: Sequence[Posterior]
     ) -> Array:
-        expected = sum(own.regressors.weight * own.expected() for own in posteriors)
+        expected = sum(own.regressors.responsibility * own.expected() for own in posteriors)
         return np.maximum(2 * (evidence.constant - expected), 0.0) * self.noise(state)[0]
 
     def update(
@@ -168,8 +172,10 @@ class _SharedNoise:
         variance = np.exp(max(state[0], self.log_floor))
         return np.repeat([[variance], [np.inf]], len(self.sums.counts), 1)
 
-    def memory(self, state: Array) -> Memory:
-        return Memory(self.sums.evidence, self.sums.counts, np.maximum(state, self.log_floor))
+    def memory(self, state: Array) -> SufficientStatistics:
+        return SufficientStatistics(
+            self.sums.evidence, self.sums.counts, np.maximum(state, self.log_floor)
+        )
 
 
 class _TaskNoise(_SharedNoise):
@@ -181,7 +187,9 @@ class _TaskNoise(_SharedNoise):
     is_local = True
 
     def start(self) -> Array:
-        shared = self.sums.shared if len(self.sums.shared) else np.array([_FIRST_LOG_NOISE, 2.0])
+        shared = (
+            self.sums.parameters if len(self.sums.parameters) else np.array([_FIRST_LOG_NOISE, 2.0])
+        )
         return np.concatenate([shared, np.full(len(self.sums.counts), shared[0])])
 
     @staticmethod
@@ -205,14 +213,14 @@ class _TaskNoise(_SharedNoise):
     ) -> Array:
         errors = 0.5 * self._squared_errors(state, evidence[0], posteriors())
         half, shared = 0.5 * self.sums.counts, self._shared(state)
-        if not len(self.sums.shared):
+        if not len(self.sums.parameters):
             shared = _update_noise_prior(shared, half, errors, self.lift)
         level, shape = np.exp(shared)
         own = np.log((shape * level + errors) / (shape + half))
         return np.concatenate([shared, np.maximum(own, _LOG_FLOOR)])
 
-    def memory(self, state: Array) -> Memory:
-        return Memory(self.sums.evidence, self.sums.counts, self._shared(state))
+    def memory(self, state: Array) -> SufficientStatistics:
+        return SufficientStatistics(self.sums.evidence, self.sums.counts, self._shared(state))
 
 
 def _update_noise_prior(

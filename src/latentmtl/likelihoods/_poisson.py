@@ -7,8 +7,8 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import gammaincc, gammaln, ndtr
 from sklearn.metrics import d2_tweedie_score
 
-from latentmtl._gaussian.space import Table
-from latentmtl._gaussian.threads import blocks
+from latentmtl._evidence.interface import Table
+from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood, Predictor
 
@@ -44,7 +44,7 @@ class PoissonLikelihood(Likelihood):
 
     def _diagnose(self, table: Table, posteriors: Any) -> Array:
         total = sum(
-            own.regressors.weight @ own.expected(table.evidence(_pearson, own))
+            own.regressors.responsibility @ own.expected(table.evidence(_pearson, own))
             for own in posteriors()
         )
         return np.array([total / table.counts.sum(), table.counts.sum()])

@@ -12,8 +12,8 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.interpolate import CubicSpline
 from scipy.special import expit, log_ndtr, logsumexp, ndtr
 
-from latentmtl._fast import kernels
-from latentmtl._gaussian.threads import blocks
+from latentmtl._numerics.compiled import kernels
+from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
 _NODES, _WEIGHTS = hermegauss(32)

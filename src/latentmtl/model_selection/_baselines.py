@@ -10,11 +10,11 @@ from sklearn import get_config
 from sklearn.base import clone
 from sklearn.model_selection import KFold, check_cv
 
-from latentmtl._base import TaskEstimator
 from latentmtl._data.tables import as_frame, take_rows
 from latentmtl._distributed import refuse_dask
-from latentmtl._gaussian.scaling import Moments, reciprocal
-from latentmtl._settings import generator
+from latentmtl._estimators.base import TaskEstimator
+from latentmtl._estimators.settings import generator
+from latentmtl._evidence.scaling import Moments, reciprocal
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood, Predictor
 from latentmtl.model_selection import _metrics
@@ -187,10 +187,10 @@ class _Fold:
         offset = np.concatenate(
             [np.zeros(len(part.y)) if part.offset is None else part.offset for part in parts]
         )
-        codes = [sample.rows.cells()[1] for sample in samples]
-        task = np.concatenate([s.selection.index[c] for s, c in zip(samples, codes, strict=True)])
+        codes = [sample.rows.observations()[1] for sample in samples]
+        task = np.concatenate([s.subset.index[c] for s, c in zip(samples, codes, strict=True)])
         described = np.vstack(
-            [s.selection.descriptors[c] for s, c in zip(samples, codes, strict=True)]
+            [s.subset.task_features[c] for s, c in zip(samples, codes, strict=True)]
         )
         is_train = np.arange(len(y)) < len(codes[0])
 

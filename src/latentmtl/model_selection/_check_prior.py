@@ -8,8 +8,8 @@ from numpy.polynomial.legendre import legvander
 from scipy.special import chdtrc, expit
 
 from latentmtl._checks import check_number
-from latentmtl._gaussian.threads import blocks
-from latentmtl._settings import generator
+from latentmtl._estimators.settings import generator
+from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 from latentmtl.likelihoods import (
     GaussianLikelihood,
@@ -126,7 +126,7 @@ def check_prior(
             "they are not. Compare it with other priors by evidence_scorer."
         )
     scaling, likelihood = population.scaling, population.likelihood
-    prior, codes = TaskPrior.of(posterior, sample.selection), rows.cells()[1]
+    prior, codes = TaskPrior.of(posterior, sample.subset), rows.observations()[1]
     separate = Separate.of(scaling.design(rows.X), codes, rows.n_tasks)
     offset, penalty = scaling.offset(rows.offset), max(weak_penalty(likelihood), _MIN_PENALTY)
 

@@ -51,14 +51,14 @@ def score(
     classes: Array | None,
     y: Array,
     predicted: Array,
-    weight: Array | None = None,
+    sample_weight: Array | None = None,
 ) -> float:
     """Apply a scorer to predictions, or return minus their mean loss. Classes are 0 and 1 in y."""
     if scoring is None:
-        return -float(np.average(losses(likelihood, y, predicted), weights=weight))
+        return -float(np.average(losses(likelihood, y, predicted), weights=sample_weight))
     model = _Regressor() if classes is None else _Classifier(classes)
     truth = y if classes is None else classes[y.astype(np.intp)]
-    extra = {} if weight is None else {"sample_weight": weight}
+    extra = {} if sample_weight is None else {"sample_weight": sample_weight}
     return float(get_scorer(scoring)(model, predicted[:, None], truth, **extra))
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._base import TaskEstimator
 from latentmtl._distributed import refuse_dask
-from latentmtl._gaussian.rows import Rows
-from latentmtl._inference.fitting import Model
-from latentmtl._inference.specification import Query, Selection
+from latentmtl._estimators.base import TaskEstimator
+from latentmtl._evidence.rows import Rows
+from latentmtl._inference import Model
+from latentmtl._model.specification import Query, TaskSubset
 from latentmtl._typing import Array
 
 
@@ -52,36 +52,43 @@ class Sample:
 
     estimator: TaskEstimator
     rows: Rows
-    selection: Selection
-    labels: Array  # of the selection's tasks
+    subset: TaskSubset
+    labels: Array  # of the subset's tasks
 
     @classmethod
     def read(
-        cls, estimator: Any, X: Any, y: Any, weight: Any, task: Any, purpose: str, as_new: bool
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        task: Any,
+        purpose: str,
+        as_new: bool,
     ) -> "Sample":
         """Read rows. ``as_new`` hides from the model that it may know their tasks."""
         find_model(estimator, purpose)
-        refuse_dask(purpose, X, y, weight, task)
+        refuse_dask(purpose, X, y, sample_weight, task)
         model, X = _unwrap(estimator, X)
-        schema, rows, selection = model._more_rows(X, y, weight, task, as_new)
-        labels = schema.tasks.labels[selection.index]
+        schema, rows, subset = model._more_rows(X, y, sample_weight, task, as_new)
+        labels = schema.tasks.labels[subset.index]
         if as_new:
             first = len(model._schema.tasks.labels)
-            selection = replace(selection, index=first + np.arange(rows.n_tasks))
-        return cls(model, rows, selection, labels)
+            subset = replace(subset, index=first + np.arange(rows.n_tasks))
+        return cls(model, rows, subset, labels)
 
     def long(self) -> Rows:
         """Return a row for each observation."""
         if self.rows.task is not None:
             return self.rows
-        row, task, y = self.rows.cells()
+        row, task, y = self.rows.observations()
         return replace(_take(self.rows, row), y=y, task=task)
 
     def only(self, chosen: Array) -> Rows:
         """Keep the observations in a mask, and all tasks."""
         if self.rows.task is not None:
             return _take(self.rows, np.flatnonzero(chosen))
-        row, task, _ = self.rows.cells()
+        row, task, _ = self.rows.observations()
         y = self.rows.y.copy()
         y[row[~chosen], task[~chosen]] = np.nan
         return replace(self.rows, y=y)
@@ -89,19 +96,20 @@ class Sample:
     def predict(self, model: Model) -> Array:
         """Return each observation's predictive mean, or its log-odds under a classifier."""
         rows, likelihood = self.rows, self.estimator.likelihood_
-        query = Query(rows.X, rows.offset, rows.task, self.selection)
+        query = Query(rows.X, rows.offset, rows.task, self.subset)
         if likelihood.scale_free:
-            result = query.linear(model.weights(self.selection))
+            result = query.linear(model.weights(self.subset))
         elif likelihood.is_classifier:
             result = likelihood.log_odds(model.predictor(query))
         else:
             result = likelihood.predictive_moments(model.predictor(query))[0]
-        return result if rows.task is not None else result[rows.cells()[:2]]
+        return result if rows.task is not None else result[rows.observations()[:2]]
 
 
 def _take(rows: Rows, index: Array) -> Rows:
-    task, weight, offset = (
-        None if part is None else part[index] for part in (rows.task, rows.weight, rows.offset)
+    task, sample_weight, offset = (
+        None if part is None else part[index]
+        for part in (rows.task, rows.sample_weight, rows.offset)
     )
     y = rows.y[index] if rows.y.ndim == 1 else rows.y
-    return Rows(rows.X[index], y, task, rows.n_tasks, weight, offset)
+    return Rows(rows.X[index], y, task, rows.n_tasks, sample_weight, offset)

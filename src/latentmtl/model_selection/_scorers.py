@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from latentmtl._checks import check_number
-from latentmtl._gaussian.latent import LatentEvidence
-from latentmtl._gaussian.threads import threads
-from latentmtl._settings import generator
+from latentmtl._estimators.settings import generator
+from latentmtl._evidence.latent import LatentEvidence
+from latentmtl._numerics.threads import threads
 from latentmtl._typing import Array
 from latentmtl.model_selection import _metrics
 from latentmtl.model_selection._sample import Sample
@@ -77,10 +77,10 @@ class _EvidenceScorer(_TaskScorer):
         model, rows = sample.estimator._posterior(repr(self)), sample.rows
         count = float(rows.counts().sum())
         if not model.population.prior.ordered:
-            return model.log_evidence(rows, sample.selection) / count
+            return model.log_evidence(rows, sample.subset) / count
         # log p(held out | fitted) = log p(both) - log p(fitted).
-        everything = model._with_all_known(sample.selection)
-        rows = rows.renumbered(sample.selection.index, len(everything.index))
+        everything = model._with_all_known(sample.subset)
+        rows = rows.renumbered(sample.subset.index, len(everything.index))
         problem, both = model._absorb(rows, everything)
         evidence, old = both.sheets.latent_evidence(both.state.loadings), slice(model.n_tasks)
         tasks = problem.tasks
@@ -129,7 +129,7 @@ class _CoefficientLikelihoodScorer(_TaskScorer):
         scaling, likelihood = model.population.scaling, model.population.likelihood
         units = np.concatenate([np.ones(int(scaling.intercept)), scaling.factor]) * scaling.y_scale
         design = scaling.design(rows.X)
-        separate = Separate.of(design, rows.cells()[1], rows.n_tasks)
+        separate = Separate.of(design, rows.observations()[1], rows.n_tasks)
         needed = np.count_nonzero(units)
         is_determined = np.linalg.matrix_rank(separate.pull(design), 1e-8, hermitian=True) >= needed
         if not is_determined.any():
@@ -138,9 +138,11 @@ class _CoefficientLikelihoodScorer(_TaskScorer):
                 f"these {rows.n_tasks} has too few rows or collinear columns. Use evidence_scorer."
             )
         y, offset = rows.y[:, None] / scaling.y_scale, scaling.offset(rows.offset)
-        estimates = separate.fit(likelihood, y, offset, rows.weight, weak_penalty(likelihood), 1e-6)
+        estimates = separate.fit(
+            likelihood, y, offset, rows.sample_weight, weak_penalty(likelihood), 1e-6
+        )
         kept = model.population.varying & (units > 0)
-        density = TaskPrior.of(model, sample.selection).log_density(estimates[..., 0], kept)
+        density = TaskPrior.of(model, sample.subset).log_density(estimates[..., 0], kept)
         return float(density[is_determined].mean() - np.log(units[kept]).sum())
 
 
@@ -173,22 +175,22 @@ class _TransferScorer(_TaskScorer):
         return [is_test]
 
     def _score(self, sample: Sample) -> float:
-        estimator, (row, task, y) = sample.estimator, sample.rows.cells()
+        estimator, (row, task, y) = sample.estimator, sample.rows.observations()
         predicted, is_tested = np.empty(len(y)), np.zeros(len(y), bool)
         for test in self._tests(task):
             model = estimator._model
             if not test.all():
-                model = model.adapted(sample.only(~test), sample.selection)
+                model = model.adapted(sample.only(~test), sample.subset)
             predicted[test] = sample.predict(model)[test]
             is_tested |= test
-        weight = sample.rows.weight
+        sample_weight = sample.rows.sample_weight
         return _metrics.score(
             self.scoring,
             estimator.likelihood_,
             estimator._schema.classes,
             y[is_tested],
             predicted[is_tested],
-            None if weight is None else weight[row[is_tested]],
+            None if sample_weight is None else sample_weight[row[is_tested]],
         )
 
 

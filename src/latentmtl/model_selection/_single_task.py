@@ -54,7 +54,7 @@ class Separate:
         likelihood: Likelihood,
         y: Array,
         offset: Array | float,
-        weight: Array | None,
+        sample_weight: Array | None,
         penalty: Array | float,
         tolerance: float,
     ) -> Array:
@@ -65,7 +65,7 @@ class Separate:
         designs need no matrix over the weights. ``tolerance`` is in log-likelihood for each task.
         """
         count = max(y.shape[1], *np.shape(penalty)[1:], 1)
-        share = np.ones((len(y), 1)) if weight is None else weight[:, None]
+        share = np.ones((len(y), 1)) if sample_weight is None else sample_weight[:, None]
         shift = np.reshape(offset, (-1, 1))
         squares = Separate(self.matrix.power(2), self.members)
 

@@ -11,7 +11,7 @@ from latentmtl._checks import check_number
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.tables import as_frame, length
 from latentmtl._data.targets import check_length
-from latentmtl._settings import generator
+from latentmtl._estimators.settings import generator
 from latentmtl._typing import Array
 
 

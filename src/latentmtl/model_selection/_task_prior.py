@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
-from latentmtl._inference.model import VariationalModel
-from latentmtl._inference.specification import Selection
+from latentmtl._model.specification import TaskSubset
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 from latentmtl.model_selection._sample import Sample
 from latentmtl.priors import LaplacePrior
 
@@ -44,10 +44,10 @@ class TaskPrior:
     noise: Array  # (2, K) variance and degrees of freedom
 
     @classmethod
-    def of(cls, model: VariationalModel, selection: Selection) -> "TaskPrior":
+    def of(cls, model: VariationalModel, subset: TaskSubset) -> "TaskPrior":
         """Describe tasks that the model does not know."""
-        branches, noise = model.posteriors(selection)
-        shares = np.array([own.regressors.weight for own in branches])
+        branches, noise = model.posteriors(subset)
+        shares = np.array([own.regressors.responsibility for own in branches])
         mean = np.array([own.mean for own in branches])
         covariance = np.array([own.covariance for own in branches])
         extra = np.zeros((len(shares), *covariance.shape[2:]))

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._base import TaskEstimator
-from latentmtl._report.fit import Fit, one_line, task_names
+from latentmtl._estimators.base import TaskEstimator
 from latentmtl._report.layout import counted
+from latentmtl._report.report import Report, one_line, task_names
 from latentmtl._typing import Array
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ POOLED, SEPARATE, GUIDE = "#0072b2", "#d55e00", "#666666"
 MAX_LABELS = 40
 
 
-def read(model: Any) -> Fit:
+def read(model: Any) -> Report:
     """Return what there is to plot, or say why there is nothing."""
     if not isinstance(model, TaskEstimator):
         raise TypeError(
@@ -28,7 +28,7 @@ def read(model: Any) -> Fit:
     return model._fit_report()
 
 
-def read_with_components(model: Any, plot: str) -> Fit:
+def read_with_components(model: Any, plot: str) -> Report:
     """Return what there is to plot, refusing a model that has no latent variable."""
     fit = read(model)
     if not len(fit.found.components):
@@ -65,7 +65,7 @@ def literal(name: Any, width: int = 32) -> str:
     return one_line(name, width).replace("$", r"\$")
 
 
-def task_labels(fit: Fit, index: Array) -> list[str]:
+def task_labels(fit: Report, index: Array) -> list[str]:
     """Return the names of some tasks."""
     return [literal(name, 20) for name in task_names(fit.tasks[index])]
 
@@ -81,7 +81,7 @@ def some_of(shown: int, total: int, noun: str) -> str:
     return counted(total, noun) if shown == total else f"{shown:,} of {counted(total, noun)}"
 
 
-def choose_weight(fit: Fit, feature: Any) -> int:
+def choose_weight(fit: Report, feature: Any) -> int:
     """Find a weight; by default the slope that differs most between tasks."""
     if feature is not None:
         return fit.locate(feature)
@@ -89,6 +89,6 @@ def choose_weight(fit: Fit, feature: Any) -> int:
     return int(fit.largest(fit.found.coef.std(0), 1, slopes)[0]) if len(slopes) else 0
 
 
-def weight_label(fit: Fit, place: int) -> str:
+def weight_label(fit: Report, place: int) -> str:
     """Name the axis that shows a weight."""
     return f"weight of {literal(fit.names[place])}" if place else "intercept"

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from latentmtl._checks import check_number
-from latentmtl._report.fit import Fit
+from latentmtl._report.report import Report
 from latentmtl._typing import Array
 from latentmtl.plot import _canvas
 from latentmtl.plot._canvas import POOLED
@@ -90,7 +90,7 @@ def _columns(components: Any, size: int) -> list[int] | None:
     return [int(h) for h in chosen]
 
 
-def _principal_axes(fit: Fit, index: Array) -> tuple[Array, list[str]]:
+def _principal_axes(fit: Report, index: Array) -> tuple[Array, list[str]]:
     weights = fit.comparable(fit.found.coef[index])
     weights = (weights - weights.mean(0))[:, fit.varying]
     left, lengths, _ = randomized_svd(weights, min(2, *weights.shape), random_state=0)
@@ -108,7 +108,7 @@ def _apart(points: Array, candidates: Array) -> Array:
     return kept
 
 
-def _scatter(ax: "Axes", fit: Fit, index: Array, points: Array) -> None:
+def _scatter(ax: "Axes", fit: Report, index: Array, points: Array) -> None:
     is_crowded = len(index) > 500
     style: dict[str, Any] = {"s": 6, "alpha": 0.5} if is_crowded else {"s": 28}
     if fit.found.labels is None:
@@ -125,7 +125,7 @@ def _scatter(ax: "Axes", fit: Fit, index: Array, points: Array) -> None:
         _canvas.legend(ax, markerscale=2.0 if is_crowded else 1.0)
 
 
-def _trajectories(ax: "Axes", fit: Fit, index: Array, columns: list[int]) -> "Axes":
+def _trajectories(ax: "Axes", fit: Report, index: Array, columns: list[int]) -> "Axes":
     ids = fit.tasks[index]
     timeline = fit.schema.tasks.timeline
     is_axis = ids.dtype.kind in "iuM" and timeline is not None and timeline.categories is None

@@ -1,6 +1,6 @@
 """How tasks are related: the distributions of the latent variable s."""
 
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl.priors._base import Prior
 from latentmtl.priors._dirichlet_process import DirichletProcessPrior
 from latentmtl.priors._laplace import LaplacePrior

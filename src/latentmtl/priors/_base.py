@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._typing import Array
-from latentmtl.priors._pilot import Pilot
+from latentmtl.priors._initial_fit import InitialFit
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,11 @@ class Tasks:
     regularization: float
 
     @classmethod
-    def of(cls, descriptors: Array, position: Array, regularization: float) -> "Tasks":
+    def of(cls, task_features: Array, position: Array, regularization: float) -> "Tasks":
         """Put a column of ones before the task features."""
-        return cls(np.hstack([np.ones((len(position), 1)), descriptors]), position, regularization)
+        return cls(
+            np.hstack([np.ones((len(position), 1)), task_features]), position, regularization
+        )
 
     def __len__(self) -> int:
         return len(self.position)
@@ -151,7 +153,7 @@ class Prior(BaseEstimator, ABC):
         return n_components * n_weights, 0.0
 
     def start(
-        self, pilot: Pilot, n_components: int, tasks: Tasks, rng: np.random.Generator
+        self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Choose a starting point.
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
 from latentmtl._checks import check_number
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
-from latentmtl._gaussian.linalg import invert
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._numerics.linalg import invert
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks, normalise
-from latentmtl.priors._pilot import Pilot, kmeans
+from latentmtl.priors._initial_fit import InitialFit, kmeans
 
 _IN_USE = 0.01
 """Expected number of tasks below which an atom counts as unused."""
@@ -69,7 +69,7 @@ class DirichletProcessPrior(Prior):
         return n_components * (n_weights - (n_components - 1) / 2), 0.0
 
     def start(
-        self, pilot: Pilot, n_components: int, tasks: Tasks, rng: np.random.Generator
+        self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Start with too many atoms, to be merged. The state is the memberships."""
         mixing, scores = pilot.factors(n_components, rng)

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import erf
 
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
-from latentmtl._gaussian.linalg import diagonal
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._numerics.linalg import diagonal
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
-from latentmtl.priors._pilot import Pilot, varimax
+from latentmtl.priors._initial_fit import InitialFit, varimax
 
 _SLACK = 0.5 - np.log(np.pi / 2)
 """KL divergence to a Laplace distribution from the closest normal one."""
@@ -30,7 +30,7 @@ class LaplacePrior(Prior):
         return n_components * n_weights, _SLACK * n_components * len(tasks)
 
     def start(
-        self, pilot: Pilot, n_components: int, tasks: Tasks, rng: np.random.Generator
+        self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Turn the principal components until their scores have heavy tails."""
         mixing, scores = pilot.factors(n_components, rng)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._gaussian.chain import smooth
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
-from latentmtl._gaussian.linalg import outer, solve
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._numerics.chain import smooth
+from latentmtl._numerics.linalg import outer, solve
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
-from latentmtl.priors._pilot import Pilot
+from latentmtl.priors._initial_fit import InitialFit
 
 _FIRST_VARIANCE = 10.0
 _PERSISTENCE, _TRANSITION_VARIANCE = 0.7, 0.25
@@ -41,7 +41,7 @@ class MarkovPrior(Prior):
         return n_components * (n_weights + (n_components + 1) / 2), 0.0
 
     def start(
-        self, pilot: Pilot, n_components: int, tasks: Tasks, rng: np.random.Generator
+        self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Start from persistent principal components. The state is the transition."""
         mixing = pilot.factors(n_components, rng)[0] * np.sqrt(1 - _PERSISTENCE**2)
@@ -70,7 +70,7 @@ class MarkovPrior(Prior):
         bound = evidence.constant.sum() + 0.5 * (
             np.vdot(mean, shift) - log_determinant - size * np.log(_FIRST_VARIANCE)
         )
-        # Learning uses these, and then the origin is the first step.
+        # LearningProblem uses these, and then the origin is the first step.
         first = covariance[0] + outer(mean[0], mean[0])
         earlier = covariance[:-1].sum(0) + mean[:-1].T @ mean[:-1]
         later = covariance[1:].sum(0) + mean[1:].T @ mean[1:]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from latentmtl._checks import check_flag
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
-from latentmtl._gaussian.linalg import solve
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._numerics.linalg import solve
 from latentmtl._typing import Array
 from latentmtl.priors._base import Prior, Tasks, normalise
-from latentmtl.priors._pilot import Pilot, kmeans
+from latentmtl.priors._initial_fit import InitialFit, kmeans
 
 _LOGIT_VARIANCE = 2.5**2
 
@@ -74,7 +74,7 @@ class MultinomialPrior(Prior):
         return tasks.design if self.gated else tasks.design[:, :1]
 
     def start(
-        self, pilot: Pilot, n_components: int, tasks: Tasks, rng: np.random.Generator
+        self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Run k-means on the pilot's weights, in two metrics by turns. The state is the gate."""
         unit = pilot.spread if pilot.attempt % 2 else 1.0

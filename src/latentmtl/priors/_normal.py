@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latentmtl._gaussian.latent import LatentEvidence, LatentPosterior
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
 

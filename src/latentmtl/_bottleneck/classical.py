@@ -1,0 +1,97 @@
+"""Output weights with no prior: least squares for each task, as in Caruana's network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentmtl._bottleneck.objective import OutputPosterior
+from latentmtl._evidence.interface import SiteFunction
+from latentmtl._evidence.scaling import Scaling
+from latentmtl._evidence.weight_table import WeightTable
+from latentmtl._model.specification import TaskSubset
+from latentmtl._numerics.linalg import apply, dot, solve
+from latentmtl._typing import Array
+from latentmtl._variational.em import FrozenProblem, State
+from latentmtl._variational.model import FitRecord, Population, TaskStates, VariationalModel
+from latentmtl.likelihoods import GaussianLikelihood
+from latentmtl.priors import NormalPrior
+from latentmtl.priors._base import Tasks
+
+FLAT = "flat"
+"""The ``covariance_type`` that marks a population with no prior."""
+_RIDGE = 1e-6
+"""In rows. It makes a task with fewer rows than weights take the fit nearest the pooled one."""
+_NOISE_FLOOR = 1e-9
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Each task's own fit."""
+
+    pooled: Array  # (1 + H,)
+    coef: Array  # (K, 1 + H)
+    noise: float  # the mean squared error
+
+
+@dataclass(frozen=True)
+class ClassicalOutputs:
+    """Output weights that maximise the likelihood, with one noise variance."""
+
+    scaling: Scaling
+
+    @property
+    def expectation(self) -> SiteFunction:
+        return GaussianLikelihood().expectation
+
+    def fit(
+        self, table: WeightTable, near: LeastSquares | None, tolerance: float
+    ) -> tuple[LeastSquares, float]:
+        matrix, count = table.evidence(self.expectation).matrix, table.counts.sum()
+        gram, moment = matrix[:, :-1, :-1], -matrix[:, :-1, -1]
+        ridge = _RIDGE * np.eye(gram.shape[1])
+        pooled = solve(gram.sum(0) + ridge, moment.sum(0))
+        left = moment - gram @ pooled
+        deviation = np.linalg.solve(gram + ridge, left[..., None])[..., 0]
+        coef = pooled + deviation
+        errors = matrix[:, -1, -1] + dot(apply(gram, coef) - 2 * moment, coef)
+        error = float(errors.sum() + _RIDGE * np.vdot(deviation, deviation))
+        noise = max(error, 0.0) / count + _NOISE_FLOOR
+        value = -0.5 * count * (np.log(2 * np.pi * noise) + 1)
+        return LeastSquares(pooled, coef, noise), float(value)
+
+    def posteriors(self, top: LeastSquares) -> list[OutputPosterior]:
+        n_tasks, size = top.coef.shape
+        return [
+            OutputPosterior(
+                np.full(n_tasks, 1 / top.noise), top.coef, np.zeros((n_tasks, size, size))
+            )
+        ]
+
+    def model(
+        self, table: WeightTable, top: LeastSquares, subset: TaskSubset, record: FitRecord
+    ) -> VariationalModel:
+        """Express the fit as one under a flat prior, so that the engine can predict and adapt."""
+        size, count = len(top.pooled), table.counts.sum()
+        freedom = max(count - np.minimum(table.counts, size).sum(), 1.0)
+        noise = top.noise * count / freedom
+        population = Population(
+            prior=NormalPrior(),
+            likelihood=GaussianLikelihood(),
+            scaling=self.scaling,
+            varying=np.ones(size, bool),
+            loadings=top.pooled[:, None],
+            roots=np.full((1, size), np.sqrt(noise / _RIDGE)),
+            prior_state=np.zeros(0),
+            uncertainty=None,
+            regularization=0.0,
+            fit_mean=True,
+            covariance_type=FLAT,
+            is_wide=False,
+            in_row_space=False,
+        )
+        tasks = Tasks.of(subset.task_features, subset.position, 0.0)
+        term = population.likelihood._observe(table, None)
+        problem = FrozenProblem(term, population.prior, tasks, population.varying)
+        state = State(population.loadings, population.roots, np.zeros(0), np.log([noise]))
+        states = TaskStates.of(population, problem, problem.expect(state))
+        return VariationalModel(population, states, record)

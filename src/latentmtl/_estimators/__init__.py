@@ -1,0 +1,1 @@
+"""The estimators: their parameters and tags, and thin methods over a fitted model."""

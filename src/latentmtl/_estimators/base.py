@@ -1,0 +1,340 @@
+"""What the estimators do once they are fitted."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import RegressorTags, Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from latentmtl._checks import check_number, check_probability
+from latentmtl._data import targets
+from latentmtl._data.schema import Schema
+from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
+from latentmtl._estimators.settings import LIKELIHOODS
+from latentmtl._evidence.rows import Rows
+from latentmtl._inference import Model, estimates
+from latentmtl._model.description import Estimates
+from latentmtl._model.specification import Query, TaskSubset
+from latentmtl._numerics.threads import threads
+from latentmtl._report.attributes import fitted_attributes
+from latentmtl._report.coef_table import coef_table
+from latentmtl._report.layout import Summary
+from latentmtl._report.report import Report
+from latentmtl._report.summary import summarise
+from latentmtl._saving import restore, save
+from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
+from latentmtl.likelihoods import Likelihood
+
+
+def likelihood_of(estimator: Any) -> Any:
+    """Return an estimator's likelihood or its class, for its traits; fit does the refusing."""
+    value = estimator.likelihood
+    if isinstance(value, Likelihood):
+        return value
+    return LIKELIHOODS.get(value, Likelihood) if isinstance(value, str) else Likelihood
+
+
+def _has_quantiles(estimator: Any) -> bool:
+    if likelihood_of(estimator).is_classifier:
+        raise AttributeError("Labels have no quantiles. Use predict_proba.")
+    return True
+
+
+class TaskEstimator(BaseEstimator):
+    """A model for each task, behind scikit-learn's interface. Subclasses supply ``fit``."""
+
+    __metadata_request__fit: ClassVar = {"task": True}
+    __metadata_request__predict: ClassVar = {"task": True}
+    __metadata_request__score: ClassVar = {"task": True}
+
+    unknown_task: str
+    n_jobs: int | None
+    likelihood_: Any
+    coef_names_: Array
+    _schema: Schema
+    _model: Model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = likelihood_of(self).non_negative
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return save(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore(self, state)
+
+    def _attributes(self, schema: Schema, model: Model, found: Estimates) -> dict[str, Any]:
+        return fitted_attributes(schema, model, found)
+
+    def _install(self, schema: Schema, model: Model, warn: bool = False, **more: Any) -> Self:
+        """Become this model in one step, so that a failure leaves the old one whole."""
+        found = estimates(model)
+        attributes = self._attributes(schema, model, found) | more
+        for message in found.warnings if warn else ():
+            warnings.warn(message, stacklevel=3)
+        if warn and not found.converged:
+            warnings.warn(
+                f"{type(self).__name__} did not converge in {len(found.objectives)} iterations. "
+                "Raise max_iter or tol, or use fewer components.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | attributes | {"_schema": schema, "_model": model}
+        return self
+
+    def _query(self, X: Any, task: Any) -> Query:
+        check_is_fitted(self)
+        return self._schema.query(X, task, self.unknown_task)
+
+    def _more_rows(
+        self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
+    ) -> tuple[Schema, Rows, TaskSubset]:
+        check_is_fitted(self)
+        return self._schema.more_rows(X, y, sample_weight, task, self.likelihood_, as_new)
+
+    def _posterior(self, purpose: str) -> VariationalModel:
+        check_is_fitted(self)
+        if not isinstance(self._model, VariationalModel):
+            raise ValueError(
+                f"{purpose} needs a posterior, but this model was fitted by point estimation. "
+                "Report it with inference='variational'."
+            )
+        return self._model
+
+    def _fit_report(self) -> Report:
+        check_is_fitted(self)
+        return Report(self._schema, self._model, self.coef_names_, vars(self).get("_layer"))
+
+    def _predict(self, query: Query) -> Array:
+        likelihood = self.likelihood_
+        if likelihood.scale_free:
+            return query.linear(self._model.weights(query.subset))
+        if likelihood.is_classifier:
+            return (likelihood.log_odds(self._model.predictor(query)) > 0).astype(np.intp)
+        return likelihood.predictive_moments(self._model.predictor(query))[0]
+
+    def predict(self, X: Any, *, task: Any = None, return_std: bool = False) -> Any:
+        """Predict the posterior predictive mean, or labels.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+        return_std : bool, default=False
+            Whether to return the standard deviation of a new target too. It covers the
+            uncertainty of the weights and the noise.
+
+        Returns
+        -------
+        y : ndarray of shape (n_rows,) or (n_rows, n_tasks)
+            The predictions; a column for each task if the model was fitted on a 2-D y.
+        std : ndarray
+            Of the same shape. Only with ``return_std``.
+        """
+        if not return_std:
+            if is_dask(X, task):
+                return predict_lazily(self, "predict", X, task, "prediction")
+            predicted, classes = self._predict(self._query(X, task)), self._schema.classes
+            return predicted if classes is None else classes[predicted]
+        check_is_fitted(self)
+        if self._schema.classes is not None:
+            raise ValueError("return_std=True does not apply to labels. Use predict_proba.")
+        model = self._posterior("return_std=True")
+        if is_dask(X, task):
+            both = predict_lazily(self, "predict", X, task, ["prediction", "std"], return_std=True)
+            return both["prediction"], both["std"]
+        predictor = model.predictor(self._query(X, task))
+        mean, variance = self.likelihood_.predictive_moments(predictor)
+        return mean, np.sqrt(variance)
+
+    def _quantiles(self, model: VariationalModel, query: Query, levels: Any) -> Array:
+        predictor = model.predictor(query)
+        return np.stack([self.likelihood_.quantile(predictor, q) for q in levels], axis=-1)
+
+    @available_if(_has_quantiles)
+    def predict_quantile(self, X: Any, q: Any, *, task: Any = None) -> Array:
+        """Predict a quantile of a new target.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        q : float or sequence of float
+            The level, strictly between 0 and 1.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray
+            Shaped like the result of ``predict``, with a last axis for a sequence of levels.
+            Under clusters it is the mixture's quantile; for counts, a whole number.
+        """
+        levels = np.atleast_1d(q).tolist()
+        for level in levels or [q]:
+            check_probability("q", level)
+        if is_dask(X, task):
+            self._posterior("predict_quantile")
+            names = levels if np.ndim(q) else "quantile"
+            return predict_lazily(self, "predict_quantile", X, task, names, q=q)
+        result = self._quantiles(self._posterior("predict_quantile"), self._query(X, task), levels)
+        return result if np.ndim(q) else result[..., 0]
+
+    @available_if(_has_quantiles)
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, task: Any = None) -> Array:
+        """Predict a central interval for a new target.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        coverage : float, default=0.9
+            The probability that the interval holds the target.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2) or (n_rows, n_tasks, 2)
+            The lower and upper ends.
+        """
+        check_probability("coverage", coverage)
+        if is_dask(X, task):
+            self._posterior("predict_interval")
+            names = ["lower", "upper"]
+            return predict_lazily(self, "predict_interval", X, task, names, coverage=coverage)
+        levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
+        return self._quantiles(self._posterior("predict_interval"), self._query(X, task), levels)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
+        """Return R squared, accuracy or D squared, as suits the likelihood.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        y : array-like of shape (n_rows,) or (n_rows, n_tasks)
+            The true targets. A 2-D y is scored over its observed cells, as in long form.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Weights of the rows.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
+        refuse_dask("score", X, y, sample_weight, task, instead=", or compare y with predict(X)")
+        predicted = self._predict(self._query(X, task))
+        truth, predicted, sample_weight = targets.paired(
+            y, predicted, sample_weight, self._schema.tasks.labels
+        )
+        encoded = targets.encode(truth, self.likelihood_, self._schema.classes)
+        return self.likelihood_.score(encoded, predicted, sample_weight)
+
+    def adapt(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
+        """Return a copy that has also seen these rows, with the shared parameters frozen.
+
+        New tasks are appended to ``tasks_``, and known ones take in the new rows. The rows given
+        to ``fit`` are not needed, and this model is left as it is.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        y : array-like of shape (n_rows,) or (n_rows, n_columns)
+            Targets. For a model fitted on a 2-D y, columns are matched to tasks by name.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequency weights.
+        task : array-like or scalar, default=None
+            Task ids, for a model without a ``task_column``; or the names of a 2-D y's columns.
+
+        Returns
+        -------
+        estimator
+            The fitted copy.
+        """
+        refuse_dask("adapt", X, y, sample_weight, task)
+        schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
+        with threads(self.n_jobs):
+            model = self._model.adapted(rows, subset)
+        result = object.__new__(type(self))
+        result.__dict__ = vars(self) | vars(clone(self))
+        return result._install(schema, model)
+
+    def summary(self, max_rows: int = 20) -> Summary:
+        """Describe the population's weights, the noise, the latent structure and the fit.
+
+        Parameters
+        ----------
+        max_rows : int, default=20
+            The most weights to print; the largest are kept. Other tables get half as many rows.
+
+        Returns
+        -------
+        Summary
+            Prints as text, and shows as tables in a notebook. Its ``weights`` and ``effects``
+            hold the unrounded figures as dicts of columns.
+        """
+        check_number("max_rows", max_rows, 1, integer=True)
+        return summarise(self._fit_report(), max_rows)
+
+    def coef_table(self, coverage: float = 0.9) -> Any:
+        """Return every task's weights, with intervals, as a long frame.
+
+        Parameters
+        ----------
+        coverage : float, default=0.9
+            The probability of the normal interval from ``lower`` to ``upper``.
+
+        Returns
+        -------
+        data frame
+            Polars after a fit on polars, and otherwise pandas. Its columns are ``task``,
+            ``feature``, ``estimate``, ``std``, ``lower``, ``upper``, ``shrinkage`` and ``n_rows``.
+            Shrinkage is the posterior variance over a new task's: 0 where the task's own rows
+            decide and 1 where the population does. Point estimation has no posterior, and leaves
+            NaN from ``std`` to ``shrinkage``.
+        """
+        check_probability("coverage", coverage)
+        return coef_table(self._fit_report(), coverage)
+
+    def log_evidence(self, X: Any, y: Any, *, task: Any = None) -> float:
+        """Return the log marginal likelihood of these tasks, all treated as new.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        y : array-like of shape (n_rows,) or (n_rows, n_tasks)
+            Targets.
+        task : array-like or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        float
+            The total over tasks; a lower bound on it where inference is not exact.
+        """
+        refuse_dask("log_evidence", X, y, task)
+        model = self._posterior("log_evidence")
+        _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
+        with threads(self.n_jobs):
+            return model.log_evidence(rows, subset)

@@ -1,0 +1,389 @@
+"""The linear estimator."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import expit
+from sklearn.utils import ClassifierTags, Tags
+from sklearn.utils.metaestimators import available_if
+
+from latentmtl import _distributed
+from latentmtl._checks import check_flag, check_number, check_option
+from latentmtl._data.roles import Roles
+from latentmtl._data.schema import Schema
+from latentmtl._estimators import settings
+from latentmtl._estimators.base import TaskEstimator, likelihood_of
+from latentmtl._inference import fit_model
+from latentmtl._model.source import LocalSource, Source
+from latentmtl._model.specification import Specification
+from latentmtl._numerics.threads import threads
+from latentmtl._point import PointEstimation
+from latentmtl._typing import Array
+from latentmtl.likelihoods import Likelihood
+from latentmtl.priors import Prior
+
+_MAX_COVARIANCE_ORDER = 10_000
+
+
+def _is_classifier(estimator: Any) -> bool:
+    if not likelihood_of(estimator).is_classifier:
+        raise AttributeError("Probabilities of labels need likelihood='logistic'.")
+    return True
+
+
+class LatentMTL(TaskEstimator):
+    """Many small linear models that learn from each other.
+
+    Task k has the weights ``mean + B z_k + mixing @ s_k + e_k``. The prior on s says how tasks
+    are related, e is the task's own deviation with covariance Psi, and z holds optional task
+    features. All that tasks share is learned by variational EM. The model is a regressor or a
+    classifier, as its likelihood is.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        The length of s: factors, or clusters for the multinomial prior. With 0, tasks share only
+        a mean. "auto" adds components while the evidence pays for them, up to 12.
+    prior : str or Prior, default="normal"
+        "normal", "multinomial", "laplace", "dirichlet_process", "markov", or an object from
+        :mod:`latentmtl.priors`.
+    likelihood : str or Likelihood, default="gaussian"
+        "gaussian", "logistic", "poisson", or an object from :mod:`latentmtl.likelihoods`.
+    inference : {"auto", "variational", "point"} or PointEstimation, default="auto"
+        "auto" is variational wherever that is affordable. Point estimates have no uncertainty.
+    task_column : str, default=None
+        The name of the column of X that holds the task ids.
+    shared_features : list of str or int, default=None
+        Features whose weight is the same in every task. With a ``preprocessor``, its outputs.
+    task_features : list of str or int, default=None
+        Numeric columns that describe the task. They move the prior's mean, or gate its clusters,
+        and have no column in ``coef_``. A known task keeps the values that it was fitted with.
+    offset_column : str or int, default=None
+        A column that is added to the linear predictor with weight 1. For counts, it is the
+        logarithm of the exposure.
+    preprocessor : transformer, default=None
+        Cloned and fitted on X without the id, offset and task-feature columns.
+    covariance_type : {"auto", "spherical", "diag", "full"}, default="auto"
+        The form of Psi, for centred features. "spherical" has one variance for all slopes, in
+        their own units, and one for the intercept. "auto" is "diag", or "spherical" for wide data.
+    regularization : float or "auto", default="auto"
+        The strength of the priors on the shared parameters; "auto" is 1. With 0 the fit is plain
+        maximum likelihood, and uncertainties take the shared parameters as known, as lme4's do.
+    components_l1 : float, default=0.0
+        An L1 penalty on the mixing matrix, which gives it exact zeros. Variational inference
+        applies it in standardised units.
+    fit_intercept : bool, default=True
+        Whether each task has an intercept, pooled like any other weight.
+    fit_mean : bool, default=True
+        Whether tasks share a mean. False gives equation 3 of Zhang, Ghahramani and Yang.
+    unknown_task : {"warn", "prior", "error"}, default="warn"
+        What an id unseen in fit gets: the prior's prediction with a warning, or without one, or
+        an error.
+    n_init : int or "auto", default="auto"
+        The number of starts. "auto" is 4 for clusters and otherwise 1.
+    max_iter : int, default=1000
+        The most iterations of one run.
+    tol : float, default=1e-5
+        A run stops when its gains show that less than this is left in the objective; beyond a
+        thousand tasks, less than this for each thousand.
+    n_jobs : int, default=None
+        The number of threads that work on blocks of tasks. The result does not depend on it.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the starts.
+    verbose : int, default=0
+        Shows a progress bar if positive.
+
+    Attributes
+    ----------
+    tasks_ : ndarray of shape (n_tasks,)
+        The task ids, in the order of all that follows.
+    coef_names_ : ndarray of shape (n_features,)
+        The features, after the preprocessor.
+    coef_, intercept_ : ndarray of shape (n_tasks, n_features) and (n_tasks,)
+        Each task's posterior mean weights, shared ones included, in the user's units.
+    coef_std_, intercept_std_ : ndarray
+        Their posterior standard deviations. Not under point estimation.
+    mean_coef_, mean_intercept_ : ndarray of shape (n_features,) and float
+        The population's mean weights.
+    n_components_ : int
+        The length of s, as chosen.
+    components_, components_intercept_ : ndarray
+        The mixing matrix transposed, of shapes (n_components, n_features) and (n_components,).
+        For clusters, their centres less the mean.
+    latent_ : ndarray of shape (n_tasks, n_components)
+        The posterior mean of s; memberships for the multinomial prior.
+    task_labels_ : ndarray of shape (n_tasks,)
+        The most probable cluster or atom, for the priors that have them.
+    task_feature_coef_, task_feature_intercept_ : ndarray
+        How much a unit of each task feature moves the weights, where task features do.
+    task_covariance_ : ndarray
+        Psi over the weights that vary, intercept first: a matrix, or its diagonal for wide data
+        and point estimation. Clusters with their own Psi add a first axis.
+    covariance_type_ : str
+        The form of Psi, as chosen.
+    noise_variance_ : float or ndarray of shape (n_tasks,)
+        For the Gaussian likelihood.
+    lower_bound_ : float
+        The log marginal likelihood where that is exact, and otherwise its bound. Under point
+        estimation, the last objective.
+    lower_bounds_ : ndarray of shape (n_iter_,)
+        The objective at each iteration of the winning run, penalties included. It never falls.
+    n_iter_ : int
+        The iterations of the winning run.
+    converged_ : bool
+        Whether it met ``tol``.
+    inference_ : {"variational", "point"}
+        The inference that was used.
+    task_penalty_, latent_penalty_, intercept_penalty_, mean_penalty_ : float
+        The penalties that point estimation used.
+    prior_, likelihood_, preprocessor_ : object
+        Fitted copies of the arguments.
+    classes_ : ndarray
+        The two labels. For a 2-D y it numbers the columns, as scikit-learn's scorers expect.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had them.
+
+    Examples
+    --------
+    >>> from latentmtl import LatentMTL
+    >>> from latentmtl.datasets import make_tasks
+    >>> data = make_tasks("subspace", n_tasks=200, n_features=8, n_components=2, random_state=0)
+    >>> model = LatentMTL(task_column="task").fit(data.data, data.target)
+    >>> model.coef_.shape, model.n_components_
+    ((200, 8), 2)
+    """
+
+    __metadata_request__predict_proba: ClassVar = {"task": True}
+    __metadata_request__decision_function: ClassVar = {"task": True}
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        prior: str | Prior = "normal",
+        likelihood: str | Likelihood = "gaussian",
+        inference: str | PointEstimation = "auto",
+        task_column: str | None = None,
+        shared_features: Any = None,
+        task_features: Any = None,
+        offset_column: str | int | None = None,
+        preprocessor: Any = None,
+        covariance_type: str = "auto",
+        regularization: float | str = "auto",
+        components_l1: float = 0.0,
+        fit_intercept: bool = True,
+        fit_mean: bool = True,
+        unknown_task: str = "warn",
+        n_init: int | str = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.prior = prior
+        self.likelihood = likelihood
+        self.inference = inference
+        self.task_column = task_column
+        self.shared_features = shared_features
+        self.task_features = task_features
+        self.offset_column = offset_column
+        self.preprocessor = preprocessor
+        self.covariance_type = covariance_type
+        self.regularization = regularization
+        self.components_l1 = components_l1
+        self.fit_intercept = fit_intercept
+        self.fit_mean = fit_mean
+        self.unknown_task = unknown_task
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if likelihood_of(self).is_classifier:
+            tags.estimator_type, tags.regressor_tags = "classifier", None
+            tags.classifier_tags = ClassifierTags(multi_class=False, multi_label=True)
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
+        """Learn what the tasks share, and each task's weights.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The features, and the columns that the estimator's arguments name. The rows of a Dask
+            DataFrame stay on the workers; the other arguments are then Dask Series.
+        y : array-like of shape (n_rows,) or (n_rows, n_tasks)
+            Targets. Each column of a 2-D y is a task, in which NaN marks an unobserved cell.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequencies: 2 is the row twice, and 0 is no row.
+        task : array-like of shape (n_rows,), default=None
+            Task ids, if there is no ``task_column``.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        prior = settings.resolve_prior(self.prior)
+        likelihood = settings.resolve_likelihood(self.likelihood)
+        self._check_settings(prior)
+        name, rng = type(self).__name__, settings.generator(self.random_state)
+        roles = Roles(
+            name, self.task_column, self.task_features, self.offset_column, self.preprocessor
+        )
+        arguments = (X, y, sample_weight, task, roles, likelihood, prior.ordered)
+        source: Source
+        if _distributed.is_dask(X, y, sample_weight, task):
+            schema, source, subset = _distributed.learn(*arguments, self.inference)
+        else:
+            schema, rows, subset = Schema.learn(*arguments)
+            source = LocalSource(rows)
+        specification = Specification(
+            prior=prior,
+            likelihood=likelihood,
+            n_components=settings.or_default(self.n_components, None),
+            covariance_type=self.covariance_type,
+            varying=self._varying(schema),
+            fit_intercept=bool(self.fit_intercept),
+            fit_mean=bool(self.fit_mean),
+            regularization=float(settings.or_default(self.regularization, 1.0)),
+            components_l1=float(self.components_l1),
+            n_init=settings.or_default(self.n_init, prior.n_starts),
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+        with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
+            model = fit_model(source, specification, self.inference, subset, rng, report)
+        return self._install(schema, model, warn=True)
+
+    def _check_settings(self, prior: Prior) -> None:
+        settings.check_common(self, prior)
+        check_number("components_l1", self.components_l1, 0)
+        check_flag("fit_intercept", self.fit_intercept)
+        check_flag("fit_mean", self.fit_mean)
+        if not isinstance(self.inference, PointEstimation):
+            options = ("auto", "variational", "point")
+            check_option("inference", self.inference, options, " or a PointEstimation")
+        is_redundant = self.covariance_type == "full" and prior.rotation_invariant
+        if self.components_l1 and is_redundant and self.n_components == "auto":
+            raise ValueError(
+                "components_l1 makes the components sparse, but n_components='auto' adds none to "
+                "covariance_type='full'. Give a number, or use covariance_type='diag'."
+            )
+        if self.components_l1 and self.n_components == 0:
+            raise ValueError(
+                "components_l1 makes the components sparse, but n_components=0. Ask for some, or "
+                "set components_l1=0."
+            )
+
+    def _varying(self, schema: Schema) -> Array:
+        names = schema.columns.feature_names
+        varying = np.ones(len(names), bool)
+        varying[list(schema.columns.locate_features("shared_features", self.shared_features))] = (
+            False
+        )
+        if not (self.fit_intercept or varying.any()):
+            raise ValueError(
+                "No weight is left to differ between tasks. Set fit_intercept=True, or take a "
+                "feature out of shared_features."
+            )
+        return varying
+
+    @available_if(_is_classifier)
+    def decision_function(self, X: Any, *, task: Any = None) -> Array:
+        """Return the logit of ``predict_proba``.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_tasks)
+            The log-odds of the second class.
+        """
+        if _distributed.is_dask(X, task):
+            return _distributed.predict_lazily(self, "decision_function", X, task, "log_odds")
+        query = self._query(X, task)
+        return self.likelihood_.log_odds(self._model.predictor(query))
+
+    @available_if(_is_classifier)
+    def predict_proba(self, X: Any, *, task: Any = None) -> Array:
+        """Return probabilities, averaged over the posterior of the weights.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2) or (n_rows, n_tasks)
+            A column for each class or, after a fit on a 2-D y, for each task.
+        """
+        if _distributed.is_dask(X, task):
+            return _distributed.predict_lazily(self, "predict_proba", X, task, None)
+        odds = self.decision_function(X, task=task)
+        return expit(odds if odds.ndim == 2 else np.column_stack([-odds, odds]))
+
+    def coef_covariance(self, task: Any) -> Array:
+        """Return the posterior covariance of one task's weights.
+
+        Parameters
+        ----------
+        task : scalar
+            One of ``tasks_``.
+
+        Returns
+        -------
+        ndarray of shape (n_weights, n_weights)
+            The intercept comes first, if the model has one.
+        """
+        model = self._posterior("coef_covariance")
+        order = model.population.scaling.n_weights
+        if order > _MAX_COVARIANCE_ORDER:
+            raise ValueError(
+                f"The covariance of {order:,} weights needs {order**2 / 2**27:.1f} GiB; the limit "
+                f"is {_MAX_COVARIANCE_ORDER:,} weights. Use coef_std_ or sample_coef."
+            )
+        return model.covariance(self._schema.known([task])[0])[-order:, -order:]
+
+    def sample_coef(self, n_samples: int, *, tasks: Any = None, random_state: Any = None) -> Array:
+        """Draw weights from the posterior.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of draws.
+        tasks : array-like, default=None
+            Some of ``tasks_``; by default all.
+        random_state : int, RandomState or Generator, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_tasks, n_weights)
+            The intercept comes first, if the model has one. Each task's s is drawn on its own,
+            also under the priors that tie tasks together.
+        """
+        model = self._posterior("sample_coef")
+        check_number("n_samples", n_samples, 1, integer=True)
+        if tasks is None:
+            index = np.arange(model.n_tasks)
+        else:
+            index = self._schema.known([tasks] if np.ndim(tasks) == 0 else tasks)
+        draws = model.sample(index, n_samples, settings.generator(random_state))
+        return draws[..., -model.population.scaling.n_weights :]

@@ -1,0 +1,305 @@
+r"""The forms of Psi, each with its regularising prior and its closed-form update.
+
+Psi is held as a root, L with ``Psi = L L'``, over the weights that vary. The regulariser is
+
+    -pooling / 2 * logdet(Psi) - sum_g (pooling * size_g / 2 + lift) * log(tr_g(Psi^-1))
+    - sum_j ridge_j * Psi_jj / 2,
+
+where the groups g are the intercept and the slopes. The first two terms are an inverse Wishart
+prior whose scale is learned for each group: ``pooling`` acts as that many extra tasks whose
+weights vary equally and independently. ``lift`` keeps each scale off zero, as REML does.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentmtl._numerics.linalg import conjugate_gradients, solve
+from latentmtl._typing import Array
+
+_POOLING = 6.0
+_LIFT = 0.5
+_SOLVED_DIRECTLY = 8
+
+
+@dataclass(frozen=True)
+class ExpandedStatistics:
+    """The expected log-likelihood as a quadratic in L, for ``e = L u`` with q(u) held fixed."""
+
+    count: float
+    gradient: Array  # (V, V)
+    scatter: Array  # (V, V) the weighted sum of E[u u']
+    terms: tuple[tuple[Array, Array], ...]  # per branch, each task's Q and its weighted E[u u']
+
+    def __add__(self, other: "ExpandedStatistics") -> "ExpandedStatistics":
+        return ExpandedStatistics(
+            self.count + other.count,
+            self.gradient + other.gradient,
+            self.scatter + other.scatter,
+            self.terms + other.terms,
+        )
+
+    def update(self, form: "CovarianceForm", root: Array, conjugate_squares: Array) -> Array:
+        """Take the M-step for Psi."""
+        return form.expanded_update(root, self, conjugate_squares)
+
+
+@dataclass(frozen=True)
+class MarginalScores:
+    """The marginal likelihood's squared gradient and its curvature in each weight, over tasks."""
+
+    squared: Array  # (V,)
+    information: Array  # (V,)
+
+    def __add__(self, other: "MarginalScores") -> "MarginalScores":
+        return MarginalScores(self.squared + other.squared, self.information + other.information)
+
+    def update(self, form: "Diagonal", root: Array, conjugate_squares: Array) -> Array:
+        """Take the M-step for Psi."""
+        return form.majorised_update(root, self, conjugate_squares)
+
+
+@dataclass(frozen=True)
+class CovarianceForm(ABC):
+    """A family of matrices Psi, and the regulariser on it."""
+
+    varying: Array  # (D,) which weights differ between tasks
+    intercept: bool
+    strength: float
+    ridge: Array  # (V,)
+
+    @cached_property
+    def groups(self) -> Array:
+        """The group of each varying weight."""
+        return np.minimum(np.arange(len(self.ridge)), int(self.intercept))
+
+    @cached_property
+    def block(self) -> tuple[Any, ...]:
+        """The index that takes the varying weights' block from a stack of evidence matrices."""
+        if self.varying.all():
+            return (..., slice(-1), slice(-1))
+        places = np.flatnonzero(self.varying)
+        return (..., places[:, None], places)
+
+    @property
+    @abstractmethod
+    def pooling(self) -> float:
+        """Number of extra tasks that the regulariser is worth."""
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int:
+        """Number of free entries of Psi."""
+
+    @abstractmethod
+    def root(self, deviations: Array) -> Array:
+        """Return a root of this form with about these standard deviations."""
+
+    @abstractmethod
+    def penalty(self, root: Array) -> float:
+        """Return minus the regulariser."""
+
+    @abstractmethod
+    def expanded_update(
+        self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
+    ) -> Array:
+        """Regress on u, then standardise u again: the M-step with parameter expansion.
+
+        ``conjugate_squares`` is a sum of squares that the objective divides by each variance.
+        """
+
+    def _scale(self, precisions: Array) -> tuple[Array, float]:
+        """Return the inverse Wishart scale that touches the regulariser, and the groups' term."""
+        sizes, totals = np.bincount(self.groups), np.bincount(self.groups, precisions)
+        shape = self.pooling * sizes + 2 * _LIFT * self.strength
+        return (shape / totals)[self.groups], 0.5 * float(shape @ np.log(totals / sizes))
+
+
+def variances(root: Array, varying: Array) -> Array:
+    """Return the diagonal of Psi over all weights."""
+    result = np.zeros(len(varying))
+    result[varying] = root**2 if root.ndim == 1 else (root**2).sum(1)
+    return result
+
+
+def factor(root: Array, varying: Array) -> Array:
+    """Return L as a dense matrix with a row for every weight."""
+    result = np.zeros((len(varying), len(root)))
+    result[varying] = np.diag(root) if root.ndim == 1 else root
+    return result
+
+
+def _positive_root(ridge: Array | float, count: Array | float, scatter: Array) -> Array:
+    """Solve ``ridge * x**2 + count * x = scatter``."""
+    return 2 * scatter / (count + np.sqrt(count**2 + 4 * ridge * scatter) + 1e-300)
+
+
+class Diagonal(CovarianceForm):
+    """A variance for each weight. The root is the vector of standard deviations."""
+
+    @property
+    def pooling(self) -> float:
+        return _POOLING * self.strength
+
+    @cached_property
+    def ties(self) -> Array:
+        """Weights with the same label share one variance."""
+        return np.arange(len(self.ridge))
+
+    @property
+    def n_parameters(self) -> int:
+        return int(self.ties[-1]) + 1
+
+    def _tie(self, values: Array) -> Array:
+        return (np.bincount(self.ties, values) / np.bincount(self.ties))[self.ties]
+
+    def root(self, deviations: Array) -> Array:
+        return np.sqrt(self._tie(deviations**2))
+
+    def penalty(self, root: Array) -> float:
+        if not self.strength:
+            return 0.0
+        psi = root**2
+        shared = self.pooling * np.log(psi).sum() + self.ridge @ psi
+        return 0.5 * float(shared) + self._scale(1 / psi)[1]
+
+    def expanded_update(
+        self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
+    ) -> Array:
+        gradient = np.diag(expanded.gradient)
+        curvature = sum(
+            np.einsum("kij,kij->ij", matrix[self.block], second)
+            for matrix, second in expanded.terms
+        )
+        scale: Array | float = 0.0
+        if self.strength:
+            psi = root**2
+            scale = self._scale(1 / psi)[0] + conjugate_squares
+            gradient = gradient + (scale / psi - self.pooling) / root - self.ridge * root
+            # The prior resists changes in the ratios of variances far more than a common change.
+            resistance = (self.pooling + (scale - conjugate_squares) / psi) / root
+            same = self.groups[:, None] == self.groups
+            totals = np.bincount(self.groups, resistance * root)[self.groups]
+            relief = np.maximum(1 - 4 * _LIFT * self.strength / totals, 0.0) / totals
+            curvature += np.diag(resistance / root + self.ridge + 3 * conjugate_squares / psi**2)
+            curvature -= same * np.outer(resistance * relief, resistance)
+        members = np.eye(self.n_parameters)[self.ties]
+        moved = root + members @ solve(members.T @ curvature @ members, gradient @ members)
+        scatter = self._tie(moved**2 * np.diag(expanded.scatter) + scale)
+        psi = _positive_root(self._tie(self.ridge), expanded.count + self.pooling, scatter)
+        return np.copysign(np.sqrt(psi), root if self.strength else moved)
+
+    def majorised_update(
+        self, root: Array, scores: MarginalScores, conjugate_squares: Array
+    ) -> Array:
+        """Maximise the bound that replaces each log-determinant by its tangent.
+
+        It needs no matrix over the weights, so it serves wide data.
+        """
+        psi = root**2
+        above, below = scores.squared * psi**2, scores.information
+        if self.strength:
+            above = above + self._scale(1 / psi)[0] + conjugate_squares
+            below = below + self.pooling / psi + self.ridge
+        return (np.maximum(self._tie(above), 0.0) / np.maximum(self._tie(below), 1e-300)) ** 0.25
+
+
+class Spherical(Diagonal):
+    """One variance for all slopes, and one for the intercept."""
+
+    @property
+    def pooling(self) -> float:
+        return 0.0
+
+    @cached_property
+    def ties(self) -> Array:
+        return self.groups
+
+
+class Full(CovarianceForm):
+    """Any covariance matrix, singular ones included. The root is a square matrix."""
+
+    @property
+    def pooling(self) -> float:
+        return (_POOLING + len(self.ridge)) * self.strength
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.ridge) * (len(self.ridge) + 1) // 2
+
+    def root(self, deviations: Array) -> Array:
+        return np.diag(deviations)
+
+    def penalty(self, root: Array) -> float:
+        if not self.strength:
+            return 0.0
+        precisions = (np.linalg.inv(root) ** 2).sum(0)
+        shared = self.pooling * np.linalg.slogdet(root)[1] + 0.5 * self.ridge[0] * (root**2).sum()
+        return float(shared) + self._scale(precisions)[1]
+
+    def _step(
+        self, expanded: ExpandedStatistics, gradient: Array, stiffness: Array, soft: Array
+    ) -> Array:
+        """Solve ``sum_k A_k step E[u u']_k + stiffness step - soft <soft, step> = gradient``."""
+        order = len(gradient)
+        if order <= _SOLVED_DIRECTLY:
+            size = len(self.varying) + 1
+            summed: Any = sum(
+                second.reshape(len(second), -1).T @ matrix.reshape(len(second), -1)
+                for matrix, second in expanded.terms
+            )
+            tensor = summed.reshape(order, order, size, size)[self.block]
+            tensor[np.arange(order), np.arange(order)] += stiffness
+            matrix = tensor.transpose(2, 0, 3, 1).reshape(order**2, -1) - np.outer(soft, soft)
+            return solve(matrix, gradient.ravel()).reshape(order, order)
+
+        # With tasks on the middle axis, the sum over them is two plain matrix products.
+        terms = [
+            (q[self.block].swapaxes(0, 1).reshape(-1, order), uu.swapaxes(0, 1).reshape(order, -1))
+            for q, uu in expanded.terms
+        ]
+
+        def curvature(step: Array) -> Array:
+            own = sum(a.T @ (step @ uu).reshape(-1, order) for a, uu in terms)
+            return own + stiffness @ step - soft * np.vdot(soft, step)
+
+        # E[u u'] averages to the identity, which makes the summed evidence a close preconditioner.
+        typical: Any = sum(
+            np.einsum("kii->k", uu) @ q.reshape(len(q), -1) for q, uu in expanded.terms
+        )
+        typical = typical.reshape(len(self.varying) + 1, -1)[self.block] / order
+        inverse = solve(typical + stiffness, np.eye(order))
+        return conjugate_gradients(curvature, gradient, inverse.__matmul__, 4, 1e-2)
+
+    def expanded_update(
+        self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
+    ) -> Array:
+        if not self.strength:
+            nothing = np.zeros(root.shape)
+            moved = root + self._step(expanded, expanded.gradient, nothing, nothing)
+            # A cluster with no tasks has no scatter, and keeps its Psi.
+            spread = (expanded.scatter + 1e-12 * np.eye(len(root))) / (expanded.count + 1e-12)
+            return moved @ np.linalg.cholesky(spread)
+        gradient, ridge = expanded.gradient, self.ridge[0]
+        inverse = np.linalg.inv(root)
+        precision = inverse.T @ inverse
+        scale = self._scale(np.diag(precision))[0]
+        gradient = gradient + (precision * scale) @ inverse.T - self.pooling * inverse.T
+        gradient -= ridge * root
+        stiffness = self.pooling * precision + (precision * scale) @ precision
+        soft = stiffness @ root  # The prior hardly resists a change of the whole scale.
+        total = np.vdot(soft, root)
+        soft *= np.sqrt(max(1 - 8 * _LIFT * self.strength / total, 0.0) / total)
+        stiffness += ridge * np.eye(len(root))
+        moved = root + self._step(expanded, gradient, stiffness, soft)
+        values, vectors = np.linalg.eigh(moved @ expanded.scatter @ moved.T + np.diag(scale))
+        psi = _positive_root(ridge, expanded.count + self.pooling, np.maximum(values, 0.0))
+        # Of all roots, the one closest to the last keeps the iterates smooth for extrapolation.
+        left, _, right = np.linalg.svd(np.sqrt(psi)[:, None] * (vectors.T @ moved))
+        return (vectors * np.sqrt(psi)) @ left @ right
+
+
+FORMS: dict[str, type[CovarianceForm]] = {"spherical": Spherical, "diag": Diagonal, "full": Full}

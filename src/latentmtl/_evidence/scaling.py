@@ -1,0 +1,137 @@
+"""The change of units between the user's rows and the standardised ones inside."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._numerics.linalg import times
+from latentmtl._numerics.threads import blocks
+from latentmtl._typing import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted means and variances of columns. They add up over parts of the rows."""
+
+    count: float  # the sum of the sample weights
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, X: Matrix, sample_weight: Array | None) -> "Moments":
+        """Summarise the columns of a dense or sparse matrix that has rows."""
+        n_rows, n_columns = X.shape
+        share = np.ones(n_rows) if sample_weight is None else sample_weight
+        total = float(share.sum())
+        if sparse.issparse(X):
+            mean = X.T @ share / total
+            by_entry = np.repeat(share, np.diff(X.indptr))
+            stored = np.bincount(X.indices, by_entry * (X.data - mean[X.indices]) ** 2, n_columns)
+            is_full = np.bincount(X.indices, minlength=n_columns) == n_rows
+            zeros = np.where(is_full, 0.0, total - np.bincount(X.indices, by_entry, n_columns))
+            return cls(total, mean, (stored + np.maximum(zeros, 0.0) * mean**2) / total)
+        # Measuring from the first row keeps the digits of shifted columns, and constants exact.
+        first, second = np.zeros((2, n_columns))
+        for block in blocks(n_rows, n_columns):
+            deviation = np.subtract(X[block].T, X[0][:, None], order="C")
+            first += deviation @ share[block]
+            second += np.square(deviation, out=deviation) @ share[block]
+        first /= total
+        return cls(total, X[0] + first, np.maximum(second / total - first**2, 0.0))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        share = other.count / (self.count + other.count)
+        gap = other.mean - self.mean
+        within = (1 - share) * self.variance + share * other.variance
+        return Moments(
+            self.count + other.count,
+            self.mean + share * gap,
+            within + share * (1 - share) * gap**2,
+        )
+
+    def standardise(self, centre: bool) -> tuple[Array, Array]:
+        """Return each column's origin and spread about it, which is zero for a constant."""
+        if not centre:
+            return np.zeros_like(self.mean), np.sqrt(self.variance + self.mean**2)
+        spread = np.sqrt(self.variance)
+        return self.mean, np.where(spread > 1e-13 * np.abs(self.mean), spread, 0.0)
+
+
+def reciprocal(spread: Array) -> Array:
+    """Return ``1 / spread``, and zero for a constant column, which drops out of the model."""
+    return np.divide(1.0, spread, out=np.zeros_like(spread), where=spread > 0)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The user's predictor is ``y_origin + y_scale * design @ weights + offset``.
+
+    The design is ``(X - origin) * factor``, after a column of ones if there is an intercept. In
+    the user's units the intercept always comes first, and is zero if there is none.
+    """
+
+    origin: Array
+    factor: Array
+    intercept: bool
+    y_origin: float
+    y_scale: float
+
+    @property
+    def n_weights(self) -> int:
+        """Number of columns in the design."""
+        return len(self.factor) + self.intercept
+
+    def design(self, X: Matrix) -> Array:
+        """Build the dense design for a block of rows."""
+        result = np.ones((X.shape[0], self.n_weights))
+        dense = X.toarray() if sparse.issparse(X) else X
+        result[:, int(self.intercept) :] = (dense - self.origin) * self.factor
+        return result
+
+    def project(self, X: Matrix, weights: Array) -> Array:
+        """Return ``design @ weights`` without building the design."""
+        slopes = weights[int(self.intercept) :] * self.factor[:, None]
+        return X @ slopes + (weights[0] - self.origin @ slopes if self.intercept else 0.0)
+
+    def pull(self, X: Matrix, values: Matrix) -> Array:
+        """Return ``design.T @ values`` without building the design."""
+        product = X.T @ values
+        product = product.toarray() if sparse.issparse(product) else product
+        totals = np.asarray(values.sum(axis=0)).reshape(1, -1)
+        slopes = (product - self.origin[:, None] * totals) * self.factor[:, None]
+        return np.vstack([totals, slopes]) if self.intercept else slopes
+
+    def offset(self, offset: Array | None) -> Array | float:
+        """Return what is added to ``design @ weights``, in standardised units."""
+        return (self.y_origin + (0.0 if offset is None else offset)) / self.y_scale
+
+    def directions(self, weights: Array) -> Array:
+        """Express differences of weights, on the last axis, in the user's units."""
+        result = np.zeros((*weights.shape[:-1], len(self.factor) + 1))
+        result[..., 1:] = weights[..., int(self.intercept) :] * (self.factor * self.y_scale)
+        if self.intercept:
+            result[..., 0] = self.y_scale * weights[..., 0] - result[..., 1:] @ self.origin
+        return result
+
+    def weights(self, weights: Array) -> Array:
+        """Express weights, on the last axis, in the user's units."""
+        result = self.directions(weights)
+        result[..., 0] += self.y_origin
+        return result
+
+    def covariance(self, covariance: Array) -> Array:
+        """Express covariance matrices in the user's units."""
+        return self.directions(self.directions(covariance).swapaxes(-1, -2))
+
+    def variances(self, covariance: Array) -> Array:
+        """Return only the diagonals of :meth:`covariance`, for a stack of matrices."""
+        change = self.directions(np.eye(self.n_weights))
+        return np.einsum("kij,ij->kj", times(covariance, change), change)
+
+    def independent_variances(self, variances: Array) -> Array:
+        """Return the variances in the user's units of weights that are independent inside."""
+        result = self.directions(np.sqrt(variances)) ** 2
+        if self.intercept:
+            result[..., 0] = self.y_scale**2 * variances[..., 0] + result[..., 1:] @ self.origin**2
+        return result

@@ -1,0 +1,159 @@
+"""Narrow rows in memory, laid out so that a pass over them is a few matrix products."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._evidence.interface import SiteFunction, sites
+from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.scaling import Scaling
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._numerics.batches import Batch, batches
+from latentmtl._numerics.compiled import kernels
+from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks, run_blocks
+from latentmtl._typing import Array
+
+
+class WeightMoments(Protocol):
+    """The moments of each task's weights."""
+
+    @property
+    def mean(self) -> Array:
+        """Of shape (K, D)."""
+
+    @property
+    def covariance(self) -> Array:
+        """Of shape (K, D, D)."""
+
+
+@dataclass(frozen=True)
+class _Slab:
+    """k tasks by n rows. Where all tasks share their rows, ``index`` has one row only."""
+
+    tasks: Array
+    index: Array
+    y: Array
+    sample_weight: Array | None
+    offset: Array | float
+
+
+class WeightTable:
+    """Rows that sum into one matrix for each task.
+
+    Dense designs are kept from the second pass on, so Gaussian data is never copied whole, and
+    sparse data is dense only a block at a time.
+    """
+
+    def __init__(self, rows: Rows, scaling: Scaling) -> None:
+        self.rows, self.scaling = rows, scaling
+        self.counts = rows.counts()
+        width = scaling.n_weights + 1
+        longest = max(1, BLOCK_SIZE // (4 * width))
+        if rows.task is None:
+            self._slabs = [
+                self._shared_slab(np.arange(rows.n_tasks)[tasks], np.arange(len(rows.y))[block])
+                for block in blocks(len(rows.y), 4 * width)
+                for tasks in blocks(rows.n_tasks, min(longest, len(rows.y)) * width)
+            ]
+        else:
+            self._slabs = [
+                self._slab(batch) for batch in batches(rows.task, rows.n_tasks, width, longest)
+            ]
+        self._is_cut = np.bincount(np.hstack([slab.tasks for slab in self._slabs])).max() > 1
+        self._designs: dict[tuple[int, ...], Array] = {}
+
+    def _slab(self, batch: Batch) -> _Slab:
+        return self._finish(batch.tasks, batch.index, self.rows.y[batch.index], batch.filled)
+
+    def _shared_slab(self, tasks: Array, index: Array) -> _Slab:
+        y = np.ascontiguousarray(self.rows.y[index[0] : index[-1] + 1, tasks].T)
+        observed = ~np.isnan(y)
+        if observed.all():
+            return self._finish(tasks, index[None], y, None)
+        return self._finish(tasks, index[None], np.where(observed, y, 0.0), observed)
+
+    def _finish(self, tasks: Array, index: Array, y: Array, filled: Array | None) -> _Slab:
+        sample_weight = None if filled is None else filled.astype(float)
+        if self.rows.sample_weight is not None:
+            sample_weight = self.rows.sample_weight[index] * (
+                1.0 if sample_weight is None else sample_weight
+            )
+        offset = self.scaling.offset(None if self.rows.offset is None else self.rows.offset[index])
+        return _Slab(tasks, index, y / self.scaling.y_scale, sample_weight, offset)
+
+    def _design(self, slab: _Slab, keep: bool) -> Array:
+        """Return the standardised columns of a slab, of shape (k or 1, D, n)."""
+        key = (*slab.index.shape, int(slab.index[0, 0]))
+        if key in self._designs:
+            return self._designs[key]
+        X, scaling, first = self.rows.X, self.scaling, int(self.scaling.intercept)
+        index = slab.index.ravel()
+        is_run = index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all()
+        chosen = X[index[0] : index[-1] + 1] if is_run else X[index]
+        columns = (chosen.toarray() if sparse.issparse(X) else chosen).T
+        if first:
+            columns = columns - scaling.origin[:, None]
+        count, n_rows = slab.index.shape
+        design = np.empty((count, scaling.n_weights, n_rows))
+        design[:, :first] = 1.0
+        columns = columns.reshape(-1, count, n_rows).swapaxes(0, 1)
+        np.multiply(columns, scaling.factor[:, None], out=design[:, first:])
+        if keep and not sparse.issparse(X):
+            self._designs[key] = design
+        return design
+
+    def evidence(
+        self, function: SiteFunction, posterior: WeightMoments | None = None
+    ) -> WeightEvidence:
+        """Sum the rows' quadratics about a posterior, or about weights of zero."""
+        moments = None if posterior is None else (posterior.mean, posterior.covariance)
+
+        def work(slab: _Slab) -> Array:
+            design = self._design(slab, keep=moments is not None)
+            if moments is None:
+                mean = variance = np.zeros(1)
+            else:
+                mean, variance = _predictor(design, moments[0][slab.tasks], moments[1][slab.tasks])
+            return _sum(
+                design, *sites(function, slab.y, slab.sample_weight, slab.offset, mean, variance)
+            )
+
+        size = self.scaling.n_weights + 1
+        matrix = np.zeros((self.rows.n_tasks, size, size))
+        if self._is_cut:  # Several slabs add to one task, so they must do so in turn.
+            for slab, part in zip(self._slabs, map_blocks(work, self._slabs), strict=True):
+                if (slab.tasks[1:] == slab.tasks[:-1]).any():
+                    np.add.at(matrix, slab.tasks, part)
+                else:
+                    matrix[slab.tasks] += part
+        else:
+            run_blocks(lambda slab: matrix.__setitem__(slab.tasks, work(slab)), self._slabs)
+        return WeightEvidence(matrix)
+
+
+def _predictor(design: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """Return the mean and variance of each row's linear predictor."""
+    if fast := kernels(2 * design.shape[1]):
+        level, variance = np.empty((2, len(mean), design.shape[2]))
+        fast.predictor(design, mean, covariance, level, variance)
+        return level, variance
+    stacked = np.concatenate([covariance, mean[:, None]], axis=1) @ design
+    variance = np.einsum("...dn,...dn->...n", stacked[:, :-1], design)
+    return np.ascontiguousarray(stacked[:, -1]), np.maximum(variance, 0.0)
+
+
+def _sum(design: Array, curvature: Array, shift: Array, constant: Array) -> Array:
+    """Sum each task's sites. Tasks that share rows and curvatures share one Gram matrix."""
+    size = design.shape[1] + 1
+    result = np.empty((len(shift), size, size))
+    if len(design) > 1 and (fast := kernels(2 * size)):
+        if curvature.shape != shift.shape:  # One row of curvatures serves all tasks.
+            curvature = np.ones((1, shift.shape[1])) * curvature
+        fast.sum_sites(design, curvature, shift, constant, result)
+        return result
+    result[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
+    result[:, -1, :-1] = result[:, :-1, -1] = -np.einsum("...dn,...n->...d", design, shift)
+    result[:, -1, -1] = -2.0 * np.einsum("kn->k", constant)
+    return result

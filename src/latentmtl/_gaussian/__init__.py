@@ -1,1 +1,0 @@
-"""Quadratic evidence about the weights, the forms of Psi, and batched linear algebra."""

@@ -1,0 +1,77 @@
+"""Choosing between variational inference and point estimation, and running the one chosen."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from latentmtl._model.description import Estimates
+from latentmtl._model.source import Source
+from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._point import PointEstimation, fit_point
+from latentmtl._point.plug_in import PlugInModel
+from latentmtl._variational import cost
+from latentmtl._variational.estimates import variational_estimates
+from latentmtl._variational.fit import fit_variational
+from latentmtl._variational.model import VariationalModel
+
+Model: TypeAlias = VariationalModel | PlugInModel
+
+
+def fit_model(
+    source: Source,
+    specification: Specification,
+    inference: str | PointEstimation,
+    subset: TaskSubset,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> Model:
+    """Fit by the inference asked for; "auto" is variational wherever that is affordable."""
+    obstacle = _obstacle_to_point_estimation(source, specification)
+    if inference in ("auto", "variational"):
+        plan = cost.plan(source, specification)
+        if plan.is_wide and source.rows is None:
+            raise ValueError(
+                f"Wide data needs its rows in memory, but X is a Dask DataFrame with "
+                f"{len(specification.varying):,} features and {source.counts.mean():,.0f} rows for "
+                "each task. Use X.compute(), or fewer features."
+            )
+        if inference == "variational" or obstacle or plan.is_affordable:
+            cost.check_memory(plan, len(source.counts), len(specification.varying))
+            return fit_variational(source, specification, plan, subset, rng, report)
+    if obstacle or source.rows is None:
+        raise ValueError(f"Point estimation cannot serve {obstacle}. Use inference='variational'.")
+    point = fit_point(
+        source.rows,
+        inference if isinstance(inference, PointEstimation) else PointEstimation(),
+        prior=specification.prior,
+        likelihood=specification.likelihood,
+        n_components=specification.n_components,
+        task_features=subset.task_features,
+        varying=specification.varying,
+        fit_intercept=specification.fit_intercept,
+        fit_mean=specification.fit_mean,
+        regularization=specification.regularization,
+        components_l1=specification.components_l1,
+        n_init=specification.n_init,
+        max_iter=specification.max_iter,
+        tol=specification.tol,
+        rng=rng,
+        report=report,
+    )
+    return PlugInModel(point, specification.prior, specification.likelihood, source.counts)
+
+
+def _obstacle_to_point_estimation(source: Source, specification: Specification) -> str | None:
+    if specification.prior.point_penalty is None:
+        return f"prior={specification.prior!r}"
+    if specification.likelihood.max_curvature is None:
+        return f"likelihood={specification.likelihood!r}"
+    if specification.covariance_type not in ("auto", "spherical"):
+        return f"covariance_type={specification.covariance_type!r}, as its penalty is spherical"
+    return "a Dask DataFrame" if source.rows is None else None
+
+
+def estimates(model: Model) -> Estimates:
+    """Report a model in the user's units."""
+    return model.estimates() if isinstance(model, PlugInModel) else variational_estimates(model)

@@ -1,1 +1,0 @@
-"""Learning and prediction on arrays and integer task codes."""

@@ -1,0 +1,1 @@
+"""Numerical tools that know nothing of the model: batches, linear algebra, threads, solvers."""

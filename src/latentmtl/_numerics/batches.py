@@ -1,0 +1,72 @@
+"""Grouping observations by task into rectangular batches of tasks of similar size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentmtl._numerics.threads import blocks
+from latentmtl._typing import Array
+
+_SIZE_RATIO = 1.25
+_FREE_PADDING = 2000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tasks whose observations fill the rows of one padded array."""
+
+    tasks: Array  # (k,) a task cut into pieces appears once for each
+    index: Array  # (k, n) observations; padding repeats the row's last one
+    filled: Array | None  # (k, n) False for padding; None when there is none
+
+
+def sort_by_task(task: Array, n_tasks: int) -> Array | None:
+    """Return the stable order that groups observations by task, or None if they are in it."""
+    if (task[1:] >= task[:-1]).all():
+        return None
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    order = np.argsort(task.astype(np.uint16), kind="stable")
+    if n_tasks > 2**16:
+        high = task[order] >> 16
+        order = order[np.argsort(high.astype(np.uint16), kind="stable")]
+    return order
+
+
+def batches(
+    task: Array, n_tasks: int, width: int | None, longest: int | None = None
+) -> Iterator[Batch]:
+    """Yield batches that need bounded scratch memory and little padding.
+
+    Each observation takes ``width`` floats, or as many as its task has observations if that is
+    None. Tasks with more than ``longest`` observations are cut into pieces.
+    """
+    order = sort_by_task(task, n_tasks)
+    edges = np.searchsorted(task if order is None else task[order], np.arange(n_tasks + 1))
+    tasks = np.flatnonzero(np.diff(edges))
+    starts, sizes = edges[tasks], np.diff(edges)[tasks]
+    if not len(tasks):
+        return
+    if longest is not None and sizes.max() > longest:
+        pieces = -(-sizes // longest)
+        skipped = longest * (np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces))
+        tasks = np.repeat(tasks, pieces)
+        starts = np.repeat(starts, pieces) + skipped
+        sizes = np.minimum(np.repeat(sizes, pieces) - skipped, longest)
+    for members in _size_classes(sizes, pad_freely=width is not None):
+        size = int(sizes[members].max())
+        for block in blocks(len(members), size * (width or size)):
+            chosen = members[block]
+            steps, last = np.arange(size), sizes[chosen, None] - 1
+            filled = None if last.min() == size - 1 else steps <= last
+            index = starts[chosen, None] + (steps if filled is None else np.minimum(steps, last))
+            yield Batch(tasks[chosen], index if order is None else order[index], filled)
+
+
+def _size_classes(sizes: Array, pad_freely: bool) -> list[Array]:
+    """Group sizes that are close, or all of them when padding costs less than another batch."""
+    padding = sizes.max() * len(sizes) - sizes.sum()
+    if padding <= (_FREE_PADDING if pad_freely else 0):
+        return [np.arange(len(sizes))]
+    classes = np.ceil(np.log(sizes) / np.log(_SIZE_RATIO))
+    return [np.flatnonzero(classes == value) for value in np.unique(classes)]

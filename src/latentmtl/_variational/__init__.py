@@ -1,0 +1,1 @@
+"""Variational EM. Start at ``fit.py``; one iteration is in ``em.py``."""

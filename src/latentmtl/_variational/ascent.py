@@ -1,0 +1,165 @@
+"""The EM loop, with Anderson acceleration and a guard that keeps the objective from falling."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from latentmtl._numerics.linalg import solve
+from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
+from latentmtl._typing import Array
+from latentmtl._variational.em import EStep, FrozenProblem, State
+
+_HISTORY = 5
+_MAX_HISTORY_FLOATS = 2**26
+
+
+class Ascent:
+    """A run of EM from one start, which can be paused and resumed with a tighter tolerance."""
+
+    def __init__(
+        self, problem: FrozenProblem, start: State, report: Callable[[float], None]
+    ) -> None:
+        self.problem, self._report = problem, report
+        self._shapes = [part.shape for part in start]
+        self._edges = np.cumsum([0] + [part.size for part in start])
+        with np.errstate(all="ignore"):
+            self._accept(problem.expect(start))
+        if not np.isfinite(self.objective):
+            raise FloatingPointError(
+                "The likelihood is not finite at the start of the fit. Look for extreme values in "
+                "y, the offset and the weights."
+            )
+        self.objectives: list[float] = []
+        self.converged = False
+        self._extrapolator = _Anderson(_metric(start))
+        self._gains = [np.inf] * 3
+        self._stretch = 1.0
+
+    def _accept(self, found: EStep) -> None:
+        self._best: EStep | None = found
+        self.state, self.objective, self.bound = found.state, found.objective, found.bound
+        self._rounding = found.rounding
+
+    @property
+    def best(self) -> EStep:
+        """The E-step at the best state so far."""
+        if self._best is None:
+            with np.errstate(all="ignore"):
+                self._best = self.problem.expect(self.state)
+        return self._best
+
+    def release(self) -> "Ascent":
+        """Free the E-step's arrays, which are most of a fit's memory, until they are needed."""
+        self._best = None
+        return self
+
+    def advance(self, tolerance: float, max_iter: int) -> "Ascent":
+        """Iterate until little is left to gain, or ``max_iter`` iterations have run in all."""
+        with np.errstate(all="ignore"):
+            while not (done := self._is_done(tolerance)) and len(self.objectives) < max_iter:
+                self._iterate()
+        self.converged = done
+        return self
+
+    def _is_done(self, tolerance: float) -> bool:
+        earlier, before, last = self._gains[-3:]
+        tolerance += self._rounding
+        if before + last < tolerance or last < 0.01 * min(tolerance, before):
+            return True
+        # While the gains fall steeply, their ratio foretells the next one.
+        is_steep = before < 0.2 * earlier < np.inf
+        return is_steep and last < tolerance and last * last < 0.01 * tolerance * before
+
+    def _iterate(self) -> None:
+        before = self.objective
+        for state in self._proposals():
+            tried = self._try(state)
+            if tried is not None and tried.objective >= before:
+                self._accept(tried)
+                break
+            if tried is not None and tried.objective >= before - self._rounding:
+                break
+            del tried
+        self._gains.append(self.objective - before)
+        self.objectives.append(self.objective)
+        self._report(self.objective)
+
+    def _try(self, state: State) -> EStep | None:
+        try:
+            tried = self.problem.expect(state)
+        except np.linalg.LinAlgError:  # An extrapolation has left the region where Psi is valid.
+            return None
+        return tried if np.isfinite(tried.objective) else None
+
+    def _proposals(self) -> Iterator[State]:
+        """Yield ever safer successors of the best state; the caller stops at the first to gain."""
+        plain = self.problem.maximise(self.best)
+        self.release()
+        here, there = _flatten(self.state), _flatten(plain)
+        step = there - here
+        extrapolated = self._extrapolator.propose(step, there)
+        if extrapolated is not None:
+            yield self._unflatten(extrapolated)
+            # Extrapolation aims at any fixed point. Near a saddle, a longer plain step escapes.
+            self._stretch *= 2
+            yield self._unflatten(here + self._stretch * step)
+            self._stretch = 1.0
+        yield plain
+        # Evidence that is not a true bound can overshoot. A short enough step in it alone gains.
+        for length in (0.5, 0.2, 0.05):
+            yield self._unflatten(here + length * step)
+        step = np.where(np.arange(len(step)) < self._edges[-2], 0.0, step)
+        for length in (0.5, 0.1, 0.01, 1e-3, 1e-5):
+            yield self._unflatten(here + length * step)
+
+    def _unflatten(self, values: Array) -> State:
+        pieces = zip(self._edges, self._edges[1:], self._shapes, strict=False)
+        return State(*(values[start:stop].reshape(shape) for start, stop, shape in pieces))
+
+
+def _flatten(state: State) -> Array:
+    return np.concatenate([part.ravel() for part in state])
+
+
+def _metric(start: State) -> Array:
+    """Weigh the state's entries so that the parts with a value for each task do not dominate."""
+    sizes = [1.0, 1.0, *(max(1.0, float(np.linalg.norm(part))) for part in start[2:])]
+    return np.repeat(1 / np.array(sizes), [part.size for part in start])
+
+
+class _Anderson:
+    """Combines recent results so that their steps cancel as nearly as they can."""
+
+    def __init__(self, metric: Array) -> None:
+        self._metric = metric
+        depth = int(np.clip(_MAX_HISTORY_FLOATS // (2 * len(metric)), 1, _HISTORY))
+        self._changes = np.empty((2, depth, len(metric)))
+        self._gram = np.zeros((depth, depth))
+        self._last: tuple[Array, Array] | None = None
+        self._count = 0
+
+    def propose(self, step: Array, result: Array) -> Array | None:
+        last, self._last = self._last, (step, result)
+        if last is None:
+            return None
+        slot = self._count % len(self._gram)
+        self._count += 1
+        steps, results = self._changes[:, : self._count]
+        pieces, combined = blocks(len(step), len(self._gram)), np.empty(len(step))
+
+        def record(part: slice) -> Array:
+            scaled = np.array([step[part] - last[0][part], step[part]]) * self._metric[part]
+            steps[slot, part] = scaled[0]
+            np.subtract(result[part], last[1][part], out=results[slot, part])
+            return scaled @ steps[:, part].T
+
+        products, target = reduce(add, map_blocks(record, pieces))
+        used = len(steps)
+        self._gram[slot, :used] = self._gram[:used, slot] = products
+        weights = solve(self._gram[:used, :used] * (1 + 1e-7 * np.eye(used)), target)
+        run_blocks(
+            lambda at: np.subtract(result[at], weights @ results[:, at], combined[at]), pieces
+        )
+        return combined

@@ -1,0 +1,79 @@
+"""What a fit would cost, and so which way to run it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentmtl._model.source import Source
+from latentmtl._model.specification import Specification
+
+WIDE_FROM = 128
+"""Data is wide if it has more varying features than this and than a task's mean count of rows."""
+MEMORY_LIMIT = 16 * 2**30
+"""Bytes of working arrays above which variational inference is refused."""
+AFFORDABLE_WORK = 2e9
+"""Multiplications for each iteration above which wide data gets point estimation by default."""
+TEXT_FROM = 1000
+"""Features above which wide labels get point estimation by default, however few the rows.
+
+Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
+penalties chosen by cross-validation: see docs/text.md.
+"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How variational inference would run, and its rough cost."""
+
+    covariance_type: str
+    is_wide: bool
+    in_row_space: bool
+    work: float
+    memory: float
+    budget: float = AFFORDABLE_WORK
+
+    @property
+    def is_affordable(self) -> bool:
+        """Whether ``inference="auto"`` should take it."""
+        return self.memory <= MEMORY_LIMIT and (self.work <= self.budget or not self.is_wide)
+
+
+def plan(source: Source, specification: Specification) -> Plan:
+    """Resolve the form of Psi and choose the cheaper space."""
+    n_tasks, n_weights = len(source.counts), len(specification.varying) + 2.0
+    is_wide = bool(specification.varying.sum() > max(WIDE_FROM, source.counts.mean()))
+    form = specification.covariance_type
+    if form == "auto":
+        form = "spherical" if is_wide else "diag"
+    size = specification.n_components or 1
+    prior = specification.prior
+    is_exact = specification.likelihood.scale_free
+    sheets = prior.n_covariances(size) if is_exact else prior.n_branches(size)
+    copies = 8.0 * sheets * (8 if is_exact else 16)
+
+    unknowns = n_weights * (size + 1)
+    work = sheets * n_tasks * n_weights**3 + unknowns**3 / 3
+    memory = copies * n_tasks * n_weights**2 + 32 * unknowns**2
+    if source.rows is not None and form != "full" and n_weights > WIDE_FROM:
+        sizes = np.bincount(source.rows.observations()[1]).astype(float)
+        row_work = sheets * (sizes**3).sum() + 10 * n_tasks * unknowns
+        if row_work < work:
+            row_memory = copies / 2 * (sizes**2).sum() + 48 * n_tasks * n_weights + 400 * unknowns
+            is_text = not is_exact and specification.varying.sum() > TEXT_FROM
+            budget = 0.0 if is_text else AFFORDABLE_WORK
+            return Plan(form, is_wide, True, row_work, row_memory, budget)
+    # Many narrow tasks take memory in proportion to their rows, which the user already holds.
+    return Plan(form, is_wide or n_weights > 8 * WIDE_FROM, False, work, memory)
+
+
+def check_memory(chosen: Plan, n_tasks: int, n_features: int) -> None:
+    """Refuse variational inference whose arrays cannot fit, before any is allocated."""
+    if chosen.memory <= MEMORY_LIMIT:
+        return
+    fix = "covariance_type='spherical' or " if chosen.covariance_type == "full" else ""
+    raise ValueError(
+        f"Variational inference with covariance_type={chosen.covariance_type!r} on {n_tasks:,} "
+        f"tasks and {n_features:,} features needs about {chosen.memory / 2**30:,.0f} GiB of "
+        f"memory; the limit is {MEMORY_LIMIT / 2**30:.0f} GiB. Use {fix}inference='point', or "
+        "fewer features or components."
+    )
