@@ -3,7 +3,7 @@
     python benchmarks/conjoint.py curve
     python benchmarks/conjoint.py table
 
-docs/paper-results.md has the method and the results.
+docs/benchmarks/survey.md has the method and the results.
 """
 
 import argparse

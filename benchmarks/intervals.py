@@ -6,7 +6,7 @@
     python benchmarks/intervals.py calibration --repeats 3
     python benchmarks/intervals.py real
 
-docs/new-tasks.md has the method and the results.
+docs/benchmarks/intervals.md has the method and the results.
 """
 
 import argparse

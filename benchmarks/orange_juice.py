@@ -5,7 +5,7 @@
     python benchmarks/orange_juice.py bottleneck --inputs 15
 
 Training is on weeks 95 to 120 and testing from week 125. Baselines are tuned on the last six
-training weeks; latentmtl runs at its defaults. docs/demand.md has the results.
+training weeks; latentmtl runs at its defaults. docs/benchmarks/orange-juice.md has the results.
 """
 
 import argparse

@@ -4,7 +4,7 @@
     python benchmarks/outlets.py noise
     python benchmarks/outlets.py scale
 
-Everything runs on one thread. docs/demand.md has the method and the results.
+Everything runs on one thread. docs/benchmarks/bottleneck.md has the method and the results.
 """
 
 import argparse

@@ -4,7 +4,7 @@
     python benchmarks/simulation.py tables --tasks 100 --repeats 5
     python benchmarks/simulation.py two-rows
 
-docs/paper-results.md has the method and the results.
+docs/benchmarks/clusters.md has the method and the results.
 """
 
 import argparse

@@ -7,7 +7,7 @@
 
 RCV1 comes from scikit-learn, or from ``--rcv1 FILE``: an npz with a CSR matrix's ``data``,
 ``indices``, ``indptr`` and ``shape``, and the labels ``Y``. Everything runs on one thread.
-docs/text.md has the method and the results.
+docs/benchmarks/text.md has the method and the results.
 """
 
 import argparse

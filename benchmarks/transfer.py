@@ -2,7 +2,7 @@
 
     python benchmarks/transfer.py
 
-docs/new-tasks.md has the results.
+docs/benchmarks/growth.md has the results.
 """
 
 import argparse

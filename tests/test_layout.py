@@ -20,7 +20,8 @@ LAYERS = [
     {"priors", "likelihoods"},
     {"_evidence"},
     {"_numerics"},
-    {"_checks", "_typing", "_warnings"},
+    {"_checks", "_text", "_warnings"},
+    {"_typing"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 ROOT = Path(latentmtl.__file__).parent

@@ -1,21 +1,17 @@
 """Choosing between variational inference and point estimation, and running the one chosen."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
-from latentmtl._model.description import Estimates
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import Source
-from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._model.specification import Specification
 from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._variational import cost
-from latentmtl._variational.estimates import variational_estimates
 from latentmtl._variational.fit import fit_variational
-from latentmtl._variational.model import VariationalModel
-
-Model: TypeAlias = VariationalModel | PlugInModel
 
 
 def fit_model(
@@ -25,7 +21,7 @@ def fit_model(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-) -> Model:
+) -> FittedModel:
     """Fit by the inference asked for; "auto" is variational wherever that is affordable."""
     obstacle = _obstacle_to_point_estimation(source, specification)
     if inference in ("auto", "variational"):
@@ -65,13 +61,10 @@ def fit_model(
 def _obstacle_to_point_estimation(source: Source, specification: Specification) -> str | None:
     if specification.prior.point_penalty is None:
         return f"prior={specification.prior!r}"
-    if specification.likelihood.max_curvature is None:
-        return f"likelihood={specification.likelihood!r}"
+    likelihood = specification.likelihood
+    has_extras = likelihood.column_names(True) or len(likelihood.initial_parameters(1.0))
+    if likelihood.max_curvature is None or has_extras:
+        return f"likelihood={likelihood!r}"
     if specification.covariance_type not in ("auto", "spherical"):
         return f"covariance_type={specification.covariance_type!r}, as its penalty is spherical"
     return "a Dask DataFrame" if source.rows is None else None
-
-
-def estimates(model: Model) -> Estimates:
-    """Report a model in the user's units."""
-    return model.estimates() if isinstance(model, PlugInModel) else variational_estimates(model)

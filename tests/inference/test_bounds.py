@@ -170,6 +170,6 @@ def test_the_fit_ends_where_the_objective_is_flat(prior, likelihood, covariance_
         moved = state._replace(
             loadings=state.loadings + step * loadings, roots=state.roots + step * roots
         )
-        return problem.expect(moved).objective
+        return problem.e_step(moved).objective
 
     assert abs(objective(1e-5) - objective(-1e-5)) / 2e-5 < 0.02

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from latentmtl import LatentMTL
-from latentmtl._report.layout import number
+from latentmtl._text import number
 from tests.saving.cases import CASES, PENALTIES, fit_case, simulate
 
 LME4 = json.loads((Path(__file__).parents[1] / "lme4_reference.json").read_text())["models"]

@@ -11,9 +11,11 @@ from typing import Generic
 import numpy as np
 
 from latentmtl._bottleneck.objective import Iterate, Objective, Top
+from latentmtl._numerics.quasi_newton import InverseHessian
+from latentmtl._numerics.solvers import stall_threshold
 from latentmtl._typing import Array
 
-_MEMORY = 40
+_REMEMBERED_STEPS = 40
 _WINDOW = 3
 _INNER_SHARE = 0.01
 """The fit above the layer stops at this share of the gain that the layer's step expects."""
@@ -31,8 +33,9 @@ class LayerAscent(Generic[Top]):
         self.objective, self.best, self._report = objective, start, report
         self.objectives: list[float] = []
         self.converged = False
+        self._missed_gain = 0.0  # What the slope promised, if the last iteration found no step.
         self._gradient, self._curvature = objective.slope(start)
-        self._history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        self._inverse_hessian = InverseHessian(_REMEMBERED_STEPS)
         self._gains = deque([np.inf], maxlen=_WINDOW)
 
     def advance(self, tolerance: float, max_iter: int) -> "LayerAscent[Top]":
@@ -44,11 +47,12 @@ class LayerAscent(Generic[Top]):
                 self._gains.append(self.best.value - before)
                 self.objectives.append(self.best.value)
                 self._report(self.best.value)
-        self.converged = done
+        self.converged = done and self._missed_gain <= stall_threshold(tolerance)
         return self
 
     def _iterate(self, tolerance: float) -> None:
-        last, direction = self.best, self._direction()
+        last = self.best
+        direction = self._inverse_hessian.times(self._gradient, self._precondition)
         reach = np.linalg.norm(self.objective.inputs.filtered(direction, np.sqrt), axis=0).max()
         direction /= max(1.0, reach / _LONGEST_STEP)
         for length in _STEP_LENGTHS:
@@ -62,14 +66,13 @@ class LayerAscent(Generic[Top]):
                 continue
             if tried.value >= last.value + 1e-4 * max(expected, 0.0):
                 gradient, self._curvature = self.objective.slope(tried)
-                change = self._gradient - gradient
-                if (product := float(np.vdot(step, change))) > 0:
-                    self._history.append((step, change, product))
-                self.best, self._gradient = tried, gradient
+                self._inverse_hessian.record(step, self._gradient - gradient)
+                self.best, self._gradient, self._missed_gain = tried, gradient, 0.0
                 return
             if expected < _INNER_SHARE * tolerance:
                 break
-        self._history.clear()
+        self._inverse_hessian.forget()
+        self._missed_gain = float(np.vdot(direction, self._gradient))
 
     def _precondition(self, gradient: Array) -> Array:
         """Solve with the Kronecker product of the inputs' moment and the units' curvature."""
@@ -79,17 +82,3 @@ class LayerAscent(Generic[Top]):
         ridge = inputs.precision[-1] + 1e-8 * values[-1] + 1e-12
         solved = inputs.filtered(gradient @ vectors, lambda moment: 1 / (moment * values + ridge))
         return solved @ vectors.T
-
-    def _direction(self) -> Array:
-        """Apply the two-loop recursion."""
-        direction, shares = self._gradient.copy(), []
-        for step, change, product in reversed(self._history):
-            shares.append(np.vdot(step, direction) / product)
-            direction -= shares[-1] * change
-        direction = self._precondition(direction)
-        if self._history:
-            _, change, product = self._history[-1]
-            direction *= product / np.vdot(change, self._precondition(change))
-        for (step, change, product), share in zip(self._history, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / product) * step
-        return direction

@@ -5,6 +5,8 @@ different layer. Sorting the rows and merging equal ones makes those errors the 
 rows' order, and whether a row is repeated or weighted.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -18,7 +20,7 @@ def canonical(rows: Rows) -> Rows:
     """Sort rows in long form by task and content, and turn repeats into weights."""
     if rows.task is None:
         return rows
-    ends = [rows.y] if rows.offset is None else [rows.y, rows.offset]
+    ends = [rows.y, *([] if rows.offset is None else [rows.offset]), *rows.columns.values()]
     key = _mix(_fingerprints(rows.X)) + _fingerprints(np.column_stack(ends))
     order = np.argsort(key)
     by_task = sort_by_task(rows.task[order], rows.n_tasks)
@@ -27,14 +29,8 @@ def canonical(rows: Rows) -> Rows:
     firsts = np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (task[1:] != task[:-1])])
     sample_weight = np.ones(len(order)) if rows.sample_weight is None else rows.sample_weight[order]
     sample_weight, kept = np.add.reduceat(sample_weight, firsts), order[firsts]
-    return Rows(
-        rows.X[kept],
-        rows.y[kept],
-        task[firsts],
-        rows.n_tasks,
-        None if (sample_weight == 1).all() else sample_weight,
-        None if rows.offset is None else rows.offset[kept],
-    )
+    is_unweighted = (sample_weight == 1).all()
+    return replace(rows.take(kept), sample_weight=None if is_unweighted else sample_weight)
 
 
 def _fingerprints(X: Matrix) -> Array:

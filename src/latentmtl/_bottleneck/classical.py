@@ -1,24 +1,26 @@
 """Output weights with no prior: least squares for each task, as in Caruana's network."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from latentmtl._bottleneck.layer import Layer
+from latentmtl._bottleneck.model import ClassicalModel
 from latentmtl._bottleneck.objective import OutputPosterior
-from latentmtl._evidence.interface import SiteFunction
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_table import WeightTable
-from latentmtl._model.specification import TaskSubset
+from latentmtl._model.query import TaskSubset
 from latentmtl._numerics.linalg import apply, dot, solve
 from latentmtl._typing import Array
 from latentmtl._variational.em import FrozenProblem, State
-from latentmtl._variational.model import FitRecord, Population, TaskStates, VariationalModel
+from latentmtl._variational.population import FitRecord, Population
+from latentmtl._variational.task_states import TaskStates
 from latentmtl.likelihoods import GaussianLikelihood
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.priors import NormalPrior
 from latentmtl.priors._base import Tasks
 
-FLAT = "flat"
-"""The ``covariance_type`` that marks a population with no prior."""
 _RIDGE = 1e-6
 """In rows. It makes a task with fewer rows than weights take the fit nearest the pooled one."""
 _NOISE_FLOOR = 1e-9
@@ -39,14 +41,14 @@ class ClassicalOutputs:
 
     scaling: Scaling
 
-    @property
-    def expectation(self) -> SiteFunction:
-        return GaussianLikelihood().expectation
+    def likelihood(self, top: LeastSquares | None) -> StandardisedLikelihood:
+        return StandardisedLikelihood(GaussianLikelihood(), self.scaling.y_scale)
 
     def fit(
         self, table: WeightTable, near: LeastSquares | None, tolerance: float
     ) -> tuple[LeastSquares, float]:
-        matrix, count = table.evidence(self.expectation).matrix, table.counts.sum()
+        sums: Any = table.evidence_for_each(self.likelihood(near).expectation, [None])[0]
+        matrix, count = sums.evidence.matrix, table.counts.sum()
         gram, moment = matrix[:, :-1, :-1], -matrix[:, :-1, -1]
         ridge = _RIDGE * np.eye(gram.shape[1])
         pooled = solve(gram.sum(0) + ridge, moment.sum(0))
@@ -68,8 +70,13 @@ class ClassicalOutputs:
         ]
 
     def model(
-        self, table: WeightTable, top: LeastSquares, subset: TaskSubset, record: FitRecord
-    ) -> VariationalModel:
+        self,
+        table: WeightTable,
+        top: LeastSquares,
+        subset: TaskSubset,
+        record: FitRecord,
+        layer: Layer,
+    ) -> ClassicalModel:
         """Express the fit as one under a flat prior, so that the engine can predict and adapt."""
         size, count = len(top.pooled), table.counts.sum()
         freedom = max(count - np.minimum(table.counts, size).sum(), 1.0)
@@ -85,13 +92,13 @@ class ClassicalOutputs:
             uncertainty=None,
             regularization=0.0,
             fit_mean=True,
-            covariance_type=FLAT,
+            covariance_type="flat",
             is_wide=False,
             in_row_space=False,
         )
         tasks = Tasks.of(subset.task_features, subset.position, 0.0)
-        term = population.likelihood._observe(table, None)
+        term = population.likelihood._term(table)
         problem = FrozenProblem(term, population.prior, tasks, population.varying)
         state = State(population.loadings, population.roots, np.zeros(0), np.log([noise]))
-        states = TaskStates.of(population, problem, problem.expect(state))
-        return VariationalModel(population, states, record)
+        states = TaskStates.of(population, problem, problem.e_step(state))
+        return ClassicalModel(population, states, record, layer)

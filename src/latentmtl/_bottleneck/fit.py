@@ -9,17 +9,19 @@ import numpy as np
 from latentmtl._bottleneck.ascent import LayerAscent
 from latentmtl._bottleneck.canonical import canonical
 from latentmtl._bottleneck.classical import ClassicalOutputs
-from latentmtl._bottleneck.layer import Inputs, Layer
+from latentmtl._bottleneck.layer import Inputs
+from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._bottleneck.objective import BayesianOutputs, Objective
 from latentmtl._bottleneck.start import main_directions, starts
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
+from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import LocalSource
-from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._model.specification import Specification
 from latentmtl._typing import Array
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.fit import build_model, standardise
-from latentmtl._variational.model import FitRecord, VariationalModel
+from latentmtl._variational.population import FitRecord
 from latentmtl._variational.search import Search
 from latentmtl.priors import NormalPrior
 
@@ -38,7 +40,7 @@ def fit_bottleneck(
     classical: bool,
     rng: np.random.Generator,
     report: Callable[[float], None],
-) -> tuple[Layer, VariationalModel]:
+) -> BottleneckModel:
     """Learn the layer and the model on its units, which ``specification`` describes."""
     rows = canonical(rows)
     scaling = standardise(LocalSource(rows), specification, keep_scale=False)
@@ -49,7 +51,7 @@ def fit_bottleneck(
     weights = whole.simplified().best_start(n_starts)
     tolerance = specification.tol * max(1.0, rows.n_tasks / 1000)
     run = whole.ascent(weights).advance(tolerance, specification.max_iter)
-    return inputs.layer(run.best.weights), whole.model(run)
+    return whole.model(run)
 
 
 @dataclass(frozen=True)
@@ -108,18 +110,16 @@ class Network:
             objective, objective.at(weights, top, self.specification.tol), self.report
         )
 
-    def model(self, run: LayerAscent[Any]) -> VariationalModel:
+    def model(self, run: LayerAscent[Any]) -> BottleneckModel:
         """Freeze a finished run."""
-        table, top = run.best.table, run.best.top
+        table, top, layer = run.best.table, run.best.top, self.inputs.layer(run.best.weights)
         units = table.counts.sum() * np.log(self.units.y_scale)
         objectives = np.array(run.objectives) - units
         if self.classical:
             outputs = ClassicalOutputs(self.units)
             bound = outputs.fit(table, top, 0.0)[1] - units
             record = FitRecord(bound, objectives, run.converged, np.zeros(0), len(table.counts))
-            return outputs.model(table, top, self.subset, record)
-        model = build_model(
-            top, top.problem, table, self.units, self.specification, self._bayesian.plan
-        )
+            return outputs.model(table, top, self.subset, record, layer)
+        model = build_model(top, top.problem, table, self.specification, self._bayesian.plan)
         record = replace(model.record, objectives=objectives, converged=run.converged)
-        return replace(model, record=record)
+        return BottleneckModel(model.population, model.states, record, layer)

@@ -43,35 +43,24 @@ class Inputs:
         return self.rows.observations()[0] if self.rows.task is None else None
 
     @cached_property
-    def _cells(self) -> Rows:
+    def _long(self) -> Rows:
         """The observations in long form. X is left as it is, for ``forward`` to replace."""
-        rows = self.rows
-        if rows.task is not None:
-            return rows
-        row, task, y = rows.observations()
-        sample_weight, offset = (
-            None if v is None else v[row] for v in (rows.sample_weight, rows.offset)
-        )
-        return Rows(rows.X, y, task, rows.n_tasks, sample_weight, offset)
+        return self.rows.by_observation()[0]
 
     def of_tasks(self, tasks: Array) -> "Inputs":
         """Keep some tasks, given in rising order, and number them from zero."""
         rows = self.rows
         if rows.task is None:
             return replace(self, rows=replace(rows, y=rows.y[:, tasks], n_tasks=len(tasks)))
-        kept = np.flatnonzero(np.isin(rows.task, tasks))
-        sample_weight, offset = (
-            None if v is None else v[kept] for v in (rows.sample_weight, rows.offset)
-        )
-        codes = np.searchsorted(tasks, rows.task[kept])
-        chosen = Rows(rows.X[kept], rows.y[kept], codes, len(tasks), sample_weight, offset)
-        return replace(self, rows=chosen)
+        kept = rows.take(np.flatnonzero(np.isin(rows.task, tasks)))
+        codes = np.searchsorted(tasks, kept.observations()[1])
+        return replace(self, rows=replace(kept, task=codes, n_tasks=len(tasks)))
 
     def forward(self, weights: Array) -> Rows:
         """Return the observations with the hidden units as their features."""
         hidden = self.scaling.project(self.rows.X, weights)
         np.tanh(hidden, out=hidden)
-        return replace(self._cells, X=hidden if self._row is None else hidden[self._row])
+        return replace(self._long, X=hidden if self._row is None else hidden[self._row])
 
     def backward(self, slopes: Array) -> Array:
         """Turn derivatives in each observation's activations into those in the weights."""
@@ -88,7 +77,7 @@ class Inputs:
     @cached_property
     def batches(self) -> list[Batch]:
         """The observations in rectangles of tasks."""
-        return list(batches(self._cells.observations()[1], self._cells.n_tasks, 8, 4096))
+        return list(batches(self._long.observations()[1], self._long.n_tasks, 8, 4096))
 
     @cached_property
     def precision(self) -> Array:
@@ -105,7 +94,7 @@ class Inputs:
         if size > _MAX_WHITENED_INPUTS:
             return None
         share = np.bincount(
-            np.arange(n_rows) if self._row is None else self._row, self._cells.sample_weight, n_rows
+            np.arange(n_rows) if self._row is None else self._row, self._long.sample_weight, n_rows
         )
         moment = np.zeros((size, size))
         for block in blocks(n_rows, size):

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from latentmtl._bottleneck.layer import Inputs
-from latentmtl._evidence.interface import SiteFunction
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_table import WeightTable
-from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._model.query import TaskSubset
+from latentmtl._model.specification import Specification
 from latentmtl._numerics.batches import Batch
 from latentmtl._numerics.threads import map_blocks
 from latentmtl._typing import Array
@@ -19,6 +19,7 @@ from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import LearningProblem
 from latentmtl._variational.fit import build_problem
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 Top = TypeVar("Top")
 
@@ -27,7 +28,7 @@ _INNER_ITERATIONS = 30
 
 @dataclass(frozen=True)
 class OutputPosterior:
-    """One branch's posterior about the output weights, and how much each task's rows count in it."""
+    """One branch's posterior over the output weights, and how much each task counts in it."""
 
     share: Array  # (K,) membership times noise precision
     mean: Array  # (K, 1 + H)
@@ -41,9 +42,8 @@ class Outputs(Protocol[Top]):
     def scaling(self) -> Scaling:
         """The units of y."""
 
-    @property
-    def expectation(self) -> SiteFunction:
-        """The expected log-likelihood of a row."""
+    def likelihood(self, top: Top) -> StandardisedLikelihood:
+        """Return the likelihood with a fit's parameters."""
 
     def fit(self, table: WeightTable, near: Top, tolerance: float) -> tuple[Top, float]:
         """Return the fit to these hidden units, starting from an earlier one, and its value."""
@@ -61,12 +61,12 @@ class BayesianOutputs:
     subset: TaskSubset
     scaling: Scaling
 
-    @property
-    def expectation(self) -> SiteFunction:
-        return self.specification.likelihood.expectation
+    def likelihood(self, top: Ascent) -> StandardisedLikelihood:
+        fitted = top.problem.term.likelihood_at(top.state.likelihood)
+        return StandardisedLikelihood(fitted, self.scaling.y_scale)
 
     def problem(self, table: WeightTable) -> LearningProblem:
-        """Pose the linear problem on the hidden units."""
+        """Build the linear problem on the hidden units."""
         return build_problem(table, self.specification, self.plan, self.subset)
 
     def fit(self, table: WeightTable, near: Ascent, tolerance: float) -> tuple[Ascent, float]:
@@ -74,8 +74,8 @@ class BayesianOutputs:
         return run.advance(tolerance, _INNER_ITERATIONS), run.best.objective
 
     def posteriors(self, top: Ascent) -> list[OutputPosterior]:
-        evidence = top.best.evidence
-        scales = [getattr(sheet, "scale", 1.0) for sheet in evidence]
+        evidence: list[Any] = top.best.evidence
+        scales = [each.scale for each in evidence]
         return [
             OutputPosterior(
                 own.regressors.responsibility * scales[g % len(scales)], own.mean, own.covariance
@@ -120,8 +120,10 @@ class Objective(Generic[Top]):
         """
         rows, posteriors = point.table.rows, self.outputs.posteriors(point.top)
         slopes, curvature = np.empty(rows.X.shape), np.zeros((rows.X.shape[1],) * 2)
-        batches = self.inputs.batches
-        parts = map_blocks(lambda batch: self._batch_slope(batch, rows, posteriors), batches)
+        batches, likelihood = self.inputs.batches, self.outputs.likelihood(point.top)
+        parts = map_blocks(
+            lambda batch: self._batch_slope(batch, rows, likelihood, posteriors), batches
+        )
         for batch, (slope, bend) in zip(batches, parts, strict=True):
             kept = slice(None) if batch.filled is None else batch.filled
             slopes[batch.index[kept]] = slope.swapaxes(1, 2)[kept]
@@ -129,7 +131,11 @@ class Objective(Generic[Top]):
         return self.inputs.backward(slopes) - self.inputs.precision * point.weights, curvature
 
     def _batch_slope(
-        self, batch: Batch, rows: Rows, posteriors: Sequence[OutputPosterior]
+        self,
+        batch: Batch,
+        rows: Rows,
+        likelihood: StandardisedLikelihood,
+        posteriors: Sequence[OutputPosterior],
     ) -> tuple[Array, Array]:
         scaling, index = self.outputs.scaling, batch.index
         design = np.ones((len(index), scaling.n_weights, index.shape[1]))  # (k, 1 + H, n)
@@ -142,6 +148,7 @@ class Objective(Generic[Top]):
         )
         y = rows.y[index] / scaling.y_scale
         offset = scaling.offset(None if rows.offset is None else rows.offset[index])
+        columns = {name: values[index] for name, values in rows.columns.items()}
         steepness = 1 - design[:, 1:] ** 2
         slopes, curvature = np.zeros(steepness.shape), np.zeros((steepness.shape[1],) * 2)
         for posterior in posteriors:
@@ -149,7 +156,7 @@ class Objective(Generic[Top]):
             spread = covariance @ design
             variance = np.einsum("kdn,kdn->kn", spread, design)
             predictor = (mean[:, None] @ design)[:, 0] + offset
-            _, slope, bend = self.outputs.expectation(y, predictor, variance)
+            _, slope, bend, _ = likelihood.expectation(y, predictor, variance, columns)
             share = posterior.share[batch.tasks, None] * sample_weight
             slope, bend = share * slope, (share * bend)[:, None]
             slopes += slope[:, None] * mean[:, 1:, None] - bend * spread[:, 1:]

@@ -7,9 +7,10 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from latentmtl._bottleneck.layer import Inputs
-from latentmtl._inference import estimates, fit_model
+from latentmtl._inference import fit_model
+from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import LocalSource
-from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._model.specification import Specification
 from latentmtl._typing import Array
 
 _ACTIVATION = 0.7
@@ -37,7 +38,7 @@ def main_directions(
         linear = replace(specification, covariance_type="auto", varying=np.ones(size - 1, bool))
         model = fit_model(LocalSource(rows), linear, "auto", subset, rng, lambda value: None)
         coef = np.zeros((size, rows.n_tasks))
-        coef[live] = (estimates(model).coef[:, live] / scaling.factor[live - 1]).T
+        coef[live] = (model.describe().coef[:, live] / scaling.factor[live - 1]).T
         # Measured by what they predict, so that correlated inputs do not count twice.
         _, values, vectors = randomized_svd(
             inputs.filtered(coef, np.sqrt), n_hidden, random_state=0, flip_sign=False

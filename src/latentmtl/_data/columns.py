@@ -1,7 +1,6 @@
 """Taking X apart into ids, offsets, task features and features."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +11,10 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._data.ids import Ids, read_ids
-from latentmtl._data.roles import Roles, locate
+from latentmtl._data.roles import RolePlaces, Roles, locate
 from latentmtl._data.tables import as_frame, as_matrix, as_table, length, take_columns
 from latentmtl._typing import Array, Matrix
+from latentmtl._warnings import warn
 
 _ENCODE_FIRST = "The preprocessor does not see it, so make it numeric before the fit."
 _FILL_FIRST = "in X itself: a preprocessor does not see this column"
@@ -29,6 +29,7 @@ class SplitColumns:
     ids: Ids | None
     offset: Array | None
     task_features: Array  # (n_rows, Z)
+    for_likelihood: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,7 @@ class ColumnLayout:
     names: tuple[Any, ...] | None
     width: int | None  # None for input that only the preprocessor understands, such as texts
     backend: str | None
-    task: int | None
-    offset: int | None
-    task_features: tuple[int, ...]
+    places: RolePlaces
     preprocessor: Any
     feature_names: Array
 
@@ -53,13 +52,13 @@ class ColumnLayout:
         table, names, backend = as_frame(X), None, None
         if table is not None:
             names, backend = tuple(table.columns), str(table.implementation)
-        elif roles.offset_column is None and roles.task_features is None:
+        elif not roles.picks_numbers:
             table = as_table(X) if roles.preprocessor is None else X
         else:
             table = as_table(X)
         width = table.shape[1] if len(getattr(table, "shape", ())) == 2 else None
         places = roles.find(names, width)
-        columns = cls(roles.owner, names, width, backend, *places, None, np.zeros(0, object))
+        columns = cls(roles.owner, names, width, backend, places, None, np.zeros(0, object))
         features = columns._ordinary(table)
         if roles.preprocessor is None:
             labels = [f"x{j}" if names is None else str(names[j]) for j in columns._features]
@@ -73,10 +72,12 @@ class ColumnLayout:
         columns = replace(columns, feature_names=np.array(labels, dtype=object))
         return columns, columns._parts(table, features)
 
-    def read(self, X: Any) -> SplitColumns:
-        """Read X after the fit."""
+    def read(self, X: Any, unused: Collection[str] = ()) -> SplitColumns:
+        """Read X after the fit. ``unused`` arguments of the likelihood need no column."""
         frame = as_frame(X)
         if frame is not None and self.names is not None:
+            if unused:
+                return self._without(unused, self.names).read(X)
             table = self._by_name(frame, self.names)
         else:
             table = self._by_position(X, frame)
@@ -85,31 +86,50 @@ class ColumnLayout:
             features = self.preprocessor.transform(nw.to_native(features, pass_through=True))
             _check_rows(features, length(table))
             _check_features(features, self.feature_names)
-        return self._parts(table, features)
+        return self._parts(table, features, unused)
+
+    def _without(self, unused: Collection[str], names: tuple[Any, ...]) -> "ColumnLayout":
+        """Return the layout of a frame that lacks some of the likelihood's columns."""
+        old = self.places
+        dropped = [old.likelihood[argument] for argument in unused]
+
+        def moved(j: Any) -> Any:
+            return j and j - sum(each < j for each in dropped)
+
+        kept = tuple(name for j, name in enumerate(names) if j not in dropped)
+        places = RolePlaces(
+            moved(old.task),
+            moved(old.offset),
+            tuple(map(moved, old.task_features)),
+            {name: moved(j) for name, j in old.likelihood.items() if name not in unused},
+        )
+        return replace(self, names=kept, width=len(kept), places=places)
 
     def name(self, position: int) -> Any:
         """Return what the user calls a column."""
         return position if self.names is None else self.names[position]
+
+    @property
+    def has_task_column(self) -> bool:
+        """Whether X holds the task ids."""
+        return self.places.task is not None
 
     def locate_features(self, argument: str, wanted: Any) -> tuple[int, ...]:
         """Find columns among the features. Positions count in X, or in a preprocessor's output."""
         if self.preprocessor is not None:
             return locate(argument, wanted, self.feature_names, len(self.feature_names))
         found = locate(argument, wanted, self.names, self.width)
-        if taken := [self.name(j) for j in found if j in self._special]:
+        if taken := [self.name(j) for j in found if j in self.places.taken]:
             raise ValueError(
                 f"{argument} holds {taken[0]!r}, which is the task_column, the offset_column or a "
-                "task feature, and so has no weight. Name it only once."
+                "task feature, or belongs to the likelihood, and so has no weight. Name it only "
+                "once."
             )
         return tuple(np.searchsorted(self._features, found).tolist()) if found else ()
 
     @property
-    def _special(self) -> list[int]:
-        return [j for j in (self.task, self.offset, *self.task_features) if j is not None]
-
-    @property
     def _features(self) -> list[int]:
-        special = set(self._special)
+        special = set(self.places.taken)
         return [j for j in range(self.width or 0) if j not in special]
 
     def _by_name(self, frame: Any, names: tuple[Any, ...]) -> Any:
@@ -118,34 +138,36 @@ class ColumnLayout:
         missing = [name for name in names if name not in present]
         if not missing:
             return take_columns(frame, [present[name] for name in names]) if names else frame
-        if self.task is not None and names[self.task] in missing:
+        if self.places.task is not None and names[self.places.task] in missing:
             raise ValueError(
-                f"X lacks the task_column {names[self.task]!r}. Every row needs its task's id in "
-                "that column; the index is never read."
+                f"X lacks the task_column {names[self.places.task]!r}. Every row needs its "
+                "task's id in that column; the index is never read."
             )
-        if self.offset is not None and names[self.offset] in missing:
+        if self.places.offset is not None and names[self.places.offset] in missing:
             raise ValueError(
-                f"X lacks the offset_column {names[self.offset]!r}. Give the offset for these rows "
-                "too, or zeros to predict a rate."
+                f"X lacks the offset_column {names[self.places.offset]!r}. Give the offset for "
+                "these rows too, or zeros to predict a rate."
             )
+        for argument, j in self.places.likelihood.items():
+            if names[j] in missing:
+                raise ValueError(f"X lacks the likelihood's {argument} {names[j]!r}. Add it.")
         raise ValueError(f"X lacks columns that fit had: {missing[:10]}. Add them.")
 
     def _by_position(self, X: Any, frame: Any) -> Any:
         """Return X as a table, where either it or the X of the fit has no column names."""
-        if self.task is not None:
+        if self.places.task is not None:
             raise ValueError(
-                f"This model finds task ids in the task_column {self.name(self.task)!r}, so X must "
-                f"be a data frame, not a {type(X).__name__}."
+                f"This model finds task ids in the task_column {self.name(self.places.task)!r}, so "
+                f"X must be a data frame, not a {type(X).__name__}."
             )
         names = self.names if frame is None else frame.columns
         if names and self.width is not None and all(isinstance(name, str) for name in names):
             has, had = ("does not have valid", "with") if frame is None else ("has", "without")
-            warnings.warn(
+            warn(
                 f"X {has} feature names, but {self.owner} was fitted {had} feature names. Its "
                 "columns are read by position.",
-                stacklevel=6,
             )
-        if self.preprocessor is not None and not self._special:
+        if self.preprocessor is not None and not self.places.taken:
             return X
         table = as_table(X) if frame is None else frame
         if table.shape[1] != self.width:
@@ -157,7 +179,7 @@ class ColumnLayout:
 
     def _ordinary(self, table: Any) -> Any:
         """Return the columns that have no role."""
-        has_all = self.width != 0 and not self._special
+        has_all = self.width != 0 and not self.places.taken
         return table if has_all else take_columns(table, self._features)
 
     def _names(self, positions: Sequence[int]) -> list[Any]:
@@ -168,22 +190,27 @@ class ColumnLayout:
         values = as_matrix(chosen, self._names(positions), _ENCODE_FIRST, _FILL_FIRST)
         return values.toarray() if sparse.issparse(values) else values
 
-    def _parts(self, table: Any, features: Any) -> SplitColumns:
+    def _parts(self, table: Any, features: Any, unused: Collection[str] = ()) -> SplitColumns:
         if self.preprocessor is not None:
             matrix = as_matrix(features, list(self.feature_names), _ENCODE_TOO)
         else:
             matrix = as_matrix(
-                features, self._names(self._features) if self._special else self.names
+                features, self._names(self._features) if self.places.taken else self.names
             )
         ids, offset, task_features = None, None, np.zeros((matrix.shape[0], 0))
-        if self.task is not None:
-            name = self.name(self.task)
+        if self.places.task is not None:
+            name = self.name(self.places.task)
             ids = read_ids(table.get_column(name), f"The task_column {name!r}")
-        if self.offset is not None:
-            offset = self._numbers(table, [self.offset])[:, 0]
-        if self.task_features:
-            task_features = self._numbers(table, self.task_features)
-        return SplitColumns(matrix, ids, offset, task_features)
+        if self.places.offset is not None:
+            offset = self._numbers(table, [self.places.offset])[:, 0]
+        if self.places.task_features:
+            task_features = self._numbers(table, self.places.task_features)
+        for_likelihood = {
+            argument: self._numbers(table, [j])[:, 0]
+            for argument, j in self.places.likelihood.items()
+            if argument not in unused
+        }
+        return SplitColumns(matrix, ids, offset, task_features, for_likelihood)
 
 
 def _check_rows(output: Any, n_rows: int) -> None:

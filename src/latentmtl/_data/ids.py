@@ -182,3 +182,8 @@ def _whole_numbers(labels: Array, name: str) -> Array:
             "exact and different tasks may have merged. Keep the ids as integers or strings."
         )
     return labels.astype(np.int64)
+
+
+def one_task(n_rows: int) -> Ids:
+    """Return the ids of rows that came without any."""
+    return Ids(np.zeros(1, np.int64), np.zeros(n_rows, np.intp))

@@ -1,9 +1,25 @@
 """The arguments that name columns of X, and finding the columns that they mean."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
+
+
+@dataclass(frozen=True)
+class RolePlaces:
+    """Where in X the columns are that are not features."""
+
+    task: int | None
+    offset: int | None
+    task_features: tuple[int, ...]
+    likelihood: dict[str, int]  # by the argument that names the column
+
+    @property
+    def taken(self) -> list[int]:
+        """All of them."""
+        each = (self.task, self.offset, *self.task_features, *self.likelihood.values())
+        return [j for j in each if j is not None]
 
 
 @dataclass(frozen=True)
@@ -15,23 +31,39 @@ class Roles:
     task_features: Any = None
     offset_column: Any = None
     preprocessor: Any = None
+    likelihood_columns: dict[str, Any] = field(default_factory=dict)  # by argument
 
-    def find(
-        self, names: tuple[Any, ...] | None, width: int | None
-    ) -> tuple[int | None, int | None, tuple[int, ...]]:
-        """Return the positions of the task ids, the offset and the task features."""
-        task = None if self.task_column is None else _find_task_column(self.task_column, names)
-        offset = None
-        if self.offset_column is not None:
-            (offset,) = locate("offset_column", [self.offset_column], names, width)
-        task_features = locate("task_features", self.task_features, names, width)
-        taken = [j for j in (task, offset, *task_features) if j is not None]
+    def find(self, names: tuple[Any, ...] | None, width: int | None) -> RolePlaces:
+        """Find the columns that have a role, each of which may have only one."""
+
+        def one(argument: str, wanted: Any) -> int:
+            return locate(argument, [wanted], names, width)[0]
+
+        found = RolePlaces(
+            task=None if self.task_column is None else _find_task_column(self.task_column, names),
+            offset=None if self.offset_column is None else one("offset_column", self.offset_column),
+            task_features=locate("task_features", self.task_features, names, width),
+            likelihood={name: one(name, each) for name, each in self.likelihood_columns.items()},
+        )
+        taken = found.taken
         if twice := [j if names is None else names[j] for j in taken if taken.count(j) > 1]:
+            arguments = ", ".join(["task_column", "offset_column", *self.likelihood_columns])
             raise ValueError(
-                f"Column {twice[0]!r} can be only one of task_column, offset_column and "
-                "task_features. Copy it under another name to use it twice."
+                f"Column {twice[0]!r} can be only one of {arguments} and task_features. Copy it "
+                "under another name to use it twice."
             )
-        return task, offset, task_features
+        return found
+
+    @property
+    def has_task_column(self) -> bool:
+        """Whether X holds the task ids."""
+        return self.task_column is not None
+
+    @property
+    def picks_numbers(self) -> bool:
+        """Whether some columns are read as numbers, without passing through the preprocessor."""
+        has_none = self.offset_column is None and self.task_features is None
+        return bool(self.likelihood_columns) or not has_none
 
 
 def _find_task_column(name: Any, names: tuple[Any, ...] | None) -> int:

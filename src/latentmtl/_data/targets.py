@@ -1,6 +1,5 @@
 """Reading y and the weights."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +21,7 @@ from latentmtl._data.values import (
     types_in,
 )
 from latentmtl._typing import Array
+from latentmtl._warnings import warn
 from latentmtl.likelihoods import Likelihood
 
 
@@ -59,7 +59,7 @@ def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
                 "have task ids too. Give either ids with a 1-D y, or a 2-D y without ids."
             )
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warn(message, DataConversionWarning)
         values = values[:, 0]
     return Target(values, names)
 
@@ -169,11 +169,6 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
         )
     y = as_floats(values)
     _check_size(y if y.ndim == 1 else y[observed])
-    if likelihood.non_negative and (y < 0).any():
-        raise ValueError(
-            f"y has negative values such as {np.nanmin(y):g}, but {type(likelihood).__name__} "
-            "needs counts from 0 up. Correct them, or use likelihood='gaussian'."
-        )
     return y
 
 

@@ -1,6 +1,5 @@
 """Reading the arguments of ``fit``: one pass that finds the tasks, and the source that follows."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data import targets
-from latentmtl._data.arguments import count_rows
-from latentmtl._data.columns import ColumnLayout, SplitColumns
+from latentmtl._data.arguments import count_rows, refuse_ids_twice
+from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
-from latentmtl._data.schema import Schema, describe_tasks
+from latentmtl._data.schema import Schema, check_without_ids, describe_tasks
 from latentmtl._distributed.guards import check_frame, check_series, is_constant
 from latentmtl._distributed.partitions import Partitions, numbered
 from latentmtl._distributed.reading import Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
-from latentmtl._model.specification import TaskSubset
+from latentmtl._model.query import TaskSubset
 from latentmtl._typing import Array
-from latentmtl._warnings import SingleTaskWarning
 from latentmtl.likelihoods import Likelihood
 
 
@@ -31,18 +29,20 @@ def learn(
     roles: Roles,
     likelihood: Likelihood,
     ordered: bool,
-    inference: Any,
 ) -> tuple[Schema, PartitionedSource, TaskSubset]:
     """Do what :meth:`Schema.learn` does, but leave the rows in their partitions."""
-    _check_arguments(X, y, sample_weight, task, roles, inference)
+    _check_arguments(X, y, sample_weight, task, roles)
     columns = ColumnLayout.learn(X._meta, np.zeros(0), None, roles)[0]
-    layout = _layout(columns, task)
+    refuse_ids_twice(task, columns.has_task_column)
+    layout = "long" if columns.has_task_column or task is not None else "single"
+    if layout == "single":
+        check_without_ids(columns, n_tasks=1)
     reader, partitions = Reader(columns, likelihood), Partitions.zipped(X, y, sample_weight, task)
     numbers, surveys = _survey(reader, partitions)
 
     ids = _merge_ids(surveys, columns, ordered)  # It has a row for each task of each partition.
     stacked = np.concatenate([survey.task_features for survey in surveys])
-    task_features = describe_tasks(SplitColumns(stacked[:, :0], ids, None, stacked), ids, columns)
+    task_features = describe_tasks(stacked, ids, columns)
     classes = None
     if likelihood.is_classifier:
         classes = targets.find_classes(_join([survey.classes for survey in surveys]))
@@ -66,19 +66,12 @@ def learn(
     return schema, source, subset.take(np.argsort(subset.index))
 
 
-def _check_arguments(
-    X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles, inference: Any
-) -> None:
+def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles) -> None:
     check_frame(X)
     if roles.preprocessor is not None:
         raise ValueError(
             f"preprocessor={roles.preprocessor!r} cannot be fitted on a Dask DataFrame. Transform "
             "the frame with Dask first, and set preprocessor=None."
-        )
-    if inference not in ("auto", "variational"):
-        raise ValueError(
-            f"inference={inference!r} needs the rows in memory, but X is a Dask DataFrame. Use "
-            "inference='variational', or X.compute()."
         )
     if y is None or isinstance(y, str):  # Refused as in memory.
         targets.read_target(y, 0, roles.owner, True)
@@ -91,28 +84,6 @@ def _check_arguments(
     for name, value in (("sample_weight", sample_weight), ("task", task)):
         if not is_constant(value):
             check_series(name, value, X)
-
-
-def _layout(columns: ColumnLayout, task: Any) -> str:
-    if columns.task is not None and task is not None:
-        raise ValueError(
-            "Task ids were given twice, by task_column and by task=. Leave out task=, or set "
-            "task_column=None."
-        )
-    if columns.task is not None or task is not None:
-        return "long"
-    if columns.task_features:
-        raise ValueError(
-            "task_features describe the task of each row, so they need task ids. Give the data in "
-            "long form with task_column."
-        )
-    warnings.warn(
-        "No task ids were given, so all rows are one task. Name the column of ids with "
-        "task_column=, or pass task=.",
-        SingleTaskWarning,
-        stacklevel=4,
-    )
-    return "single"
 
 
 def _survey(reader: Reader, partitions: Partitions) -> tuple[list[int], list[Survey]]:
@@ -133,7 +104,8 @@ def _join(arrays: Sequence[Any]) -> Array:
 
 
 def _merge_ids(surveys: Sequence[Survey], columns: ColumnLayout, ordered: bool) -> Ids:
-    name = "task" if columns.task is None else f"The task_column {columns.name(columns.task)!r}"
+    position = columns.places.task
+    name = "task" if position is None else f"The task_column {columns.name(position)!r}"
     ids = read_ids(_join([survey.labels for survey in surveys]), name)
     first, *others = (survey.categories for survey in surveys)
     if all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others):

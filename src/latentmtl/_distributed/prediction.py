@@ -1,6 +1,7 @@
 """Lazy prediction: each partition calls the fitted estimator's own method."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -10,8 +11,6 @@ from uuid import uuid4
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._data.arguments import given_ids
-from latentmtl._data.schema import report_unseen
 from latentmtl._distributed.guards import check_frame, check_paired, check_series, is_constant
 
 
@@ -29,27 +28,10 @@ class _Call:
             check_paired("task", task, X)
         if not len(X):
             return self.empty.set_axis(X.index)
-        estimator = self.estimator
-        if estimator.unknown_task == "warn":
-            estimator = copy(estimator)
-            estimator.unknown_task = "prior"
-        result = getattr(estimator, self.method)(X, task=task, **self.options)
-        if estimator is not self.estimator:
-            self._warn_of_unseen(X, task)
+        result = getattr(self.estimator, self.method)(X, task=task, **self.options)
         values = np.column_stack(result) if isinstance(result, tuple) else result
         frame = type(self.empty)(values, index=X.index, columns=self.empty.columns)
         return frame.astype(self.empty.dtypes.iloc[0])
-
-    def _warn_of_unseen(self, X: Any, task: Any) -> None:
-        """Warn the client too, which would not see a warning raised on a worker."""
-        schema = self.estimator._schema
-        if schema.columns.task is not None:
-            task = X[schema.columns.name(schema.columns.task)]
-        if ids := given_ids(task, X, None):
-            is_unseen = (schema.tasks.find(ids.labels) < 0)[ids.codes]
-            if is_unseen.any():
-                warn = getattr(sys.modules.get("distributed"), "warn", None)
-                report_unseen(ids, is_unseen, "warn", warn)
 
 
 def predict_lazily(
@@ -79,7 +61,8 @@ def predict_lazily(
             "task=. Name one task or give a Dask Series of ids, or use X.compute()."
         )
     if schema.columns.preprocessor is None:
-        schema.columns.read(X._meta)  # Refuses missing and text columns now, not at compute().
+        # Refuses missing and text columns now, not at compute().
+        schema.read_unlabelled(X._meta, estimator.likelihood_)
 
     columns = schema.classes.tolist() if columns is None else columns
     names = [columns] if isinstance(columns, str) else list(columns)
@@ -87,7 +70,9 @@ def predict_lazily(
     dtype = pd.Series(schema.classes).dtype if is_labels else float
     empty = pd.DataFrame(index=X._meta.index, columns=names, dtype=dtype)
     # The copy is safe from a later fit, and as a key of its own it reaches each worker once.
-    call = _Call(copy(estimator), method, options, empty)
+    estimator = copy(estimator)
+    estimator._deliver_warning = _warn_client
+    call = _Call(estimator, method, options, empty)
     shipped = dask.delayed([call], name=f"latentmtl_model-{uuid4().hex}", traverse=False)
     result = X.map_partitions(
         _apply, task, shipped, meta=empty, enforce_metadata=False, align_dataframes=False
@@ -97,3 +82,8 @@ def predict_lazily(
 
 def _apply(X: Any, task: Any, shipped: list[_Call]) -> Any:
     return shipped[0](X, task)
+
+
+def _warn_client(message: str, category: type[Warning]) -> None:
+    """Warn the client too, which would not see a warning raised on a worker."""
+    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category)

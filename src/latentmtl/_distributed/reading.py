@@ -8,9 +8,8 @@ import numpy as np
 
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments
-from latentmtl._data.columns import ColumnLayout, SplitColumns
-from latentmtl._data.ids import Ids
-from latentmtl._data.roles import Roles
+from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.ids import Ids, one_task
 from latentmtl._data.schema import describe_tasks
 from latentmtl._distributed.guards import check_paired
 from latentmtl._evidence.rows import Rows
@@ -43,12 +42,13 @@ class Block:
     rows: Rows
 
     def __sizeof__(self) -> int:
-        return sum(getattr(part, "nbytes", 0) for part in vars(self.rows).values())
+        parts = (*vars(self.rows).values(), *self.rows.columns.values())
+        return sum(getattr(part, "nbytes", 0) for part in parts)
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Validates partitions with the code that validates a frame in memory."""
+    """Reads partitions with the code that reads a frame in memory."""
 
     columns: ColumnLayout
     likelihood: Likelihood
@@ -56,38 +56,31 @@ class Reader:
 
     def survey(self, partition: Partition) -> Survey | int:
         """Summarise a partition, or count its rows if none of them has any weight."""
-        live = self._read(partition)
-        if live is None:
+        given = self._read(partition)
+        if given is None:
             return len(partition[0])
-        parts, ids, values, sample_weight = live
-        classes = moments = None
+        ids, classes, moments = _ids(given), None, None
         if self.likelihood.is_classifier:
-            classes = _classes_in(values)
+            classes = _classes_in(given.target.values)
         else:
-            moments = LocalSource(self._rows(*live)).moments(self.likelihood)
-        counts = np.bincount(ids.codes, sample_weight, len(ids.labels)).astype(float)
-        task_features = describe_tasks(parts, ids, self.columns)
+            moments = LocalSource(given.rows(self.likelihood, None, ids)).moments(self.likelihood)
+        counts = np.bincount(ids.codes, given.sample_weight, len(ids.labels)).astype(float)
+        task_features = describe_tasks(given.split.task_features, ids, self.columns)
         return Survey(
             ids.labels, ids.categories, counts, task_features, classes, moments, _fingerprint(ids)
         )
 
     def block(self, fingerprint: int, partition: Partition) -> Block:
         """Read a surveyed partition again. Its tasks are numbered as in the survey."""
-        live = self._read(partition)
-        if live is None or _fingerprint(live[1]) != fingerprint:
+        given = self._read(partition)
+        if given is None or _fingerprint(_ids(given)) != fingerprint:
             raise ValueError(
                 "A partition of X held other rows when it was read again. A fit reads the data "
                 "more than once, so seed any random step, or call .persist() on the frame first."
             )
-        return Block(self._rows(*live))
+        return Block(given.rows(self.likelihood, self.classes, _ids(given)))
 
-    def _rows(
-        self, parts: SplitColumns, ids: Ids, values: Array, sample_weight: Array | None
-    ) -> Rows:
-        y = targets.encode(values, self.likelihood, self.classes)
-        return Rows(parts.features, y, ids.codes, len(ids.labels), sample_weight, parts.offset)
-
-    def _read(self, partition: Partition) -> tuple[SplitColumns, Ids, Array, Array | None] | None:
+    def _read(self, partition: Partition) -> Arguments | None:
         """Read the rows whose weight is not zero, if there are any."""
         X, y, sample_weight, task = partition
         for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
@@ -95,11 +88,11 @@ class Reader:
                 check_paired(name, value, X)
         if not len(X) or (sample_weight is not None and _is_all_zero(sample_weight)):
             return None
-        roles = Roles(self.columns.owner, self.columns.task)
-        given = Arguments.read(X, y, sample_weight, task, roles, is_long=True)
-        parts, values = self.columns.read(given.X), given.target.values
-        ids = parts.ids or given.ids or Ids(np.zeros(1, np.int64), np.zeros(len(values), np.intp))
-        return parts, ids, values, given.sample_weight
+        return Arguments.read(X, y, sample_weight, task, self.columns, is_long=True)
+
+
+def _ids(given: Arguments) -> Ids:
+    return given.split.ids or one_task(len(given.target.values))
 
 
 def _is_all_zero(sample_weight: Any) -> bool:

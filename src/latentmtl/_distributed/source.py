@@ -9,7 +9,7 @@ import numpy as np
 
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import Block
-from latentmtl._evidence.interface import SiteFunction
+from latentmtl._evidence.interface import RowFunction, RowSums
 from latentmtl._evidence.scaling import Moments, Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.weight_table import WeightMoments, WeightTable
@@ -47,7 +47,7 @@ class PartitionedSource:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _PartitionPosterior:
     """The part of a posterior that one partition needs."""
 
     mean: Array
@@ -69,16 +69,10 @@ class PartitionedTable:
     def _kept(self) -> Partitions:
         return self.source.blocks.kept()
 
-    def evidence(
-        self, function: SiteFunction, posterior: WeightMoments | None = None
-    ) -> WeightEvidence:
-        """Sum the rows' quadratics about a posterior, or about weights of zero."""
-        return self.evidence_for_each(function, [posterior])[0]
-
     def evidence_for_each(
-        self, function: SiteFunction, posteriors: Sequence[WeightMoments | None]
-    ) -> list[WeightEvidence]:
-        """Do as :meth:`evidence` for several posteriors, in one pass over the rows."""
+        self, function: RowFunction, posteriors: Sequence[WeightMoments | None]
+    ) -> list[RowSums]:
+        """Sum the rows' quadratics about each posterior, in one pass over the partitions."""
         tasks, order = self.source.tasks, self.scaling.n_weights + 1
         # Evidence about a posterior is asked for at every iteration; the other kind only once.
         is_repeated = posteriors[0] is not None
@@ -87,19 +81,24 @@ class PartitionedTable:
 
         def work(number: int) -> Callable[[Block], Any]:
             own = tasks[number]
-            shares = [
-                None if each is None else _Share(each.mean[own], each.covariance[own])
+            own_posteriors = [
+                None if each is None else _PartitionPosterior(each.mean[own], each.covariance[own])
                 for each in posteriors
             ]
-            return partial(_evidence, self.scaling, function, shares, use_kernels)
+            return partial(_evidence, self.scaling, function, own_posteriors, use_kernels)
 
         totals = [np.zeros((len(self.counts), order, order)) for _ in posteriors]
         limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * len(self.counts))
         results = blocks.stream("evidence", work, [len(own) for own in tasks], limit)
-        for own, parts in zip(tasks, results, strict=True):
-            for total, part in zip(totals, parts, strict=True):
-                total[own] += part
-        return [WeightEvidence(total) for total in totals]
+        statistics = None  # (posteriors, statistics, tasks)
+        for own, (matrices, sums) in zip(tasks, results, strict=True):
+            for total, matrix in zip(totals, matrices, strict=True):
+                total[own] += matrix
+            if statistics is None:
+                statistics = np.zeros((*sums.shape[:2], len(self.counts)))
+            statistics[..., own] += sums
+        assert statistics is not None
+        return [RowSums(WeightEvidence(t), s) for t, s in zip(totals, statistics, strict=True)]
 
 
 def _moments(likelihood: Likelihood, block: Block) -> tuple[Moments, Moments]:
@@ -108,12 +107,12 @@ def _moments(likelihood: Likelihood, block: Block) -> tuple[Moments, Moments]:
 
 def _evidence(
     scaling: Scaling,
-    function: SiteFunction,
-    shares: Sequence[_Share | None],
+    function: RowFunction,
+    own_posteriors: Sequence[_PartitionPosterior | None],
     use_kernels: bool,
     block: Block,
-) -> list[Array]:
+) -> tuple[list[Array], Array]:
     if use_kernels:  # A worker follows the client's judgement that the kernels will pay.
         compiled.prepare(np.inf)
-    table = WeightTable(block.rows, scaling)
-    return [table.evidence(function, share).matrix for share in shares]
+    sums: list[Any] = WeightTable(block.rows, scaling).evidence_for_each(function, own_posteriors)
+    return [each.evidence.matrix for each in sums], np.array([each.statistics for each in sums])

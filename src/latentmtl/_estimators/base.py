@@ -1,6 +1,7 @@
 """What the estimators do once they are fitted."""
 
-import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,15 +11,17 @@ from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from latentmtl import _distributed
 from latentmtl._checks import check_number, check_probability
 from latentmtl._data import targets
-from latentmtl._data.schema import Schema
+from latentmtl._data.roles import Roles
+from latentmtl._data.schema import Schema, report_unseen
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
-from latentmtl._estimators.settings import LIKELIHOODS
+from latentmtl._estimators import settings
 from latentmtl._evidence.rows import Rows
-from latentmtl._inference import Model, estimates
-from latentmtl._model.description import Estimates
-from latentmtl._model.specification import Query, TaskSubset
+from latentmtl._model.description import Description
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import Query, TaskSubset
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table
@@ -28,15 +31,18 @@ from latentmtl._report.summary import summarise
 from latentmtl._saving import restore, save
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
+from latentmtl._warnings import warn
 from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._gaussian import GaussianLikelihood
+from latentmtl.priors._base import Prior
 
 
-def likelihood_of(estimator: Any) -> Any:
-    """Return an estimator's likelihood or its class, for its traits; fit does the refusing."""
+def likelihood_of(estimator: Any) -> Likelihood:
+    """Return an estimator's likelihood, for its traits. If it is not valid, fit refuses it."""
     value = estimator.likelihood
     if isinstance(value, Likelihood):
         return value
-    return LIKELIHOODS.get(value, Likelihood) if isinstance(value, str) else Likelihood
+    return settings.LIKELIHOODS.get(str(value), GaussianLikelihood)()
 
 
 def _has_quantiles(estimator: Any) -> bool:
@@ -52,12 +58,18 @@ class TaskEstimator(BaseEstimator):
     __metadata_request__predict: ClassVar = {"task": True}
     __metadata_request__score: ClassVar = {"task": True}
 
+    task_column: str | None
+    task_features: Any
+    offset_column: str | int | None
+    preprocessor: Any
     unknown_task: str
+    max_iter: int
     n_jobs: int | None
     likelihood_: Any
     coef_names_: Array
     _schema: Schema
-    _model: Model
+    _model: FittedModel
+    _deliver_warning: Any = staticmethod(warn)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -76,56 +88,75 @@ class TaskEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state)
 
-    def _attributes(self, schema: Schema, model: Model, found: Estimates) -> dict[str, Any]:
-        return fitted_attributes(schema, model, found)
+    def _read_training_data(
+        self, X: Any, y: Any, sample_weight: Any, task: Any, prior: Prior, likelihood: Likelihood
+    ) -> tuple[Schema, Any, TaskSubset]:
+        """Return what is to be remembered of the data, a ``Source`` of its rows, and its tasks."""
+        roles = Roles(
+            type(self).__name__,
+            self.task_column,
+            self.task_features,
+            self.offset_column,
+            self.preprocessor,
+            likelihood.column_names(has_targets=True),
+        )
+        learn = _distributed.learn if is_dask(X, y, sample_weight, task) else Schema.learn
+        return learn(X, y, sample_weight, task, roles, likelihood, prior.ordered)
 
-    def _install(self, schema: Schema, model: Model, warn: bool = False, **more: Any) -> Self:
+    def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
+        return fitted_attributes(schema, description)
+
+    def _finish_fit(self, schema: Schema, model: FittedModel) -> Self:
+        """Give the fit's warnings, then take the model. A warning that is an error stops that."""
+        description = model.describe()
+        for message in description.warnings:
+            warn(message)
+        if not description.converged:
+            n_iter = len(description.objectives)
+            advice = "Raise max_iter or tol, or use fewer components."
+            if n_iter < self.max_iter:
+                advice = (
+                    "No step raised the objective, though it is not at a stationary point. Look "
+                    "for extreme values in X and y, or for an error in a prior or likelihood of "
+                    "your own."
+                )
+            message = f"{type(self).__name__} did not converge in {n_iter} iterations. {advice}"
+            warn(message, ConvergenceWarning)
+        return self._install(schema, model, description)
+
+    def _install(self, schema: Schema, model: FittedModel, description: Description) -> Self:
         """Become this model in one step, so that a failure leaves the old one whole."""
-        found = estimates(model)
-        attributes = self._attributes(schema, model, found) | more
-        for message in found.warnings if warn else ():
-            warnings.warn(message, stacklevel=3)
-        if warn and not found.converged:
-            warnings.warn(
-                f"{type(self).__name__} did not converge in {len(found.objectives)} iterations. "
-                "Raise max_iter or tol, or use fewer components.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        attributes = self._attributes(schema, description)
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = kept | attributes | {"_schema": schema, "_model": model}
         return self
 
     def _query(self, X: Any, task: Any) -> Query:
         check_is_fitted(self)
-        return self._schema.query(X, task, self.unknown_task)
+        on_unseen = partial(report_unseen, policy=self.unknown_task, deliver=self._deliver_warning)
+        query = self._schema.query(X, task, self._model.likelihood, on_unseen)
+        return replace(query, X=self._model.features(query.X))
 
     def _more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
     ) -> tuple[Schema, Rows, TaskSubset]:
         check_is_fitted(self)
-        return self._schema.more_rows(X, y, sample_weight, task, self.likelihood_, as_new)
+        likelihood = self._model.likelihood
+        schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
+        return schema, replace(rows, X=self._model.features(rows.X)), subset
 
     def _posterior(self, purpose: str) -> VariationalModel:
         check_is_fitted(self)
-        if not isinstance(self._model, VariationalModel):
-            raise ValueError(
-                f"{purpose} needs a posterior, but this model was fitted by point estimation. "
-                "Report it with inference='variational'."
-            )
-        return self._model
+        return self._model.with_posterior(purpose)
 
     def _fit_report(self) -> Report:
         check_is_fitted(self)
-        return Report(self._schema, self._model, self.coef_names_, vars(self).get("_layer"))
+        return Report(self._schema, self._model, self.coef_names_)
 
     def _predict(self, query: Query) -> Array:
-        likelihood = self.likelihood_
-        if likelihood.scale_free:
-            return query.linear(self._model.weights(query.subset))
-        if likelihood.is_classifier:
-            return (likelihood.log_odds(self._model.predictor(query)) > 0).astype(np.intp)
-        return likelihood.predictive_moments(self._model.predictor(query))[0]
+        """Return predictive means, or the number of the likelier class."""
+        predicted = self._model.predict(query)
+        return predicted if self._schema.classes is None else (predicted > 0).astype(np.intp)
 
     def predict(self, X: Any, *, task: Any = None, return_std: bool = False) -> Any:
         """Predict the posterior predictive mean, or labels.
@@ -159,13 +190,14 @@ class TaskEstimator(BaseEstimator):
         if is_dask(X, task):
             both = predict_lazily(self, "predict", X, task, ["prediction", "std"], return_std=True)
             return both["prediction"], both["std"]
-        predictor = model.predictor(self._query(X, task))
-        mean, variance = self.likelihood_.predictive_moments(predictor)
+        query = self._query(X, task)
+        likelihood = query.likelihood_for_rows(model.likelihood)
+        mean, variance = likelihood.predictive_moments(model.predictor(query))
         return mean, np.sqrt(variance)
 
     def _quantiles(self, model: VariationalModel, query: Query, levels: Any) -> Array:
-        predictor = model.predictor(query)
-        return np.stack([self.likelihood_.quantile(predictor, q) for q in levels], axis=-1)
+        predictor, likelihood = model.predictor(query), query.likelihood_for_rows(model.likelihood)
+        return np.stack([likelihood.quantile(predictor, q) for q in levels], axis=-1)
 
     @available_if(_has_quantiles)
     def predict_quantile(self, X: Any, q: Any, *, task: Any = None) -> Array:
@@ -247,6 +279,8 @@ class TaskEstimator(BaseEstimator):
             y, predicted, sample_weight, self._schema.tasks.labels
         )
         encoded = targets.encode(truth, self.likelihood_, self._schema.classes)
+        if not self.likelihood_.column_names(has_targets=True):
+            self.likelihood_.check_targets(encoded)
         return self.likelihood_.score(encoded, predicted, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
@@ -274,10 +308,10 @@ class TaskEstimator(BaseEstimator):
         refuse_dask("adapt", X, y, sample_weight, task)
         schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
         with threads(self.n_jobs):
-            model = self._model.adapted(rows, subset)
+            model = self._model.adapt(rows, subset)
         result = object.__new__(type(self))
         result.__dict__ = vars(self) | vars(clone(self))
-        return result._install(schema, model)
+        return result._install(schema, model, model.describe())
 
     def summary(self, max_rows: int = 20) -> Summary:
         """Describe the population's weights, the noise, the latent structure and the fit.

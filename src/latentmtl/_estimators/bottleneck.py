@@ -1,27 +1,25 @@
 """The estimator with a shared hidden layer."""
 
-import warnings
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._bottleneck import FLAT, Layer, fit_bottleneck
+from latentmtl._bottleneck.fit import fit_bottleneck
+from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._checks import check_number
-from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._evidence.rows import Rows
-from latentmtl._inference import Model
-from latentmtl._model.description import Estimates
-from latentmtl._model.specification import Query, Specification, TaskSubset
+from latentmtl._model.description import Description
+from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._typing import Array
 from latentmtl._variational.cost import MEMORY_LIMIT
+from latentmtl._warnings import warn
 from latentmtl.likelihoods import GaussianLikelihood, Likelihood
 from latentmtl.priors import Prior
 
@@ -135,7 +133,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
     array([ 1., -1.])
     """
 
-    _layer: Layer
+    _model: BottleneckModel
 
     def __init__(
         self,
@@ -201,12 +199,10 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         likelihood = settings.resolve_likelihood(self.likelihood)
         self._check_settings(prior, likelihood)
         name, rng = type(self).__name__, settings.generator(self.random_state)
-        roles = Roles(
-            name, self.task_column, self.task_features, self.offset_column, self.preprocessor
+        schema, source, subset = self._read_training_data(
+            X, y, sample_weight, task, prior, likelihood
         )
-        schema, rows, subset = Schema.learn(
-            X, y, sample_weight, task, roles, likelihood, prior.ordered
-        )
+        rows = source.rows
         self._check_size(rows)
         specification = Specification(
             prior=prior,
@@ -224,10 +220,10 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         )
         n_starts = settings.or_default(self.n_init, _N_STARTS)
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
-            layer, model = fit_bottleneck(
+            model = fit_bottleneck(
                 rows, subset, specification, self.n_hidden, n_starts, classical, rng, report
             )
-        return self._install(schema, model, warn=True, _layer=layer)
+        return self._finish_fit(schema, model)
 
     def _check_settings(self, prior: Prior, likelihood: Likelihood) -> None:
         check_number("n_hidden", self.n_hidden, 1, integer=True)
@@ -267,50 +263,31 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             )
         n_weights, n_targets = self.n_hidden * (rows.X.shape[1] + 1), rows.counts().sum()
         if n_targets < 2 * n_weights:
-            warnings.warn(
+            warn(
                 f"The layer has {n_weights:,} weights for {n_targets:,.0f} targets, so it will fit "
                 f"noise and intervals will be too narrow. Lower n_hidden={self.n_hidden}, use "
                 "fewer features, or use LatentMTL.",
-                stacklevel=3,
             )
 
-    def _attributes(self, schema: Schema, model: Model, found: Estimates) -> dict[str, Any]:
-        result = super()._attributes(schema, model, found)
-        result["layer_names_"] = result["coef_names_"]
-        result["coef_names_"] = np.array(
-            [f"hidden{h}" for h in range(found.coef.shape[1] - 1)], dtype=object
-        )
-        if result["covariance_type_"] == FLAT:
-            del result["task_covariance_"], result["covariance_type_"]
-            result["prior_"] = None
-        return result
-
-    def _query(self, X: Any, task: Any) -> Query:
-        query = super()._query(X, task)
-        return replace(query, X=self._layer.hidden(query.X))
-
-    def _more_rows(
-        self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
-    ) -> tuple[Schema, Rows, TaskSubset]:
-        schema, rows, subset = super()._more_rows(X, y, sample_weight, task, as_new)
-        if as_new and vars(self)["prior_"] is None:
-            raise ValueError(
-                "log_evidence integrates over the prior, but this model was fitted with "
-                "prior=None. Fit it with prior='normal', or compare held-out errors."
-            )
-        return schema, replace(rows, X=self._layer.hidden(rows.X)), subset
+    def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
+        result = super()._attributes(schema, description)
+        units = [f"hidden{h}" for h in range(description.coef.shape[1] - 1)]
+        return result | {
+            "layer_names_": result["coef_names_"],
+            "coef_names_": np.array(units, dtype=object),
+        }
 
     @property
     def layer_coef_(self) -> Array:
         """The layer's weights, of shape (n_hidden, n_features)."""
         check_is_fitted(self)
-        return self._layer.coef
+        return self._model.layer.coef
 
     @property
     def layer_intercept_(self) -> Array:
         """The layer's biases, of shape (n_hidden,)."""
         check_is_fitted(self)
-        return self._layer.intercept
+        return self._model.layer.intercept
 
     def transform(self, X: Any) -> Array:
         """Return the learned features, which are the same for all tasks.
@@ -327,7 +304,9 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         """
         refuse_dask("transform", X)
         check_is_fitted(self)
-        return self._layer.hidden(self._schema.columns.read(X).features)
+        return self._model.features(
+            self._schema.read_unlabelled(X, self._model.likelihood).features
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns of ``transform``.

@@ -9,12 +9,10 @@ from sklearn.utils.metaestimators import available_if
 
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_option
-from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator, likelihood_of
 from latentmtl._inference import fit_model
-from latentmtl._model.source import LocalSource, Source
 from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
@@ -48,7 +46,8 @@ class LatentMTL(TaskEstimator):
         "normal", "multinomial", "laplace", "dirichlet_process", "markov", or an object from
         :mod:`latentmtl.priors`.
     likelihood : str or Likelihood, default="gaussian"
-        "gaussian", "logistic", "poisson", or an object from :mod:`latentmtl.likelihoods`.
+        "gaussian", "logistic", "poisson", "negative_binomial", or an object from
+        :mod:`latentmtl.likelihoods`.
     inference : {"auto", "variational", "point"} or PointEstimation, default="auto"
         "auto" is variational wherever that is affordable. Point estimates have no uncertainty.
     task_column : str, default=None
@@ -131,7 +130,7 @@ class LatentMTL(TaskEstimator):
     n_iter_ : int
         The iterations of the winning run.
     converged_ : bool
-        Whether it met ``tol``.
+        Whether it met ``tol`` at a stationary point. If not, the fit warns.
     inference_ : {"variational", "point"}
         The inference that was used.
     task_penalty_, latent_penalty_, intercept_penalty_, mean_penalty_ : float
@@ -236,16 +235,14 @@ class LatentMTL(TaskEstimator):
         likelihood = settings.resolve_likelihood(self.likelihood)
         self._check_settings(prior)
         name, rng = type(self).__name__, settings.generator(self.random_state)
-        roles = Roles(
-            name, self.task_column, self.task_features, self.offset_column, self.preprocessor
+        if self.inference not in ("auto", "variational") and _distributed.is_dask(X):
+            raise ValueError(
+                f"inference={self.inference!r} needs the rows in memory, but X is a Dask "
+                "DataFrame. Use inference='variational', or X.compute()."
+            )
+        schema, source, subset = self._read_training_data(
+            X, y, sample_weight, task, prior, likelihood
         )
-        arguments = (X, y, sample_weight, task, roles, likelihood, prior.ordered)
-        source: Source
-        if _distributed.is_dask(X, y, sample_weight, task):
-            schema, source, subset = _distributed.learn(*arguments, self.inference)
-        else:
-            schema, rows, subset = Schema.learn(*arguments)
-            source = LocalSource(rows)
         specification = Specification(
             prior=prior,
             likelihood=likelihood,
@@ -262,7 +259,7 @@ class LatentMTL(TaskEstimator):
         )
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
             model = fit_model(source, specification, self.inference, subset, rng, report)
-        return self._install(schema, model, warn=True)
+        return self._finish_fit(schema, model)
 
     def _check_settings(self, prior: Prior) -> None:
         settings.check_common(self, prior)
@@ -316,7 +313,7 @@ class LatentMTL(TaskEstimator):
         if _distributed.is_dask(X, task):
             return _distributed.predict_lazily(self, "decision_function", X, task, "log_odds")
         query = self._query(X, task)
-        return self.likelihood_.log_odds(self._model.predictor(query))
+        return self._model.predict(query)
 
     @available_if(_is_classifier)
     def predict_proba(self, X: Any, *, task: Any = None) -> Array:

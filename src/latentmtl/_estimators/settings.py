@@ -23,6 +23,7 @@ LIKELIHOODS: dict[str, type[likelihoods.Likelihood]] = {
     "gaussian": likelihoods.GaussianLikelihood,
     "logistic": likelihoods.LogisticLikelihood,
     "poisson": likelihoods.PoissonLikelihood,
+    "negative_binomial": likelihoods.NegativeBinomialLikelihood,
 }
 
 

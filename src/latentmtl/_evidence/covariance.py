@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.linalg import conjugate_gradients, solve
+from latentmtl._numerics.linalg import solve
+from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 
 _POOLING = 6.0

@@ -1,14 +1,15 @@
 """The interface between the engine and the two spaces in which it can work.
 
-Narrow data is summed into a matrix over the weights for each task. Wide data keeps one term for
-each row, and works with matrices over a task's rows. The engine cannot tell them apart:
+*Evidence* is a task's log-likelihood as a quadratic in its weights. Narrow data is summed into a
+matrix over the weights for each task. Wide data keeps a quadratic for each row, and works with
+matrices over a task's rows. The engine cannot tell them apart:
 
-    Table --evidence--> Evidence --integrate--> Marginal --posterior--> Posterior
+    Table --evidence_for_each--> Evidence --integrate--> Marginal --posterior--> Posterior
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -17,24 +18,29 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
-SiteFunction: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
-"""From y and the predictor's mean and variance to an expected log-likelihood, its slope in the
-mean, and minus twice its slope in the variance."""
+
+class RowTerms(NamedTuple):
+    """What a likelihood says of each row, given the mean and variance of its linear predictor."""
+
+    value: Array  # the expected log-likelihood
+    slope: Array  # its derivative in the mean
+    curvature: Array  # minus twice its derivative in the variance
+    statistics: Sequence[Array] = ()  # anything else that is to be summed within each task
 
 
-def sites(
-    function: SiteFunction,
-    y: Array,
-    sample_weight: Array | None,
-    offset: Array | float,
-    mean: Array,
-    variance: Array,
+RowFunction: TypeAlias = Callable[[Array, Array, Array, dict[str, Array]], RowTerms]
+"""Takes y, the linear predictor's mean and variance, and the likelihood's own columns."""
+
+
+def row_quadratics(
+    terms: RowTerms, mean: Array, variance: Array, sample_weight: Array | None
 ) -> tuple[Array, Array, Array]:
     """Return w, h and c of the quadratic ``-w eta^2 / 2 + h eta + c`` that stands for each row.
 
-    Its expectation, and that expectation's slopes, agree with the function's.
+    Where eta has this mean and variance, the quadratic's expectation has the row's value, slope
+    and curvature.
     """
-    value, slope, curvature = function(y, mean + offset, variance)
+    value, slope, curvature, _ = terms
     shift = slope + curvature * mean
     constant = value - mean * slope + 0.5 * curvature * (variance - mean * mean)
     if sample_weight is None:
@@ -82,10 +88,10 @@ class Posterior(Protocol):
         """Return statistics that add up over branches and can ``update`` Psi."""
 
     def with_uncertainty(self, uncertainty: Array | None, inflation: tuple[float, float]) -> Self:
-        """Widen this belief by a covariance of the loadings, and by inflation about the spread.
+        """Widen this posterior by the error in the shared parameters.
 
-        ``inflation`` holds the share by which Psi may be larger, and the same for the variance of s
-        divided by that variance.
+        ``uncertainty`` is the covariance of the loadings. ``inflation`` holds the share by which
+        Psi may exceed its estimate, and that share for the variance of s, times its precision.
         """
 
     def variances(self, scaling: Scaling) -> Array:
@@ -140,21 +146,23 @@ class Evidence(Protocol):
         """Integrate out e, whose covariance has this root."""
 
 
+class RowSums(NamedTuple):
+    """The result of one pass over the rows."""
+
+    evidence: Evidence
+    statistics: Array  # (n_statistics, K) of RowTerms, summed with the sample weights
+
+
 class Table(Protocol):
-    """The source of evidence: rows in memory or on a cluster."""
+    """Standardised rows, in memory or on a cluster."""
 
     @property
     def counts(self) -> Array:
-        """Each task's total weight."""
+        """Each task's total sample weight."""
 
-    def evidence(self, function: SiteFunction, posterior: Any = None) -> Evidence:
-        """Sum the rows' quadratics about a posterior, or about weights of zero."""
+    @property
+    def scaling(self) -> Scaling:
+        """The units that the rows are in."""
 
-
-def evidence_for_each(
-    table: Table, function: SiteFunction, posteriors: Sequence[Any]
-) -> Iterable[Evidence]:
-    """Sum the rows' quadratics about each posterior, in one pass if the table offers that."""
-    if together := getattr(table, "evidence_for_each", None):
-        return together(function, posteriors)
-    return (table.evidence(function, posterior) for posterior in posteriors)
+    def evidence_for_each(self, function: RowFunction, posteriors: Sequence[Any]) -> list[RowSums]:
+        """Sum the rows' quadratics about each posterior. None stands for weights of zero."""

@@ -1,16 +1,17 @@
 """Evidence and posteriors for wide data, with no matrix over the weights.
 
-With sites ``w`` and kernel ``K = X Psi X'``, everything follows from ``R = (K + 1 / w)^-1``.
+With each row's curvature ``w`` and the kernel ``K = X Psi X'``, everything follows from
+``R = (K + 1 / w)^-1``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from latentmtl._evidence import covariance as forms
-from latentmtl._evidence.interface import LoadingsBound, SiteFunction, sites
+from latentmtl._evidence.interface import LoadingsBound, RowFunction, RowSums, row_quadratics
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
@@ -21,31 +22,38 @@ from latentmtl._typing import Array, Matrix
 
 
 class RowTable:
-    """Wide rows in memory, which keep one site for each observation."""
+    """Wide rows in memory, which keep a quadratic for each observation."""
 
     def __init__(self, rows: Rows, scaling: Scaling) -> None:
-        row, task, y = rows.observations()
-        self.counts = rows.counts()
-        self._rows = WideRows(rows.X, scaling, row, task, rows.n_tasks)
-        self._y = y / scaling.y_scale
-        self._sample_weight = None if rows.sample_weight is None else rows.sample_weight[row]
-        self._offset = scaling.offset(None if rows.offset is None else rows.offset[row])
+        self.counts, self.scaling = rows.counts(), scaling
+        self._long, row = rows.by_observation()
+        self._rows = WideRows(rows.X, scaling, row, self._long.observations()[1], rows.n_tasks)
 
-    def evidence(
-        self, function: SiteFunction, posterior: "RowPosterior | None" = None
-    ) -> "RowEvidence":
-        """Return the rows' quadratics about a posterior, or about weights of zero."""
-        count = len(self._y)
+    def evidence_for_each(
+        self, function: RowFunction, posteriors: Sequence["RowPosterior | None"]
+    ) -> list[RowSums]:
+        """Return the rows' quadratics about each posterior. None stands for weights of zero."""
+        return [self._sums(function, posterior) for posterior in posteriors]
+
+    def _sums(self, function: RowFunction, posterior: "RowPosterior | None") -> RowSums:
+        long, count = self._long, len(self._long.y)
         mean = variance = np.zeros(count)
-        if posterior is not None:  # Remembered observations, if it has any, come after ours.
+        if posterior is not None:  # Observations from before ``adapt`` come after ours.
             mean, variance = posterior.predictor_mean[:count], posterior.predictor_variance[:count]
-        quadratics = sites(function, self._y, self._sample_weight, self._offset, mean, variance)
-        return RowEvidence(self._rows, np.stack(np.broadcast_arrays(*quadratics)))
+        y, offset = long.y / self.scaling.y_scale, self.scaling.offset(long.offset)
+        terms = function(y, mean + offset, variance, long.columns)
+        quadratics = row_quadratics(terms, mean, variance, long.sample_weight)
+        share = np.ones(count) if long.sample_weight is None else long.sample_weight
+        statistics = [self._rows.sum_by_task(values * share) for values in terms.statistics]
+        return RowSums(
+            RowEvidence(self._rows, np.stack(np.broadcast_arrays(*quadratics))),
+            np.reshape(statistics, (-1, long.n_tasks)),
+        )
 
 
 @dataclass(frozen=True)
 class RowEvidence:
-    """The log-likelihood ``-w eta^2 / 2 + h eta + c`` of each observation, and a constant per task."""
+    """The log-likelihood ``-w eta^2 / 2 + h eta + c`` of each row, and a constant per task."""
 
     rows: WideRows
     quadratics: Array  # (3, n_observations) w, h and c

@@ -1,6 +1,6 @@
 """Validated rows, as the engine receives them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Rows:
         Number of tasks. A task may have no rows.
     sample_weight, offset : ndarray of shape (n_rows,) or None
         Positive frequency weights, and a term added to the linear predictor.
+    columns : dict of ndarray of shape (n_rows,)
+        The likelihood's own columns, by the name of the argument that names each.
     """
 
     X: Matrix
@@ -31,6 +33,7 @@ class Rows:
     n_tasks: int
     sample_weight: Array | None = None
     offset: Array | None = None
+    columns: dict[str, Array] = field(default_factory=dict)
 
     def observations(self) -> tuple[Array, Array, Array]:
         """Return the row, task and target of each observation."""
@@ -49,6 +52,29 @@ class Rows:
             if self.sample_weight is None
             else self.sample_weight @ observed
         )
+
+    def take(self, index: Array) -> "Rows":
+        """Select rows, and keep all tasks."""
+        return replace(
+            self.beside(index),
+            X=self.X[index],
+            y=self.y[index],
+            task=None if self.task is None else self.task[index],
+        )
+
+    def beside(self, index: Array) -> "Rows":
+        """Select the sample weights, offsets and columns of some rows, and leave the rest."""
+        return replace(
+            self,
+            sample_weight=None if self.sample_weight is None else self.sample_weight[index],
+            offset=None if self.offset is None else self.offset[index],
+            columns={name: values[index] for name, values in self.columns.items()},
+        )
+
+    def by_observation(self) -> tuple["Rows", Array]:
+        """Return long form, but with X left as it is, and each observation's row of X."""
+        row, task, y = self.observations()
+        return self if self.task is not None else replace(self.beside(row), y=y, task=task), row
 
     def renumbered(self, codes: Array, n_tasks: int) -> "Rows":
         """Return the same observations with task j called ``codes[j]``, among more tasks."""

@@ -1,18 +1,20 @@
 """Narrow rows in memory, laid out so that a pass over them is a few matrix products."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.interface import SiteFunction, sites
+from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.batches import Batch, batches
 from latentmtl._numerics.compiled import kernels
-from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks, run_blocks
+from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks
 from latentmtl._typing import Array
 
 
@@ -29,14 +31,15 @@ class WeightMoments(Protocol):
 
 
 @dataclass(frozen=True)
-class _Slab:
-    """k tasks by n rows. Where all tasks share their rows, ``index`` has one row only."""
+class _Rectangle:
+    """k tasks by n rows of X. Where all tasks share their rows, ``index`` has one row only."""
 
     tasks: Array
     index: Array
     y: Array
     sample_weight: Array | None
     offset: Array | float
+    columns: dict[str, Array]
 
 
 class WeightTable:
@@ -52,50 +55,56 @@ class WeightTable:
         width = scaling.n_weights + 1
         longest = max(1, BLOCK_SIZE // (4 * width))
         if rows.task is None:
-            self._slabs = [
-                self._shared_slab(np.arange(rows.n_tasks)[tasks], np.arange(len(rows.y))[block])
+            self._rectangles = [
+                self._shared_rectangle(
+                    np.arange(rows.n_tasks)[tasks], np.arange(len(rows.y))[block]
+                )
                 for block in blocks(len(rows.y), 4 * width)
                 for tasks in blocks(rows.n_tasks, min(longest, len(rows.y)) * width)
             ]
         else:
-            self._slabs = [
-                self._slab(batch) for batch in batches(rows.task, rows.n_tasks, width, longest)
+            self._rectangles = [
+                self._long_rectangle(batch)
+                for batch in batches(rows.task, rows.n_tasks, width, longest)
             ]
-        self._is_cut = np.bincount(np.hstack([slab.tasks for slab in self._slabs])).max() > 1
+        self._tasks = np.hstack([rectangle.tasks for rectangle in self._rectangles])
+        self._is_cut = np.bincount(self._tasks).max() > 1
         self._designs: dict[tuple[int, ...], Array] = {}
 
-    def _slab(self, batch: Batch) -> _Slab:
+    def _long_rectangle(self, batch: Batch) -> _Rectangle:
         return self._finish(batch.tasks, batch.index, self.rows.y[batch.index], batch.filled)
 
-    def _shared_slab(self, tasks: Array, index: Array) -> _Slab:
+    def _shared_rectangle(self, tasks: Array, index: Array) -> _Rectangle:
         y = np.ascontiguousarray(self.rows.y[index[0] : index[-1] + 1, tasks].T)
         observed = ~np.isnan(y)
         if observed.all():
             return self._finish(tasks, index[None], y, None)
-        return self._finish(tasks, index[None], np.where(observed, y, 0.0), observed)
+        # An unobserved cell has no weight, but needs a target that the likelihood can hold.
+        return self._finish(tasks, index[None], np.where(observed, y, self._some_target), observed)
 
-    def _finish(self, tasks: Array, index: Array, y: Array, filled: Array | None) -> _Slab:
+    def _finish(self, tasks: Array, index: Array, y: Array, filled: Array | None) -> _Rectangle:
         sample_weight = None if filled is None else filled.astype(float)
         if self.rows.sample_weight is not None:
             sample_weight = self.rows.sample_weight[index] * (
                 1.0 if sample_weight is None else sample_weight
             )
         offset = self.scaling.offset(None if self.rows.offset is None else self.rows.offset[index])
-        return _Slab(tasks, index, y / self.scaling.y_scale, sample_weight, offset)
+        columns = {name: values[index] for name, values in self.rows.columns.items()}
+        return _Rectangle(tasks, index, y / self.scaling.y_scale, sample_weight, offset, columns)
 
-    def _design(self, slab: _Slab, keep: bool) -> Array:
-        """Return the standardised columns of a slab, of shape (k or 1, D, n)."""
-        key = (*slab.index.shape, int(slab.index[0, 0]))
+    def _design(self, rectangle: _Rectangle, keep: bool) -> Array:
+        """Return the standardised columns of a rectangle, of shape (k or 1, D, n)."""
+        key = (*rectangle.index.shape, int(rectangle.index[0, 0]))
         if key in self._designs:
             return self._designs[key]
         X, scaling, first = self.rows.X, self.scaling, int(self.scaling.intercept)
-        index = slab.index.ravel()
+        index = rectangle.index.ravel()
         is_run = index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all()
         chosen = X[index[0] : index[-1] + 1] if is_run else X[index]
         columns = (chosen.toarray() if sparse.issparse(X) else chosen).T
         if first:
             columns = columns - scaling.origin[:, None]
-        count, n_rows = slab.index.shape
+        count, n_rows = rectangle.index.shape
         design = np.empty((count, scaling.n_weights, n_rows))
         design[:, :first] = 1.0
         columns = columns.reshape(-1, count, n_rows).swapaxes(0, 1)
@@ -104,33 +113,49 @@ class WeightTable:
             self._designs[key] = design
         return design
 
-    def evidence(
-        self, function: SiteFunction, posterior: WeightMoments | None = None
-    ) -> WeightEvidence:
-        """Sum the rows' quadratics about a posterior, or about weights of zero."""
-        moments = None if posterior is None else (posterior.mean, posterior.covariance)
+    @cached_property
+    def _some_target(self) -> float:
+        return float(np.nanmin(self.rows.y))
 
-        def work(slab: _Slab) -> Array:
-            design = self._design(slab, keep=moments is not None)
+    def evidence_for_each(
+        self, function: RowFunction, posteriors: Sequence[WeightMoments | None]
+    ) -> list[RowSums]:
+        """Sum the rows' quadratics about each posterior. None stands for weights of zero."""
+        return [self._sums(function, posterior) for posterior in posteriors]
+
+    def _sums(self, function: RowFunction, posterior: WeightMoments | None) -> RowSums:
+        moments = None if posterior is None else (posterior.mean, posterior.covariance)
+        size = self.scaling.n_weights + 1
+        matrix = np.zeros((self.rows.n_tasks, size, size))
+
+        def work(part: _Rectangle) -> tuple[Array | None, list[Array]]:
+            design = self._design(part, keep=moments is not None)
             if moments is None:
                 mean = variance = np.zeros(1)
             else:
-                mean, variance = _predictor(design, moments[0][slab.tasks], moments[1][slab.tasks])
-            return _sum(
-                design, *sites(function, slab.y, slab.sample_weight, slab.offset, mean, variance)
-            )
+                mean, variance = _predictor(design, moments[0][part.tasks], moments[1][part.tasks])
+            terms = function(part.y, mean + part.offset, variance, part.columns)
+            summed = _sum(design, *row_quadratics(terms, mean, variance, part.sample_weight))
+            share = 1.0 if part.sample_weight is None else part.sample_weight
+            totals = [np.broadcast_to(v * share, part.y.shape).sum(1) for v in terms.statistics]
+            if self._is_cut:  # Several rectangles add to one task, so they must do so in turn.
+                return summed, totals
+            matrix[part.tasks] = summed
+            return None, totals
 
-        size = self.scaling.n_weights + 1
-        matrix = np.zeros((self.rows.n_tasks, size, size))
-        if self._is_cut:  # Several slabs add to one task, so they must do so in turn.
-            for slab, part in zip(self._slabs, map_blocks(work, self._slabs), strict=True):
-                if (slab.tasks[1:] == slab.tasks[:-1]).any():
-                    np.add.at(matrix, slab.tasks, part)
-                else:
-                    matrix[slab.tasks] += part
-        else:
-            run_blocks(lambda slab: matrix.__setitem__(slab.tasks, work(slab)), self._slabs)
-        return WeightEvidence(matrix)
+        by_rectangle = []
+        results = map_blocks(work, self._rectangles)
+        for part, (summed, totals) in zip(self._rectangles, results, strict=True):
+            by_rectangle.append(totals)
+            if summed is not None and (part.tasks[1:] == part.tasks[:-1]).any():
+                np.add.at(matrix, part.tasks, summed)
+            elif summed is not None:
+                matrix[part.tasks] += summed
+        statistics = [
+            np.bincount(self._tasks, np.concatenate(totals), len(matrix))
+            for totals in zip(*by_rectangle, strict=True)
+        ]
+        return RowSums(WeightEvidence(matrix), np.reshape(statistics, (-1, len(matrix))))
 
 
 def _predictor(design: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
@@ -145,13 +170,13 @@ def _predictor(design: Array, mean: Array, covariance: Array) -> tuple[Array, Ar
 
 
 def _sum(design: Array, curvature: Array, shift: Array, constant: Array) -> Array:
-    """Sum each task's sites. Tasks that share rows and curvatures share one Gram matrix."""
+    """Sum the rows' quadratics by task. Equal rows and curvatures share one Gram matrix."""
     size = design.shape[1] + 1
     result = np.empty((len(shift), size, size))
     if len(design) > 1 and (fast := kernels(2 * size)):
         if curvature.shape != shift.shape:  # One row of curvatures serves all tasks.
             curvature = np.ones((1, shift.shape[1])) * curvature
-        fast.sum_sites(design, curvature, shift, constant, result)
+        fast.sum_quadratics(design, curvature, shift, constant, result)
         return result
     result[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
     result[:, -1, :-1] = result[:, :-1, -1] = -np.einsum("...dn,...n->...d", design, shift)

@@ -63,7 +63,7 @@ class WideRows:
         return self.scaling.pull(self.X, self._by_row @ values)
 
     def pull_by_task(self, values: Array) -> Array:
-        """Sum each observation's row of the design times its value within each task, of shape (K, D)."""
+        """Sum the design's rows times their values within each task, of shape (K, D)."""
         shape = (self.X.shape[0], self.n_tasks)
         return self.scaling.pull(self.X, sparse.csr_array((values, (self.row, self.task)), shape)).T
 
@@ -73,7 +73,7 @@ class WideRows:
         return (self._by_task @ flat).reshape(self.n_tasks, *values.shape[1:])
 
     def multiply(self, matrices: list[Array], values: Array) -> Array:
-        """Multiply each task's observations, of shape (n_observations, n_values), by the task's own matrix."""
+        """Multiply values, of shape (n_observations, n_values), by their task's own matrix."""
         result = np.empty_like(values)
         for batch, matrix in zip(self.batches, matrices, strict=True):
             gathered = values[batch.index]
@@ -137,7 +137,7 @@ class WideRows:
         return design_diagonal(self.X, scaling, summed.toarray() if self._shares_rows else summed)
 
     def take(self, index: Array) -> tuple["WideRows", Array]:
-        """Select tasks, with -1 for an empty one. Returns their observations and where those were."""
+        """Select tasks, or -1 for an empty one. Also returns where their observations were."""
         position = np.full(self.n_tasks, -1)
         position[index[index >= 0]] = np.flatnonzero(index >= 0)
         kept = np.flatnonzero(position[self.task] >= 0)

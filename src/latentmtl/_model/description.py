@@ -1,15 +1,51 @@
-"""A fitted model's figures in the user's units, the same for every way of fitting."""
+"""A fitted model's figures in the user's units, the same for every way of fitting.
+
+Arrays over the weights have the intercept first, as zero if the model has none. Shapes count K
+tasks, F features, Z task features and H components.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from latentmtl._typing import Array
+from latentmtl.likelihoods import Likelihood
+from latentmtl.priors import Prior
 
 
 @dataclass(frozen=True)
-class Estimates:
-    """Weights have the intercept first, as zero if the model has none."""
+class Design:
+    """What the model's tasks and weights are."""
 
+    counts: Array  # (K,) rows, or the sum of their sample weights
+    positions: Array  # (K,) steps under an ordered prior, and otherwise zeros
+    gate_inputs: Array  # (K, Z) standardised task features if they choose the cluster, or (K, 0)
+    fit_intercept: bool
+    varying: Array  # (1 + F,) whether a weight may differ between tasks
+    centre: Array  # (F,) the features' means, or zeros for a model with no intercept
+    units: (
+        Array  # (1 + F,) makes weights comparable: the features' spread, or one if scales are kept
+    )
+
+
+@dataclass(frozen=True)
+class Method:
+    """How the model was fitted, in words for a summary."""
+
+    name: str
+    objective_name: str
+    details: tuple[tuple[str, str], ...] = ()  # further lines, each with a label
+    notes: tuple[str, ...] = ()
+    notes_on_weights: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that attributes, tables and plots show."""
+
+    design: Design
+    method: Method
+    prior: Prior | None  # None for the classical network
+    likelihood: Likelihood
     coef: Array  # (K, 1 + F)
     coef_std: Array | None
     mean: Array  # (1 + F,) at the mean of the task features
@@ -17,10 +53,20 @@ class Estimates:
     components: Array  # (H, 1 + F)
     latent: Array  # (K, H)
     labels: Array | None
-    task_covariance: Array  # over the weights that vary
+    task_covariance: Array | None  # over the weights that may vary
     objectives: Array
     bound: float
     converged: bool
-    prior: dict[str, Any] = field(default_factory=dict)
-    likelihood: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any]  # of the estimator, that only this way of fitting has
+    prior_attributes: dict[str, Any] = field(default_factory=dict)
+    likelihood_attributes: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    layer_coef: Array | None = None  # (F, n_inputs) if the features are hidden units
+
+
+@dataclass(frozen=True)
+class PopulationVariances:
+    """Variances over the weights, with NaN for what a fit cannot tell."""
+
+    between: Array  # (1 + F,) among tasks that have the same task features
+    errors: Array  # (1 + Z, 1 + F) of the mean, then of each row of ``task_feature_coef``

@@ -20,7 +20,7 @@ class Source(Protocol):
 
     @property
     def counts(self) -> Array:
-        """Each task's total weight."""
+        """Each task's total sample weight."""
 
     @property
     def rows(self) -> Rows | None:
@@ -45,20 +45,12 @@ class LocalSource:
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         rows = self.rows
-        y, sample_weight, offset, by_row = (
-            rows.y,
-            rows.sample_weight,
-            rows.offset,
-            rows.sample_weight,
-        )
+        long, by_row = rows, rows.sample_weight
         if rows.task is None:  # A row counts once for each task that observes it, as in long form.
-            row, _, y = rows.observations()
-            sample_weight, offset = (
-                None if part is None else part[row] for part in (sample_weight, offset)
-            )
-            by_row = np.bincount(row, sample_weight, len(rows.y)).astype(float)
-        response = likelihood.working_response(y, offset)
-        return Moments.of(rows.X, by_row), Moments.of(response[:, None], sample_weight)
+            long, row = rows.by_observation()
+            by_row = np.bincount(row, long.sample_weight, len(rows.y)).astype(float)
+        response = likelihood.with_columns(long.columns).working_response(long.y, long.offset)
+        return Moments.of(rows.X, by_row), Moments.of(response[:, None], long.sample_weight)
 
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         return RowTable(self.rows, scaling) if in_row_space else WeightTable(self.rows, scaling)

@@ -1,7 +1,5 @@
 """Linear algebra on stacks of small matrices, with tasks on the first axis."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -131,31 +129,3 @@ def solve(curvature: Array, gradient: Array) -> Array:
     if not np.isfinite(damped).all():
         return np.zeros_like(gradient)
     return np.linalg.pinv(damped, 1e-8, hermitian=True) @ gradient
-
-
-def conjugate_gradients(
-    curvature: Callable[[Array], Array],
-    gradient: Array,
-    precondition: Callable[[Array], Array],
-    max_steps: int,
-    reduction: float,
-) -> Array:
-    """Approach the Newton step of a concave quadratic. Every iterate raises the quadratic."""
-    step = np.zeros_like(gradient)
-    direction = precondition(gradient)
-    size = first = np.vdot(gradient, direction)
-    for remaining in range(max_steps - 1, -1, -1):
-        bent = curvature(direction)
-        bend = np.vdot(direction, bent)
-        if not bend > 0:
-            break
-        step = step + size / bend * direction
-        if not remaining:
-            break
-        gradient = gradient - size / bend * bent
-        preconditioned = precondition(gradient)
-        size, previous = np.vdot(gradient, preconditioned), size
-        if size <= reduction * first:
-            break
-        direction = preconditioned + size / previous * direction
-    return step

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentmtl._typing import Array
 
-_MEMORY = 6
+_REMEMBERED_STEPS = 6
 _MAX_HALVINGS = 40
 _SUFFICIENT_DECREASE = 1e-4
 
@@ -28,13 +28,11 @@ def descend(
     penalised = l1 > 0
     value, gradient = smooth(x)
     value += l1 @ np.abs(x[:n])
-    history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    inverse_hessian = InverseHessian(_REMEMBERED_STEPS)
     while True:
-        steepest = gradient.copy()
-        shrunk = np.sign(gradient[:n]) * np.maximum(np.abs(gradient[:n]) - l1, 0)
-        steepest[:n] = np.where(x[:n] == 0, shrunk, gradient[:n] + l1 * np.sign(x[:n]))
+        steepest = steepest_slope(x, gradient, l1)
         orthant = np.where(x[:n] == 0, -np.sign(steepest[:n]), np.sign(x[:n]))
-        direction = _direction(steepest, history, curvature)
+        direction = inverse_hessian.times(-steepest, lambda values: values / curvature)
         direction[:n][penalised & (x[:n] == 0) & (direction[:n] * orthant <= 0)] = 0
 
         for _ in range(_MAX_HALVINGS):
@@ -54,25 +52,44 @@ def descend(
         change = new_gradient - gradient
         # Variables held at zero are outside the problem whose curvature is being learnt.
         change[:n][penalised & (step[:n] == 0)] = 0
-        if (product := step @ change) > 0:
-            history.append((step, change, product))
+        inverse_hessian.record(step, change)
         x, value, gradient = trial, new_value, new_gradient
         yield x, float(value)
 
 
-def _direction(
-    gradient: Array, history: deque[tuple[Array, Array, float]], curvature: Array
-) -> Array:
-    """Return minus the inverse Hessian's estimate times the gradient (two-loop recursion)."""
-    direction = -gradient
-    weights = []
-    for step, change, product in reversed(history):
-        weights.append(step @ direction / product)
-        direction -= weights[-1] * change
-    direction /= curvature
-    if history:
-        _, change, product = history[-1]
-        direction *= product / (change @ (change / curvature))
-    for (step, change, product), weight in zip(history, reversed(weights), strict=True):
-        direction += (weight - change @ direction / product) * step
-    return direction
+def steepest_slope(x: Array, gradient: Array, l1: Array) -> Array:
+    """Add the L1 term to a gradient. At a zero entry it takes the subgradient nearest to zero."""
+    n, result = len(l1), gradient.copy()
+    shrunk = np.sign(gradient[:n]) * np.maximum(np.abs(gradient[:n]) - l1, 0)
+    result[:n] = np.where(x[:n] == 0, shrunk, gradient[:n] + l1 * np.sign(x[:n]))
+    return result
+
+
+class InverseHessian:
+    """The limited-memory BFGS estimate of an inverse Hessian, from a run's last few steps."""
+
+    def __init__(self, n_steps: int) -> None:
+        self._history: deque[tuple[Array, Array, float]] = deque(maxlen=n_steps)
+
+    def record(self, step: Array, change: Array) -> None:
+        """Take in a step and the change in the gradient over it, if they show a curvature."""
+        if (product := float(np.vdot(step, change))) > 0:
+            self._history.append((step, change, product))
+
+    def forget(self) -> None:
+        """Start again from the preconditioner alone."""
+        self._history.clear()
+
+    def times(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
+        """Multiply by the estimate, which starts from ``precondition``: the two-loop recursion."""
+        direction, shares = gradient.copy(), []
+        for step, change, product in reversed(self._history):
+            shares.append(np.vdot(step, direction) / product)
+            direction -= shares[-1] * change
+        direction = precondition(direction)
+        if self._history:
+            _, change, product = self._history[-1]
+            direction *= product / np.vdot(change, precondition(change))
+        for (step, change, product), share in zip(self._history, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / product) * step
+        return direction

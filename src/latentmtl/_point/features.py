@@ -56,7 +56,7 @@ class Features:
         return np.vstack([self.constant * totals, products])
 
 
-class Design:
+class LinearMap:
     """The linear map from one column of weights per task to one predictor per observation."""
 
     def __init__(self, features: Features, observations: Observations) -> None:
@@ -71,7 +71,7 @@ class Design:
             )
 
     def predict(self, weights: Array) -> Array:
-        """Return each observation's linear predictor, for weights of shape (1 + n_columns, n_tasks)."""
+        """Return the linear predictors, for weights of shape (1 + n_columns, n_tasks)."""
         intercepts, slopes = self.features.expand(weights)
         if not self.observations.gridded:
             return self._scattered @ slopes.ravel() + intercepts[self.observations.task]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentmtl._numerics.quasi_newton import descend
+from latentmtl._numerics.quasi_newton import descend, steepest_slope
+from latentmtl._numerics.solvers import stall_threshold
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
 from latentmtl._typing import Array
 
@@ -122,6 +123,11 @@ class _Round:
             gradient[name] += pull
         return float(loss), self._pack(gradient)
 
+    def promised_gain(self) -> float:
+        """Return how much a Newton step from the start should lower the loss."""
+        slope = steepest_slope(self.x, self.smooth(self.x)[1], self.l1)
+        return 0.5 * float(slope @ (slope / self.curvature))
+
 
 def minimize(
     problem: PenalisedProblem,
@@ -153,11 +159,13 @@ def minimize(
             if converged or len(losses) == stop:
                 break
         if x is current.x:
-            converged = True
             if not losses:
                 on_l1 = float(current.l1 @ np.abs(x[: len(current.l1)]))
                 losses.append(current.smooth(x)[0] + on_l1)
                 if report is not None:
                     report(-losses[-1])
+            # No step lowers the loss. That is a minimum only if the slope promises nothing either.
+            is_flat = current.promised_gain() <= stall_threshold(tol * abs(losses[-1]))
+            return Solution(current.unpack(x)[0], losses, is_flat)
         weights, length = current.unpack(x)[0], min(2 * length, _LONGEST_ROUND)
     return Solution(weights, losses, converged)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.rows import Rows
-from latentmtl._point.features import Design, Features
+from latentmtl._point.features import Features, LinearMap
 from latentmtl._point.minimize import minimize
 from latentmtl._point.objective import EarlierLoss, Parameters, PenalisedProblem, Penalties
 from latentmtl._point.observations import Observations, gather
@@ -180,8 +180,8 @@ def diagonal_curvature(features: Features, observations: Observations, bend: Arr
     """Return, task by task, the sums of the squared features times the observations' curvatures."""
     values, center = observations.sample_weight * bend, features.center[:, None]
     raw = replace(features, center=np.zeros(len(center)), constant=1.0)
-    first = Design(raw, observations).transpose(values)
-    result = Design(replace(raw, matrix=raw.matrix * raw.matrix), observations).transpose(values)
+    first = LinearMap(raw, observations).transpose(values)
+    result = LinearMap(replace(raw, matrix=raw.matrix * raw.matrix), observations).transpose(values)
     result[1:] += center * (center * first[0] - 2 * first[1:])
     result[0] *= features.constant
     return np.maximum(result.T, 0)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._point.features import Design, Features
+from latentmtl._point.features import Features, LinearMap
 from latentmtl._point.observations import Observations
 from latentmtl._typing import Array
 
@@ -69,7 +69,7 @@ class Parameters:
     latent : ndarray of shape (H, K)
     mixing : ndarray of shape (D, H)
     task_feature_coef : ndarray of shape (D, P)
-        The mean and the task_features' effects: one column per row of ``PenalisedProblem.covariates``.
+        The mean, then the effects of the task features: a column for each covariate.
     shared : ndarray of shape (n_shared, 1)
         The weights of the features that do not vary between tasks.
     coef : ndarray of shape (D, K)
@@ -106,7 +106,7 @@ class PenalisedProblem:
     observations : Observations
     varying, shared : Features
     covariates : ndarray of shape (P, K)
-        A row of ones for the mean, if there is one, and the task_features.
+        A row of ones for the mean, if there is one, and the task features.
     likelihood : object
     earlier_loss : EarlierLoss or None
         Stands in for rows that are no longer at hand.
@@ -120,12 +120,12 @@ class PenalisedProblem:
     earlier_loss: EarlierLoss | None = None
 
     @cached_property
-    def design(self) -> Design:
+    def design(self) -> LinearMap:
         """The map from the tasks' weights to the observations."""
-        return Design(self.varying, self.observations)
+        return LinearMap(self.varying, self.observations)
 
     def select(self, sample_weight: Array) -> "PenalisedProblem":
-        """Return the problem with other weights on the observations, leaving out those with none."""
+        """Return the problem with other sample weights, leaving out observations with none."""
         observations, rows = self.observations.select(sample_weight)
         return replace(
             self,

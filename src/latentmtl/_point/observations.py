@@ -48,7 +48,7 @@ class Observations:
         return np.bincount(self.row, self.sample_weight, self.n_rows) / self.sample_weight.sum()
 
     def select(self, sample_weight: Array) -> tuple["Observations", Array]:
-        """Return the observations whose new weight is positive, and the rows that they count from."""
+        """Return the observations whose new sample weight is positive, and their rows of X."""
         keep = sample_weight > 0
         used, row = np.unique(self.row[keep], return_inverse=True)
         observations = replace(

@@ -1,59 +1,94 @@
-"""Point estimates behind the same interface as a variational model."""
+"""Point estimates behind the interface of a fitted model."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from latentmtl._evidence.rows import Rows
-from latentmtl._model.description import Estimates
-from latentmtl._model.specification import Query, TaskSubset
-from latentmtl._point import PointModel
+from latentmtl._model.description import Description, Design, Method, PopulationVariances
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import Query, TaskSubset
+from latentmtl._point.model import PointModel
+from latentmtl._text import number
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood, Predictor
-from latentmtl.priors import Prior
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.priors._base import Prior
+
+_NO_POSTERIOR = (
+    "Point estimation has no posterior, so there are no standard errors, and the spread is that "
+    "of the shrunken estimates. For both, use inference='variational'."
+)
 
 
 @dataclass(frozen=True)
-class PlugInModel:
+class PlugInModel(FittedModel):
     """Predicts as if the estimated weights were the true ones."""
 
     point: PointModel
     prior: Prior
-    likelihood: Likelihood
+    given_likelihood: Likelihood
     counts: Array
 
-    def weights(self, subset: TaskSubset) -> Array:
-        """Return the weights of old or new tasks."""
-        new = subset.index >= len(self.counts)
+    @property
+    def n_tasks(self) -> int:
+        return len(self.counts)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.given_likelihood
+
+    def mean_weights(self, subset: TaskSubset) -> Array:
+        new = subset.index >= self.n_tasks
         result = self.point.coef[np.where(new, 0, subset.index)]
         result[new] = self.point.unseen(subset.task_features[new])
         return result
 
     def predictor(self, query: Query) -> Predictor:
-        """Return each row's linear predictor, with no variance."""
-        mean = query.linear(self.weights(query.subset))[None]
-        zeros = np.broadcast_to(0.0, mean.shape)
-        return Predictor(np.broadcast_to(1.0, mean.shape), mean, zeros, zeros)
+        return Predictor.known(query.linear(self.mean_weights(query.subset)))
 
-    def adapted(self, rows: Rows, subset: TaskSubset) -> "PlugInModel":
-        """Return a model that has also seen these rows."""
+    def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         point = self.point.adapt(
-            rows,
-            subset.index,
-            subset.task_features,
-            prior=self.prior,
-            likelihood=self.likelihood,
+            rows, subset.index, subset.task_features, prior=self.prior, likelihood=self.likelihood
         )
-        counts = np.pad(self.counts, (0, len(point.coef) - len(self.counts)))
+        counts = np.pad(self.counts, (0, len(point.coef) - self.n_tasks))
         counts[subset.index] += rows.counts()
         return replace(self, point=point, counts=counts)
 
-    def estimates(self) -> Estimates:
-        """Report the model."""
+    def with_posterior(self, purpose: str) -> Any:
+        raise ValueError(
+            f"{purpose} needs a posterior, but this model was fitted by point estimation. "
+            "Fit it with inference='variational'."
+        )
+
+    @property
+    def _varying(self) -> Array:
+        return np.append(self.point.fit_intercept, self.point.varying)
+
+    def describe(self) -> Description:
         point, centre = self.point, self.point.latent_mean @ self.point.components
         has_clusters = self.prior.memberships and point.latent.size
         noise = point.noise_variance
-        return Estimates(
+        penalties = f"task {number(point.task_penalty)}, latent {number(point.latent_penalty)}"
+        return Description(
+            design=Design(
+                counts=self.counts,
+                positions=np.zeros(self.n_tasks, np.int64),
+                gate_inputs=np.zeros((self.n_tasks, 0)),
+                fit_intercept=point.fit_intercept,
+                varying=self._varying,
+                centre=point.center,
+                units=np.ones(len(point.mean)),
+            ),
+            method=Method(
+                "point estimation",
+                "objective",
+                details=(("penalties", penalties),),
+                notes_on_weights=(_NO_POSTERIOR,),
+            ),
+            prior=self.prior,
+            likelihood=self.likelihood,
             coef=point.coef,
             coef_std=None,
             mean=point.mean + centre,
@@ -61,9 +96,25 @@ class PlugInModel:
             components=point.components - centre,
             latent=point.latent,
             labels=point.latent.argmax(1) if has_clusters else None,
-            task_covariance=point.task_variance[np.append(point.fit_intercept, point.varying)],
+            task_covariance=point.task_variance[self._varying],
             objectives=point.objectives,
             bound=float(point.objectives[-1]),
             converged=point.converged,
-            likelihood={} if noise is None else {"noise_variance_": noise},
+            attributes={
+                "inference_": "point",
+                "covariance_type_": "spherical",
+                "task_penalty_": point.task_penalty,
+                "latent_penalty_": point.latent_penalty,
+                "intercept_penalty_": point.intercept_penalty,
+                "mean_penalty_": point.mean_penalty,
+            },
+            likelihood_attributes={} if noise is None else {"noise_variance_": noise},
         )
+
+    def population_variances(self) -> PopulationVariances:
+        point = self.point
+        errors = np.full((1 + len(point.task_feature_coef), len(point.mean)), np.nan)
+        return PopulationVariances(point.coef.var(0) * self._varying, errors)
+
+    def shrinkage(self) -> Array:
+        return np.full(self.point.coef.shape, np.nan)

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
-from sklearn.cluster import kmeans_plusplus
-from sklearn.metrics import pairwise_distances_argmin
 
+from latentmtl._numerics.multivariate import kmeans, nearest_centre, varimax
 from latentmtl._point.minimize import Solution, minimize
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
 from latentmtl._typing import Array
@@ -42,7 +41,7 @@ def start_components(
     n_tasks, rank = scores.shape[1], min(n_components, len(lengths))
     if penalties.kind == "one_hot":
         points = scores[: 4 * rank].T * lengths[: 4 * rank]
-        latent = np.eye(n_components)[:, _kmeans(points, min(n_components, n_tasks), rng)]
+        latent = np.eye(n_components)[:, _best_clustering(points, min(n_components, n_tasks), rng)]
         deviations = pilot.coef - problem.prior_mean(pilot)
         mixing = deviations @ latent.T / np.maximum(latent.sum(1), 1)
         return replace(pilot, latent=latent, mixing=mixing)
@@ -50,7 +49,10 @@ def start_components(
     root = np.sqrt(lengths[:rank])
     mixing, latent = axes[:, :rank] * root, root[:, None] * scores[:rank]
     if perturb or penalties.kind == "l1":
-        rotation = linalg.qr(rng.standard_normal((rank, rank)))[0] if perturb else _varimax(latent)
+        if perturb:
+            rotation = linalg.qr(rng.standard_normal((rank, rank)))[0]
+        else:
+            rotation = varimax(latent.T, _VARIMAX_STEPS, tolerance=0.0)
         mixing, latent = mixing @ rotation, rotation.T @ latent
     # Share each component's size between Λ and s in the way that costs least.
     on_mixing = (penalties.on_mixing(len(mixing)) * mixing**2).sum(0)
@@ -66,28 +68,12 @@ def start_components(
     )
 
 
-def _varimax(latent: Array) -> Array:
-    """Return the rotation that concentrates each task on few components."""
-    rotation = np.eye(len(latent))
-    for _ in range(_VARIMAX_STEPS):
-        turned = latent.T @ rotation
-        left, _, right = linalg.svd(latent @ (turned * (turned**2 - (turned**2).mean(0))))
-        rotation = left @ right
-    return rotation
-
-
-def _kmeans(points: Array, n_clusters: int, rng: np.random.Generator) -> Array:
-    """Return cluster labels. Unlike `KMeans`, this is quiet when points coincide."""
+def _best_clustering(points: Array, n_clusters: int, rng: np.random.Generator) -> Array:
+    """Return the labels of the tightest of several runs of k-means."""
     results = []
     for seed in rng.integers(2**31, size=_KMEANS_STARTS):
-        centers = kmeans_plusplus(points, n_clusters, random_state=seed)[0]
-        labels = np.full(len(points), -1)
-        for _ in range(_KMEANS_STEPS):
-            previous, labels = labels, pairwise_distances_argmin(points, centers)
-            if np.array_equal(previous, labels):
-                break
-            members = np.eye(n_clusters)[:, labels]
-            centers = members @ points / np.maximum(members.sum(1, keepdims=True), 1)
+        centers = kmeans(points, n_clusters, seed, _KMEANS_STEPS)
+        labels = nearest_centre(points, centers)
         results.append((((points - centers[labels]) ** 2).sum(), labels))
     labels = min(results, key=lambda result: result[0])[1]
     # Number the clusters as they first appear, so that equal partitions get equal labels.

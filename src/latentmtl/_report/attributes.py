@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.schema import Schema
-from latentmtl._inference import Model
-from latentmtl._model.description import Estimates
-from latentmtl._point.plug_in import PlugInModel
+from latentmtl._model.description import Description
 
 
-def fitted_attributes(schema: Schema, model: Model, found: Estimates) -> dict[str, Any]:
+def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
     """Name a model's figures. An attribute that does not apply to it is left out."""
     columns = schema.columns
-    parts = model if isinstance(model, PlugInModel) else model.population
     effects = (
         found.task_feature_coef * schema.task_feature_factor[: len(found.task_feature_coef), None]
     )
@@ -33,13 +30,12 @@ def fitted_attributes(schema: Schema, model: Model, found: Estimates) -> dict[st
         "task_feature_coef_": effects[:, 1:] if len(effects) else None,
         "task_feature_intercept_": effects[:, 0] if len(effects) else None,
         "task_covariance_": found.task_covariance,
-        "noise_variance_": found.likelihood.get("noise_variance_"),
+        "noise_variance_": found.likelihood_attributes.get("noise_variance_"),
         "lower_bound_": found.bound,
         "lower_bounds_": found.objectives,
         "n_iter_": len(found.objectives),
         "converged_": found.converged,
-        "prior_": _fitted(parts.prior, found.prior),
-        "likelihood_": _fitted(parts.likelihood, found.likelihood),
+        "likelihood_": _fitted(found.likelihood, found.likelihood_attributes),
         "classes_": _classes(schema),
         "n_features_in_": columns.width,
     }
@@ -47,17 +43,9 @@ def fitted_attributes(schema: Schema, model: Model, found: Estimates) -> dict[st
         result |= {"coef_std_": found.coef_std[:, 1:], "intercept_std_": found.coef_std[:, 0]}
     if columns.names is not None and all(isinstance(name, str) for name in columns.names):
         result["feature_names_in_"] = np.array(columns.names, dtype=object)
-    if isinstance(model, PlugInModel):
-        result["inference_"], result["covariance_type_"] = "point", "spherical"
-        result["task_penalty_"] = model.point.task_penalty
-        result["latent_penalty_"] = model.point.latent_penalty
-        result["intercept_penalty_"] = model.point.intercept_penalty
-        result["mean_penalty_"] = model.point.mean_penalty
-    else:
-        result["inference_"] = "variational"
-        result["covariance_type_"] = model.population.covariance_type
     present = {name: value for name, value in result.items() if value is not None}
-    return present | {"preprocessor_": columns.preprocessor}
+    prior = None if found.prior is None else _fitted(found.prior, found.prior_attributes)
+    return present | found.attributes | {"prior_": prior, "preprocessor_": columns.preprocessor}
 
 
 def _fitted(part: Any, attributes: dict[str, Any]) -> Any:

@@ -77,17 +77,3 @@ class Summary:
     def _repr_html_(self) -> str:
         body = "".join(section.html() for section in self._sections)
         return f'<div class="latentmtl-summary tex2jax_ignore mathjax_ignore">{body}</div>'
-
-
-def number(value: float) -> str:
-    """Write four significant digits, and a dash for what is not known."""
-    if value != value:
-        return "-"
-    if value == 0 or 1e3 <= abs(value) < 1e9:
-        return f"{abs(value) if value == 0 else value:,.0f}"
-    return f"{value:#.4g}".rstrip(".")
-
-
-def counted(count: float, noun: str) -> str:
-    """Write a count and its noun."""
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"

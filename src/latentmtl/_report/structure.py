@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from latentmtl._report.layout import Section, number
-from latentmtl._report.report import Report, one_line, task_names
+from latentmtl._report.layout import Section
+from latentmtl._report.report import Report
+from latentmtl._text import number, one_line, task_names
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 
 _EXAMPLES = 3
 _MAX_COLUMNS = 6
@@ -13,18 +13,18 @@ _MAX_COLUMNS = 6
 
 def latent_sections(fit: Report, max_rows: int) -> list[Section]:
     """Describe clusters, atoms, components and the transition, as far as the model has them."""
-    found, sections = fit.found, []
+    found, sections = fit.description, []
     max_rows = -(-max_rows // 2)
-    if fit.layer is not None:
-        inputs, weights = fit.schema.columns.feature_names, fit.layer.coef
+    if found.layer_coef is not None:
+        inputs, weights = fit.schema.columns.feature_names, found.layer_coef
         sections.append(_largest_weights("hidden unit", weights, weights, inputs, max_rows))
     if len(found.components) and not fit.prior.memberships:
         sizes = fit.comparable(found.components)
         sections.append(_largest_weights("component", found.components, sizes, fit.names, max_rows))
     if found.labels is not None:
         sections.append(_groups(fit, found.labels, max_rows))
-    if "transition_" in found.prior:
-        sections.append(_transition(found.prior["transition_"]))
+    if "transition_" in found.prior_attributes:
+        sections.append(_transition(found.prior_attributes["transition_"]))
     return sections
 
 
@@ -43,7 +43,7 @@ def _largest_weights(
 
 def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
     noun = "cluster" if fit.prior.memberships else "atom"
-    sizes = np.bincount(labels, minlength=len(fit.found.components) * fit.prior.memberships)
+    sizes = np.bincount(labels, minlength=len(fit.description.components) * fit.prior.memberships)
     used = np.flatnonzero(sizes)
     shown = np.sort(used[np.argsort(-sizes[used], kind="stable")[:max_rows]])
     gate = _gate_inputs(fit)[:, :_EXAMPLES]
@@ -71,10 +71,9 @@ def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
 
 def _gate_inputs(fit: Report) -> Array:
     """Return the task features in the user's units, if they choose the cluster."""
-    if not (fit.prior.gates and isinstance(fit.model, VariationalModel)):
-        return np.zeros((len(fit.tasks), 0))
-    factor = fit.schema.task_feature_factor
-    standardised = fit.model.states.design[:, 1:]
+    standardised, factor = fit.design.gate_inputs, fit.schema.task_feature_factor
+    if not standardised.size:
+        return standardised
     return fit.schema.task_feature_origin + standardised / np.where(factor > 0, factor, 1.0)
 
 

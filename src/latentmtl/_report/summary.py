@@ -1,12 +1,13 @@
 """A screenful about a fitted model."""
 
+from typing import Any
+
 import numpy as np
 
-from latentmtl._point.plug_in import PlugInModel
-from latentmtl._report.layout import Section, Summary, counted, number
-from latentmtl._report.population import variances
-from latentmtl._report.report import Report, one_line
+from latentmtl._report.layout import Section, Summary
+from latentmtl._report.report import Report
 from latentmtl._report.structure import latent_sections
+from latentmtl._text import counted, number, one_line
 from latentmtl._typing import Array
 
 _NAME_WIDTH = 40
@@ -14,16 +15,16 @@ _NAME_WIDTH = 40
 
 def summarise(fit: Report, max_rows: int) -> Summary:
     """Describe a model, with at most ``max_rows`` rows in a table."""
-    found, present, population = fit.found, fit.present, variances(fit)
+    found, present, population = fit.description, fit.present, fit.model.population_variances()
     errors, spread = np.sqrt(population.errors), np.sqrt(population.between)
-    errors[:, fit.units == 0] = np.nan
+    errors[:, fit.design.units == 0] = np.nan
     weights = {
         "feature": fit.names[present],
         "mean": found.mean[present],
         "std_error": errors[0, present],
         "task_std": spread[present],
     }
-    moved, count = np.flatnonzero(fit.varying), len(found.task_feature_coef)
+    moved, count = np.flatnonzero(fit.design.varying), len(found.task_feature_coef)
     factor = fit.schema.task_feature_factor[:count, None]
     effects = {
         "task_feature": np.repeat(fit.task_feature_names[:count], len(moved)),
@@ -33,13 +34,13 @@ def summarise(fit: Report, max_rows: int) -> Summary:
     }
     sections = [_overview(fit), _weights(fit, errors[0], spread, max_rows)]
     if count:
-        size = np.abs(found.task_feature_coef * fit.units)[:, moved].ravel()
+        size = np.abs(found.task_feature_coef * fit.design.units)[:, moved].ravel()
         sections.append(_effects(effects, size, -(-max_rows // 2)))
     return Summary(weights, effects, (*sections, *latent_sections(fit, max_rows)))
 
 
 def _overview(fit: Report) -> Section:
-    found, counts, model = fit.found, fit.counts, fit.model
+    found, counts, method = fit.description, fit.counts, fit.description.method
     sizes = f"{counts.min():,.0f} to {counts.max():,.0f}" if np.ptp(counts) else f"{counts[0]:,.0f}"
     data = [counted(len(counts), "task"), f"{counted(counts.sum(), 'row')} ({sizes} per task)"]
     size = counted(len(found.components), "cluster" if fit.prior.memberships else "component")
@@ -47,25 +48,14 @@ def _overview(fit: Report) -> Section:
     progress = f"converged in {steps}" if found.converged else f"NOT converged after {steps}"
     rows = [
         ("data", ", ".join([*data, counted(len(fit.schema.columns.feature_names), "feature")])),
-        ("prior", f"{_call(fit.prior)}, {size}" if fit.is_pooled else "none"),
-        ("likelihood", _call(fit.likelihood)),
-        *_noise(fit),
+        ("prior", f"{_call(fit.prior)}, {size}" if found.prior else "none"),
+        ("likelihood", _call(found.likelihood)),
+        *_likelihood_rows(found.likelihood_attributes),
+        ("inference", f"{method.name}, {progress}"),
+        *method.details,
+        (method.objective_name, f"{found.bound:,.2f}"),
     ]
-    notes = list(found.warnings)
-    if isinstance(model, PlugInModel):
-        point = model.point
-        penalties = f"task {number(point.task_penalty)}, latent {number(point.latent_penalty)}"
-        rows += [("inference", f"point estimation, {progress}"), ("penalties", penalties)]
-        rows.append(("objective", f"{found.bound:,.2f}"))
-    elif not fit.is_pooled:
-        rows.append(("inference", f"least squares, {progress}"))
-        rows.append(("log-likelihood", f"{found.bound:,.2f}"))
-    else:
-        form = model.population.covariance_type
-        rows.append(("inference", f"variational, {form} task covariance, {progress}"))
-        rows.append(("lower bound", f"{found.bound:,.2f}"))
-        if added := len(counts) - model.record.n_tasks:
-            notes.append(f"adapt added {counted(added, 'task')}, with the population held fixed.")
+    notes = [*found.warnings, *method.notes]
     if not found.converged:
         notes.append("Raise max_iter or tol, or use fewer components.")
     return Section(fit.schema.columns.owner, rows=tuple(rows), notes=tuple(notes))
@@ -75,45 +65,40 @@ def _call(part: object) -> str:
     return one_line(" ".join(repr(part).split()), 60)
 
 
-def _noise(fit: Report) -> list[tuple[str, str]]:
-    learned, rows = fit.found.likelihood, []
-    if "noise_variance_" in learned:
-        std = np.sqrt(learned["noise_variance_"])
-        if np.ndim(std):
-            low, middle, high = map(number, np.quantile(std, [0, 0.5, 1]))
+def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
+    """Show what the likelihood has learned. Noise is shown as a standard deviation."""
+    rows = []
+    for name, value in attributes.items():
+        if name == "noise_variance_" and np.ndim(value):
+            low, middle, high = map(number, np.quantile(np.sqrt(value), [0, 0.5, 1]))
             rows.append(("noise std", f"{middle} in the median task, from {low} to {high}"))
-        else:
-            rows.append(("noise std", number(std)))
-    if "dispersion_" in learned:
-        rows.append(("dispersion", f"{learned['dispersion_']:.2f} (1 for Poisson counts)"))
+        elif name == "noise_variance_":
+            rows.append(("noise std", number(np.sqrt(value))))
+        elif name == "dispersion_":
+            rows.append(("dispersion", f"{value:.2f} (1 for Poisson counts)"))
+        elif "noise_" not in name:
+            cells = (number(v) if isinstance(v, float) else str(v) for v in np.ravel(value))
+            rows.append((one_line(name.strip("_"), 20), one_line(", ".join(cells), 60)))
     return rows
 
 
 def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Section:
-    size = np.hypot(fit.found.mean, spread)
+    size = np.hypot(fit.description.mean, spread)
     size[0] = np.inf
     shown = fit.largest(size, max_rows)
     rows = tuple(
         (
             one_line(fit.names[j], _NAME_WIDTH),
-            number(fit.found.mean[j]),
+            number(fit.description.mean[j]),
             number(errors[j]),
-            number(spread[j]) if fit.varying[j] else "shared",
+            number(spread[j]) if fit.design.varying[j] else "shared",
         )
         for j in shown
     )
     notes = _cut(len(shown), len(fit.present), "weights")
-    if isinstance(fit.model, PlugInModel):
-        notes.append(
-            "Point estimation has no posterior, so there are no standard errors, and the spread "
-            "is that of the shrunken estimates. For both, use inference='variational'."
-        )
-    elif not fit.is_pooled:
-        notes.append("With prior=None, the mean is the pooled fit and has no standard error.")
-    elif fit.model.population.uncertainty is None:
-        notes.append("Standard errors of the means are not computed for wide data.")
-    if (fit.units[shown] == 0).any():
-        constant = one_line(", ".join(fit.names[shown][fit.units[shown] == 0]), 60)
+    notes += fit.description.method.notes_on_weights
+    if (fit.design.units[shown] == 0).any():
+        constant = one_line(", ".join(fit.names[shown][fit.design.units[shown] == 0]), 60)
         notes.append(f"Constant in the training rows, and so left out: {constant}.")
     if fit.prior.ordered:
         notes.append(

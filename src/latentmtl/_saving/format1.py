@@ -1,166 +1,19 @@
-"""The reader of format 1."""
+"""The reader of format 1, which says where it differs from format 2 and leaves the rest to that."""
 
-from typing import Any
-
-from scipy import sparse
-
-from latentmtl._bottleneck import Layer
-from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
-from latentmtl._data.task_index import TaskIndex, Timeline
-from latentmtl._evidence.interface import Evidence
-from latentmtl._evidence.row_space import RowEvidence
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._evidence.wide_rows import WideRows
-from latentmtl._point import PointModel
-from latentmtl._point.plug_in import PlugInModel
-from latentmtl._variational.model import FitRecord, Population, TaskStates, VariationalModel
-from latentmtl.likelihoods._term import SufficientStatistics
-
-Saved = dict[str, Any]
+from latentmtl._model.fitted import FittedModel
+from latentmtl._saving import format2
+from latentmtl._saving.format2 import Saved
 
 
-def read(saved: Saved) -> dict[str, Any]:
+def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
-    readers = {"variational_model": _variational_model, "plug_in_model": _point_model}
-    model = readers[saved["model"]["kind"]](saved["model"])
-    result = {"_schema": _schema(saved["schema"]), "_model": model}
-    if layer := saved.get("layer"):
-        result["_layer"] = Layer(coef=layer["coef"], intercept=layer["intercept"])
-    return result
-
-
-def _schema(saved: Saved) -> Schema:
-    columns, tasks, timeline = saved["columns"], saved["tasks"], saved["tasks"]["timeline"]
-    return Schema(
-        columns=ColumnLayout(
-            owner=columns["owner"],
-            names=columns["names"],
-            width=columns["width"],
-            backend=columns["backend"],
-            task=columns["task"],
-            offset=columns["offset"],
-            task_features=columns["descriptors"],
-            preprocessor=columns["preprocessor"],
-            feature_names=columns["feature_names"],
-        ),
-        layout=saved["layout"],
-        tasks=TaskIndex(
-            labels=tasks["labels"],
-            order=tasks["order"],
-            timeline=timeline
-            and Timeline(
-                origin=timeline["origin"], step=timeline["step"], categories=timeline["categories"]
-            ),
-        ),
-        classes=saved["classes"],
-        task_feature_origin=saved["descriptor_origin"],
-        task_feature_factor=saved["descriptor_factor"],
-    )
-
-
-def _variational_model(saved: Saved) -> VariationalModel:
-    population, record = _population(saved["population"]), saved["record"]
-    return VariationalModel(
-        population=population,
-        states=_task_states(saved["states"], population.scaling),
-        record=FitRecord(
-            bound=record["bound"],
-            objectives=record["objectives"],
-            converged=record["converged"],
-            diagnostics=record["diagnostics"],
-            n_tasks=record["n_tasks"],
-        ),
-    )
-
-
-def _population(saved: Saved) -> Population:
-    scaling = saved["scaling"]
-    return Population(
-        prior=saved["prior"],
-        likelihood=saved["likelihood"],
-        scaling=Scaling(
-            origin=scaling["origin"],
-            factor=scaling["factor"],
-            intercept=scaling["intercept"],
-            y_origin=scaling["y_origin"],
-            y_scale=scaling["y_scale"],
-        ),
-        varying=saved["varying"],
-        loadings=saved["loadings"],
-        roots=saved["roots"],
-        prior_state=saved["prior_state"],
-        uncertainty=saved["uncertainty"],
-        regularization=saved["regularization"],
-        fit_mean=saved["fit_mean"],
-        covariance_type=saved["covariance_type"],
-        is_wide=saved["is_wide"],
-        in_row_space=saved["in_row_space"],
-    )
-
-
-def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
-    statistics = saved["memory"]
-    return TaskStates(
-        statistics=SufficientStatistics(
-            evidence=tuple(_evidence(each, scaling) for each in statistics["evidence"]),
-            counts=statistics["counts"],
-            parameters=statistics["shared"],
-        ),
-        noise=saved["noise"],
-        design=saved["design"],
-        position=saved["position"],
-        responsibilities=saved["weights"],
-        latent_mean=saved["latent_mean"],
-        latent_covariance=saved["latent_covariance"],
-        coef=saved["coef"],
-        coef_std=saved["coef_std"],
-    )
-
-
-def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
-    if saved["kind"] == "weight_evidence":
-        return WeightEvidence(
-            matrix=saved["matrix"], scale=saved["scale"], constant=saved["constant"]
-        )
-    rows, X = saved["cells"], saved["cells"]["X"]
-    if isinstance(X, dict):
-        X = sparse.csr_array((X["data"], X["indices"], X["indptr"]), X["shape"])
-    return RowEvidence(
-        rows=WideRows(
-            X=X, scaling=scaling, row=rows["row"], task=rows["task"], n_tasks=rows["n_tasks"]
-        ),
-        quadratics=saved["terms"],
-        constant=saved["constant"],
-    )
-
-
-def _point_model(saved: Saved) -> PlugInModel:
-    point = saved["point"]
-    return PlugInModel(
-        prior=saved["prior"],
-        likelihood=saved["likelihood"],
-        counts=saved["counts"],
-        point=PointModel(
-            coef=point["coef"],
-            mean=point["mean"],
-            task_feature_coef=point["effects"],
-            components=point["components"],
-            latent=point["latent"],
-            latent_mean=point["latent_mean"],
-            task_variance=point["task_variance"],
-            noise_variance=point["noise_variance"],
-            task_penalty=point["task_penalty"],
-            latent_penalty=point["latent_penalty"],
-            intercept_penalty=point["intercept_penalty"],
-            mean_penalty=point["mean_penalty"],
-            objectives=point["objectives"],
-            converged=point["converged"],
-            varying=point["varying"],
-            fit_intercept=point["fit_intercept"],
-            center=point["center"],
-            scale=point["scale"],
-            curvature=point["curvature"],
-        ),
-    )
+    schema, model = saved["schema"], saved["model"]
+    # No likelihood had columns of its own.
+    schema = schema | {"columns": schema["columns"] | {"likelihood_columns": {}}}
+    # A network's layer stood beside the model, and a flat Psi marked the classical network.
+    if "layer" in saved:
+        is_classical = model["population"]["covariance_type"] == "flat"
+        kind = "classical_model" if is_classical else "bottleneck_model"
+        model = model | {"kind": kind, "layer": saved["layer"]}
+    return format2.read({"schema": schema, "model": model})

@@ -5,28 +5,20 @@ A task's evidence depends on its rows only through the sums of ``w``, ``w x``, `
 the rows are replaced by as many others that have the same sums and are a function of them alone.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.wide_rows import WideRows, dense
 from latentmtl._typing import Array, Matrix
-from latentmtl.likelihoods._term import SufficientStatistics
 
 
-def without_rows(statistics: SufficientStatistics) -> SufficientStatistics:
-    """Return an equivalent memory with mixed rows.
+def without_rows(evidence: RowEvidence) -> RowEvidence:
+    """Return equivalent evidence with mixed rows.
 
     It can be larger: mixing fills in a task's sparse rows over the columns that the task uses, and
     tasks or branches that weight shared rows differently each get their own.
     """
-    sheets = (_mixed(e) if isinstance(e, RowEvidence) else e for e in statistics.evidence)
-    return replace(statistics, evidence=tuple(sheets))
-
-
-def _mixed(evidence: RowEvidence) -> RowEvidence:
     rows, blocks, start = evidence.rows, [], 0
     row, quadratics = np.empty_like(rows.row), np.empty_like(evidence.quadratics)
     for group in _groups(evidence):
@@ -61,7 +53,7 @@ def _stack(blocks: list[tuple[Array, Array]], shape: tuple[int, int]) -> Matrix:
 
 
 def _groups(evidence: RowEvidence) -> list[Array]:
-    """Return the cells, of shape (n_tasks, n_rows), of tasks with the same rows and weights."""
+    """Group tasks with the same rows and curvatures. A group holds (task, row) observations."""
     rows = evidence.rows
     groups: dict[bytes, list[Array]] = {}
     order = np.lexsort((rows.row, rows.task))

@@ -6,11 +6,10 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from latentmtl._inference import estimates
-from latentmtl._saving import format1
+from latentmtl._saving import format1, format2
 from latentmtl._saving.writer import FORMAT, write
 
-READERS = {1: format1.read}
+READERS = {1: format1.read, 2: format2.read}
 """The reader of each format that has been released."""
 
 
@@ -18,8 +17,7 @@ def save(estimator: Any) -> dict[str, Any]:
     """Return an estimator's state. Fitted attributes are left out, since they follow from it."""
     attributes, fitted = dict(vars(estimator)), {}
     if "_model" in attributes:
-        parts = attributes.pop("_schema"), attributes.pop("_model"), attributes.pop("_layer", None)
-        fitted = write(*parts)
+        fitted = write(attributes.pop("_schema"), attributes.pop("_model"))
         for name in _derived(estimator):
             attributes.pop(name, None)
     request = attributes.pop("_metadata_request", None)
@@ -37,7 +35,7 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
     _check_format(state, type(estimator).__name__)
     vars(estimator).update(_defaults(type(estimator)) | state["attributes"])
     if state["fitted"]:
-        vars(estimator).update(READERS[state["format"]](state["fitted"]))
+        estimator._schema, estimator._model = READERS[state["format"]](state["fitted"])
         vars(estimator).update(_derived(estimator))
     if state["requests"] is not None:
         request = BaseEstimator.get_metadata_routing(estimator)
@@ -63,7 +61,7 @@ def _check_format(state: dict[str, Any], owner: str) -> None:
 
 
 def _derived(estimator: Any) -> dict[str, Any]:
-    return estimator._attributes(estimator._schema, estimator._model, estimates(estimator._model))
+    return estimator._attributes(estimator._schema, estimator._model.describe())
 
 
 def _defaults(cls: type) -> dict[str, Any]:

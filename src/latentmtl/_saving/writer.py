@@ -8,23 +8,24 @@ from typing import Any
 
 from scipy import sparse
 
+from latentmtl._bottleneck.model import BottleneckModel, ClassicalModel
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._model.fitted import FittedModel
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.mixing import without_rows
 from latentmtl._typing import Matrix
-from latentmtl._variational.model import Population, TaskStates, VariationalModel
+from latentmtl._variational.model import VariationalModel
+from latentmtl._variational.population import Population
+from latentmtl._variational.task_states import TaskStates
 
-FORMAT = 1
+FORMAT = 2
 
 
-def write(schema: Schema, model: Any, layer: Any) -> dict[str, Any]:
+def write(schema: Schema, model: FittedModel) -> dict[str, Any]:
     """Return all that a fit has left."""
-    result = {"schema": _schema(schema), "model": _model(model)}
-    if layer is not None:
-        result["layer"] = {"kind": "layer", "coef": layer.coef, "intercept": layer.intercept}
-    return result
+    return {"schema": _schema(schema), "model": _model(model)}
 
 
 def _schema(schema: Schema) -> dict[str, Any]:
@@ -35,9 +36,10 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "names": columns.names,
             "width": columns.width,
             "backend": columns.backend,
-            "task": columns.task,
-            "offset": columns.offset,
-            "descriptors": columns.task_features,
+            "task": columns.places.task,
+            "offset": columns.places.offset,
+            "descriptors": columns.places.task_features,
+            "likelihood_columns": columns.places.likelihood,
             "preprocessor": columns.preprocessor,
             "feature_names": columns.feature_names,
         },
@@ -80,6 +82,17 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
     }
 
 
+@_model.register
+def _bottleneck_model(model: BottleneckModel) -> dict[str, Any]:
+    layer = {"coef": model.layer.coef, "intercept": model.layer.intercept}
+    return _variational_model(model) | {"kind": "bottleneck_model", "layer": layer}
+
+
+@_model.register
+def _classical_model(model: ClassicalModel) -> dict[str, Any]:
+    return _bottleneck_model(model) | {"kind": "classical_model"}
+
+
 def _population(population: Population) -> dict[str, Any]:
     scaling = population.scaling
     return {
@@ -106,7 +119,7 @@ def _population(population: Population) -> dict[str, Any]:
 
 
 def _task_states(states: TaskStates) -> dict[str, Any]:
-    statistics = without_rows(states.statistics)
+    statistics = states.statistics
     return {
         "memory": {
             "evidence": tuple(map(_evidence, statistics.evidence)),
@@ -141,6 +154,7 @@ def _weight_evidence(evidence: WeightEvidence) -> dict[str, Any]:
 
 @_evidence.register
 def _row_evidence(evidence: RowEvidence) -> dict[str, Any]:
+    evidence = without_rows(evidence)
     rows = evidence.rows
     return {
         "kind": "row_evidence",

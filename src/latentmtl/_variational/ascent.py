@@ -1,22 +1,21 @@
 """The EM loop, with Anderson acceleration and a guard that keeps the objective from falling."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import add
 
 import numpy as np
 
-from latentmtl._numerics.linalg import solve
-from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
+from latentmtl._numerics.anderson import Anderson
+from latentmtl._numerics.solvers import stall_threshold
 from latentmtl._typing import Array
 from latentmtl._variational.em import EStep, FrozenProblem, State
 
-_HISTORY = 5
-_MAX_HISTORY_FLOATS = 2**26
-
 
 class Ascent:
-    """A run of EM from one start, which can be paused and resumed with a tighter tolerance."""
+    """A run of EM from one start, which can be paused and resumed with a tighter tolerance.
+
+    A step that lowers the objective is discarded, so a run also stops when no step gains. It has
+    ``converged`` only if the plain EM step then changes next to nothing, as at a stationary point.
+    """
 
     def __init__(
         self, problem: FrozenProblem, start: State, report: Callable[[float], None]
@@ -25,7 +24,7 @@ class Ascent:
         self._shapes = [part.shape for part in start]
         self._edges = np.cumsum([0] + [part.size for part in start])
         with np.errstate(all="ignore"):
-            self._accept(problem.expect(start))
+            self._accept(problem.e_step(start))
         if not np.isfinite(self.objective):
             raise FloatingPointError(
                 "The likelihood is not finite at the start of the fit. Look for extreme values in "
@@ -33,9 +32,10 @@ class Ascent:
             )
         self.objectives: list[float] = []
         self.converged = False
-        self._extrapolator = _Anderson(_metric(start))
+        self._extrapolator = Anderson(_metric(start))
         self._gains = [np.inf] * 3
         self._stretch = 1.0
+        self._plain_loss = 0.0  # By how much the last plain step lowered the objective.
 
     def _accept(self, found: EStep) -> None:
         self._best: EStep | None = found
@@ -47,7 +47,7 @@ class Ascent:
         """The E-step at the best state so far."""
         if self._best is None:
             with np.errstate(all="ignore"):
-                self._best = self.problem.expect(self.state)
+                self._best = self.problem.e_step(self.state)
         return self._best
 
     def release(self) -> "Ascent":
@@ -60,7 +60,7 @@ class Ascent:
         with np.errstate(all="ignore"):
             while not (done := self._is_done(tolerance)) and len(self.objectives) < max_iter:
                 self._iterate()
-        self.converged = done
+        self.converged = done and self._plain_loss <= stall_threshold(tolerance + self._rounding)
         return self
 
     def _is_done(self, tolerance: float) -> bool:
@@ -73,9 +73,13 @@ class Ascent:
         return is_steep and last < tolerance and last * last < 0.01 * tolerance * before
 
     def _iterate(self) -> None:
-        before = self.objective
-        for state in self._proposals():
+        before, self._plain_loss = self.objective, 0.0
+        plain = self.problem.m_step(self.best)
+        self.release()
+        for state in self._proposals(plain):
             tried = self._try(state)
+            if state is plain:
+                self._plain_loss = np.inf if tried is None else before - tried.objective
             if tried is not None and tried.objective >= before:
                 self._accept(tried)
                 break
@@ -88,15 +92,13 @@ class Ascent:
 
     def _try(self, state: State) -> EStep | None:
         try:
-            tried = self.problem.expect(state)
+            tried = self.problem.e_step(state)
         except np.linalg.LinAlgError:  # An extrapolation has left the region where Psi is valid.
             return None
         return tried if np.isfinite(tried.objective) else None
 
-    def _proposals(self) -> Iterator[State]:
+    def _proposals(self, plain: State) -> Iterator[State]:
         """Yield ever safer successors of the best state; the caller stops at the first to gain."""
-        plain = self.problem.maximise(self.best)
-        self.release()
         here, there = _flatten(self.state), _flatten(plain)
         step = there - here
         extrapolated = self._extrapolator.propose(step, there)
@@ -107,7 +109,7 @@ class Ascent:
             yield self._unflatten(here + self._stretch * step)
             self._stretch = 1.0
         yield plain
-        # Evidence that is not a true bound can overshoot. A short enough step in it alone gains.
+        # A quadratic approximation of the likelihood can overshoot. A short step in it alone gains.
         for length in (0.5, 0.2, 0.05):
             yield self._unflatten(here + length * step)
         step = np.where(np.arange(len(step)) < self._edges[-2], 0.0, step)
@@ -127,39 +129,3 @@ def _metric(start: State) -> Array:
     """Weigh the state's entries so that the parts with a value for each task do not dominate."""
     sizes = [1.0, 1.0, *(max(1.0, float(np.linalg.norm(part))) for part in start[2:])]
     return np.repeat(1 / np.array(sizes), [part.size for part in start])
-
-
-class _Anderson:
-    """Combines recent results so that their steps cancel as nearly as they can."""
-
-    def __init__(self, metric: Array) -> None:
-        self._metric = metric
-        depth = int(np.clip(_MAX_HISTORY_FLOATS // (2 * len(metric)), 1, _HISTORY))
-        self._changes = np.empty((2, depth, len(metric)))
-        self._gram = np.zeros((depth, depth))
-        self._last: tuple[Array, Array] | None = None
-        self._count = 0
-
-    def propose(self, step: Array, result: Array) -> Array | None:
-        last, self._last = self._last, (step, result)
-        if last is None:
-            return None
-        slot = self._count % len(self._gram)
-        self._count += 1
-        steps, results = self._changes[:, : self._count]
-        pieces, combined = blocks(len(step), len(self._gram)), np.empty(len(step))
-
-        def record(part: slice) -> Array:
-            scaled = np.array([step[part] - last[0][part], step[part]]) * self._metric[part]
-            steps[slot, part] = scaled[0]
-            np.subtract(result[part], last[1][part], out=results[slot, part])
-            return scaled @ steps[:, part].T
-
-        products, target = reduce(add, map_blocks(record, pieces))
-        used = len(steps)
-        self._gram[slot, :used] = self._gram[:used, slot] = products
-        weights = solve(self._gram[:used, :used] * (1 + 1e-7 * np.eye(used)), target)
-        run_blocks(
-            lambda at: np.subtract(result[at], weights @ results[:, at], combined[at]), pieces
-        )
-        return combined

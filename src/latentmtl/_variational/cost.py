@@ -17,7 +17,7 @@ TEXT_FROM = 1000
 """Features above which wide labels get point estimation by default, however few the rows.
 
 Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
-penalties chosen by cross-validation: see docs/text.md.
+penalties chosen by cross-validation: see docs/benchmarks/text.md.
 """
 
 
@@ -47,16 +47,16 @@ def plan(source: Source, specification: Specification) -> Plan:
         form = "spherical" if is_wide else "diag"
     size = specification.n_components or 1
     prior = specification.prior
-    is_exact = specification.likelihood.scale_free
-    sheets = prior.n_covariances(size) if is_exact else prior.n_branches(size)
-    copies = 8.0 * sheets * (8 if is_exact else 16)
+    is_exact = specification.likelihood._has_exact_evidence
+    n_marginals = prior.n_covariances(size) if is_exact else prior.n_branches(size)
+    copies = 8.0 * n_marginals * (8 if is_exact else 16)
 
     unknowns = n_weights * (size + 1)
-    work = sheets * n_tasks * n_weights**3 + unknowns**3 / 3
+    work = n_marginals * n_tasks * n_weights**3 + unknowns**3 / 3
     memory = copies * n_tasks * n_weights**2 + 32 * unknowns**2
     if source.rows is not None and form != "full" and n_weights > WIDE_FROM:
         sizes = np.bincount(source.rows.observations()[1]).astype(float)
-        row_work = sheets * (sizes**3).sum() + 10 * n_tasks * unknowns
+        row_work = n_marginals * (sizes**3).sum() + 10 * n_tasks * unknowns
         if row_work < work:
             row_memory = copies / 2 * (sizes**2).sum() + 48 * n_tasks * n_weights + 400 * unknowns
             is_text = not is_exact and specification.varying.sum() > TEXT_FROM

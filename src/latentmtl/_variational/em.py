@@ -1,7 +1,12 @@
-"""One step of variational EM: rows, evidence, prior, update. It branches on no part's kind."""
+"""One iteration of variational EM: rows, evidence, prior, update. It asks no part what it is.
+
+Task k has the weights ``theta = W t + e``. The *loadings* W are shared. The *regressors*
+``t = [1, z, s]`` hold the task features z and the latent variable s. The task's own deviation e
+has the covariance Psi. A *branch* is one normal in a mixture posterior over s, such as a cluster.
+"""
 
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import NamedTuple
 
@@ -12,25 +17,25 @@ from latentmtl._evidence.interface import Evidence, LoadingsBound, Marginal, Pos
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors, fix_known
 from latentmtl._typing import Array
 from latentmtl._variational.loadings import LoadingsPrior
-from latentmtl.likelihoods._term import LikelihoodTerm
+from latentmtl.likelihoods._term import LikelihoodTerm, Refit
 from latentmtl.priors._base import Prior, Tasks
 
 
 class State(NamedTuple):
     """Everything that an iteration changes."""
 
-    loadings: Array  # (D, T)
-    roots: Array  # (n_covariances, ...) of Psi
+    loadings: Array  # (D, T) W, for D weights and T regressors
+    roots: Array  # (n_covariances, ...) L in ``Psi = L L'``
     prior: Array
     likelihood: Array
 
 
 @dataclass(frozen=True)
 class BranchMarginals:
-    """The marginal evidence of all branches at once, or of each branch that has its own."""
+    """The evidence with e integrated out: one for all branches, or one for each."""
 
-    marginals: list[Marginal]
-    known: Array  # (K, P) the observed part of t
+    branches: list[Marginal]
+    known: Array  # (K, 1 + Z) the observed part of t
 
     @classmethod
     def of(
@@ -39,32 +44,32 @@ class BranchMarginals:
         """Integrate out each task's own deviation."""
         count = max(len(evidence), len(roots))
         pairs = [(evidence[g % len(evidence)], roots[g % len(roots)]) for g in range(count)]
-        return cls([sheet.integrate(root, varying) for sheet, root in pairs], known)
+        return cls([each.integrate(root, varying) for each, root in pairs], known)
 
     def latent_evidence(self, loadings: Array) -> LatentEvidence:
         """Return what each task's rows say of its s."""
-        parts = [fix_known(marginal.quadratic(loadings), self.known) for marginal in self.marginals]
+        parts = [fix_known(marginal.quadratic(loadings), self.known) for marginal in self.branches]
         return LatentEvidence(*(np.array(part) for part in zip(*parts, strict=True)))
 
     def regressors(self, latent: LatentPosterior, by_branch: bool = False) -> list[Regressors]:
-        """Return the moments of t for each sheet, or for each branch."""
-        if len(self.marginals) == 1 and not by_branch:
+        """Return the moments of t for each marginal or, with ``by_branch``, for each branch."""
+        if len(self.branches) == 1 and not by_branch:
             parts = [(np.ones(len(self.known)), *latent.moments)]
         else:
-            parts = [(weight, *latent.branch(g)) for g, weight in enumerate(latent.weights)]
+            parts = [(share, *latent.branch(g)) for g, share in enumerate(latent.weights)]
         return [
-            Regressors(w, np.concatenate([self.known, mean], 1), spread)
-            for w, mean, spread in parts
+            Regressors(responsibility, np.concatenate([self.known, mean], 1), covariance)
+            for responsibility, mean, covariance in parts
         ]
 
     def posteriors(self, loadings: Array, regressors: list[Regressors]) -> list[Posterior]:
-        """Return the beliefs about the weights."""
-        count = len(self.marginals)
-        return [self.marginals[g % count].posterior(loadings, t) for g, t in enumerate(regressors)]
+        """Return the posteriors over the weights."""
+        count = len(self.branches)
+        return [self.branches[g % count].posterior(loadings, t) for g, t in enumerate(regressors)]
 
     def loadings_bound(self, loadings: Array, regressors: list[Regressors]) -> LoadingsBound:
         """Return the bound as a function of the loadings."""
-        pairs = zip(self.marginals, regressors, strict=True)
+        pairs = zip(self.branches, regressors, strict=True)
         return reduce(add, (marginal.loadings_bound(loadings, t) for marginal, t in pairs))
 
 
@@ -73,21 +78,21 @@ class EStep:
     """The result of an E-step."""
 
     state: State
-    sheets: BranchMarginals
-    latent: LatentPosterior
     evidence: list[Evidence]
-    better_evidence: list[Evidence]
-    bound: float
-    objective: float
+    marginals: BranchMarginals
+    latent: LatentPosterior
+    refit: Refit
+    bound: float  # on the log marginal likelihood
+    objective: float  # the bound plus the log prior of the shared parameters
 
     @cached_property
     def regressors(self) -> list[Regressors]:
-        """The moments of t for each sheet."""
-        return self.sheets.regressors(self.latent)
+        """The moments of t for each marginal."""
+        return self.marginals.regressors(self.latent)
 
     def posteriors(self) -> list[Posterior]:
-        """Return the beliefs about the weights."""
-        return self.sheets.posteriors(self.state.loadings, self.regressors)
+        """Return the posteriors over the weights."""
+        return self.marginals.posteriors(self.state.loadings, self.regressors)
 
     @property
     def rounding(self) -> float:
@@ -97,12 +102,12 @@ class EStep:
 
 @dataclass(frozen=True)
 class FrozenProblem:
-    """Finding tasks' posteriors while the shared parameters stay frozen."""
+    """Finding tasks' posteriors while the shared parameters stay as they are, as in ``adapt``."""
 
     term: LikelihoodTerm
     prior: Prior
     tasks: Tasks
-    varying: Array
+    varying: Array  # (D,) which weights differ between tasks
 
     @cached_property
     def known(self) -> Array:
@@ -115,27 +120,28 @@ class FrozenProblem:
     def _penalty(self, state: State) -> float:
         return 0.0
 
-    def expect(self, state: State) -> EStep:
-        """Take the E-step and evaluate the objective."""
+    def e_step(self, state: State) -> EStep:
+        """Find the posteriors at this state, and evaluate the objective."""
         evidence = self.term.evidence(state.likelihood)
-        sheets = BranchMarginals.of(evidence, state.roots, self.varying, self.known)
-        latent = self._infer(sheets.latent_evidence(state.loadings), state)
-        correction, better = self.term.review(
-            evidence, lambda: sheets.posteriors(state.loadings, sheets.regressors(latent))
+        marginals = BranchMarginals.of(evidence, state.roots, self.varying, self.known)
+        latent = self._infer(marginals.latent_evidence(state.loadings), state)
+        refit = self.term.refit(
+            state.likelihood,
+            evidence,
+            lambda: marginals.posteriors(state.loadings, marginals.regressors(latent)),
         )
-        bound = latent.bound + correction
-        objective = bound - self._penalty(state)
-        return EStep(state, sheets, latent, evidence, better, bound, objective)
+        bound = latent.bound + refit.correction
+        return EStep(state, evidence, marginals, latent, refit, bound, bound - self._penalty(state))
 
-    def maximise(self, last: EStep) -> State:
+    def m_step(self, last: EStep) -> State:
         """Update what belongs to single tasks."""
-        update = partial(self.term.update, last.state.likelihood, last.better_evidence)
-        return last.state._replace(likelihood=update(last.posteriors))
+        likelihood = self.term.update(last.state.likelihood, last.refit, last.posteriors)
+        return last.state._replace(likelihood=likelihood)
 
 
 @dataclass(frozen=True)
 class LearningProblem(FrozenProblem):
-    """Finding the shared parameters too."""
+    """Finding the shared parameters too, as in ``fit``."""
 
     form: CovarianceForm
     loadings_prior: LoadingsPrior
@@ -151,31 +157,33 @@ class LearningProblem(FrozenProblem):
             + self.term.penalty(state.likelihood)
         )
 
-    def maximise(self, last: EStep) -> State:
-        """Update the loadings with e integrated out, then Psi and the noise, then the prior."""
-        state, sheets, regressors = last.state, last.sheets, last.regressors
-        if last.better_evidence is not last.evidence:
-            sheets = BranchMarginals.of(last.better_evidence, state.roots, self.varying, self.known)
-        bound = sheets.loadings_bound(state.loadings, regressors)
+    def m_step(self, last: EStep) -> State:
+        """Update the loadings, then the likelihood and Psi, then the prior."""
+        state, marginals, regressors = last.state, last.marginals, last.regressors
+        if last.refit.evidence is not last.evidence:
+            marginals = BranchMarginals.of(
+                last.refit.evidence, state.roots, self.varying, self.known
+            )
+        bound = marginals.loadings_bound(state.loadings, regressors)
         loadings = self.loadings_prior.updated(state.loadings, state.roots, bound)
 
-        posteriors = sheets.posteriors(loadings, regressors)
-        likelihood = self.term.update(state.likelihood, last.better_evidence, lambda: posteriors)
-        conjugate_squares = self.loadings_prior.conjugate_squares(loadings, len(state.roots))
-        sharing = [posteriors] if len(state.roots) == 1 else [[own] for own in posteriors]
-        roots = np.array(
-            [
-                reduce(add, (own.psi_statistics(self.form) for own in group)).update(
-                    self.form, root, conjugate_squares
-                )
-                for root, group in zip(state.roots, sharing, strict=True)
-            ]
-        )
+        posteriors = marginals.posteriors(loadings, regressors)
+        likelihood = self.term.update(state.likelihood, last.refit, lambda: posteriors)
+        roots = self._updated_roots(state.roots, loadings, posteriors)
 
         transform = np.eye(loadings.shape[1] - self.known.shape[1])
-        if transform.size and (
-            expansion := self.prior.expansion(last.latent, state.prior, self.tasks)
-        ):
-            loadings, transform = self.loadings_prior.rebased(loadings, roots, expansion)
+        expansion = transform.size and self.prior.expansion(last.latent, state.prior, self.tasks)
+        if expansion:
+            loadings, transform = self.loadings_prior.expanded(loadings, roots, expansion)
         prior = self.prior.update(last.latent, state.prior, self.tasks, transform)
         return State(loadings, roots, prior, likelihood)
+
+    def _updated_roots(self, roots: Array, loadings: Array, posteriors: list[Posterior]) -> Array:
+        """Update one Psi from all branches, or each branch's own."""
+        conjugate_squares = self.loadings_prior.conjugate_squares(loadings, len(roots))
+        groups = [posteriors] if len(roots) == 1 else [[own] for own in posteriors]
+        result = []
+        for root, group in zip(roots, groups, strict=True):
+            statistics = reduce(add, (own.psi_statistics(self.form) for own in group))
+            result.append(statistics.update(self.form, root, conjugate_squares))
+        return np.array(result)

@@ -7,16 +7,21 @@ import numpy as np
 from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.scaling import Scaling, reciprocal
+from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import Source
-from latentmtl._model.specification import Specification, TaskSubset
+from latentmtl._model.specification import Specification
 from latentmtl._numerics import compiled
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import EStep, LearningProblem
 from latentmtl._variational.loadings import LoadingsPrior
-from latentmtl._variational.model import FitRecord, Population, TaskStates, VariationalModel
+from latentmtl._variational.model import VariationalModel
+from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.search import Search
+from latentmtl._variational.task_states import TaskStates
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.priors._base import Tasks
 
 _WEIGHT_VARIANCE = 2.5**2
@@ -37,11 +42,11 @@ def fit_variational(
     """Standardise, search for the best run, and keep what prediction needs."""
     scaling = standardise(source, specification, keep_scale=plan.covariance_type == "spherical")
     table = source.table(scaling, plan.in_row_space)
-    by_rows = 0.0 if specification.likelihood.scale_free else 200 * source.counts.sum()
+    by_rows = 0.0 if specification.likelihood._has_exact_evidence else 200 * source.counts.sum()
     compiled.prepare(0.0 if plan.in_row_space else plan.work + by_rows)
-    problem = build_problem(table, specification, plan, subset, idle=scaling.factor == 0)
+    problem = build_problem(table, specification, plan, subset)
     run = Search(problem, specification, float(table.counts.sum()), rng, report).run()
-    return build_model(run, problem, table, scaling, specification, plan)
+    return build_model(run, problem, table, specification, plan)
 
 
 def standardise(source: Source, specification: Specification, keep_scale: bool) -> Scaling:
@@ -53,7 +58,7 @@ def standardise(source: Source, specification: Specification, keep_scale: bool) 
     (y_origin,), (y_scale,) = response.standardise(
         centre=specification.fit_intercept and specification.fit_mean
     )
-    if not specification.likelihood.scale_free:
+    if not specification.likelihood.identity_link:
         y_scale = 1.0
     y_scale = float(y_scale) or abs(float(y_origin)) or 1.0
     return Scaling(
@@ -66,22 +71,23 @@ def build_problem(
     specification: Specification,
     plan: Plan,
     subset: TaskSubset,
-    idle: Array | bool = False,
 ) -> LearningProblem:
-    """Put the parts of the model together. ``idle`` features are constant, and need no data."""
+    """Put the parts of the model together. Constant features need no data to fit them."""
     strength, first = specification.regularization, int(specification.fit_intercept)
     varying = np.concatenate([np.ones(first, bool), specification.varying])
-    unit = 1.0 if specification.likelihood.scale_free else _WEIGHT_VARIANCE
-    ridge = np.full(len(varying), strength * max(1.0, len(varying) / _SHARING_FEATURES) / unit)
+    weight_variance = 1.0 if specification.likelihood.identity_link else _WEIGHT_VARIANCE
+    ridge = np.full(
+        len(varying), strength * max(1.0, len(varying) / _SHARING_FEATURES) / weight_variance
+    )
     ridge[:first] = strength / _WEIGHT_VARIANCE
     # Over thousands of variances that move as one, the sharing would add up and crush Psi.
-    on_psi = np.minimum(ridge, strength / unit) if plan.is_wide else ridge
+    on_psi = np.minimum(ridge, strength / weight_variance) if plan.is_wide else ridge
     form = FORMS[plan.covariance_type](varying, bool(first), strength, on_psi[varying])
 
     conjugate = varying & bool(strength and plan.covariance_type != "full")
     conjugate[:first] = False
-    needy = (conjugate[first:] & np.logical_not(idle)).sum()
-    scarcity = 3 * needy / np.array([table.counts.sum(), len(table.counts)])
+    n_slopes = (conjugate[first:] & (table.scaling.factor != 0)).sum()
+    scarcity = 3 * n_slopes / np.array([table.counts.sum(), len(table.counts)])
     by_rows, by_tasks = strength * np.minimum(scarcity, 1.0) ** 2
     ridge[:first] = strength / _INTERCEPT_VARIANCE
     tasks = Tasks.of(subset.task_features, subset.position, strength)
@@ -94,8 +100,7 @@ def build_problem(
         conjugate_strengths=(by_rows, by_tasks),
         l1=specification.components_l1,
     )
-    is_short = bool(table.counts.sum() < 2 * len(varying))
-    term = specification.likelihood._observe(table, None, strength, is_short)
+    term = specification.likelihood._term(table, strength)
     return LearningProblem(term, specification.prior, tasks, varying, form, loadings_prior)
 
 
@@ -103,14 +108,14 @@ def build_model(
     run: Ascent,
     problem: LearningProblem,
     table: Table,
-    scaling: Scaling,
     specification: Specification,
     plan: Plan,
 ) -> VariationalModel:
     """Freeze a finished run."""
-    last = _oriented(run, problem)
-    state, likelihood = last.state, specification.likelihood
-    bound = last.sheets.loadings_bound(state.loadings, last.regressors)
+    last, scaling = _oriented(run, problem), table.scaling
+    state = last.state
+    likelihood = problem.term.likelihood_at(state.likelihood)
+    bound = last.marginals.loadings_bound(state.loadings, last.regressors)
     population = Population(
         prior=problem.prior,
         likelihood=likelihood,
@@ -131,10 +136,22 @@ def build_model(
         bound=float(last.bound - units),
         objectives=np.array(run.objectives) - units,
         converged=run.converged,
-        diagnostics=likelihood._diagnose(table, last.posteriors),
+        diagnostics=_diagnostics(likelihood, table, last),
         n_tasks=len(problem.tasks),
     )
     return VariationalModel(population, TaskStates.of(population, problem, last), record)
+
+
+def _diagnostics(likelihood: Likelihood, table: Table, last: EStep) -> Array:
+    """Return what ``Likelihood.describe_fit`` takes."""
+    n_rows = table.counts.sum()
+    if not likelihood._defines("diagnostic_statistics"):
+        return np.array([n_rows])
+    function = StandardisedLikelihood(likelihood, table.scaling.y_scale).diagnostics
+    posteriors = last.posteriors()
+    passes = zip(table.evidence_for_each(function, posteriors), posteriors, strict=True)
+    totals = sum(sums.statistics @ own.regressors.responsibility for sums, own in passes)
+    return np.append(totals / n_rows, n_rows)
 
 
 def _oriented(run: Ascent, problem: LearningProblem) -> EStep:
@@ -145,7 +162,7 @@ def _oriented(run: Ascent, problem: LearningProblem) -> EStep:
     if not mixing.size:
         return last
     if problem.loadings_prior.l1:  # Extrapolation blurs the zeros that a plain step leaves.
-        plain = problem.expect(problem.maximise(last))
+        plain = problem.e_step(problem.m_step(last))
         return plain if plain.objective >= last.objective - 1e-6 * abs(last.objective) else last
     if not problem.prior.rotation_invariant:
         return last
@@ -153,4 +170,4 @@ def _oriented(run: Ascent, problem: LearningProblem) -> EStep:
     turned = mixing @ rotation
     rotation = rotation * np.where(turned.max(0) < -turned.min(0), -1.0, 1.0)
     loadings = np.hstack([last.state.loadings[:, :first], mixing @ rotation])
-    return problem.expect(last.state._replace(loadings=loadings))
+    return problem.e_step(last.state._replace(loadings=loadings))

@@ -7,7 +7,8 @@ import numpy as np
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.interface import LoadingsBound
-from latentmtl._numerics.linalg import conjugate_gradients, solve
+from latentmtl._numerics.linalg import solve
+from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion
 
@@ -20,15 +21,15 @@ class LoadingsPrior:
     """Which loadings are learned, and the normal and Laplace priors on them.
 
     Where rows or tasks are too few to determine the loadings, a fixed prior would let them
-    interpolate. So the ``conjugate`` rows also get a prior whose variance is that of a task's own
-    deviation, with a strength from 0 to 1 that fades as the data grow.
+    interpolate. So some weights also get the conjugate prior, whose variance is that of a
+    task's own deviation, with a strength from 0 to 1 that fades as the data grow.
     """
 
     varying: Array  # (D,)
     fit_mean: bool
     n_known: int  # columns before the mixing matrix
-    ridge: Array  # (D,)
-    conjugate: Array  # (D,)
+    ridge: Array  # (D,) precision of the fixed normal prior
+    conjugate: Array  # (D,) which weights have the conjugate prior
     conjugate_strengths: tuple[float, float]  # for the mean, and for each other column
     l1: float
 
@@ -98,8 +99,12 @@ class LoadingsPrior:
         result[np.ix_(free.ravel(), free.ravel())] = solve(matrix, np.eye(len(matrix)))
         return result.reshape(loadings.shape * 2)
 
-    def rebased(self, loadings: Array, roots: Array, expansion: Expansion) -> tuple[Array, Array]:
-        """Fold ``s = T s' + Gamma d`` into the loadings by one Newton step. Returns them and T."""
+    def expanded(self, loadings: Array, roots: Array, expansion: Expansion) -> tuple[Array, Array]:
+        """Rescale and recentre s, by one Newton step of parameter expansion.
+
+        With d the tasks' design, ``old s = T @ new s + Gamma d``. Returns the loadings that act on
+        the new s, and T.
+        """
         mixing = loadings[:, self.n_known :]
         size, first, last = mixing.shape[1], int(not self.fit_mean), len(expansion.score)
         precision = self.precision(loadings, roots)

@@ -1,145 +1,34 @@
-"""A fitted variational model: its parameters, its tasks, and inference for more of them."""
+"""A fitted variational model: its population, its tasks, and inference for more of them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from latentmtl._evidence.interface import Posterior
-from latentmtl._evidence.latent import LatentPosterior
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
+from latentmtl._model.description import Description, PopulationVariances
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import LocalSource
-from latentmtl._model.specification import Query, TaskSubset
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
-from latentmtl.likelihoods._base import Likelihood, Predictor
+from latentmtl._variational.population import FitRecord, Population
+from latentmtl._variational.standard_errors import population_variances
+from latentmtl._variational.task_states import TaskStates
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._term import SufficientStatistics
-from latentmtl.priors._base import Prior, Tasks
+from latentmtl.priors._base import Tasks
 
 _FROZEN_TOLERANCE, _FROZEN_ITERATIONS = 1e-13, 300
 
 
 @dataclass(frozen=True)
-class Population:
-    """The shared parameters, in standardised units."""
-
-    prior: Prior
-    likelihood: Likelihood
-    scaling: Scaling
-    varying: Array
-    loadings: Array
-    roots: Array
-    prior_state: Array
-    uncertainty: Array | None  # of the loadings; None for wide data
-    regularization: float
-    fit_mean: bool
-    covariance_type: str
-    is_wide: bool
-    in_row_space: bool
-
-    def widened(self, posteriors: list[Posterior], n_fitted: int) -> list[Posterior]:
-        """Add the shared parameters' uncertainty. Plain maximum likelihood takes them as known."""
-        uncertainty = self.uncertainty if self.regularization else None
-        # A variance estimated from K tasks has a posterior mean (K - 1) / (K - 3) times as large.
-        excess = 2 / max(n_fitted - 3, 1)
-        # The loadings' uncertainty is conditional on s, so it lacks that of the mean of s.
-        latent = (excess + self.fit_mean / n_fitted) * self.prior.precision
-        return [
-            posterior.with_uncertainty(uncertainty, (excess, latent)) for posterior in posteriors
-        ]
-
-
-@dataclass(frozen=True)
-class FitRecord:
-    """How the fit went."""
-
-    bound: float
-    objectives: Array
-    converged: bool
-    diagnostics: Array
-    n_tasks: int
-
-
-@dataclass(frozen=True)
-class TaskStates:
-    """What is kept for each task: summed evidence, the belief about s, and the weights."""
-
-    statistics: SufficientStatistics
-    noise: Array  # (2, K)
-    design: Array  # (K, 1 + Z)
-    position: Array  # (K,)
-    responsibilities: Array  # (G, K), with the next two as in LatentPosterior
-    latent_mean: Array
-    latent_covariance: Array
-    coef: Array  # (K, 1 + F) in the user's units
-    coef_std: Array
-
-    @classmethod
-    def of(
-        cls, population: Population, problem: FrozenProblem, last: EStep, n_fitted: int = 0
-    ) -> "TaskStates":
-        """Summarise an E-step. By default the population was fitted to these same tasks."""
-        scaling = population.scaling
-        posteriors = population.widened(last.posteriors(), n_fitted or len(problem.tasks))
-        shares = [own.regressors.responsibility[:, None] for own in posteriors]
-        means = [scaling.weights(own.mean) for own in posteriors]
-        coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
-        variance = sum(
-            share * (own.variances(scaling) + (mean - coef) ** 2)
-            for share, own, mean in zip(shares, posteriors, means, strict=True)
-        )
-        term, latent = problem.term, last.latent
-        return cls(
-            term.memory(last.state.likelihood),
-            term.noise(last.state.likelihood),
-            problem.tasks.design,
-            problem.tasks.position,
-            latent.weights,
-            latent.mean,
-            latent.covariance,
-            coef,
-            np.sqrt(np.maximum(variance, 0.0)),
-        )
-
-    def latent(self, index: Array | slice) -> LatentPosterior:
-        """Return some tasks' beliefs about s."""
-        mean, covariance = (
-            part if part.shape[1] == 1 else part[:, index]
-            for part in (self.latent_mean, self.latent_covariance)
-        )
-        return LatentPosterior(self.responsibilities[:, index], mean, covariance, np.nan)
-
-    def overwritten(self, index: Array, new: "TaskStates") -> "TaskStates":
-        """Return a copy in which these tasks, old or appended, have new states."""
-        count = len(self.position)
-        total = max(count, int(index.max()) + 1)
-
-        def merge(old: Array, fresh: Array, axis: int = 0) -> Array:
-            old, fresh = np.moveaxis(old, axis, 0), np.moveaxis(fresh, axis, 0)
-            result = np.empty((total, *old.shape[1:]), old.dtype)
-            result[:count], result[index] = old, fresh
-            return np.moveaxis(result, 0, axis)
-
-        def merge_latent(old: Array, fresh: Array) -> Array:
-            return old if old.shape[1] == 1 and np.array_equal(old, fresh) else merge(old, fresh, 1)
-
-        return TaskStates(
-            self.statistics.overwritten(index, new.statistics, total),
-            merge(self.noise, new.noise, 1),
-            merge(self.design, new.design),
-            merge(self.position, new.position),
-            merge(self.responsibilities, new.responsibilities, 1),
-            merge_latent(self.latent_mean, new.latent_mean),
-            merge_latent(self.latent_covariance, new.latent_covariance),
-            merge(self.coef, new.coef),
-            merge(self.coef_std, new.coef_std),
-        )
-
-
-@dataclass(frozen=True)
-class VariationalModel:
+class VariationalModel(FittedModel):
     """A population and its tasks. Every method is the engine's E-step without the M-step."""
 
     population: Population
@@ -151,7 +40,38 @@ class VariationalModel:
         """Number of tasks that the model knows."""
         return len(self.states.position)
 
-    def _recall(self, subset: TaskSubset) -> tuple[Array, Tasks, SufficientStatistics]:
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.population.likelihood
+
+    def with_posterior(self, purpose: str) -> Self:
+        return self
+
+    def describe(self) -> Description:
+        return describe(self.population, self.states, self.record)
+
+    def population_variances(self) -> PopulationVariances:
+        return population_variances(self.population, self.states, self.record)
+
+    def shrinkage(self) -> Array:
+        std = self.states.coef_std
+        # A new task on a chain learns from its neighbours, so all tasks' spread is the measure.
+        is_chain = self.population.prior.ordered
+        before = self.population_variances().between if is_chain else self._new_task_variance()
+        differs = self.population.varying_with_intercept & (before > 0)
+        return np.minimum(np.divide(std**2, before, out=np.ones_like(std), where=differs), 1.0)
+
+    def _new_task_variance(self) -> Array:
+        """Return the variance of each weight in a task with no rows and average task features."""
+        scaling, average = self.population.scaling, np.zeros_like(self.states.design[:1, 1:])
+        new = TaskSubset(np.array([self.n_tasks]), average, np.zeros(1, np.int64))
+        branches = self.posteriors(new)[0]
+        shares = np.concatenate([own.regressors.responsibility for own in branches])
+        means = np.vstack([scaling.weights(own.mean) for own in branches])
+        within = np.vstack([own.variances(scaling) for own in branches])
+        return shares @ (within + (means - shares @ means) ** 2)
+
+    def _stored(self, subset: TaskSubset) -> tuple[Array, Tasks, SufficientStatistics]:
         """Return which tasks are known, what describes them, and their evidence so far."""
         states, known = self.states, subset.index < self.n_tasks
         index = np.where(known, subset.index, -1)
@@ -178,12 +98,14 @@ class VariationalModel:
             np.concatenate([self.states.position, subset.position[new]]),
         )
 
-    def _sheets(self, subset: TaskSubset) -> tuple[BranchMarginals, Tasks, Array]:
+    def _marginals(self, subset: TaskSubset) -> tuple[BranchMarginals, Tasks, Array]:
         population = self.population
-        known, tasks, memory = self._recall(subset)
-        noise = np.repeat(population.likelihood._first_noise(memory)[:, None], len(known), axis=1)
+        known, tasks, statistics = self._stored(subset)
+        noise = np.repeat(
+            population.likelihood._new_task_noise(statistics)[:, None], len(known), axis=1
+        )
         noise[:, known] = self.states.noise[:, subset.index[known]]
-        evidence = population.likelihood._recall(memory, noise)
+        evidence = population.likelihood._stored_evidence(statistics, noise)
         observed = population.prior.mean_design(tasks)
         return (
             BranchMarginals.of(evidence, population.roots, population.varying, observed),
@@ -194,23 +116,25 @@ class VariationalModel:
     def posteriors(
         self, subset: TaskSubset, by_branch: bool = True, widen: bool = True
     ) -> tuple[list[Posterior], Array]:
-        """Return each branch's belief about the weights, and the noise, for old or new tasks."""
+        """Return each branch's posterior over the weights, and the noise, for old or new tasks."""
         population, prior = self.population, self.population.prior
-        sheets, tasks, noise = self._sheets(subset)
+        marginals, tasks, noise = self._marginals(subset)
         known = subset.index < self.n_tasks
         latent = self.states.latent(np.where(known, subset.index, 0))
         if not known.all():
-            source, place = sheets, np.arange(len(known))
+            source, place = marginals, np.arange(len(known))
             if prior.ordered:  # The other tasks' evidence says where the chain is.
-                source, tasks, _ = self._sheets(self._with_all_known(subset))
+                source, tasks, _ = self._marginals(self._with_all_known(subset))
                 place = subset.index
             evidence = source.latent_evidence(population.loadings)
             fresh = prior.infer_frozen(evidence, population.prior_state, tasks)
             latent = _choose(known, latent, fresh, place)
-        posteriors = sheets.posteriors(population.loadings, sheets.regressors(latent, by_branch))
+        posteriors = marginals.posteriors(
+            population.loadings, marginals.regressors(latent, by_branch)
+        )
         return population.widened(posteriors, self.record.n_tasks) if widen else posteriors, noise
 
-    def weights(self, subset: TaskSubset) -> Array:
+    def mean_weights(self, subset: TaskSubset) -> Array:
         """Return the mean weights of old or new tasks in the user's units."""
         new = subset.index >= self.n_tasks
         result = self.states.coef[np.where(new, 0, subset.index)]
@@ -231,8 +155,8 @@ class VariationalModel:
 
         mean, variance = moments(self.population.widened(posteriors, self.record.n_tasks))
         if self.population.likelihood.log_link:
-            # Counts leave a gamma belief about a shared rate, whose mean is the fitted rate. Match
-            # its moments: a normal error in the logarithm would make a rate near zero explode.
+            # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
+            # a normal error in the logarithm would make a rate near zero explode.
             narrow = moments(posteriors)[1]
             added = np.log1p(np.maximum(variance - narrow, 0.0))
             mean, variance = mean - 0.5 * added, narrow + added
@@ -270,18 +194,19 @@ class VariationalModel:
         return self.population.scaling.weights(draws[:, place])
 
     def _absorb(self, rows: Rows, subset: TaskSubset) -> tuple[FrozenProblem, EStep]:
+        """Add rows to what is stored for their tasks, and find those tasks' posteriors."""
         population = self.population
-        _, tasks, memory = self._recall(subset)
+        _, tasks, statistics = self._stored(subset)
         table = LocalSource(rows).table(population.scaling, population.in_row_space)
-        term = population.likelihood._observe(table, memory)
+        term = population.likelihood._frozen_term(table, statistics)
         problem = FrozenProblem(term, population.prior, tasks, population.varying)
         start = State(population.loadings, population.roots, population.prior_state, term.start())
         run = Ascent(problem, start, lambda objective: None)
-        if term.is_local:
+        if term.has_task_state:
             run.advance(_FROZEN_TOLERANCE, _FROZEN_ITERATIONS)
         return problem, run.best
 
-    def adapted(self, rows: Rows, subset: TaskSubset) -> "VariationalModel":
+    def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         """Return a model that has also seen these rows, with the same population."""
         if self.population.prior.ordered:  # One task's rows inform its neighbours.
             everything = self._with_all_known(subset)
@@ -291,15 +216,34 @@ class VariationalModel:
 
     def log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
         """Return the bound on the log-likelihood of these tasks, all taken as new."""
-        as_new = replace(subset, index=self.n_tasks + np.arange(rows.n_tasks))
+        bound = self._absorb(rows, self.as_new_tasks(subset))[1].bound
+        return float(bound - rows.counts().sum() * np.log(self.population.scaling.y_scale))
+
+    def conditional_log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
+        """Return the bound for new tasks given the fitted ones, which matter on a chain."""
+        if not self.population.prior.ordered:
+            return self.log_evidence(rows, subset)
+        # log p(new | fitted) = log p(both) - log p(fitted).
+        everything = self._with_all_known(subset)
+        rows = rows.renumbered(subset.index, len(everything.index))
+        problem, both = self._absorb(rows, everything)
+        evidence, old = both.marginals.latent_evidence(both.state.loadings), slice(self.n_tasks)
+        tasks = problem.tasks
+        fitted = problem.prior.infer_frozen(
+            LatentEvidence(
+                evidence.precision[:, old], evidence.shift[:, old], evidence.constant[:, old]
+            ),
+            both.state.prior,
+            replace(tasks, design=tasks.design[old], position=tasks.position[old]),
+        )
         units = rows.counts().sum() * np.log(self.population.scaling.y_scale)
-        return float(self._absorb(rows, as_new)[1].bound - units)
+        return float(both.bound - fitted.bound - units)
 
 
 def _choose(
     known: Array, stored: LatentPosterior, fresh: LatentPosterior, place: Array
 ) -> LatentPosterior:
-    """Take known tasks' beliefs from the model, and the others' from a new E-step."""
+    """Take known tasks' posteriors from the model, and the others' from a new E-step."""
 
     def pick(old: Array, new: Array) -> Array:
         new = new if new.shape[1] == 1 else new[:, place]

@@ -8,10 +8,11 @@ import numpy as np
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._model.specification import Specification
+from latentmtl._numerics.multivariate import varimax
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import LearningProblem, State
 from latentmtl.priors import NormalPrior
-from latentmtl.priors._initial_fit import InitialFit, varimax
+from latentmtl.priors._initial_fit import InitialFit
 
 MAX_AUTO_COMPONENTS = 12
 _MIN_PRICE, _PRICE_GROWTH = 1.25, 0.4
@@ -55,14 +56,15 @@ class Search:
         return self._roughly(replace(problem, prior=NormalPrior(), tasks=tasks), start)
 
     @cached_property
-    def _pilot(self) -> tuple[InitialFit, State]:
+    def _initial_fit(self) -> tuple[InitialFit, State]:
+        """The tasks' deviations in the fit with no components, and that fit's state."""
         run, varying = self._no_components, self.problem.varying
         last = run.best
         spread = np.sqrt(forms.variances(last.state.roots[0], varying)[varying])
         floor = 0.02 / np.sqrt(len(spread))
         if spread.min() < floor:  # A variance of zero is a fixed point that EM never leaves.
             spread = np.maximum(spread, floor)
-            last = run.problem.expect(
+            last = run.problem.e_step(
                 last.state._replace(roots=self.problem.form.root(spread)[None])
             )
         deviations = last.posteriors()[0].mean - self.problem.known @ last.state.loadings.T
@@ -70,9 +72,10 @@ class Search:
         return InitialFit(deviations[:, varying], spread), last.state
 
     def _start(self, size: int, attempt: int) -> State:
-        problem, (pilot, state) = self.problem, self._pilot
+        """Add this many components, as the prior suggests them, to the fit that has none."""
+        problem, (initial, state) = self.problem, self._initial_fit
         prior = problem.prior
-        mixing, own = prior.start(replace(pilot, attempt=attempt), size, problem.tasks, self.rng)
+        mixing, own = prior.start(replace(initial, attempt=attempt), size, problem.tasks, self.rng)
         if problem.loadings_prior.l1 and prior.rotation_invariant:
             mixing = mixing @ varimax(mixing)
         padded = np.zeros((len(problem.varying), size))
@@ -81,7 +84,7 @@ class Search:
             loadings=np.hstack([state.loadings, padded]),
             roots=np.repeat(0.5 * state.roots, prior.n_covariances(size), axis=0),
             prior=own,
-            likelihood=problem.term.branched(state.likelihood, prior.n_branches(size)),
+            likelihood=problem.term.for_branches(state.likelihood, prior.n_branches(size)),
         )
 
     def _best_start(self, size: int) -> Ascent:

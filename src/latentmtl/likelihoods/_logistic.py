@@ -5,7 +5,8 @@ from scipy.special import expit, logsumexp
 
 from latentmtl._checks import check_option
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood, Predictor
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._softplus import expected_log_likelihood, log_mean_sigmoid
 
 
@@ -40,7 +41,7 @@ class LogisticLikelihood(Likelihood):
             return _jaakkola_jordan(y, mean, variance)
         return expected_log_likelihood(y, mean, variance)
 
-    def _first_expectation(self, y: Array, mean: Array, _: Array) -> tuple[Array, Array, Array]:
+    def _first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
         # The fit starts from a predictor that is uncertain by about this variance.
         variance = np.full(1, 2.0)
         first = expected_log_likelihood if self.bound == "quadrature" else _jaakkola_jordan
@@ -62,8 +63,8 @@ class LogisticLikelihood(Likelihood):
 
         Parameters
         ----------
-        predictor : object
-            As in :meth:`Likelihood.predictive_moments`.
+        predictor : Predictor
+            The distribution of each row's linear predictor.
 
         Returns
         -------
@@ -84,9 +85,9 @@ class LogisticLikelihood(Likelihood):
         probability = expit(self.log_odds(predictor))
         return probability, probability * (1 - probability)
 
-    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Return the accuracy."""
-        return float(np.average(y == predicted, weights=weight))
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw labels of 0 and 1."""
+        return (rng.random(predictor.shape) < expit(predictor)).astype(float)
 
 
 def _jaakkola_jordan(y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:

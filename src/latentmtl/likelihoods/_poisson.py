@@ -1,5 +1,6 @@
 """Counts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import gammaincc, gammaln, ndtr
 from sklearn.metrics import d2_tweedie_score
 
-from latentmtl._evidence.interface import Table
+from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood, Predictor
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._numerical import cantelli_limits
+from latentmtl.likelihoods._predictor import Predictor
 
 _MAX_LOG_RATE = 200.0
 _OVERDISPERSED = 1.5
@@ -30,6 +33,7 @@ class PoissonLikelihood(Likelihood):
         since intervals are then too narrow.
     """
 
+    is_discrete = True
     non_negative = True
     log_link = True
 
@@ -42,16 +46,14 @@ class PoissonLikelihood(Likelihood):
         """Return the logarithm of the count plus a half."""
         return np.log(y + 0.5) - (0.0 if offset is None else offset)
 
-    def _diagnose(self, table: Table, posteriors: Any) -> Array:
-        total = sum(
-            own.regressors.responsibility @ own.expected(table.evidence(_pearson, own))
-            for own in posteriors()
-        )
-        return np.array([total / table.counts.sum(), table.counts.sum()])
+    def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return each squared Pearson residual, plus the leverage by which the fit shrank it."""
+        rate = _rate(mean + 0.5 * variance)
+        # The constant keeps rare events from swamping the sum, and leaves its expectation at one.
+        return [((y - rate) ** 2 + 0.1) / (rate + 0.1) + np.minimum(rate * variance, 1.0)]
 
-    def _describe(
-        self, shared: Array, noise: Array, diagnostics: Array, scale: float
-    ) -> tuple[dict[str, Any], str | None]:
+    def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
+        """Report the dispersion, and warn if it is too large for Poisson counts."""
         dispersion, n_rows = diagnostics
         warning = (
             f"The counts are overdispersed: their variance is {dispersion:.1f} times a Poisson's, "
@@ -70,17 +72,21 @@ class PoissonLikelihood(Likelihood):
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return the smallest count whose cumulative probability reaches the level."""
-        mean, variance = self.predictive_moments(predictor)
-        # Cantelli's inequality brackets any quantile.
-        low = np.floor(np.maximum(mean - np.sqrt(variance * (1 - level) / level), 0.0)) - 1
-        high = np.ceil(np.minimum(mean + np.sqrt(variance * level / (1 - level)), 2.0**52))
-        while (is_open := high - low > 1).any():
-            middle = np.floor(0.5 * (low + high))[is_open]
-            each = _cumulative(middle, predictor.mean[:, is_open], predictor.variance[:, is_open])
-            reached = (predictor.weights[:, is_open] * each).sum(0) >= level
-            low[is_open] = np.where(reached, low[is_open], middle)
-            high[is_open] = np.where(reached, middle, high[is_open])
-        return high
+        probability, mean, variance = (
+            part.reshape(len(part), -1)
+            for part in (predictor.weights, predictor.mean, predictor.variance)
+        )
+
+        def cdf(counts: Array, rows: Array) -> Array:
+            below = _cumulative(counts, mean[:, rows], variance[:, rows])
+            return (probability[:, rows] * below).sum(0)
+
+        limits = cantelli_limits(self, predictor, level)
+        return invert_cdf(cdf, level, *limits, is_discrete=True).reshape(predictor.mean.shape[1:])
+
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw counts."""
+        return rng.poisson(np.exp(np.minimum(predictor, 25.0))).astype(float)
 
     def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
         """Return D squared, the share of Poisson deviance that is explained."""
@@ -91,14 +97,6 @@ class PoissonLikelihood(Likelihood):
 
 def _rate(log_rate: Array) -> Array:
     return np.exp(np.clip(log_rate, -_MAX_LOG_RATE, _MAX_LOG_RATE))
-
-
-def _pearson(y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-    """Return each squared residual, plus the leverage by which the fit has shrunk it."""
-    rate = _rate(mean + 0.5 * variance)
-    # The added constant keeps rare events from swamping the sum, and leaves its expectation at one.
-    value = ((y - rate) ** 2 + 0.1) / (rate + 0.1) + np.minimum(rate * variance, 1.0)
-    return value, np.zeros(value.shape), np.zeros(value.shape)
 
 
 def _cumulative(count: Array, mean: Array, variance: Array) -> Array:

@@ -16,11 +16,13 @@ from latentmtl._estimators.base import TaskEstimator
 from latentmtl._estimators.settings import generator
 from latentmtl._evidence.scaling import Moments, reciprocal
 from latentmtl._typing import Array, Matrix
-from latentmtl.likelihoods._base import Likelihood, Predictor
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.model_selection import _metrics
 from latentmtl.model_selection._comparison import METHODS, Comparison
 from latentmtl.model_selection._sample import Sample, find_model
-from latentmtl.model_selection._single_task import Separate, weak_penalty
+from latentmtl.model_selection._single_task import Separate, log_density_of, weak_penalty
 from latentmtl.model_selection._split import WithinTaskKFold, deal_rows
 
 _PENALTIES = 10.0 ** np.array([-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5])
@@ -125,10 +127,12 @@ class _Data:
     y: Array
     offset: Array
     task: Array
+    columns: dict[str, Array]  # the likelihood's own
 
     def take(self, chosen: Array) -> "_Data":
         rows = np.flatnonzero(chosen)
-        return _Data(self.design[rows], self.y[rows], self.offset[rows], self.task[rows])
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return _Data(self.design[rows], self.y[rows], self.offset[rows], self.task[rows], columns)
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,7 @@ class _Ridge:
     """A baseline: a ridge fit for each of some tasks."""
 
     likelihood: Likelihood
+    y_scale: float  # what targets have been divided by
     fit_intercept: bool
     n_tasks: int
 
@@ -143,19 +148,25 @@ class _Ridge:
         """Return the test rows' linear predictors, with a column for each penalty."""
         penalty = np.tile(penalties, (train.design.shape[1], 1))
         penalty[: int(self.fit_intercept)] = weak_penalty(self.likelihood)
+        standardised = StandardisedLikelihood(self.likelihood, self.y_scale)
         weights = Separate.of(train.design, train.task, self.n_tasks).fit(
-            self.likelihood, train.y[:, None], train.offset, None, penalty, _TOLERANCE
+            log_density_of(standardised, train.columns),
+            train.y[:, None],
+            train.offset,
+            None,
+            penalty,
+            _TOLERANCE,
         )
         linear = Separate.of(test.design, test.task, self.n_tasks).apply(weights)
         return linear + test.offset[:, None]
 
     def predict(self, train: _Data, test: _Data, penalties: Array) -> Array:
         """Return the test rows' means, or log-odds."""
-        linear = self.linear(train, test, penalties)[None]
-        if self.likelihood.is_classifier:
-            return linear[0]
-        zeros = np.zeros(linear.shape)
-        return self.likelihood.predictive_moments(Predictor(zeros + 1, linear, zeros, zeros))[0]
+        linear = self.linear(train, test, penalties)
+        if self.likelihood.is_classifier or self.likelihood.identity_link:
+            return linear
+        likelihood = self.likelihood.with_columns({k: v[:, None] for k, v in test.columns.items()})
+        return likelihood.predictive_moments(Predictor.known(linear))[0]
 
     def tune(self, data: _Data, fold: Array) -> Array:
         """Return the penalty with the least loss over inner folds, in an array of one."""
@@ -192,23 +203,30 @@ class _Fold:
         described = np.vstack(
             [s.subset.task_features[c] for s, c in zip(samples, codes, strict=True)]
         )
+        columns = {k: np.concatenate([part.columns[k] for part in parts]) for k in parts[0].columns}
         is_train = np.arange(len(y)) < len(codes[0])
 
         # The solver's tolerance is in log-likelihood, so real targets get a unit of their own.
-        unit = (float(y[is_train].std()) or 1.0) if likelihood.scale_free else 1.0
+        unit = (float(y[is_train].std()) or 1.0) if likelihood.identity_link else 1.0
         scaled, offset, zeros = y / unit, offset / unit, np.zeros(len(y), np.intp)
         if intercept:  # Intercepts then start from the overall level.
-            level = _Data(np.ones((len(y), 1)), scaled, offset, zeros)
-            offset = _Ridge(likelihood, True, 1).linear(level.take(is_train), level, np.ones(1))[
-                :, 0
-            ]
+            level = _Data(np.ones((len(y), 1)), scaled, offset, zeros, columns)
+            offset = _Ridge(likelihood, unit, True, 1).linear(
+                level.take(is_train), level, np.ones(1)
+            )[:, 0]
 
         design = _standardise(X, is_train, intercept)
         pooled = sparse.hstack([design, sparse.csr_array(described)], format="csr")
         inner = deal_rows(codes[0], _INNER_FOLDS, rng)
         predicted, penalties = [held_out.predict(estimator._model)], []
-        for data in (_Data(pooled, scaled, offset, zeros), _Data(design, scaled, offset, task)):
-            ridge, train = _Ridge(likelihood, intercept, data.task.max() + 1), data.take(is_train)
+        for data in (
+            _Data(pooled, scaled, offset, zeros, columns),
+            _Data(design, scaled, offset, task, columns),
+        ):
+            ridge, train = (
+                _Ridge(likelihood, unit, intercept, data.task.max() + 1),
+                data.take(is_train),
+            )
             best = ridge.tune(train, inner)
             predicted.append(unit * ridge.predict(train, data.take(~is_train), best)[:, 0])
             penalties.append(float(best[0]))

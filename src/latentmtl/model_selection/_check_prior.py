@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from scipy.special import chdtrc, expit
+from scipy.special import chdtrc
 
 from latentmtl._checks import check_number
 from latentmtl._estimators.settings import generator
+from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
-from latentmtl.likelihoods import (
-    GaussianLikelihood,
-    Likelihood,
-    LogisticLikelihood,
-    PoissonLikelihood,
-)
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.model_selection._sample import Sample
-from latentmtl.model_selection._single_task import Separate, weak_penalty
+from latentmtl.model_selection._single_task import Separate, log_density_of, weak_penalty
 from latentmtl.model_selection._task_prior import TaskPrior, narrow_posterior
 
 _DEGREE = 4
@@ -129,16 +125,18 @@ def check_prior(
     prior, codes = TaskPrior.of(posterior, sample.subset), rows.observations()[1]
     separate = Separate.of(scaling.design(rows.X), codes, rows.n_tasks)
     offset, penalty = scaling.offset(rows.offset), max(weak_penalty(likelihood), _MIN_PENALTY)
+    standardised = StandardisedLikelihood(likelihood, scaling.y_scale)
+    log_density = log_density_of(standardised, rows.columns)
 
     # The real targets go through the same estimator as the simulated ones, in the first place.
     estimates = np.empty((*separate.shape, 1 + n_simulations))
     for block in blocks(1 + n_simulations, len(codes) // 8 + 1):
         weights = prior.draw(estimates[..., block].shape[-1], rng)
         predictor = separate.apply(weights) + np.reshape(offset, (-1, 1))
-        targets = _simulate(likelihood, predictor, prior.noise, codes, rng)
+        targets = _simulate(standardised, predictor, prior.noise, rows, rng)
         if block.start == 0:
             targets[:, 0] = rows.y / scaling.y_scale
-        estimates[..., block] = separate.fit(likelihood, targets, offset, None, penalty, 1e-6)
+        estimates[..., block] = separate.fit(log_density, targets, offset, None, penalty, 1e-6)
 
     first = int(scaling.intercept)
     kept = population.varying & np.concatenate([np.ones(first, bool), scaling.factor > 0])
@@ -161,22 +159,21 @@ def check_prior(
 
 
 def _simulate(
-    likelihood: Likelihood, predictor: Array, noise: Array, task: Array, rng: np.random.Generator
+    likelihood: StandardisedLikelihood,
+    predictor: Array,
+    noise: Array,
+    rows: Rows,
+    rng: np.random.Generator,
 ) -> Array:
-    """Draw targets for linear predictors of shape (n_rows, n_draws)."""
-    if isinstance(likelihood, LogisticLikelihood):
-        return (rng.random(predictor.shape) < expit(predictor)).astype(float)
-    if isinstance(likelihood, PoissonLikelihood):
-        return rng.poisson(np.exp(np.minimum(predictor, 25.0))).astype(float)
-    if not isinstance(likelihood, GaussianLikelihood):
-        raise ValueError(
-            f"check_prior cannot simulate targets under {likelihood!r}. Compare priors by "
-            "evidence_scorer instead."
-        )
+    """Draw standardised targets for linear predictors of shape (n_rows, n_draws)."""
+    columns = {name: values[:, None] for name, values in rows.columns.items()}
     variance, freedom = noise[..., None]
+    if not variance.any():  # The likelihood holds its own scale.
+        return likelihood.sample(predictor, columns, rng)
     if np.isfinite(freedom).all():
         variance = variance * freedom / rng.chisquare(freedom, (len(freedom), predictor.shape[1]))
-    return rng.normal(predictor, np.sqrt(variance)[task])
+    unit_noise = likelihood.sample(np.zeros(predictor.shape), columns, rng)
+    return predictor + np.sqrt(variance)[rows.task] * unit_noise
 
 
 def _distances(estimates: Array) -> Array:

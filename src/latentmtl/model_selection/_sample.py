@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._evidence.rows import Rows
-from latentmtl._inference import Model
-from latentmtl._model.specification import Query, TaskSubset
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import Query, TaskSubset
 from latentmtl._typing import Array
 
 
@@ -72,44 +72,26 @@ class Sample:
         model, X = _unwrap(estimator, X)
         schema, rows, subset = model._more_rows(X, y, sample_weight, task, as_new)
         labels = schema.tasks.labels[subset.index]
-        if as_new:
-            first = len(model._schema.tasks.labels)
-            subset = replace(subset, index=first + np.arange(rows.n_tasks))
-        return cls(model, rows, subset, labels)
+        return cls(model, rows, model._model.as_new_tasks(subset) if as_new else subset, labels)
 
     def long(self) -> Rows:
         """Return a row for each observation."""
         if self.rows.task is not None:
             return self.rows
-        row, task, y = self.rows.observations()
-        return replace(_take(self.rows, row), y=y, task=task)
+        long, row = self.rows.by_observation()
+        return replace(long, X=long.X[row])
 
     def only(self, chosen: Array) -> Rows:
         """Keep the observations in a mask, and all tasks."""
         if self.rows.task is not None:
-            return _take(self.rows, np.flatnonzero(chosen))
+            return self.rows.take(np.flatnonzero(chosen))
         row, task, _ = self.rows.observations()
         y = self.rows.y.copy()
         y[row[~chosen], task[~chosen]] = np.nan
         return replace(self.rows, y=y)
 
-    def predict(self, model: Model) -> Array:
+    def predict(self, model: FittedModel) -> Array:
         """Return each observation's predictive mean, or its log-odds under a classifier."""
-        rows, likelihood = self.rows, self.estimator.likelihood_
-        query = Query(rows.X, rows.offset, rows.task, self.subset)
-        if likelihood.scale_free:
-            result = query.linear(model.weights(self.subset))
-        elif likelihood.is_classifier:
-            result = likelihood.log_odds(model.predictor(query))
-        else:
-            result = likelihood.predictive_moments(model.predictor(query))[0]
+        rows = self.rows
+        result = model.predict(Query(rows.X, rows.offset, rows.task, self.subset, rows.columns))
         return result if rows.task is not None else result[rows.observations()[:2]]
-
-
-def _take(rows: Rows, index: Array) -> Rows:
-    task, sample_weight, offset = (
-        None if part is None else part[index]
-        for part in (rows.task, rows.sample_weight, rows.offset)
-    )
-    y = rows.y[index] if rows.y.ndim == 1 else rows.y
-    return Rows(rows.X[index], y, task, rows.n_tasks, sample_weight, offset)

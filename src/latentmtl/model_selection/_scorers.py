@@ -1,7 +1,7 @@
 """Scores of how well a fitted model serves tasks that it has not seen."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from latentmtl._checks import check_number
 from latentmtl._estimators.settings import generator
-from latentmtl._evidence.latent import LatentEvidence
 from latentmtl._numerics.threads import threads
 from latentmtl._typing import Array
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.model_selection import _metrics
 from latentmtl.model_selection._sample import Sample
-from latentmtl.model_selection._single_task import Separate, weak_penalty
+from latentmtl.model_selection._single_task import Separate, log_density_of, weak_penalty
 from latentmtl.model_selection._split import deal_rows, shuffle_within
 from latentmtl.model_selection._task_prior import TaskPrior, narrow_posterior
 
@@ -75,23 +75,7 @@ class _EvidenceScorer(_TaskScorer):
 
     def _score(self, sample: Sample) -> float:
         model, rows = sample.estimator._posterior(repr(self)), sample.rows
-        count = float(rows.counts().sum())
-        if not model.population.prior.ordered:
-            return model.log_evidence(rows, sample.subset) / count
-        # log p(held out | fitted) = log p(both) - log p(fitted).
-        everything = model._with_all_known(sample.subset)
-        rows = rows.renumbered(sample.subset.index, len(everything.index))
-        problem, both = model._absorb(rows, everything)
-        evidence, old = both.sheets.latent_evidence(both.state.loadings), slice(model.n_tasks)
-        tasks = problem.tasks
-        fitted = problem.prior.infer_frozen(
-            LatentEvidence(
-                evidence.precision[:, old], evidence.shift[:, old], evidence.constant[:, old]
-            ),
-            both.state.prior,
-            replace(tasks, design=tasks.design[old], position=tasks.position[old]),
-        )
-        return float((both.bound - fitted.bound) / count - np.log(model.population.scaling.y_scale))
+        return model.conditional_log_evidence(rows, sample.subset) / float(rows.counts().sum())
 
 
 class _CoefficientLikelihoodScorer(_TaskScorer):
@@ -138,8 +122,11 @@ class _CoefficientLikelihoodScorer(_TaskScorer):
                 f"these {rows.n_tasks} has too few rows or collinear columns. Use evidence_scorer."
             )
         y, offset = rows.y[:, None] / scaling.y_scale, scaling.offset(rows.offset)
+        log_density = log_density_of(
+            StandardisedLikelihood(likelihood, scaling.y_scale), rows.columns
+        )
         estimates = separate.fit(
-            likelihood, y, offset, rows.sample_weight, weak_penalty(likelihood), 1e-6
+            log_density, y, offset, rows.sample_weight, weak_penalty(likelihood), 1e-6
         )
         kept = model.population.varying & (units > 0)
         density = TaskPrior.of(model, sample.subset).log_density(estimates[..., 0], kept)
@@ -180,7 +167,7 @@ class _TransferScorer(_TaskScorer):
         for test in self._tests(task):
             model = estimator._model
             if not test.all():
-                model = model.adapted(sample.only(~test), sample.subset)
+                model = model.adapt(sample.only(~test), sample.subset)
             predicted[test] = sample.predict(model)[test]
             is_tested |= test
         sample_weight = sample.rows.sample_weight

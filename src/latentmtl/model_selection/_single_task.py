@@ -1,20 +1,27 @@
 """Ridge fits that share nothing, for all tasks and several targets or penalties at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _NEWTON_STEPS, _CONJUGATE_STEPS, _HALVINGS = 40, 60, 30
 _WEIGHT_VARIANCE = 2.5**2
 
+LogDensity: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
+
 
 def weak_penalty(likelihood: Likelihood) -> float:
     """Return a penalty that only keeps standardised weights finite, as when classes separate."""
-    return 1e-9 if likelihood.scale_free else 1 / _WEIGHT_VARIANCE
+    return 1e-9 if likelihood.identity_link else 1 / _WEIGHT_VARIANCE
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class Separate:
 
     def fit(
         self,
-        likelihood: Likelihood,
+        log_density: LogDensity,
         y: Array,
         offset: Array | float,
         sample_weight: Array | None,
@@ -70,7 +77,7 @@ class Separate:
         squares = Separate(self.matrix.power(2), self.members)
 
         def evaluate(weights: Array) -> tuple[Array, Array, Array]:
-            value, slope, curvature = likelihood.log_density(y, self.apply(weights) + shift)
+            value, slope, curvature = log_density(y, self.apply(weights) + shift)
             objective = self.members @ (share * value) - 0.5 * _dot(penalty * weights, weights)
             return objective, self.pull(share * slope) - penalty * weights, share * curvature
 
@@ -78,7 +85,7 @@ class Separate:
         objective, gradient, curvature = evaluate(weights)
         for _ in range(_NEWTON_STEPS):
             diagonal = squares.pull(curvature) + penalty
-            step = self._solve(curvature, penalty, diagonal, gradient)
+            step = self._newton_step(curvature, penalty, diagonal, gradient)
             length = (_dot(step, gradient) > tolerance).astype(float)
             if not length.any():
                 return weights + step
@@ -92,27 +99,23 @@ class Separate:
             objective, gradient, curvature = tried
         return weights
 
-    def _solve(
+    def _newton_step(
         self, curvature: Array, penalty: Array | float, diagonal: Array, gradient: Array
     ) -> Array:
-        """Run preconditioned conjugate gradients, with its own step lengths for each task."""
-        step, residual = np.zeros_like(gradient), gradient.copy()
-        direction = residual / diagonal
-        size = _dot(residual, direction)
-        enough = 1e-8 * size + 1e-24
-        for _ in range(_CONJUGATE_STEPS):
-            is_open = size > enough
-            if not is_open.any():
-                break
-            bent = self.pull(curvature * self.apply(direction)) + penalty * direction
-            length = is_open * size / np.where(is_open, _dot(direction, bent), 1.0)
-            step += length[:, None] * direction
-            residual -= length[:, None] * bent
-            scaled = residual / diagonal
-            size, before = _dot(residual, scaled), np.where(is_open, size, np.inf)
-            direction = scaled + (size / before)[:, None] * direction
-        return step
+        return conjugate_gradients(
+            lambda step: self.pull(curvature * self.apply(step)) + penalty * step,
+            gradient,
+            lambda residual: residual / diagonal,
+            _CONJUGATE_STEPS,
+            reduction=1e-8,
+            inner=lambda first, second: _dot(first, second)[:, None],
+        )
 
 
 def _dot(first: Array, second: Array) -> Array:
     return np.einsum("kdb,kdb->kb", first, second)
+
+
+def log_density_of(likelihood: StandardisedLikelihood, columns: dict[str, Array]) -> LogDensity:
+    """Return the log-density of some rows, for several problems side by side."""
+    return partial(likelihood.log_density, columns={k: v[:, None] for k, v in columns.items()})

@@ -81,7 +81,7 @@ class _TaskSplitter(BaseCrossValidator):
         Yields
         ------
         train, test : ndarray
-            Positions of rows, in rising order.
+            RolePlaces of rows, in rising order.
         """
         fold = self._folds(self._ids(X, groups), generator(self.random_state))
         for each in range(fold.max() + 1):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
-from latentmtl._model.specification import TaskSubset
+from latentmtl._model.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl.model_selection._sample import Sample

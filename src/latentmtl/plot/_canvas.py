@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._estimators.base import TaskEstimator
-from latentmtl._report.layout import counted
-from latentmtl._report.report import Report, one_line, task_names
+from latentmtl._report.report import Report
+from latentmtl._text import counted, one_line, task_names
 from latentmtl._typing import Array
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def read(model: Any) -> Report:
 def read_with_components(model: Any, plot: str) -> Report:
     """Return what there is to plot, refusing a model that has no latent variable."""
     fit = read(model)
-    if not len(fit.found.components):
+    if not len(fit.description.components):
         raise ValueError(
             f"plot.{plot} needs components, but this model has n_components_=0: its tasks share "
             "only a mean. Fit it with n_components=2, say, or use plot.coefficients."
@@ -85,8 +85,8 @@ def choose_weight(fit: Report, feature: Any) -> int:
     """Find a weight; by default the slope that differs most between tasks."""
     if feature is not None:
         return fit.locate(feature)
-    slopes = np.flatnonzero(fit.varying[1:]) + 1
-    return int(fit.largest(fit.found.coef.std(0), 1, slopes)[0]) if len(slopes) else 0
+    slopes = np.flatnonzero(fit.design.varying[1:]) + 1
+    return int(fit.largest(fit.description.coef.std(0), 1, slopes)[0]) if len(slopes) else 0
 
 
 def weight_label(fit: Report, place: int) -> str:

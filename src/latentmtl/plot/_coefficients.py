@@ -51,9 +51,9 @@ def coefficients(
     fit = _canvas.read(model)
     check_probability("coverage", coverage)
     check_number("max_tasks", max_tasks, 1, integer=True)
-    place, found = _canvas.choose_weight(fit, feature), fit.found
+    place, found = _canvas.choose_weight(fit, feature), fit.description
     if tasks is None:
-        key = fit.positions if fit.prior.ordered else -found.coef[:, place]
+        key = fit.design.positions if fit.prior.ordered else -found.coef[:, place]
         index = _canvas.evenly(np.argsort(key, kind="stable"), max_tasks)
     elif not np.size(tasks):
         raise ValueError(f"tasks={tasks!r} is empty. Name some of tasks_, or pass None.")

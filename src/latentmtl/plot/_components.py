@@ -39,7 +39,7 @@ def components(
     fit = _canvas.read_with_components(model, "components")
     check_flag("standardize", standardize)
     check_number("max_features", max_features, 1, integer=True)
-    places, mixing = np.flatnonzero(fit.varying), fit.found.components
+    places, mixing = np.flatnonzero(fit.design.varying), fit.description.components
     values = (fit.comparable(mixing) if standardize else mixing)[:, places]
     by_turns = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :max_features].T.ravel()
     shown = by_turns[np.sort(np.unique(by_turns, return_index=True)[1])][:max_features]
@@ -53,7 +53,7 @@ def components(
 
     ax = _canvas.axes(ax, height=1.2 + 0.22 * min(max(len(shown), 6), _canvas.MAX_LABELS))
     image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-    is_scaled = standardize and not np.isin(fit.units, (0, 1)).all()
+    is_scaled = standardize and not np.isin(fit.design.units, (0, 1)).all()
     label = "standardised weight" if is_scaled else "weight"
     ax.figure.colorbar(image, ax=ax, label=label)
     if values.shape[1] <= _MAX_NUMBERED and len(shown) <= _canvas.MAX_LABELS:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latentmtl._checks import check_flag
-from latentmtl._report.layout import counted
+from latentmtl._text import counted
 from latentmtl.plot import _canvas
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def convergence(model: Any, *, gains: bool = False, ax: "Axes | None" = None) ->
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    found = _canvas.read(model).found
+    found = _canvas.read(model).description
     check_flag("gains", gains)
     steps, values = np.arange(1, len(found.objectives) + 1), found.objectives
     if gains:

@@ -47,9 +47,9 @@ def latent(
     """
     fit = _canvas.read_with_components(model, "latent")
     check_number("max_tasks", max_tasks, 1, integer=True)
-    found, size = fit.found, len(fit.found.components)
+    found, size = fit.description, len(fit.description.components)
     columns = _columns(components, size)
-    index = _canvas.evenly(np.argsort(fit.positions, kind="stable"), max_tasks)
+    index = _canvas.evenly(np.argsort(fit.design.positions, kind="stable"), max_tasks)
     if fit.prior.ordered and (columns is None or len(columns) == 1):
         return _trajectories(_canvas.axes(ax), fit, index, columns or list(range(size)))
     if columns is None and found.labels is not None:
@@ -91,8 +91,8 @@ def _columns(components: Any, size: int) -> list[int] | None:
 
 
 def _principal_axes(fit: Report, index: Array) -> tuple[Array, list[str]]:
-    weights = fit.comparable(fit.found.coef[index])
-    weights = (weights - weights.mean(0))[:, fit.varying]
+    weights = fit.comparable(fit.description.coef[index])
+    weights = (weights - weights.mean(0))[:, fit.design.varying]
     left, lengths, _ = randomized_svd(weights, min(2, *weights.shape), random_state=0)
     shares = lengths**2 / ((weights**2).sum() or 1.0)
     names = [f"principal axis {h + 1} of the weights, {s:.0%}" for h, s in enumerate(shares)]
@@ -111,11 +111,11 @@ def _apart(points: Array, candidates: Array) -> Array:
 def _scatter(ax: "Axes", fit: Report, index: Array, points: Array) -> None:
     is_crowded = len(index) > 500
     style: dict[str, Any] = {"s": 6, "alpha": 0.5} if is_crowded else {"s": 28}
-    if fit.found.labels is None:
-        style |= {"c": fit.positions[index]} if fit.prior.ordered else {"color": POOLED}
+    if fit.description.labels is None:
+        style |= {"c": fit.design.positions[index]} if fit.prior.ordered else {"color": POOLED}
         ax.scatter(points[:, 0], points[:, 1], linewidths=0, **style)
         return
-    labels, sizes = fit.found.labels[index], np.bincount(fit.found.labels)
+    labels, sizes = fit.description.labels[index], np.bincount(fit.description.labels)
     noun, used = "cluster" if fit.prior.memberships else "atom", np.unique(labels)
     for label in used:
         style |= {"color": f"C{label % 10}", "marker": _MARKERS[(label + label // 10) % 5]}
@@ -129,10 +129,10 @@ def _trajectories(ax: "Axes", fit: Report, index: Array, columns: list[int]) -> 
     ids = fit.tasks[index]
     timeline = fit.schema.tasks.timeline
     is_axis = ids.dtype.kind in "iuM" and timeline is not None and timeline.categories is None
-    x = ids if is_axis else fit.positions[index]
+    x = ids if is_axis else fit.design.positions[index]
     for h in columns:
         marker = "o" if len(index) <= 100 else ""
-        ax.plot(x, fit.found.latent[index, h], marker=marker, ms=3, label=f"component {h}")
+        ax.plot(x, fit.description.latent[index, h], marker=marker, ms=3, label=f"component {h}")
     if not is_axis:
         ticks = _canvas.evenly(np.arange(len(x)), 20)
         ax.set_xticks(x[ticks], _canvas.task_labels(fit, index[ticks]), rotation=90)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latentmtl._checks import check_number
-from latentmtl._report.separate import separate_estimates
 from latentmtl._typing import Array
+from latentmtl._variational.separate import separate_estimates
 from latentmtl.plot import _canvas
 from latentmtl.plot._canvas import GUIDE, POOLED, SEPARATE
 
@@ -45,17 +45,17 @@ def shrinkage(
     posterior = model._posterior("plot.shrinkage")
     check_number("max_tasks", max_tasks, 1, integer=True)
     place = _canvas.choose_weight(fit, feature)
-    if not fit.varying[place]:
+    if not fit.design.varying[place]:
         raise ValueError(
             f"feature={feature!r} is in shared_features, so no task has its own weight for it. "
             "Choose another feature."
         )
-    pooled, counts = fit.found.coef[:, place], fit.counts
+    pooled, counts = fit.description.coef[:, place], fit.counts
     is_by_size = not fit.prior.ordered and np.ptp(counts) > 0
-    order = np.lexsort((pooled, fit.positions if fit.prior.ordered else counts))
+    order = np.lexsort((pooled, fit.design.positions if fit.prior.ordered else counts))
     index = _canvas.evenly(order, max_tasks)
     separate, determined = (part[:, place] for part in separate_estimates(posterior, index))
-    pooled, mean, x = pooled[index], fit.found.mean[place], np.arange(len(index))
+    pooled, mean, x = pooled[index], fit.description.mean[place], np.arange(len(index))
 
     ax = _canvas.axes(ax)
     ax.axhline(mean, color=GUIDE, linestyle="--", linewidth=1, label="population mean")

@@ -1,8 +1,9 @@
 """How tasks are related: the distributions of the latent variable s."""
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
-from latentmtl.priors._base import Prior
+from latentmtl.priors._base import Expansion, Prior, Tasks
 from latentmtl.priors._dirichlet_process import DirichletProcessPrior
+from latentmtl.priors._initial_fit import InitialFit
 from latentmtl.priors._laplace import LaplacePrior
 from latentmtl.priors._markov import MarkovPrior
 from latentmtl.priors._multinomial import MultinomialPrior
@@ -10,6 +11,8 @@ from latentmtl.priors._normal import NormalPrior
 
 __all__ = [
     "DirichletProcessPrior",
+    "Expansion",
+    "InitialFit",
     "LaplacePrior",
     "LatentEvidence",
     "LatentPosterior",
@@ -17,4 +20,5 @@ __all__ = [
     "MultinomialPrior",
     "NormalPrior",
     "Prior",
+    "Tasks",
 ]

@@ -14,15 +14,38 @@ from latentmtl.priors._initial_fit import InitialFit
 
 @dataclass(frozen=True)
 class Tasks:
-    """What a prior knows of the tasks besides their evidence."""
+    """What a prior knows of the tasks besides their evidence. Its length is their number.
 
-    design: Array  # (K, 1 + Z) a one, then the standardised task features
-    position: Array  # (K,) steps from the first fitted task; zeros for an unordered prior
+    Attributes
+    ----------
+    design : ndarray of shape (n_tasks, 1 + n_task_features)
+        A one, then the standardised task features.
+    position : ndarray of shape (n_tasks,)
+        Steps from the first fitted task; zeros unless the prior is ``ordered``.
+    regularization : float
+        The estimator's setting, which should multiply any penalty.
+    """
+
+    design: Array
+    position: Array
     regularization: float
 
     @classmethod
     def of(cls, task_features: Array, position: Array, regularization: float) -> "Tasks":
-        """Put a column of ones before the task features."""
+        """Put a column of ones before the task features.
+
+        Parameters
+        ----------
+        task_features : ndarray of shape (n_tasks, n_task_features)
+            Standardised.
+        position, regularization
+            As in the attributes.
+
+        Returns
+        -------
+        Tasks
+            The tasks.
+        """
         return cls(
             np.hstack([np.ones((len(position), 1)), task_features]), position, regularization
         )
@@ -35,13 +58,25 @@ class Tasks:
 class Expansion:
     """How ``E[log p(s)]`` responds when ``s = T s' + Gamma d`` is folded into the loadings.
 
-    EM is slow to rescale or recentre s once the data pin it down. This lets the engine do so.
+    EM is slow to rescale or recentre s once the data pin it down. This lets the engine do so, by
+    parameter expansion. Below, s has length H, and d is the first P columns of ``Tasks.design``.
+
+    Attributes
+    ----------
+    count : float
+        The number of independent draws from the prior.
+    moment : ndarray of shape (H, H)
+        The sum over them of ``E[-grad log p(s) s']``.
+    score : ndarray of shape (P, H)
+        The sum of ``d E[-grad log p(s)]'``.
+    information : ndarray of shape (P * H, P * H)
+        The curvature in Gamma.
     """
 
-    count: float  # independent draws from the prior
-    moment: Array  # (H, H) sum of E[-grad log p(s) s']
-    score: Array  # (P, H) sum of d E[-grad log p(s)]', over the first P columns of the design
-    information: Array  # (P * H, P * H) curvature in Gamma
+    count: float
+    moment: Array
+    score: Array
+    information: Array
 
 
 class Prior(BaseEstimator, ABC):
@@ -95,7 +130,7 @@ class Prior(BaseEstimator, ABC):
 
         Parameters
         ----------
-        tasks : object
+        tasks : Tasks
             As in :meth:`infer`.
 
         Returns
@@ -142,7 +177,7 @@ class Prior(BaseEstimator, ABC):
         ----------
         n_components, n_weights : int
             The shape of the mixing matrix.
-        tasks : object
+        tasks : Tasks
             As in :meth:`infer`.
 
         Returns
@@ -159,11 +194,11 @@ class Prior(BaseEstimator, ABC):
 
         Parameters
         ----------
-        pilot : object
-            A fit with no components. ``pilot.deviations`` has each task's weights less the mean.
+        pilot : InitialFit
+            A fit with no components.
         n_components : int
             Length of s.
-        tasks : object
+        tasks : Tasks
             As in :meth:`infer`.
         rng : numpy.random.Generator
             The only source of randomness.
@@ -171,7 +206,7 @@ class Prior(BaseEstimator, ABC):
         Returns
         -------
         mixing : ndarray of shape (n_weights, n_components)
-            By default the pilot's principal components.
+            By default that fit's principal components.
         state : ndarray
             Empty by default.
         """
@@ -187,13 +222,13 @@ class Prior(BaseEstimator, ABC):
             Each task's log-likelihood of s.
         state : ndarray
             What the prior has learned.
-        tasks : object
-            Has ``design`` (a one, then the task features), ``position`` and ``regularization``.
+        tasks : Tasks
+            Their features and positions.
 
         Returns
         -------
         LatentPosterior
-            The beliefs about s and their bound.
+            The posteriors over s and their bound.
         """
 
     def penalty(self, state: Array, tasks: Tasks) -> float:
@@ -223,7 +258,7 @@ class Prior(BaseEstimator, ABC):
 
         Returns
         -------
-        object or None
+        Expansion or None
             None by default.
         """
         return None

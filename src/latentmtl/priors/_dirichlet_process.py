@@ -11,7 +11,7 @@ from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._numerics.linalg import invert
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks, normalise
-from latentmtl.priors._initial_fit import InitialFit, kmeans
+from latentmtl.priors._initial_fit import InitialFit, cluster_tasks
 
 _IN_USE = 0.01
 """Expected number of tasks below which an atom counts as unused."""
@@ -74,7 +74,7 @@ class DirichletProcessPrior(Prior):
         """Start with too many atoms, to be merged. The state is the memberships."""
         mixing, scores = pilot.factors(n_components, rng)
         count = min(self.max_atoms, max(2, len(tasks) // 3))
-        return mixing, np.eye(self.max_atoms)[kmeans(scores, count, rng)[1]].T
+        return mixing, np.eye(self.max_atoms)[cluster_tasks(scores, count, rng)[1]].T
 
     def infer(self, evidence: LatentEvidence, state: Array, tasks: Tasks) -> LatentPosterior:
         """Update atoms and memberships in turn, and merge two atoms if that raises the bound."""

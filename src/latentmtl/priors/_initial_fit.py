@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
 
+from latentmtl._numerics.multivariate import kmeans, nearest_centre
 from latentmtl._typing import Array
 
 _MAX_SEEDING_TASKS = 5000
@@ -13,10 +13,20 @@ _MAX_SEEDING_TASKS = 5000
 
 @dataclass(frozen=True)
 class InitialFit:
-    """Each task's estimated deviation from the mean, over the weights that vary."""
+    """A fit with no components, in standardised units and over the weights that vary.
 
-    deviations: Array  # (K, V)
-    spread: Array  # (V,) standard deviations between tasks
+    Attributes
+    ----------
+    deviations : ndarray of shape (n_tasks, n_weights)
+        Each task's estimated weights, less the mean.
+    spread : ndarray of shape (n_weights,)
+        The standard deviations between tasks.
+    attempt : int
+        Which of the ``n_init`` starts this is, from 0.
+    """
+
+    deviations: Array
+    spread: Array
     attempt: int = 0
 
     @cached_property
@@ -33,7 +43,22 @@ class InitialFit:
         return values[kept], (vectors * signs[:, None])[kept]
 
     def factors(self, n_components: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return a mixing matrix and scores of unit variance; random beyond the pilot's rank."""
+        """Return the principal components of the deviations, perturbed after the first attempt.
+
+        Parameters
+        ----------
+        n_components : int
+            How many. Those beyond the rank of the deviations are random.
+        rng : numpy.random.Generator
+            The only source of randomness.
+
+        Returns
+        -------
+        mixing : ndarray of shape (n_weights, n_components)
+            The components.
+        scores : ndarray of shape (n_tasks, n_components)
+            Each task's place along them, with unit variance.
+        """
         values, vectors = self._principal
         n_tasks, n_weights = self.deviations.shape
         found = min(n_components, len(values))
@@ -50,31 +75,11 @@ class InitialFit:
         return mixing * self.spread[:, None], scores
 
 
-def kmeans(points: Array, n_clusters: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return centres and labels that do not depend on the order or the names of the tasks."""
+def cluster_tasks(points: Array, n_clusters: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return k-means centres and labels that do not depend on the tasks' order or names."""
     key = points @ np.sqrt(np.arange(1, points.shape[1] + 1))
     sample = points[np.argsort(key)[:: -(-len(points) // _MAX_SEEDING_TASKS)]]
     count = min(n_clusters, len(sample))
-    centres = kmeans_plusplus(sample, count, random_state=int(rng.integers(2**31)))[0]
-
-    def nearest(rows: Array) -> Array:
-        return np.argmax(rows @ centres.T - 0.5 * (centres**2).sum(1), axis=1)
-
-    for _ in range(10):
-        members = np.eye(count)[nearest(sample)]
-        sizes = members.sum(0)[:, None]
-        centres = np.where(sizes > 0, members.T @ sample / np.maximum(sizes, 1), centres)
-    return np.vstack([centres, np.zeros((n_clusters - count, points.shape[1]))]), nearest(points)
-
-
-def varimax(matrix: Array) -> Array:
-    """Return the rotation that makes a matrix's entries as unequal in size as it can."""
-    rotation = np.eye(matrix.shape[1])
-    for _ in range(50):
-        turned = matrix @ rotation
-        cubes = turned * (turned**2 - (turned**2).mean(0))
-        left, _, right = np.linalg.svd(matrix.T @ cubes)
-        rotation, previous = left @ right, rotation
-        if np.abs(rotation - previous).max(initial=0.0) < 1e-4:
-            break
-    return rotation
+    centres = kmeans(sample, count, int(rng.integers(2**31)), max_steps=10)
+    spare = np.zeros((n_clusters - count, points.shape[1]))
+    return np.vstack([centres, spare]), nearest_centre(points, centres)

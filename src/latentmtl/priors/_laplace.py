@@ -5,9 +5,10 @@ from scipy.special import erf
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._numerics.linalg import diagonal
+from latentmtl._numerics.multivariate import varimax
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
-from latentmtl.priors._initial_fit import InitialFit, varimax
+from latentmtl.priors._initial_fit import InitialFit
 
 _SLACK = 0.5 - np.log(np.pi / 2)
 """KL divergence to a Laplace distribution from the closest normal one."""
@@ -34,11 +35,11 @@ class LaplacePrior(Prior):
     ) -> tuple[Array, Array]:
         """Turn the principal components until their scores have heavy tails."""
         mixing, scores = pilot.factors(n_components, rng)
-        return mixing @ varimax(scores) / np.sqrt(2), _first_sites(len(tasks), n_components)
+        return mixing @ varimax(scores) / np.sqrt(2), _first_factors(len(tasks), n_components)
 
     def infer(self, evidence: LatentEvidence, state: Array, tasks: Tasks) -> LatentPosterior:
-        """Refine the normal stand-ins for the prior that the last iteration left."""
-        return _fit_sites(evidence, state, tolerance=1e-3, max_steps=4)
+        """Refine the normal factors, standing in for the prior, that the last iteration left."""
+        return _fit_factors(evidence, state, tolerance=1e-3, max_steps=4)
 
     def expansion(self, posterior: LatentPosterior, state: Array, tasks: Tasks) -> Expansion:
         """Return ``E[sign(s) s']`` by Stein's identity."""
@@ -57,31 +58,31 @@ class LaplacePrior(Prior):
     def update(
         self, posterior: LatentPosterior, state: Array, tasks: Tasks, transform: Array
     ) -> Array:
-        """Keep the stand-ins."""
+        """Keep the normal factors."""
         return posterior.extra[0]
 
     def freeze(self, posterior: LatentPosterior, state: Array) -> Array:
-        """Keep nothing: the stand-ins belong to single tasks."""
+        """Keep nothing: the normal factors belong to single tasks."""
         return np.zeros(0)
 
     def infer_frozen(self, evidence: LatentEvidence, state: Array, tasks: Tasks) -> LatentPosterior:
-        """Fit the stand-ins from scratch."""
-        sites = _first_sites(*evidence.shift.shape[1:])
-        posterior = _fit_sites(evidence, sites, tolerance=1e-10, max_steps=300)
+        """Fit the normal factors from scratch."""
+        normal_factors = _first_factors(*evidence.shift.shape[1:])
+        posterior = _fit_factors(evidence, normal_factors, tolerance=1e-10, max_steps=300)
         # A task with no rows keeps the prior's variance of 2. The closest normal has only pi / 2.
         has_no_rows = ~evidence.precision.any(axis=(0, 2, 3))
-        posterior.covariance[:, has_no_rows] = np.eye(sites.shape[-1]) / self.precision
+        posterior.covariance[:, has_no_rows] = np.eye(normal_factors.shape[-1]) / self.precision
         return posterior
 
 
-def _first_sites(n_tasks: int, n_components: int) -> Array:
+def _first_factors(n_tasks: int, n_components: int) -> Array:
     """Return the precision and shift of the normal distribution closest to the prior."""
     shape = (n_tasks, n_components)
     return np.stack([np.full(shape, 2 / np.pi), np.zeros(shape)])
 
 
 def _match(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
-    """Return ``E|s|``, ``E sign(s)`` and the normal sites with the same slopes as ``-E|s|``."""
+    """Return ``E|s|``, ``E sign(s)`` and the normal factors with the same slopes as ``-E|s|``."""
     variance = diagonal(covariance)
     ratio = mean / np.sqrt(2 * variance)
     sign = erf(ratio)
@@ -89,9 +90,9 @@ def _match(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
     return mean * sign + precision * variance, sign, np.stack([precision, precision * mean - sign])
 
 
-def _evaluate(evidence: LatentEvidence, sites: Array) -> tuple[Array, Array, Array, Array]:
-    """Return the posterior that these sites give, each task's bound, and better sites."""
-    precision, shift = np.maximum(sites[0], 1e-9), sites[1]
+def _evaluate(evidence: LatentEvidence, normal_factors: Array) -> tuple[Array, Array, Array, Array]:
+    """Return the posterior that these factors give, each task's bound, and better factors."""
+    precision, shift = np.maximum(normal_factors[0], 1e-9), normal_factors[1]
     eye = np.eye(shift.shape[1])
     (mean,), (covariance,), (integral,) = evidence.times_normal(precision[..., None] * eye, shift)
     size, _, better = _match(mean, covariance)
@@ -99,28 +100,32 @@ def _evaluate(evidence: LatentEvidence, sites: Array) -> tuple[Array, Array, Arr
     return mean, covariance, integral + (swap + 0.5 * np.log(np.pi / 2)).sum(1), better
 
 
-def _fit_sites(
-    evidence: LatentEvidence, sites: Array, tolerance: float, max_steps: int
+def _fit_factors(
+    evidence: LatentEvidence, normal_factors: Array, tolerance: float, max_steps: int
 ) -> LatentPosterior:
     """Take natural-gradient steps, shortened for any task whose bound would fall."""
-    sites = sites.copy()
-    mean, covariance, bounds, better = _evaluate(evidence, sites)
+    normal_factors = normal_factors.copy()
+    mean, covariance, bounds, better = _evaluate(evidence, normal_factors)
     length = np.full(len(bounds), 0.8)
     for _ in range(max_steps):
-        change = np.abs(better - sites).max(axis=(0, 2), initial=0.0)
+        change = np.abs(better - normal_factors).max(axis=(0, 2), initial=0.0)
         active = np.flatnonzero(length * change > tolerance)
         if not len(active):
             break
         part = LatentEvidence(
             evidence.precision[:, active], evidence.shift[:, active], evidence.constant[:, active]
         )
-        tried = sites[:, active] + length[active, None] * (better - sites)[:, active]
+        tried = (
+            normal_factors[:, active] + length[active, None] * (better - normal_factors)[:, active]
+        )
         new_mean, new_covariance, new_bounds, new_better = _evaluate(part, tried)
         rose = new_bounds >= bounds[active] - 1e-13 * (1 + np.abs(new_bounds))
         length[active[~rose]] *= 0.4
         kept = active[rose]
         mean[kept], covariance[kept] = new_mean[rose], new_covariance[rose]
         bounds[kept], better[:, kept] = new_bounds[rose], new_better[:, rose]
-        sites[:, kept] = tried[:, rose]
+        normal_factors[:, kept] = tried[:, rose]
     weights = np.ones((1, len(bounds)))
-    return LatentPosterior(weights, mean[None], covariance[None], float(bounds.sum()), (sites,))
+    return LatentPosterior(
+        weights, mean[None], covariance[None], float(bounds.sum()), (normal_factors,)
+    )

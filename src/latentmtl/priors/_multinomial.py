@@ -9,7 +9,7 @@ from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._numerics.linalg import solve
 from latentmtl._typing import Array
 from latentmtl.priors._base import Prior, Tasks, normalise
-from latentmtl.priors._initial_fit import InitialFit, kmeans
+from latentmtl.priors._initial_fit import InitialFit, cluster_tasks
 
 _LOGIT_VARIANCE = 2.5**2
 
@@ -76,9 +76,9 @@ class MultinomialPrior(Prior):
     def start(
         self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Run k-means on the pilot's weights, in two metrics by turns. The state is the gate."""
+        """Run k-means on the tasks' weights, in two metrics by turns. The state is the gate."""
         unit = pilot.spread if pilot.attempt % 2 else 1.0
-        centres = kmeans(pilot.deviations / unit, n_components, rng)[0] * unit
+        centres = cluster_tasks(pilot.deviations / unit, n_components, rng)[0] * unit
         return centres.T, np.zeros((n_components, self._inputs(tasks).shape[1]))
 
     def infer(self, evidence: LatentEvidence, state: Array, tasks: Tasks) -> LatentPosterior:

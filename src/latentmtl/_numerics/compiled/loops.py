@@ -162,7 +162,9 @@ def predictor(design: Array, mean: Array, covariance: Array, level: Array, varia
 
 
 @_kernel(_read(3), _read(2), _read(2), _read(2), _write(3))
-def sum_sites(columns: Array, curvature: Array, shift: Array, constant: Array, out: Array) -> None:
+def sum_quadratics(
+    columns: Array, curvature: Array, shift: Array, constant: Array, out: Array
+) -> None:
     """Twin of ``weight_table._sum``, for tasks that have their own rows."""
     size, n_rows = columns.shape[1:]
     for k in range(len(shift)):

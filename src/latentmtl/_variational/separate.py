@@ -31,14 +31,14 @@ def separate_estimates(model: VariationalModel, index: Array) -> tuple[Array, Ar
     mixing = population.loadings[:, population.loadings.shape[1] - size :]
     centre = (population.loadings[:, 0] + mixing @ typical)[:, None]
 
-    sheets = states.statistics.evidence
-    branch = states.responsibilities[:, index].argmax(0) * (len(sheets) > 1)
+    evidence = states.statistics.evidence
+    branch = states.responsibilities[:, index].argmax(0) * (len(evidence) > 1)
     estimates, variances = np.empty((2, len(index), len(unseen)))
-    for sheet in np.unique(branch):
-        chosen = np.flatnonzero(branch == sheet)
+    for g in np.unique(branch):
+        chosen = np.flatnonzero(branch == g)
         ones = np.ones((len(chosen), 1))
         regressors = Regressors(ones[:, 0], ones, np.zeros((len(chosen), 0, 0)))
-        marginal = sheets[sheet].take(index[chosen]).integrate(root, varying)
+        marginal = evidence[g].take(index[chosen]).integrate(root, varying)
         posterior = marginal.posterior(centre, regressors)
         estimates[chosen] = scaling.weights(posterior.mean)
         variances[chosen] = posterior.variances(scaling)

@@ -1,0 +1,108 @@
+"""Solvers for small or batched problems, where SciPy's own would need a loop over tasks."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import ndtri
+
+from latentmtl._typing import Array
+
+_MAX_ROOT_STEPS = 200
+
+
+def conjugate_gradients(
+    curvature: Callable[[Array], Array],
+    gradient: Array,
+    precondition: Callable[[Array], Array],
+    max_steps: int,
+    reduction: float,
+    inner: Callable[[Array, Array], Array] = np.vdot,
+) -> Array:
+    """Approach the Newton step of a concave quadratic. Every iterate raises the quadratic.
+
+    It stops once the squared residual has fallen to ``reduction`` times its first size. An
+    ``inner`` product that sums over some axes only solves an independent problem for each entry
+    of the others.
+    """
+    step = np.zeros_like(gradient)
+    direction = precondition(gradient)
+    size = inner(gradient, direction)
+    enough, is_open = reduction * size, size > 0
+    for remaining in reversed(range(max_steps)):
+        bent = curvature(direction)
+        bend = inner(direction, bent)
+        is_open = is_open & (bend > 0)
+        if not is_open.any():
+            break
+        length = is_open * size / np.where(is_open, bend, 1.0)
+        step = step + length * direction
+        if not remaining:
+            break
+        gradient = gradient - length * bent
+        preconditioned = precondition(gradient)
+        size, previous = inner(gradient, preconditioned), np.where(is_open, size, np.inf)
+        is_open = is_open & (size > enough)
+        if not is_open.any():
+            break
+        direction = preconditioned + size / previous * direction
+    return step
+
+
+def bounded_newton_step(
+    point: Array, gradient: Array, curvature: Array, low: Array, high: Array
+) -> Array:
+    """Move uphill by at most one in each entry, within limits, where the function may be convex."""
+    is_held = ((point <= low) & (gradient < 0)) | ((point >= high) & (gradient > 0))
+    free = np.flatnonzero(~is_held)
+    values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)])
+    step = np.zeros(len(point))
+    step[free] = vectors @ (gradient[free] @ vectors / np.maximum(np.abs(values), 1e-12))
+    return np.clip(point + step / max(1.0, np.abs(step).max()), low, high)
+
+
+def invert_cdf(
+    cdf: Callable[[Array, Array], Array], level: float, low: Array, high: Array, is_discrete: bool
+) -> Array:
+    """Find where each of many distribution functions reaches a level, between known limits.
+
+    ``cdf(values, index)`` evaluates the functions at ``index``, each at its own value. Whole
+    numbers are found by bisection. Others are found by the Illinois form of false position, on
+    the scale of normal scores, where a distribution function is nearly straight.
+    """
+    low, high = low.astype(float), high.astype(float)
+    if is_discrete:
+        while len(index := np.flatnonzero(high - low > 1)):
+            middle = np.floor(0.5 * (low[index] + high[index]))
+            reached = cdf(middle, index) >= level
+            high[index[reached]], low[index[~reached]] = middle[reached], middle[~reached]
+        return high
+
+    def excess(values: Array, index: Array) -> Array:
+        return ndtri(np.clip(cdf(values, index), 1e-16, 1 - 1e-16)) - ndtri(level)
+
+    result, index = 0.5 * (low + high), np.flatnonzero(high > low)
+    older, newer = low[index], high[index]
+    at_older, at_newer = excess(older, index), excess(newer, index)
+    for _ in range(_MAX_ROOT_STEPS):
+        share = np.divide(
+            at_newer, at_newer - at_older, np.full(len(index), 0.5), where=at_newer != at_older
+        )
+        tried = result[index] = newer + np.clip(share, 0.0, 1.0) * (older - newer)
+        at_tried = excess(tried, index)
+        has_crossed = at_tried * at_newer < 0
+        older = np.where(has_crossed, newer, older)
+        at_older = np.where(has_crossed, at_newer, 0.5 * at_older)
+        is_open = (np.abs(at_tried) > 1e-11) & (np.abs(older - tried) > 4e-16 * np.abs(tried))
+        if not is_open.any():
+            break
+        index, older, at_older = index[is_open], older[is_open], at_older[is_open]
+        newer, at_newer = tried[is_open], at_tried[is_open]
+    return result
+
+
+def stall_threshold(tolerance: float) -> float:
+    """Return the change in log-likelihood that is too large for a step at a stationary point.
+
+    A step can overshoot what is left to gain, so the threshold is well above the tolerance.
+    """
+    return max(10 * tolerance, 0.01)

@@ -1,0 +1,106 @@
+"""A variational model's figures in the user's units."""
+
+import numpy as np
+
+from latentmtl._evidence import covariance as forms
+from latentmtl._evidence.scaling import reciprocal
+from latentmtl._model.description import Description, Design, Method
+from latentmtl._text import counted
+from latentmtl._typing import Array
+from latentmtl._variational.population import FitRecord, Population
+from latentmtl._variational.task_states import TaskStates
+from latentmtl.priors._base import Tasks
+
+
+def describe(population: Population, states: TaskStates, record: FitRecord) -> Description:
+    """Report a model. Tasks that ``adapt`` added leave the population's figures alone."""
+    prior, likelihood, scaling = population.prior, population.likelihood, population.scaling
+    size = states.latent_mean.shape[-1]
+    loadings = scaling.directions(population.loadings.T)
+    mean, task_feature_coef, components = np.split(loadings, [1, len(loadings) - size])
+    latent = states.latent(slice(None)).average(states.latent_mean)
+
+    # Where s does not average to zero, its average belongs to the mean.
+    centre = _typical_latent(population, states.design[: record.n_tasks], size)
+    mean = mean[0] + centre @ components
+    mean[0] += scaling.y_origin
+    if prior.memberships:
+        components = components - centre @ components
+    else:
+        latent = latent - centre
+
+    fitted = states.responsibilities[:, : record.n_tasks]
+    of_prior, prior_warning = prior.describe(fitted, population.prior_state)
+    of_likelihood, likelihood_warning = likelihood.describe_fit(record.diagnostics)
+    noise = likelihood._describe_noise(states.statistics.parameters, states.noise, scaling.y_scale)
+    return Description(
+        design=_design(population, states),
+        method=_method(population, n_added=len(states.position) - record.n_tasks),
+        prior=prior,
+        likelihood=likelihood,
+        coef=states.coef,
+        coef_std=states.coef_std,
+        mean=mean,
+        task_feature_coef=task_feature_coef,
+        components=components,
+        latent=latent,
+        labels=prior.labels(states.responsibilities, population.prior_state),
+        task_covariance=task_covariance(population),
+        objectives=record.objectives,
+        bound=record.bound,
+        converged=record.converged,
+        attributes={"inference_": "variational", "covariance_type_": population.covariance_type},
+        prior_attributes=of_prior,
+        likelihood_attributes=noise | of_likelihood,
+        warnings=tuple(filter(None, (prior_warning, likelihood_warning))),
+    )
+
+
+def _design(population: Population, states: TaskStates) -> Design:
+    scaling = population.scaling
+    keeps_scales = population.covariance_type == "spherical"
+    return Design(
+        counts=states.statistics.counts,
+        positions=states.position,
+        gate_inputs=states.design[:, 1:] if population.prior.gates else states.design[:, :0],
+        fit_intercept=scaling.intercept,
+        varying=population.varying_with_intercept,
+        centre=scaling.origin,
+        units=np.r_[1.0, scaling.factor > 0 if keeps_scales else reciprocal(scaling.factor)],
+    )
+
+
+def _method(population: Population, n_added: int) -> Method:
+    added = f"adapt added {counted(n_added, 'task')}, with the population held fixed."
+    no_errors = "Standard errors of the means are not computed for wide data."
+    return Method(
+        name=f"variational, {population.covariance_type} task covariance",
+        objective_name="lower bound",
+        notes=(added,) if n_added else (),
+        notes_on_weights=(no_errors,) if population.uncertainty is None else (),
+    )
+
+
+def _typical_latent(population: Population, design: Array, size: int) -> Array:
+    """Return the mean of s for a task with no rows, or zero where the model has no mean."""
+    prior = population.prior
+    if (prior.n_branches(size) == 1 and not prior.memberships) or not population.fit_mean:
+        return np.zeros(size)
+    design = design if prior.gates else design[:1]
+    tasks = Tasks(design, np.zeros(len(design), np.int64), population.regularization)
+    posterior = population.latent_without_rows(tasks)
+    return posterior.average(posterior.mean).mean(0)
+
+
+def task_covariance(population: Population) -> Array:
+    """Return Psi in the user's units: a matrix, or its diagonal for wide data."""
+    scaling, varying = population.scaling, population.varying
+    shown = population.varying_with_intercept
+    result = []
+    for root in population.roots:
+        if root.ndim == 1 and (population.is_wide or population.in_row_space):
+            result.append(scaling.independent_variances(forms.variances(root, varying))[shown])
+        else:
+            factor = scaling.directions(forms.factor(root, varying).T)[:, shown]
+            result.append(factor.T @ factor)
+    return np.array(result) if len(result) > 1 else result[0]

@@ -1,0 +1,88 @@
+"""What a variational model keeps for each task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latentmtl._evidence.latent import LatentPosterior
+from latentmtl._typing import Array
+from latentmtl._variational.em import EStep, FrozenProblem
+from latentmtl._variational.population import Population
+from latentmtl.likelihoods._term import SufficientStatistics
+
+
+@dataclass(frozen=True)
+class TaskStates:
+    """Each task's summed evidence, its posterior over s, and its weights."""
+
+    statistics: SufficientStatistics
+    noise: Array  # (2, K) Gaussian noise variance and its degrees of freedom
+    design: Array  # (K, 1 + Z) with the next as in Tasks
+    position: Array  # (K,)
+    responsibilities: Array  # (G, K), with the next two as in LatentPosterior
+    latent_mean: Array
+    latent_covariance: Array
+    coef: Array  # (K, 1 + F) in the user's units
+    coef_std: Array
+
+    @classmethod
+    def of(
+        cls, population: Population, problem: FrozenProblem, last: EStep, n_fitted: int = 0
+    ) -> "TaskStates":
+        """Summarise an E-step. By default the population was fitted to these same tasks."""
+        scaling = population.scaling
+        posteriors = population.widened(last.posteriors(), n_fitted or len(problem.tasks))
+        shares = [own.regressors.responsibility[:, None] for own in posteriors]
+        means = [scaling.weights(own.mean) for own in posteriors]
+        coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
+        variance = sum(
+            share * (own.variances(scaling) + (mean - coef) ** 2)
+            for share, own, mean in zip(shares, posteriors, means, strict=True)
+        )
+        term, latent = problem.term, last.latent
+        return cls(
+            term.sufficient_statistics(last.state.likelihood),
+            term.noise(last.state.likelihood),
+            problem.tasks.design,
+            problem.tasks.position,
+            latent.weights,
+            latent.mean,
+            latent.covariance,
+            coef,
+            np.sqrt(np.maximum(variance, 0.0)),
+        )
+
+    def latent(self, index: Array | slice) -> LatentPosterior:
+        """Return some tasks' posteriors over s."""
+        mean, covariance = (
+            part if part.shape[1] == 1 else part[:, index]
+            for part in (self.latent_mean, self.latent_covariance)
+        )
+        return LatentPosterior(self.responsibilities[:, index], mean, covariance, np.nan)
+
+    def overwritten(self, index: Array, new: "TaskStates") -> "TaskStates":
+        """Return a copy in which these tasks, old or appended, have new states."""
+        count = len(self.position)
+        total = max(count, int(index.max()) + 1)
+
+        def merge(old: Array, fresh: Array, axis: int = 0) -> Array:
+            old, fresh = np.moveaxis(old, axis, 0), np.moveaxis(fresh, axis, 0)
+            result = np.empty((total, *old.shape[1:]), old.dtype)
+            result[:count], result[index] = old, fresh
+            return np.moveaxis(result, 0, axis)
+
+        def merge_latent(old: Array, fresh: Array) -> Array:
+            return old if old.shape[1] == 1 and np.array_equal(old, fresh) else merge(old, fresh, 1)
+
+        return TaskStates(
+            self.statistics.overwritten(index, new.statistics, total),
+            merge(self.noise, new.noise, 1),
+            merge(self.design, new.design),
+            merge(self.position, new.position),
+            merge(self.responsibilities, new.responsibilities, 1),
+            merge_latent(self.latent_mean, new.latent_mean),
+            merge_latent(self.latent_covariance, new.latent_covariance),
+            merge(self.coef, new.coef),
+            merge(self.coef_std, new.coef_std),
+        )

@@ -1,0 +1,101 @@
+"""Counts that vary more than Poisson counts do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betainc, digamma, expit, gammaln, polygamma
+
+from latentmtl.likelihoods import Likelihood, LogisticLikelihood, PoissonLikelihood, Predictor
+
+Array = NDArray[Any]
+
+_LOG_SHAPES = (np.log(1e-3), np.log(1e5))
+
+
+class NegativeBinomialLikelihood(Likelihood):
+    """Counts with mean m and variance ``m + m**2 / shape``, where log m is the linear predictor.
+
+    The shape is learned, between 0.001 and 100,000, where the counts are as good as Poisson.
+    Give the logarithm of an exposure as the estimator's ``offset_column``.
+
+    Attributes
+    ----------
+    shape_ : float
+        The shape, which R's ``glm.nb`` calls theta.
+    """
+
+    is_discrete = True
+    non_negative = True
+    log_link = True
+
+    @property
+    def _shape(self) -> float:
+        return float(np.exp(self.parameters_[0]))
+
+    def initial_parameters(self, spread: float) -> Array:
+        """Start the logarithm of the shape."""
+        return np.log([2.0])
+
+    def parameter_limits(self, spread: float) -> tuple[Any, Any]:
+        """Keep the shape finite, which for Poisson counts it is not."""
+        return _LOG_SHAPES
+
+    def working_response(self, y: Array, offset: Array | None) -> Array:
+        """Return the logarithm of the count plus a half."""
+        return PoissonLikelihood().working_response(y, offset)
+
+    def _softplus(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        """Average ``log(1 + m / shape)`` and its first two derivatives over the predictor."""
+        log_odds = mean - self.parameters_[0]
+        value, slope, curvature = LogisticLikelihood().expectation(
+            np.zeros(log_odds.shape), log_odds, variance
+        )
+        return -value, -slope, curvature
+
+    def _constant(self, y: Array) -> Array:
+        shape = self._shape
+        return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) - y * self.parameters_[0]
+
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood and its derivatives."""
+        log_odds, total = predictor - self.parameters_[0], y + self._shape
+        value = self._constant(y) + y * predictor - total * np.logaddexp(0.0, log_odds)
+        return value, y - total * expit(log_odds), total * expit(log_odds) * expit(-log_odds)
+
+    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        """Return the expected log-likelihood: that of y successes and ``shape`` failures."""
+        softplus, share, bend = self._softplus(mean, variance)
+        total = y + self._shape
+        return self._constant(y) + y * mean - total * softplus, y - total * share, total * bend
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the slope and the curvature in the logarithm of the shape."""
+        shape, (softplus, share, bend) = self._shape, self._softplus(mean, variance)
+        direct = shape * (digamma(y + shape) - digamma(shape) - softplus)
+        trigamma = shape**2 * (polygamma(1, y + shape) - polygamma(1, shape))
+        slope = direct + (y + shape) * share - y
+        return slope, (y + shape) * bend - 2 * shape * share - direct - trigamma
+
+    def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
+        """Report the shape."""
+        return {"shape_": self._shape}, None
+
+    def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
+        """Add the gamma variation of the rate to the moments of a Poisson count."""
+        mean, variance = PoissonLikelihood().predictive_moments(predictor)
+        return mean, variance + (variance - mean + mean**2) / self._shape
+
+    def cdf(self, y: Array, predictor: Array) -> Array:
+        """Return the probability of a count up to y."""
+        return betainc(self._shape, np.floor(y) + 1, expit(self.parameters_[0] - predictor))
+
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw Poisson counts whose rates vary as a gamma."""
+        factor = rng.gamma(self._shape, 1 / self._shape, predictor.shape)
+        return PoissonLikelihood().sample(predictor + np.log(factor + 1e-300), rng)
+
+    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
+        """Return the share of Poisson deviance explained, so that the two can be compared."""
+        return PoissonLikelihood().score(y, predicted, weight)
