@@ -21,22 +21,50 @@ plugins:
             show_source: false
             filters: ["!^_"]
 nav:
-  - Getting started: index.md
-  - Naming tasks: naming-tasks.md
-  - Choosing a prior and H: priors.md
-  - New tasks and uncertainty: new-tasks.md
-  - Model selection: model-selection.md
-  - Summaries and plots: inspecting.md
-  - Text: text.md
-  - Demand: demand.md
-  - Scaling: scaling.md
-  - Dask: dask.md
-  - Saving: saving.md
-  - Coming from lme4: lme4.md
-  - The mathematics: mathematics.md
-  - Results: results.md
-  - The paper's results: paper-results.md
-  - Limitations: limitations.md
-  - Adding a prior: adding-a-prior.md
-  - Contributing: contributing.md
-  - API reference: api.md
+  - Start:
+      - index.md
+      - lme4.md
+  - Prepare data: data.md
+  - Choose the target: targets.md
+  - Say how tasks relate:
+      - Priors and components: priors.md
+      - bottleneck.md
+  - Predict: predict.md
+  - Check and explain:
+      - model-selection.md
+      - inspecting.md
+  - Scale and save:
+      - scaling.md
+      - wide-data.md
+      - dask.md
+      - saving.md
+  - Worked examples:
+      - Overview: examples/index.md
+      - examples/risk.md
+      - examples/demand.md
+      - examples/text.md
+  - Reference:
+      - api.md
+      - mathematics.md
+      - limitations.md
+  - Benchmarks:
+      - Overview: benchmarks/index.md
+      - benchmarks/survey.md
+      - benchmarks/real-data.md
+      - benchmarks/orange-juice.md
+      - benchmarks/text.md
+      - benchmarks/priors.md
+      - benchmarks/clusters.md
+      - benchmarks/bottleneck.md
+      - benchmarks/intervals.md
+      - benchmarks/noise.md
+      - benchmarks/lme4.md
+      - benchmarks/speed.md
+      - benchmarks/growth.md
+      - benchmarks/dask.md
+  - Extend:
+      - extend/architecture.md
+      - extend/prior.md
+      - extend/likelihood.md
+      - extend/saved-format.md
+      - extend/contributing.md
