@@ -6,18 +6,41 @@ import json
 import re
 import runpy
 from pathlib import Path
+from textwrap import dedent
 
 import matplotlib.pyplot as plt
 import pytest
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+FENCE = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```", re.M | re.S)
 NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb"}
 MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot"]
 
 
+def name_of(page):
+    return page.relative_to(PROJECT).as_posix()
+
+
 def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    found = FENCE.finditer(page.read_text(encoding="utf-8"))
+    return [dedent(block["code"]) for block in found if block["language"] == "python"]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """Return the ids that MkDocs and GitHub give to a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
 
 
 @pytest.fixture(autouse=True)
@@ -27,21 +50,29 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=name_of)
 def test_code_blocks_run(page):
     namespace = {"__name__": "__main__"}
     for block in blocks(page):
-        exec(compile(block, page.name, "exec"), namespace)
+        exec(compile(block, name_of(page), "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_block_escapes_under_another_label(page):
+    found = FENCE.finditer(page.read_text(encoding="utf-8"))
+    assert {block["language"] for block in found} <= {"python", "sh", "text"}
 
 
-def test_a_new_prior_takes_under_sixty_lines():
-    assert sum(block.count("\n") for block in blocks(PROJECT / "docs" / "adding-a-prior.md")) < 60
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_and_anchors_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+@pytest.mark.parametrize("part", ["prior", "likelihood"])
+def test_a_new_part_takes_under_sixty_lines(part):
+    page = PROJECT / "docs" / "extend" / f"{part}.md"
+    assert sum(block.count("\n") for block in blocks(page)) < 60
 
 
 @pytest.mark.parametrize(
