@@ -35,6 +35,7 @@ CASES = {
         "columns",
     ),
     "poisson": (LatentMTL, {"likelihood": "poisson", **ROLES}, "frame"),
+    "negative_binomial": (LatentMTL, {"likelihood": "negative_binomial"}, "long"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -64,7 +65,7 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
     y = y + rng.normal(0, 0.5, y.shape)
     if likelihood == "logistic":
         y = (y > 0).astype(int) if layout == "columns" else np.where(y > 0, "yes", "no")
-    elif likelihood == "poisson":
+    elif likelihood in ("poisson", "negative_binomial"):
         y = rng.poisson(np.exp(0.5 * y))
     if layout == "frame":
         store = np.array([f"store {k}" for k in task], object)

@@ -67,11 +67,11 @@ class LoadingsBound:
 
 
 class Posterior(Protocol):
-    """Each task's belief about its weights, in one branch or averaged over all."""
+    """Each task's posterior over its weights, in one branch or averaged over all."""
 
     @property
     def regressors(self) -> Regressors:
-        """The belief about s that this one was built on."""
+        """The posterior over s that this one was built on."""
 
     @property
     def mean(self) -> Array:
@@ -82,7 +82,7 @@ class Posterior(Protocol):
         """Covariance of the weights, of shape (K, D, D)."""
 
     def expected(self, evidence: Any = None) -> Array:
-        """Average each task's evidence, by default the one that this belief comes from."""
+        """Average each task's evidence, by default the one that this posterior comes from."""
 
     def psi_statistics(self, form: CovarianceForm) -> Any:
         """Return statistics that add up over branches and can ``update`` Psi."""
@@ -114,7 +114,7 @@ class Marginal(Protocol):
         """Return the expected log-likelihood as a function of the loadings."""
 
     def posterior(self, loadings: Array, regressors: Regressors) -> Posterior:
-        """Combine q(theta | s) with a belief about s."""
+        """Combine q(theta | s) with a posterior over s."""
 
 
 class Evidence(Protocol):

@@ -1,4 +1,4 @@
-"""What passes between the engine and a prior: evidence about s, and beliefs about it."""
+"""What passes between the engine and a prior: evidence about s, and posteriors over it."""
 
 from dataclasses import dataclass
 from functools import cached_property

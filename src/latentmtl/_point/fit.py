@@ -13,12 +13,12 @@ from latentmtl._point.minimize import Solution, minimize
 from latentmtl._point.model import PointModel, centered, diagonal_curvature
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
 from latentmtl._point.observations import Observations, gather
-from latentmtl._point.search import Candidate, pilot_penalties, search
+from latentmtl._point.search import Candidate, initial_penalties, search
 from latentmtl._point.settings import PointEstimation, given_penalties
 from latentmtl._point.solve import fit_at_penalties, start_components
 from latentmtl._typing import Array
 
-_PILOT_MAX_ITER, _PILOT_TOL = 200, 1e-5
+_INITIAL_MAX_ITER, _INITIAL_TOL = 200, 1e-5
 _NOISE_FLOOR = 1e-12
 # A component this much smaller than the tasks' differences is on its way to zero.
 _NEGLIGIBLE = 3e-3
@@ -202,10 +202,10 @@ def _best_start(
         return fit_at_penalties(
             problem, penalties, zeros, max_iter=max_iter, tol=tol, report=report
         )
-    eased = pilot_penalties(penalties, weak)
-    pilot = minimize(problem, eased, zeros, max_iter=_PILOT_MAX_ITER, tol=_PILOT_TOL).weights
+    eased = initial_penalties(penalties, weak)
+    initial = minimize(problem, eased, zeros, max_iter=_INITIAL_MAX_ITER, tol=_INITIAL_TOL).weights
     starts = (
-        start_components(problem, penalties, pilot, chosen.n_components, rng, perturb=attempt > 0)
+        start_components(problem, penalties, initial, chosen.n_components, rng, perturb=attempt > 0)
         for attempt in range(n_init)
     )
     solutions = (

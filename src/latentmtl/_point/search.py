@@ -44,7 +44,7 @@ class Candidate:
         return replace(self, penalties=replace(self.penalties, **penalties))
 
 
-def pilot_penalties(penalties: Penalties, weak: Penalties) -> Penalties:
+def initial_penalties(penalties: Penalties, weak: Penalties) -> Penalties:
     """Return the penalties of the fit that components start from, where tasks may still differ."""
     return replace(
         penalties,
@@ -89,25 +89,25 @@ class _Folds:
         self._sample_weight = np.concatenate(
             [[], *(test.observations.sample_weight for _, test in self.splits)]
         )
-        self._pilots: dict[int, tuple[Penalties, Parameters]] = {}
+        self._initial_fits: dict[int, tuple[Penalties, Parameters]] = {}
         self._losses: dict[tuple[float, ...], Array] = {}
 
     def _fit_plain(self, fold: int, penalties: Penalties) -> Parameters:
         train = self.splits[fold][0]
         return minimize(train, penalties, train.zeros(), max_iter=_MAX_ITER, tol=_TOL).weights
 
-    def _pilot(self, fold: int, penalties: Penalties) -> Parameters:
-        eased = pilot_penalties(penalties, self.weak)
-        if fold not in self._pilots or self._pilots[fold][0] != eased:
-            self._pilots[fold] = eased, self._fit_plain(fold, eased)
-        return self._pilots[fold][1]
+    def _initial_fit(self, fold: int, penalties: Penalties) -> Parameters:
+        eased = initial_penalties(penalties, self.weak)
+        if fold not in self._initial_fits or self._initial_fits[fold][0] != eased:
+            self._initial_fits[fold] = eased, self._fit_plain(fold, eased)
+        return self._initial_fits[fold][1]
 
     def _fit(self, fold: int, candidate: Candidate) -> Parameters:
         train, penalties = self.splits[fold][0], candidate.penalties
         if not candidate.n_components:
             return self._fit_plain(fold, penalties)
-        pilot, rng = self._pilot(fold, penalties), np.random.default_rng(self.seed)
-        start = start_components(train, penalties, pilot, candidate.n_components, rng)
+        initial, rng = self._initial_fit(fold, penalties), np.random.default_rng(self.seed)
+        start = start_components(train, penalties, initial, candidate.n_components, rng)
         return fit_at_penalties(train, penalties, start, max_iter=_MAX_ITER, tol=_TOL).weights
 
     def losses(self, candidate: Candidate) -> Array:

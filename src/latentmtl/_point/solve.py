@@ -16,11 +16,11 @@ _KMEANS_STARTS, _KMEANS_STEPS = 5, 15
 
 
 def principal_deviations(
-    problem: PenalisedProblem, penalties: Penalties, pilot: Parameters
+    problem: PenalisedProblem, penalties: Penalties, initial: Parameters
 ) -> tuple[Array, Array, Array]:
     """Return the singular value decomposition of e, measured as its penalty measures it."""
-    metric = np.sqrt(penalties.on_deviations(len(pilot.coef)) / penalties.task)
-    deviations = metric * (pilot.coef - problem.prior_mean(pilot))
+    metric = np.sqrt(penalties.on_deviations(len(initial.coef)) / penalties.task)
+    deviations = metric * (initial.coef - problem.prior_mean(initial))
     axes, lengths, scores = linalg.svd(deviations, full_matrices=False)
     # Signs are arbitrary, and random starts should not depend on which ones LAPACK gave.
     signs = np.sign(scores @ np.cos(np.arange(scores.shape[1])))
@@ -30,21 +30,21 @@ def principal_deviations(
 def start_components(
     problem: PenalisedProblem,
     penalties: Penalties,
-    pilot: Parameters,
+    initial: Parameters,
     n_components: int,
     rng: np.random.Generator,
     *,
     perturb: bool = False,
 ) -> Parameters:
     """Add components to a fit that has none, along the main ways in which its tasks differ."""
-    axes, lengths, scores = principal_deviations(problem, penalties, pilot)
+    axes, lengths, scores = principal_deviations(problem, penalties, initial)
     n_tasks, rank = scores.shape[1], min(n_components, len(lengths))
     if penalties.kind == "one_hot":
         points = scores[: 4 * rank].T * lengths[: 4 * rank]
         latent = np.eye(n_components)[:, _best_clustering(points, min(n_components, n_tasks), rng)]
-        deviations = pilot.coef - problem.prior_mean(pilot)
+        deviations = initial.coef - problem.prior_mean(initial)
         mixing = deviations @ latent.T / np.maximum(latent.sum(1), 1)
-        return replace(pilot, latent=latent, mixing=mixing)
+        return replace(initial, latent=latent, mixing=mixing)
 
     root = np.sqrt(lengths[:rank])
     mixing, latent = axes[:, :rank] * root, root[:, None] * scores[:rank]
@@ -62,7 +62,7 @@ def start_components(
     scale = ratio ** (1 / (2 + degree))
     spare = n_components - rank
     return replace(
-        pilot,
+        initial,
         latent=np.pad(latent / scale[:, None], ((0, spare), (0, 0))),
         mixing=np.pad(mixing * scale, ((0, 0), (0, spare))),
     )

@@ -19,7 +19,7 @@ _IN_USE = 0.01
 
 @dataclass(frozen=True)
 class _Atoms:
-    """The best beliefs about atoms and sticks for given memberships, and their bound."""
+    """The best posteriors over atoms and sticks for given memberships, and their bound."""
 
     memberships: Array  # (T, K)
     evidence: LatentEvidence  # summed over each atom's tasks, with atoms on the task axis

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from latentmtl import LatentMTL
+from latentmtl.likelihoods import NegativeBinomialLikelihood, Predictor
+
+
+def simulate(shape):
+    rng = np.random.default_rng(0)
+    task, X = np.repeat(np.arange(60), 25), rng.normal(size=(1500, 2))
+    side = np.where(task < 30, -1.0, 1.0)
+    rate = np.exp(1.5 + 0.5 * side * X[:, 0] + rng.normal(0, 0.3, 60)[task])
+    return X, rng.poisson(rate * rng.gamma(shape, 1 / shape, 1500)), task
+
+
+@pytest.mark.parametrize(
+    "prior", ["normal", "laplace", "multinomial", "dirichlet_process", "markov"]
+)
+def test_every_prior_learns_the_shape(prior):
+    X, y, task = simulate(1.5)
+    size = 2 if prior == "multinomial" else 1
+    model = LatentMTL(size, prior=prior, likelihood="negative_binomial", n_init=1, random_state=0)
+    assert model.fit(X, y, task=task).likelihood_.shape_ == pytest.approx(1.5, rel=0.12)
+    # A task's own rows give each slope a squared error of about (1 / 1.5 + 1 / 5) / 25.
+    assert np.mean((model.coef_ - np.outer(np.repeat([-1, 1], 30), [0.5, 0])) ** 2) < 0.035
+    assert model.adapt(X, y, task=task + 60).likelihood_.shape_ == model.likelihood_.shape_
+
+
+def test_poisson_counts_give_the_poisson_fit():
+    X, y, task = simulate(1e9)
+    fits = [
+        LatentMTL(0, likelihood=each).fit(X, y, task=task)
+        for each in ("negative_binomial", "poisson")
+    ]
+    assert fits[0].likelihood_.shape_ > 50
+    assert_allclose(fits[0].coef_, fits[1].coef_, atol=0.02)
+
+
+@pytest.mark.parametrize("shape", [0.3, 5.0, 2000.0])
+def test_moments_and_quantiles_equal_a_fine_sum(shape):
+    likelihood = NegativeBinomialLikelihood().with_parameters(np.log([shape]))
+    mean, variance = np.array([-2.0, 1.0, 4.0]), np.array([1.0, 0.01, 0.5])
+    predictor = Predictor(np.ones((1, 3)), mean[None], variance[None], np.zeros((2, 3)))
+    z = np.linspace(-9, 9, 3001)[:, None]
+    shares, rate = stats.norm.pdf(z) / stats.norm.pdf(z).sum(), np.exp(mean + np.sqrt(variance) * z)
+    counts = stats.nbinom(shape, shape / (shape + rate))
+    first = (shares * rate).sum(0)
+    second = (shares * (counts.var() + rate**2)).sum(0) - first**2
+    assert_allclose(likelihood.predictive_moments(predictor), [first, second], rtol=1e-6)
+    for level in (0.05, 0.5, 0.99):
+        found = likelihood.quantile(predictor, level)
+        below, at = ((shares * counts.cdf(found - step)).sum(0) for step in (1, 0))
+        assert_array_equal((below < level) & (level <= at), True)
