@@ -4,11 +4,12 @@ from latentmtl._estimators.bottleneck import BottleneckMTL
 from latentmtl._estimators.latent import LatentMTL
 from latentmtl._point import PointEstimation
 from latentmtl._saving import publish as _publish
-from latentmtl._warnings import SingleTaskWarning, UnseenTaskWarning
+from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning
 
 __version__ = "0.1.0"
 __all__ = [
     "BottleneckMTL",
+    "DataWarning",
     "LatentMTL",
     "PointEstimation",
     "SingleTaskWarning",

@@ -11,6 +11,9 @@ class UnseenTaskWarning(UserWarning):
 class SingleTaskWarning(UserWarning):
     """No task ids were given, so all rows are one task and nothing is shared."""
 
+class DataWarning(UserWarning):
+    """The data cannot support part of the fit. The message names the cause and the remedy."""
+
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into this package, however deep the call has gone."""
