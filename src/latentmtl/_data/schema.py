@@ -32,6 +32,7 @@ class Schema:
     classes: Array | None
     task_feature_origin: Array
     task_feature_factor: Array
+    warnings: tuple[str, ...] = ()  # the text of each DataWarning about the model's data
 
     @classmethod
     def learn(

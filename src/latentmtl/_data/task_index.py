@@ -90,6 +90,7 @@ class TaskIndex:
     labels: Array
     order: Array  # sorts the labels, so that a look-up need not read them all
     timeline: Timeline | None
+    has_zone: bool | None = None  # whether dates came with a time zone; None if not recorded
 
     @classmethod
     def of(cls, labels: Array, timeline: Timeline | None) -> "TaskIndex":

@@ -31,7 +31,7 @@ from latentmtl._report.summary import summarise
 from latentmtl._saving import restore, save
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
-from latentmtl._warnings import warn
+from latentmtl._warnings import DataWarning, warn
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.priors._base import Prior
@@ -109,6 +109,8 @@ class TaskEstimator(BaseEstimator):
     def _finish_fit(self, schema: Schema, model: FittedModel) -> Self:
         """Give the fit's warnings, then take the model. A warning that is an error stops that."""
         description = model.describe()
+        for message in schema.warnings:
+            warn(message, DataWarning)
         for message in description.warnings:
             warn(message)
         if not description.converged:
@@ -307,6 +309,8 @@ class TaskEstimator(BaseEstimator):
         """
         refuse_dask("adapt", X, y, sample_weight, task)
         schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
+        for message in schema.warnings[len(self._schema.warnings) :]:
+            warn(message, DataWarning)
         with threads(self.n_jobs):
             model = self._model.adapt(rows, subset)
         result = object.__new__(type(self))

@@ -11,6 +11,8 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     schema, model = saved["schema"], saved["model"]
     # No likelihood had columns of its own.
     schema = schema | {"columns": schema["columns"] | {"likelihood_columns": {}}}
+    # Neither warnings about the data nor the ids' time zone were recorded.
+    schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}
     # A network's layer stood beside the model, and a flat Psi marked the classical network.
     if "layer" in saved:
         is_classical = model["population"]["covariance_type"] == "flat"

@@ -66,6 +66,7 @@ def _schema(saved: Saved) -> Schema:
         tasks=TaskIndex(
             labels=tasks["labels"],
             order=tasks["order"],
+            has_zone=tasks["has_zone"],
             timeline=timeline
             and Timeline(
                 origin=timeline["origin"], step=timeline["step"], categories=timeline["categories"]
@@ -74,6 +75,7 @@ def _schema(saved: Saved) -> Schema:
         classes=saved["classes"],
         task_feature_origin=saved["descriptor_origin"],
         task_feature_factor=saved["descriptor_factor"],
+        warnings=saved["warnings"],
     )
 
 

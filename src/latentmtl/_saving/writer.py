@@ -47,6 +47,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "tasks": {
             "labels": tasks.labels,
             "order": tasks.order,
+            "has_zone": tasks.has_zone,
             "timeline": timeline
             and {
                 "origin": timeline.origin,
@@ -57,6 +58,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "classes": schema.classes,
         "descriptor_origin": schema.task_feature_origin,
         "descriptor_factor": schema.task_feature_factor,
+        "warnings": schema.warnings,
     }
 
 
