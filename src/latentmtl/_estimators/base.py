@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
-from latentmtl._checks import check_number, check_probability
+from latentmtl._checks import check_flag, check_number, check_probability
 from latentmtl._data import targets
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, report_unseen
@@ -32,7 +32,7 @@ from latentmtl._saving import restore, save
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl._warnings import DataWarning, warn
-from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods import Likelihood, Predictor
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.priors._base import Prior
 
@@ -49,6 +49,10 @@ def _has_quantiles(estimator: Any) -> bool:
     if likelihood_of(estimator).is_classifier:
         raise AttributeError("Labels have no quantiles. Use predict_proba.")
     return True
+
+
+def _moments(likelihood: Likelihood, predictor: Predictor) -> Array:
+    return np.stack(np.broadcast_arrays(*likelihood.predictive_moments(predictor)), axis=-1)
 
 
 class TaskEstimator(BaseEstimator):
@@ -155,12 +159,14 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         return Report(self._schema, self._model, self.coef_names_)
 
-    def _predict(self, query: Query) -> Array:
+    def _predict(self, query: Query, integrate: bool = True) -> Array:
         """Return predictive means, or the number of the likelier class."""
-        predicted = self._model.predict(query)
+        predicted = self._model.predict(query, integrate)
         return predicted if self._schema.classes is None else (predicted > 0).astype(np.intp)
 
-    def predict(self, X: Any, *, task: Any = None, return_std: bool = False) -> Any:
+    def predict(
+        self, X: Any, *, task: Any = None, return_std: bool = False, integrate: bool = True
+    ) -> Any:
         """Predict the posterior predictive mean, or labels.
 
         Parameters
@@ -172,6 +178,9 @@ class TaskEstimator(BaseEstimator):
         return_std : bool, default=False
             Whether to return the standard deviation of a new target too. It covers the
             uncertainty of the weights and the noise.
+        integrate : bool, default=True
+            Whether to average over the task's weights. False plugs in the most probable ones,
+            which under clusters are those of the most probable cluster.
 
         Returns
         -------
@@ -180,26 +189,33 @@ class TaskEstimator(BaseEstimator):
         std : ndarray
             Of the same shape. Only with ``return_std``.
         """
+        check_flag("integrate", integrate)
         if not return_std:
             if is_dask(X, task):
-                return predict_lazily(self, "predict", X, task, "prediction")
-            predicted, classes = self._predict(self._query(X, task)), self._schema.classes
+                return predict_lazily(self, "predict", X, task, "prediction", integrate=integrate)
+            predicted = self._predict(self._query(X, task), integrate)
+            classes = self._schema.classes
             return predicted if classes is None else classes[predicted]
         check_is_fitted(self)
         if self._schema.classes is not None:
             raise ValueError("return_std=True does not apply to labels. Use predict_proba.")
+        if not integrate:
+            raise ValueError(
+                "return_std=True covers the uncertainty of the weights, which integrate=False "
+                "leaves out. Drop one of the two."
+            )
         model = self._posterior("return_std=True")
         if is_dask(X, task):
             both = predict_lazily(self, "predict", X, task, ["prediction", "std"], return_std=True)
             return both["prediction"], both["std"]
-        query = self._query(X, task)
-        likelihood = query.likelihood_for_rows(model.likelihood)
-        mean, variance = likelihood.predictive_moments(model.predictor(query))
-        return mean, np.sqrt(variance)
+        moments = model.evaluate(self._query(X, task), _moments, for_mean=True)
+        return moments[..., 0].copy(), np.sqrt(moments[..., 1])
 
     def _quantiles(self, model: VariationalModel, query: Query, levels: Any) -> Array:
-        predictor, likelihood = model.predictor(query), query.likelihood_for_rows(model.likelihood)
-        return np.stack([likelihood.quantile(predictor, q) for q in levels], axis=-1)
+        def quantiles(likelihood: Likelihood, predictor: Predictor) -> Array:
+            return np.stack([likelihood.quantile(predictor, q) for q in levels], axis=-1)
+
+        return model.evaluate(query, quantiles)
 
     @available_if(_has_quantiles)
     def predict_quantile(self, X: Any, q: Any, *, task: Any = None) -> Array:

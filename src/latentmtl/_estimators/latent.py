@@ -295,7 +295,7 @@ class LatentMTL(TaskEstimator):
         return varying
 
     @available_if(_is_classifier)
-    def decision_function(self, X: Any, *, task: Any = None) -> Array:
+    def decision_function(self, X: Any, *, task: Any = None, integrate: bool = True) -> Array:
         """Return the logit of ``predict_proba``.
 
         Parameters
@@ -304,19 +304,25 @@ class LatentMTL(TaskEstimator):
             The columns that ``fit`` had.
         task : array-like of shape (n_rows,) or scalar, default=None
             Task ids, for a model without a ``task_column``.
+        integrate : bool, default=True
+            Whether to average over the task's weights. False plugs in the most probable ones,
+            which under clusters are those of the most probable cluster.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_tasks)
             The log-odds of the second class.
         """
+        check_flag("integrate", integrate)
         if _distributed.is_dask(X, task):
-            return _distributed.predict_lazily(self, "decision_function", X, task, "log_odds")
+            return _distributed.predict_lazily(
+                self, "decision_function", X, task, "log_odds", integrate=integrate
+            )
         query = self._query(X, task)
-        return self._model.predict(query)
+        return self._model.predict(query, integrate)
 
     @available_if(_is_classifier)
-    def predict_proba(self, X: Any, *, task: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, task: Any = None, integrate: bool = True) -> Array:
         """Return probabilities, averaged over the posterior of the weights.
 
         Parameters
@@ -325,15 +331,21 @@ class LatentMTL(TaskEstimator):
             The columns that ``fit`` had.
         task : array-like of shape (n_rows,) or scalar, default=None
             Task ids, for a model without a ``task_column``.
+        integrate : bool, default=True
+            Whether to average over the task's weights. False plugs in the most probable ones,
+            which under clusters are those of the most probable cluster.
 
         Returns
         -------
         ndarray of shape (n_rows, 2) or (n_rows, n_tasks)
             A column for each class or, after a fit on a 2-D y, for each task.
         """
+        check_flag("integrate", integrate)
         if _distributed.is_dask(X, task):
-            return _distributed.predict_lazily(self, "predict_proba", X, task, None)
-        odds = self.decision_function(X, task=task)
+            return _distributed.predict_lazily(
+                self, "predict_proba", X, task, None, integrate=integrate
+            )
+        odds = self.decision_function(X, task=task, integrate=integrate)
         return expit(odds if odds.ndim == 2 else np.column_stack([-odds, odds]))
 
     def coef_covariance(self, task: Any) -> Array:

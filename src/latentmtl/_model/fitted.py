@@ -1,8 +1,9 @@
 """The interface of a fitted model, however it was fitted: predict, adapt and describe."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood, Predictor
+
+RowSummary: TypeAlias = Callable[[Likelihood, Predictor], Array]
+"""Gives figures for each prediction. Any further axes come after those of the predictions."""
 
 
 class FittedModel(ABC):
@@ -34,18 +38,27 @@ class FittedModel(ABC):
     def mean_weights(self, subset: TaskSubset) -> Array:
         """Return the weights of old or new tasks in the user's units, intercept first."""
 
+    def modal_weights(self, subset: TaskSubset) -> Array:
+        """Return the most probable weights, laid out like the mean ones."""
+        return self.mean_weights(subset)
+
     @abstractmethod
     def predictor(self, query: Query) -> Predictor:
         """Return the distribution of each row's linear predictor."""
 
-    def predict(self, query: Query) -> Array:
+    def evaluate(self, query: Query, function: RowSummary, for_mean: bool = False) -> Array:
+        """Summarise each row's predictor. ``for_mean`` asks for one whose target has a mean."""
+        return function(query.likelihood_for_rows(self.likelihood), self.predictor(query))
+
+    def predict(self, query: Query, integrate: bool = True) -> Array:
         """Return each row's predictive mean or, for a classifier, its log-odds."""
         likelihood = query.likelihood_for_rows(self.likelihood)
+        if not integrate:
+            linear = query.linear(self.modal_weights(query.subset))
+            return _mean_or_log_odds(likelihood, Predictor.known(linear))
         if likelihood.identity_link:
             return query.linear(self.mean_weights(query.subset))
-        if likelihood.is_classifier:
-            return likelihood.log_odds(self.predictor(query))
-        return likelihood.predictive_moments(self.predictor(query))[0]
+        return self.evaluate(query, _mean_or_log_odds, for_mean=True)
 
     @abstractmethod
     def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
@@ -70,3 +83,9 @@ class FittedModel(ABC):
     @abstractmethod
     def shrinkage(self) -> Array:
         """Return the share of a new task's variance that each task's rows leave in each weight."""
+
+
+def _mean_or_log_odds(likelihood: Likelihood, predictor: Predictor) -> Array:
+    if likelihood.is_classifier:
+        return likelihood.log_odds(predictor)
+    return likelihood.predictive_moments(predictor)[0]

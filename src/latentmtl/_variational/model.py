@@ -1,18 +1,22 @@
 """A fitted variational model: its population, its tasks, and inference for more of them."""
 
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from latentmtl._evidence.interface import Posterior
-from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description, PopulationVariances
-from latentmtl._model.fitted import FittedModel
+from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import LocalSource
 from latentmtl._typing import Array
+from latentmtl._variational import prediction
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
@@ -113,10 +117,8 @@ class VariationalModel(FittedModel):
             noise,
         )
 
-    def posteriors(
-        self, subset: TaskSubset, by_branch: bool = True, widen: bool = True
-    ) -> tuple[list[Posterior], Array]:
-        """Return each branch's posterior over the weights, and the noise, for old or new tasks."""
+    def _latent(self, subset: TaskSubset) -> tuple[BranchMarginals, LatentPosterior, Array]:
+        """Return the evidence, the posterior over s and the noise, for old or new tasks."""
         population, prior = self.population, self.population.prior
         marginals, tasks, noise = self._marginals(subset)
         known = subset.index < self.n_tasks
@@ -129,45 +131,103 @@ class VariationalModel(FittedModel):
             evidence = source.latent_evidence(population.loadings)
             fresh = prior.infer_frozen(evidence, population.prior_state, tasks)
             latent = _choose(known, latent, fresh, place)
-        posteriors = marginals.posteriors(
-            population.loadings, marginals.regressors(latent, by_branch)
-        )
-        return population.widened(posteriors, self.record.n_tasks) if widen else posteriors, noise
+        return marginals, latent, noise
+
+    def _branches(self, marginals: BranchMarginals, latent: LatentPosterior) -> Iterator[Posterior]:
+        """Yield each branch's posterior over the weights, so that one is in memory at a time."""
+        for g, responsibility in enumerate(latent.weights):
+            mean, covariance = latent.branch(g)
+            regressors = Regressors(responsibility, np.hstack([marginals.known, mean]), covariance)
+            marginal = marginals.branches[g % len(marginals.branches)]
+            yield marginal.posterior(self.population.loadings, regressors)
+
+    def _widened(self, posterior: Posterior) -> Posterior:
+        return self.population.widened([posterior], self.record.n_tasks)[0]
+
+    def posteriors(
+        self, subset: TaskSubset, by_branch: bool = True
+    ) -> tuple[list[Posterior], Array]:
+        """Return each branch's posterior over the weights, and the noise, for old or new tasks."""
+        marginals, latent, noise = self._latent(subset)
+        regressors = marginals.regressors(latent, by_branch)
+        posteriors = marginals.posteriors(self.population.loadings, regressors)
+        return [self._widened(own) for own in posteriors], noise
+
+    @property
+    def mixing(self) -> Array:
+        """The columns of the loadings that act on s."""
+        loadings = self.population.loadings
+        return loadings[:, loadings.shape[1] - self.states.latent_mean.shape[-1] :]
+
+    def _tasks_in_block(self, are_new: bool) -> int:
+        """Return how many tasks' posteriors to hold at once."""
+        population, n_branches = self.population, len(self.states.responsibilities)
+        if n_branches == 1:  # They take no more memory than the model's own tasks do.
+            return sys.maxsize
+        n_weights, n_regressors = population.loadings.shape
+        n_marginals = max(len(population.roots), len(self.states.statistics.evidence))
+        floats = 4 * n_regressors**2
+        if not population.in_row_space:
+            floats += (3 + 2 * n_marginals) * n_weights**2
+        if are_new and not population.prior.memberships:  # Each branch has a covariance of s.
+            floats += 3 * n_branches * n_regressors**2
+        return max(1, prediction.BLOCK_FLOATS // floats)
 
     def mean_weights(self, subset: TaskSubset) -> Array:
         """Return the mean weights of old or new tasks in the user's units."""
         new = subset.index >= self.n_tasks
         result = self.states.coef[np.where(new, 0, subset.index)]
-        if new.any():
-            posteriors = self.posteriors(subset.take(new), by_branch=False)[0]
+        for chosen in prediction.pieces(np.flatnonzero(new), self._tasks_in_block(are_new=True)):
+            posteriors = self.posteriors(subset.take(chosen), by_branch=False)[0]
             mean: Any = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
-            result[new] = self.population.scaling.weights(mean)
+            result[chosen] = self.population.scaling.weights(mean)
         return result
 
-    def predictor(self, query: Query) -> Predictor:
+    def modal_weights(self, subset: TaskSubset) -> Array:
+        """Return the mean weights within each task's most probable branch."""
+        if len(self.states.responsibilities) == 1:
+            return self.mean_weights(subset)
+        result = np.empty((len(subset.index), len(self.population.varying)))
+        size = self._tasks_in_block(are_new=bool((subset.index >= self.n_tasks).any()))
+        for chosen in prediction.pieces(np.arange(len(result)), size):
+            marginals, latent, _ = self._latent(subset.take(chosen))
+            likeliest = latent.weights.argmax(0)
+            for g, own in enumerate(self._branches(marginals, latent)):
+                result[chosen[likeliest == g]] = own.mean[likeliest == g]
+        return self.population.scaling.weights(result)
+
+    def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
         """Return the distribution of each row's linear predictor."""
-        scaling = self.population.scaling
-        posteriors, noise = self.posteriors(query.subset, widen=False)
-
-        def moments(branches: list[Posterior]) -> Array:
-            each = [own.predictor(scaling, query.X, query.task) for own in branches]
-            return np.array(each).swapaxes(0, 1)
-
-        mean, variance = moments(self.population.widened(posteriors, self.record.n_tasks))
-        if self.population.likelihood.log_link:
-            # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
-            # a normal error in the logarithm would make a rate near zero explode.
-            narrow = moments(posteriors)[1]
-            added = np.log1p(np.maximum(variance - narrow, 0.0))
-            mean, variance = mean - 0.5 * added, narrow + added
-        weights = np.array([own.regressors.responsibility for own in posteriors])
-        noise[0] *= scaling.y_scale**2
-        return Predictor(
-            np.broadcast_to(query.by_row(weights), mean.shape),
-            query.shifted(scaling.y_origin + scaling.y_scale * mean),
-            scaling.y_scale**2 * variance,
-            np.broadcast_to(query.by_row(noise), (2, *mean.shape[1:])),
+        marginals, latent, noise = self._latent(query.subset)
+        branches = ((own, self._widened(own)) for own in self._branches(marginals, latent))
+        result = prediction.predictor_of(self.population, branches, noise, query)
+        is_new = query.subset.index >= self.n_tasks
+        if not is_new.any():
+            return result
+        return prediction.with_prior_tails(
+            self.population, self.mixing, result, query, is_new, for_mean
         )
+
+    def evaluate(self, query: Query, function: RowSummary, for_mean: bool = False) -> Array:
+        """Apply the function to blocks, so that memory does not grow with rows times branches."""
+        is_new, n_branches = query.subset.index >= self.n_tasks, len(self.states.responsibilities)
+        n_scales = len(self.population.prior.scale_mixture_along(self.mixing[:1])[0])
+        if n_branches == 1 and (n_scales == 1 or not is_new.any()):
+            return super().evaluate(query, function)
+        known, new = np.flatnonzero(~is_new), np.flatnonzero(is_new)
+        shape = query.X.shape[:1] + (is_new.shape if query.task is None else ())
+        result = None
+        for place, part in chain(
+            prediction.parts(query, known, self._tasks_in_block(False), n_branches),
+            prediction.parts(query, new, self._tasks_in_block(True), n_branches * n_scales),
+        ):
+            values = function(
+                part.likelihood_for_rows(self.likelihood), self.predictor(part, for_mean)
+            )
+            if result is None:
+                result = np.empty(shape + values.shape[len(shape) :], values.dtype)
+            result[place] = values
+        return super().evaluate(query, function) if result is None else result
 
     def covariance(self, index: int) -> Array:
         """Return one task's covariance in the user's units, over all branches."""
@@ -183,14 +243,15 @@ class VariationalModel(FittedModel):
     def sample(self, index: Array, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw known tasks' weights in the user's units, of shape (n_samples, n_tasks, 1 + F)."""
         distinct, place = np.unique(index, return_inverse=True)
-        posteriors = self.posteriors(self.select(distinct))[0]
-        below = np.cumsum([own.regressors.responsibility for own in posteriors], axis=0)[:-1]
+        marginals, latent, _ = self._latent(self.select(distinct))
+        below = np.cumsum(latent.weights, axis=0)[:-1]
         branch = (rng.random((n_samples, 1, len(distinct))) > below).sum(1)
         draws, seed = np.empty((*branch.shape, len(self.population.varying))), rng.integers(2**63)
-        for g in np.unique(branch):
-            # One seed for all branches gives them the same error in the loadings.
-            chosen = branch == g
-            draws[chosen] = posteriors[g].sample(n_samples, np.random.default_rng(seed))[chosen]
+        for g, own in enumerate(self._branches(marginals, latent)):
+            if (chosen := branch == g).any():
+                # One seed for all branches gives them the same error in the loadings.
+                drawn = self._widened(own).sample(n_samples, np.random.default_rng(seed))
+                draws[chosen] = drawn[chosen]
         return self.population.scaling.weights(draws[:, place])
 
     def _absorb(self, rows: Rows, subset: TaskSubset) -> tuple[FrozenProblem, EStep]:
@@ -247,6 +308,8 @@ def _choose(
 
     def pick(old: Array, new: Array) -> Array:
         new = new if new.shape[1] == 1 else new[:, place]
+        if not known.any():
+            return new
         return np.where(known.reshape(-1, *[1] * (old.ndim - 2)), old, new)
 
     return LatentPosterior(

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import qmc
 
 from latentmtl._model.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl.model_selection._sample import Sample
-from latentmtl.priors import LaplacePrior
 
 MAX_WEIGHTS = 200
-_LOG2_SCALES = 7
 _SMALLEST_VARIANCE = 1e-10
 
 
@@ -33,8 +30,8 @@ def narrow_posterior(sample: Sample, purpose: str) -> VariationalModel:
 class TaskPrior:
     """A mixture of normals over each task's standardised weights.
 
-    Branch g has the covariance ``covariance[g] + extra[g]``, where a first axis of length one
-    serves all branches.
+    Branch g has the covariance ``covariance[g] + extra[g]``. A prior with heavy tails has several
+    branches for each of the engine's, over which ``mean`` and ``covariance`` repeat.
     """
 
     shares: Array  # (G, K)
@@ -50,17 +47,9 @@ class TaskPrior:
         shares = np.array([own.regressors.responsibility for own in branches])
         mean = np.array([own.mean for own in branches])
         covariance = np.array([own.covariance for own in branches])
-        extra = np.zeros((len(shares), *covariance.shape[2:]))
-        first = branches[0].regressors
-        mixing = model.population.loadings[:, first.n_known :]
-        if isinstance(model.population.prior, LaplacePrior) and mixing.size:
-            # The engine offers a normal stand-in. The prior itself is a normal with exponential
-            # variances, which evenly spread points integrate.
-            grid = qmc.Sobol(mixing.shape[1], scramble=False).random_base2(_LOG2_SCALES)
-            variances = -2 * np.log(grid + 0.5 / len(grid))
-            extra = (mixing * variances[:, None]) @ mixing.T
-            extra -= mixing @ first.covariance[0] @ mixing.T
-            shares = np.repeat(shares / len(grid), len(grid), axis=0)
+        scales, excess = model.population.prior.scale_mixture(model.mixing.shape[1])
+        extra = np.repeat((model.mixing * excess[:, None]) @ model.mixing.T, len(shares), axis=0)
+        shares = (scales[:, None, None] * shares).reshape(len(extra), -1)
         return cls(shares, mean, covariance, extra, noise)
 
     def _branch(self, g: int, tasks: Array | slice) -> tuple[Array, Array]:

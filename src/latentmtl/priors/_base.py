@@ -316,6 +316,39 @@ class Prior(BaseEstimator, ABC):
         """
         return self.infer(evidence, state, tasks)
 
+    def scale_mixture(self, n_components: int) -> tuple[Array, Array]:
+        """Give s in a task with no rows heavier tails than :meth:`infer_frozen`'s normal has.
+
+        Parameters
+        ----------
+        n_components : int
+            Length of s.
+
+        Returns
+        -------
+        shares : ndarray of shape (n_scales,)
+            The probabilities of some normal distributions. By default there is one.
+        excess : ndarray of shape (n_scales, n_components)
+            By how much the variance of each entry of s exceeds the normal's, in each of them.
+        """
+        return np.ones(1), np.zeros((1, n_components))
+
+    def scale_mixture_along(self, slopes: Array) -> tuple[Array, Array]:
+        """Do as :meth:`scale_mixture` for ``slopes @ s``, which may need far fewer scales.
+
+        Parameters
+        ----------
+        slopes : ndarray of shape (n_rows, n_components)
+            How s moves each row's linear predictor.
+
+        Returns
+        -------
+        shares, excess : ndarray of shape (n_scales, n_rows)
+            By default those that :meth:`scale_mixture` implies.
+        """
+        shares, excess = self.scale_mixture(slopes.shape[1])
+        return np.repeat(shares[:, None], len(slopes), axis=1), excess @ (slopes**2).T
+
     def labels(self, weights: Array, state: Array) -> Array | None:
         """Name each task's most probable branch.
 

@@ -2,16 +2,19 @@
 
 import numpy as np
 from scipy.special import erf
+from scipy.stats import qmc
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._numerics.linalg import diagonal
 from latentmtl._numerics.multivariate import varimax
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
+from latentmtl.priors._exponential_sum import exponential_sum_nodes
 from latentmtl.priors._initial_fit import InitialFit
 
 _SLACK = 0.5 - np.log(np.pi / 2)
 """KL divergence to a Laplace distribution from the closest normal one."""
+_LOG2_SCALES = 7
 
 
 class LaplacePrior(Prior):
@@ -19,7 +22,8 @@ class LaplacePrior(Prior):
 
     This is equation 12 of Zhang, Ghahramani and Yang. There may be more components than features.
     The posterior is the normal distribution with the highest bound, in which ``E|s|`` is exact.
-    Posterior means are small rather than zero; point estimation gives exact zeros.
+    Posterior means are small rather than zero; point estimation gives exact zeros. A task with no
+    rows is predicted by integrating over the Laplace distribution itself.
     """
 
     min_components = 0
@@ -73,6 +77,22 @@ class LaplacePrior(Prior):
         has_no_rows = ~evidence.precision.any(axis=(0, 2, 3))
         posterior.covariance[:, has_no_rows] = np.eye(normal_factors.shape[-1]) / self.precision
         return posterior
+
+    def scale_mixture(self, n_components: int) -> tuple[Array, Array]:
+        """Spread points evenly over exponential variances, which make a normal s Laplace."""
+        if not n_components:
+            return super().scale_mixture(n_components)
+        grid = qmc.Sobol(n_components, scramble=False).random_base2(_LOG2_SCALES)
+        variances = -np.log(grid + 0.5 / len(grid)) / self.precision
+        return np.full(len(grid), 1 / len(grid)), variances - 1 / self.precision
+
+    def scale_mixture_along(self, slopes: Array) -> tuple[Array, Array]:
+        """Integrate over each row's variance: one number, however many components there are."""
+        if not slopes.size:
+            return super().scale_mixture_along(slopes)
+        means = slopes**2 / self.precision
+        shares, variances = exponential_sum_nodes(means)
+        return shares, variances - means.sum(1)
 
 
 def _first_factors(n_tasks: int, n_components: int) -> Array:
