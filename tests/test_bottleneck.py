@@ -192,7 +192,9 @@ def test_clustered_priors_find_the_clusters(prior):
     if not is_gated:
         X = X.drop(columns="city")
     model = network(prior=prior, task_features=["city"] if is_gated else None, unknown_task="prior")
-    model.set_params(n_init="auto").fit(X, y)  # One start alone can end at a poor maximum here.
+    # With the task feature, this seed's first start climbs to a local maximum 295 nats below the
+    # best, and stays there at any tol. The default's other starts exist for that.
+    model.set_params(n_init="auto" if is_gated else 1).fit(X, y)
     assert model.n_components_ == 2
     assert_array_equal(model.task_labels_ != model.task_labels_[0], model.tasks_ % 2)
     assert (np.diff(model.lower_bounds_) >= 0).all()
@@ -327,7 +329,7 @@ def test_says_when_the_data_or_the_iterations_do_not_suffice(small):
     ("estimator", "check"),
     [
         pytest.param(*pair, id=pair[1].func.__name__)
-        for pair in estimator_checks.estimator_checks_generator(BottleneckMTL(n_init=1, tol=20.0))
+        for pair in estimator_checks.estimator_checks_generator(BottleneckMTL(n_init=1, tol=3.0))
     ],
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
@@ -347,4 +349,4 @@ def test_scikit_learn_checks(estimator, check, monkeypatch):
     ],
 )
 def test_names_its_output(check):
-    check("BottleneckMTL", BottleneckMTL(n_init=1, tol=20.0))
+    check("BottleneckMTL", BottleneckMTL(n_init=1, tol=3.0))

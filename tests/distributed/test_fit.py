@@ -37,10 +37,10 @@ PRIORS = {
 def test_every_prior_and_likelihood_equals_the_fit_in_memory(prior, likelihood):
     frame = make_frame(likelihood)
     size, prior = PRIORS[prior]
-    estimator = model(size, prior=prior, likelihood=likelihood, n_init=1, tol=0.1)
+    estimator = model(size, prior=prior, likelihood=likelihood, n_init=1, tol=1e-2)
     estimator.set_params(task_features=["size"], offset_column="offset")
     columns = [*FEATURES, "size", "offset"]
-    assert_same_fit(*fit_both(estimator, frame, cut(frame, 20), columns, weight="w"))
+    assert_same_fit(*fit_both(estimator, frame, cut(frame, 10, 400), columns, weight="w"))
 
 
 @pytest.mark.parametrize(
