@@ -60,4 +60,4 @@ def test_landmine_clusters_are_the_two_terrains(real_data):
         2, prior="multinomial", likelihood="logistic", task_column="field", random_state=0
     )
     agree = (model.fit(data.data, data.target).task_labels_ == (data.terrain == "bare")).sum()
-    assert min(agree, 29 - agree) <= 4
+    assert min(agree, 29 - agree) == 0
