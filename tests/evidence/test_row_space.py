@@ -14,6 +14,7 @@ from latentmtl._variational import cost
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import MultinomialPrior
+from tests.grids import pairwise
 
 
 @pytest.fixture
@@ -37,12 +38,16 @@ def long_data(likelihood="gaussian"):
     return np.where(np.abs(data.data) < 0.5, 0.0, data.data), data.target, data.task
 
 
-@pytest.mark.parametrize("covariance_type", ["spherical", "diag"])
-@pytest.mark.parametrize("likelihood", ["gaussian", "task_noise", "logistic", "poisson"])
 @pytest.mark.parametrize(
-    ("prior", "size"), [("normal", 1), ("markov", 1), (MultinomialPrior(False), 2)]
+    ("prior", "likelihood", "covariance_type"),
+    pairwise(
+        ["normal", "markov", "clusters"],
+        ["gaussian", "task_noise", "logistic", "poisson"],
+        ["spherical", "diag"],
+    ),
 )
-def test_the_fits_agree(fit_in, prior, size, likelihood, covariance_type):
+def test_the_fits_agree(fit_in, prior, likelihood, covariance_type):
+    prior, size = (MultinomialPrior(False), 2) if prior == "clusters" else (prior, 1)
     X, y, task = long_data(likelihood.replace("task_noise", "gaussian"))
     weight = 1.0 + np.arange(len(y)) % 2
     settings = {

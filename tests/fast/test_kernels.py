@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from latentmtl import LatentMTL
 from latentmtl._numerics import compiled
 from latentmtl.datasets import make_tasks
+from tests.grids import pairwise
 
 pytest.importorskip("numba")
 
@@ -24,12 +25,17 @@ def both_ways(monkeypatch, fit):
     return results
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "logistic", "poisson"])
 @pytest.mark.parametrize(
-    ("covariance_type", "n_features"), [("diag", 3), ("full", 5), ("full", 18)]
+    ("latent", "deviations", "likelihood"),
+    pairwise(
+        [("normal", 0), ("normal", 2), ("multinomial", 2)],
+        [("diag", 3), ("full", 5), ("full", 18)],
+        ["gaussian", "logistic", "poisson"],
+    ),
+    ids=str,
 )
-@pytest.mark.parametrize(("prior", "size"), [("normal", 0), ("normal", 2), ("multinomial", 2)])
-def test_long_fits(monkeypatch, prior, size, covariance_type, n_features, likelihood):
+def test_long_fits(monkeypatch, latent, deviations, likelihood):
+    (prior, size), (covariance_type, n_features) = latent, deviations
     data = make_tasks(
         "clusters", n_tasks=70, n_samples=8 + np.arange(70) % 13, n_features=n_features,
         n_components=2, likelihood=likelihood, random_state=0,

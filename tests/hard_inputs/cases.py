@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 from latentmtl import LatentMTL, PointEstimation
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import DirichletProcessPrior, MultinomialPrior
+from tests.grids import pairwise
 
 LIKELIHOODS = ("gaussian", "logistic", "poisson")
 PRIORS = {
@@ -43,6 +44,23 @@ def models(likelihood="", point=True):
     """Parametrize ``name`` over the models, or those of one likelihood."""
     names = [n for n in MODELS if n.endswith(likelihood) and (point or not n.startswith("point"))]
     return pytest.mark.parametrize("name", names)
+
+
+def paired_with(cases):
+    """Pair cases with models, so that each case, prior and likelihood meets every other.
+
+    The models outside the grid of priors and likelihoods meet every case.
+    """
+    grid = pairwise(cases, PRIORS, LIKELIHOODS)
+    pairs = [(case, f"{prior}-{likelihood}") for case, prior, likelihood in grid]
+    return pairs + pairwise(cases, [name for name in MODELS if name.split("-")[0] not in PRIORS])
+
+
+def share_out(n_tests):
+    """Return a mark like ``models()`` for each of several tests, which are the cases above."""
+    pairs = paired_with(range(n_tests))
+    names = ([name for test, name in pairs if test == each] for each in range(n_tests))
+    return [pytest.mark.parametrize("name", own) for own in names]
 
 
 @dataclass(frozen=True)

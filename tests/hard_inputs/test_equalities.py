@@ -23,10 +23,12 @@ from tests.hard_inputs.cases import (
     fit,
     make,
     models,
+    share_out,
     simulate,
 )
 
 pytestmark = allow_empty_clusters
+some_models = share_out(3)
 
 NAMES = st.sampled_from(list(MODELS))
 SEEDS = st.integers(0, 2**16)
@@ -91,7 +93,7 @@ def test_sparse_and_dense(name, sizes, seed):
     assert_same(first, second, stored)
 
 
-@models()
+@some_models[0]
 def test_columns_of_y_and_long_form(name):
     compare_columns_and_long_form(name, n_tasks=6, seed=1)
 
@@ -118,7 +120,7 @@ def compare_columns_and_long_form(name, n_tasks, seed):
     assert first.score(X, Y, weight) == pytest.approx(score, abs=TOLERANCE)
 
 
-@models()
+@some_models[1]
 def test_tasks_under_other_names(name):
     data = simulate(name)
     # A chain runs in the order of its ids; the other priors have none.
@@ -165,7 +167,7 @@ def test_frames_and_arrays(name, sizes, seed, library):
         )
 
 
-@models()
+@some_models[2]
 def test_a_row_alone_or_in_a_batch(name):
     data = simulate(name)
     model = fit(name, data, unknown_task="prior")

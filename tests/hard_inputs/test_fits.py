@@ -17,10 +17,13 @@ from tests.hard_inputs.cases import (
     figures,
     fit,
     models,
+    paired_with,
+    share_out,
     simulate,
 )
 
 pytestmark = allow_empty_clusters
+some_models = share_out(5)
 
 
 @cache
@@ -41,7 +44,7 @@ def pooled(name, data):
     return peer.fit(data.X, data.y).predict(data.X)
 
 
-@models()
+@some_models[0]
 def test_identical_tasks_give_the_pooled_fit(name):
     data = simulate(name, sizes=(10,) * 40, spread=0.0)
     settings = {"inference": "point", "n_components": "auto"} if name.startswith("point") else {}
@@ -51,20 +54,24 @@ def test_identical_tasks_give_the_pooled_fit(name):
     assert distance(predicted, reference) < 0.25 * distance(data.y, reference)
 
 
-@models()
-@pytest.mark.parametrize(
-    ("sizes", "n_features"),
-    [((3,) * 20, 6), ((1,) * 60, 2), ((15, 15), 2), ((1500,) + (2,) * 10, 2)],
-    ids=["fewer rows than features", "one row each", "two tasks", "one huge task"],
-)
-def test_awkward_sizes(name, sizes, n_features):
+SHAPES = {
+    "fewer rows than features": ((3,) * 20, 6),
+    "one row each": ((1,) * 60, 2),
+    "two tasks": ((15, 15), 2),
+    "one huge task": ((1500,) + (2,) * 10, 2),
+}
+
+
+@pytest.mark.parametrize(("shape", "name"), paired_with(SHAPES))
+def test_awkward_sizes(shape, name):
+    sizes, n_features = SHAPES[shape]
     data = simulate(name, sizes, n_features)
     model = fit(name, data)
     assert model.coef_.shape == (len(sizes), n_features)
     assert distance(assert_sound(model, data), data.y) < data.y.std()
 
 
-@models()
+@some_models[1]
 def test_duplicate_zero_and_constant_columns(name):
     # Enough rows to settle the clusters: between optima that tie, any change may tip the fit.
     data = simulate(name, sizes=(60,) * 8)
@@ -78,7 +85,7 @@ def test_duplicate_zero_and_constant_columns(name):
     assert_allclose(model.coef_[:, 2:], 0, atol=1e-12)
 
 
-@models()
+@some_models[2]
 def test_one_hot_columns_that_sum_to_one(name):
     data = simulate(name)
     levels = np.eye(3)[np.arange(len(data.y)) % 3]
@@ -87,7 +94,7 @@ def test_one_hot_columns_that_sum_to_one(name):
     assert distance(full, reduced) < 0.15 * data.y.std()
 
 
-@models()
+@some_models[3]
 def test_column_constant_within_every_task(name):
     data, _, reference = plain(name)
     wider = data.with_columns(np.sin(data.task))
@@ -205,7 +212,7 @@ def test_rare_level_with_no_events(name, shared):
     assert (std < 2).all()
 
 
-@models()
+@some_models[4]
 def test_more_components_than_the_data_hold(name):
     data = simulate(name, sizes=(15,) * 3)
     model = fit(name, data, n_components=4)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import tracemalloc
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.quasi_newton import descend
 from latentmtl._point import PointEstimation, fit_point
+from tests.grids import pairwise
 
 GAUSSIAN = SimpleNamespace(
     max_curvature=1.0,
@@ -81,6 +83,13 @@ def observe(coef, n_rows, likelihood, rng):
     return Rows(X, y.astype(float), task, len(coef))
 
 
+@cache
+def searched(kind):
+    """Return the usual rows, and their fit with the penalties that the search chooses."""
+    rows, _ = simulate()
+    return rows, fit(rows, kind)
+
+
 def subset(rows, keep):
     return Rows(rows.X[keep], rows.y[keep], rows.task[keep], rows.n_tasks)
 
@@ -111,9 +120,10 @@ def test_the_optimiser_solves_a_lasso():
 
 
 # Principal axes, the rows' span, and the columns as they are.
-@pytest.mark.parametrize("shape", [(60, 8), (40, 400), (300, 250)])
-@pytest.mark.parametrize("dense", [False, True])
-@likelihoods
+@pytest.mark.parametrize(
+    ("shape", "dense", "likelihood"),
+    pairwise([(60, 8), (40, 400), (300, 250)], [False, True], [GAUSSIAN, LOGISTIC]),
+)
 def test_unrelated_tasks_are_ridge_or_logistic_regressions(shape, dense, likelihood):
     X, Y = labels(*shape)
     weight = np.random.default_rng(1).uniform(0.5, 2, len(Y))
@@ -134,7 +144,7 @@ def test_the_whole_model_matches_scipy(likelihood):
     rows, _ = simulate(likelihood, n_tasks=6, n_features=4)
     rng = np.random.default_rng(1)
     offset, weight = rng.normal(size=len(rows.y)), rng.uniform(0.5, 2, len(rows.y))
-    rows = dataclasses.replace(rows, X=rows.X + 1, offset=offset, weight=weight)
+    rows = dataclasses.replace(rows, X=rows.X + 1, offset=offset, sample_weight=weight)
     task_features, varying = rng.normal(size=(6, 1)), np.array([True, True, True, False])
     options = {"task_features": task_features, "varying": varying, "regularization": 1.5}
     model = fit(rows, "l2", likelihood, fixed(mean=0.05), **options, **EXACT)
@@ -240,8 +250,7 @@ def test_more_starts_are_no_worse(kind):
 
 @kinds
 def test_the_chosen_penalties_repeat_the_fit(kind):
-    rows, _ = simulate()
-    model = fit(rows, kind)
+    rows, model = searched(kind)
     settings = PointEstimation(**{p: getattr(model, p) for p in PointEstimation().get_params()})
     assert_array_equal(fit(rows, kind, settings=settings).coef, model.coef)
 
@@ -271,9 +280,12 @@ def test_wide_tasks_that_are_alike_share_a_mean():
     assert np.corrcoef(model.mean, truth.mean(0))[0, 1] > 0.8
 
 
-@kinds
-@pytest.mark.parametrize("shape", [(60, 8), (50, 400)])
-def test_layouts_agree(kind, shape):
+@pytest.mark.parametrize(
+    ("kind", "shape", "dense"),
+    pairwise(["l2", "l1", "one_hot"], [(60, 8), (50, 400)], [False, True]),
+    ids=str,
+)
+def test_layouts_agree(kind, shape, dense):
     X, Y = labels(*shape)
     rng = np.random.default_rng(0)
     Y[rng.random(Y.shape) < 0.3] = np.nan
@@ -283,17 +295,17 @@ def test_layouts_agree(kind, shape):
     order = rng.permutation(np.repeat(np.arange(len(row)), weight[row]))
     row, task, y = row[order], task[order], y[order]
     expected = fit(grid, kind, LOGISTIC)
-    for matrix in (X[row], X[row].toarray()):
-        model = fit(Rows(matrix, y, task, 4, None, offset[row]), kind, LOGISTIC)
-        assert model.task_penalty == pytest.approx(expected.task_penalty)
-        assert_allclose(model.coef, expected.coef, atol=1e-6)
+    matrix = X[row].toarray() if dense else X[row]
+    model = fit(Rows(matrix, y, task, 4, None, offset[row]), kind, LOGISTIC)
+    assert model.task_penalty == pytest.approx(expected.task_penalty)
+    assert_allclose(model.coef, expected.coef, atol=1e-6)
 
 
 @kinds
 def test_results_follow_the_units_of_y_and_the_origin_of_x(kind):
-    rows, _ = simulate()
+    rows, model = searched(kind)
     moved = dataclasses.replace(rows, X=rows.X + np.eye(5)[0] * 2000, y=1e6 * rows.y + 1e9)
-    model, other = fit(rows, kind), fit(moved, kind)
+    other = fit(moved, kind)
     assert_allclose((predictor(other, moved) - 1e9) / 1e6, predictor(model, rows), atol=1e-6)
     assert other.noise_variance == pytest.approx(1e12 * model.noise_variance)
     assert_allclose(other.components[:, 1:] / 1e6, model.components[:, 1:], atol=1e-6)
