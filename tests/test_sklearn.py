@@ -50,22 +50,13 @@ def folds(model, X, y):
 
 @pytest.fixture
 def valid_check_data(monkeypatch):
-    """Mend two places where scikit-learn's checks break the promises of an estimator's tags."""
-
-    def same_labels_in_any_order(estimator, y):
-        # Version 1.6 makes y binary by its first entry, so shuffled rows get other labels.
-        return np.minimum(y, 1)
+    """Mend a place where scikit-learn's checks break the promises of an estimator's tags."""
 
     def positive_regression(**arguments):
         X, y = make_regression(**arguments)
         return X, np.abs(y)
 
     def mend(estimator, name):
-        is_old = sklearn.__version__.startswith("1.6")
-        if is_old and "weight_equivalence" in name and is_classifier(estimator):
-            monkeypatch.setattr(
-                estimator_checks, "_enforce_estimator_tags_y", same_labels_in_any_order
-            )
         # This check alone ignores the tag positive_only.
         if name == "check_regressor_multioutput" and estimator.likelihood == "poisson":
             monkeypatch.setattr(estimator_checks, "make_regression", positive_regression)
