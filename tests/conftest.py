@@ -10,6 +10,50 @@ os.environ["MPLBACKEND"] = "Agg"
 # Loaded kernels serve every later fit, which would tie results to the order of the tests.
 os.environ.setdefault("LATENTMTL_FAST", "never")
 
+# Beginnings of test ids. These tests lean on other packages' interfaces, or take each numerical
+# path once, so CI runs them on the oldest supported versions too.
+OLDEST = (
+    "data/",
+    "datasets/test_download.py",
+    "datasets/test_loaders.py",
+    "datasets/test_real_data.py::test_tables_are_ready_to_fit",
+    "datasets/test_simulation.py",
+    "distributed/test_cluster.py::test_losing_a_worker",
+    "distributed/test_fit.py::test_kinds_of_ids",
+    "distributed/test_fit.py::test_parquet",
+    "distributed/test_predict.py",
+    "distributed/test_refusals.py",
+    "evidence/test_linear_algebra.py",
+    "evidence/test_row_space.py::test_uncertainty",
+    "fast/test_kernels.py::test_a_two_dimensional_y",
+    "hard_inputs/test_equalities.py::test_frames_and_arrays",
+    "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows",
+    "hard_inputs/test_refusals.py",
+    "inference/test_lme4.py",
+    "likelihoods/test_expectations.py",
+    "model_selection/test_baselines.py",
+    "model_selection/test_scorers.py::test_ids_are_routed",
+    "model_selection/test_split.py",
+    "plot/",
+    "report/",
+    "saving/",
+    "test_bottleneck.py::test_names_its_output",
+    "test_bottleneck.py::test_sparse_rows",
+    "test_estimator.py",
+    "test_public_api.py",
+    "test_sklearn.py",
+    "test_text.py::test_one_line",
+    "test_text.py::test_sparse_labels",
+    "test_transfer.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(OLDEST):
+            item.add_marker(pytest.mark.oldest)
+
 
 @pytest.fixture(scope="session")
 def real_data():
