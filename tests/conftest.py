@@ -17,7 +17,7 @@ OLDEST = (
     "datasets/test_download.py",
     "datasets/test_loaders.py",
     "datasets/test_real_data.py::test_tables_are_ready_to_fit",
-    "datasets/test_simulation.py",
+    "datasets/test_simulation.py::test_frames_and_arrays_agree",
     "distributed/test_cluster.py::test_losing_a_worker",
     "distributed/test_fit.py::test_kinds_of_ids",
     "distributed/test_fit.py::test_parquet",
@@ -44,7 +44,7 @@ OLDEST = (
     "test_sklearn.py",
     "test_text.py::test_one_line",
     "test_text.py::test_sparse_labels",
-    "test_transfer.py",
+    "test_transfer.py::test_quantiles",
 )
 
 
