@@ -75,11 +75,6 @@ def in_a_thread(function):
         return pool.submit(function).result()
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    strict=True,
-    reason="Each fit restores the limit that it found, and the second found the first's.",
-)
 def test_overlapping_fits_give_blas_its_threads_back():
     """The second fit starts while the first holds BLAS at one thread, and ends after it."""
     blas = ThreadpoolController().select(internal_api="openblas")

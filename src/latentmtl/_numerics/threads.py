@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -19,6 +20,9 @@ BLOCK_SIZE = 2**17
 
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 _controller = cache(ThreadpoolController)
+_lock = Lock()
+_n_limits = 0
+_original: Any = None
 
 
 @cache
@@ -32,6 +36,25 @@ def _keep_scratch_memory() -> None:
 
 
 @contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Limit BLAS. Where calls overlap, the last to end restores what the first found."""
+    global _n_limits, _original
+    with _lock:
+        if not _n_limits:
+            _original = _controller().select(user_api="blas").limit()  # Records, and sets nothing.
+        _n_limits += 1
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        with _lock:
+            _n_limits -= 1
+            if not _n_limits:
+                with _original:  # Leaving restores, and lets other threads set limits again.
+                    pass
+
+
+@contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Run :func:`map_blocks` on ``n_jobs`` threads, each with a single BLAS thread."""
     _keep_scratch_memory()
@@ -39,7 +62,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     if n_threads == 1:
         yield
         return
-    with ThreadPoolExecutor(n_threads) as pool, _controller().limit(limits=1, user_api="blas"):
+    with ThreadPoolExecutor(n_threads) as pool, _one_blas_thread():
         token = _pool.set(pool)
         try:
             yield
