@@ -7,7 +7,7 @@ import numpy as np
 
 from latentmtl._data import targets
 from latentmtl._data.columns import ColumnLayout, SplitColumns
-from latentmtl._data.ids import Ids, read_ids, read_labels
+from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import length, take_rows
 from latentmtl._evidence.rows import Rows
@@ -104,7 +104,7 @@ def given_ids(task: Any, X: Any, has_task_column: bool) -> Ids | None:
             f"task_column={task!r} on the estimator instead."
         )
     if not isinstance(task, list | tuple) and np.ndim(task) == 0:
-        return Ids(read_labels(np.reshape(task, 1), "task"), np.zeros(n_rows, np.intp))
+        return replace(read_ids(np.reshape(task, 1), "task"), codes=np.zeros(n_rows, np.intp))
     ids = read_ids(task, "task")
     targets.check_length("task", len(ids.codes), n_rows)
     return ids

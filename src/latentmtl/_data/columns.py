@@ -1,6 +1,7 @@
 """Taking X apart into ids, offsets, task features and features."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,13 +62,14 @@ class ColumnLayout:
         columns = cls(roles.owner, names, width, backend, places, None, np.zeros(0, object))
         features = columns._ordinary(table)
         if roles.preprocessor is None:
-            labels = [f"x{j}" if names is None else str(names[j]) for j in columns._features]
+            labels = [f"x{j}" if names is None else str(names[j]) for j in columns.feature_places]
         else:
             fitted = clone(roles.preprocessor)
             weighted = sample_weight is not None and has_fit_parameter(fitted, "sample_weight")
             extra = {"sample_weight": sample_weight} if weighted else {}
             features = fitted.fit_transform(nw.to_native(features, pass_through=True), y, **extra)
             _check_rows(features, length(table))
+            fitted = deepcopy(fitted)  # It may have kept a view of the caller's X.
             columns, labels = replace(columns, preprocessor=fitted), _output_names(fitted, features)
         columns = replace(columns, feature_names=np.array(labels, dtype=object))
         return columns, columns._parts(table, features)
@@ -125,10 +127,11 @@ class ColumnLayout:
                 "task feature, or belongs to the likelihood, and so has no weight. Name it only "
                 "once."
             )
-        return tuple(np.searchsorted(self._features, found).tolist()) if found else ()
+        return tuple(np.searchsorted(self.feature_places, found).tolist()) if found else ()
 
     @property
-    def _features(self) -> list[int]:
+    def feature_places(self) -> list[int]:
+        """The positions of the columns that have no role."""
         special = set(self.places.taken)
         return [j for j in range(self.width or 0) if j not in special]
 
@@ -180,7 +183,7 @@ class ColumnLayout:
     def _ordinary(self, table: Any) -> Any:
         """Return the columns that have no role."""
         has_all = self.width != 0 and not self.places.taken
-        return table if has_all else take_columns(table, self._features)
+        return table if has_all else take_columns(table, self.feature_places)
 
     def _names(self, positions: Sequence[int]) -> list[Any]:
         return [self.name(j) for j in positions]
@@ -195,7 +198,7 @@ class ColumnLayout:
             matrix = as_matrix(features, list(self.feature_names), _ENCODE_TOO)
         else:
             matrix = as_matrix(
-                features, self._names(self._features) if self.places.taken else self.names
+                features, self._names(self.feature_places) if self.places.taken else self.names
             )
         ids, offset, task_features = None, None, np.zeros((matrix.shape[0], 0))
         if self.places.task is not None:

@@ -1,7 +1,10 @@
 """Task ids: labels of several kinds, turned into integer codes."""
 
 import datetime as dt
-from dataclasses import dataclass
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from numbers import Integral
 from typing import Any
 from uuid import UUID
@@ -9,10 +12,18 @@ from uuid import UUID
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from latentmtl._data.values import NUMBER_TYPES, as_array, as_series, is_missing, types_in
+from latentmtl._data import dates
+from latentmtl._data.values import (
+    NUMBER_TYPES,
+    as_array,
+    as_series,
+    is_missing,
+    series_values,
+    types_in,
+)
 from latentmtl._typing import Array
 
-_DATE = "datetime64[us]"
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONVERT = "Ids must be all strings, all integers or all dates; convert them, as astype(str) does."
 
 
@@ -23,11 +34,32 @@ class Ids:
     labels: Array
     codes: Array
     categories: Array | None = None  # of an ordered categorical, unused ones included
+    has_zone: bool = False  # whether the labels are dates that were converted to UTC
 
     def take(self, rows: Array) -> "Ids":
         """Keep some rows, and the labels that they use."""
         used, codes = _factorise(self.codes[rows])
-        return Ids(self.labels[used], codes, self.categories)
+        return replace(self, labels=self.labels[used], codes=codes)
+
+    def relabelled(self, labels: Array) -> "Ids":
+        """Give each label a new one. Labels that become equal are one task."""
+        if (labels[1:] > labels[:-1]).all():
+            return replace(self, labels=labels)
+        distinct, place = np.unique(labels, return_inverse=True)
+        return replace(self, labels=distinct, codes=place[self.codes])
+
+
+def quoted(label: Any) -> str:
+    """Write a label for a message."""
+    return str(label) if isinstance(label, np.datetime64 | np.integer) else repr(label)
+
+
+def spelling(label: str) -> str:
+    """Return an id without its case, spare spaces, invisible characters and encoding of accents."""
+    if not label.isprintable():
+        letters = _TERMINAL_COLOUR.sub("", label)
+        label = "".join(each for each in letters if each.isprintable() or each.isspace())
+    return unicodedata.normalize("NFC", " ".join(label.split()).casefold())
 
 
 def kind_of(labels: Array) -> str:
@@ -39,20 +71,46 @@ def kind_of(labels: Array) -> str:
 
 def read_ids(values: Any, name: str) -> Ids:
     """Read a column of ids, refusing what cannot be a label."""
-    series = as_series(values)
+    series, categories = _decoded(as_series(values), name)
     native = values if series is None else series.to_native()
     dtype = getattr(native, "dtype", None)
     is_ordered = getattr(dtype, "ordered", False) or (
         series is not None and series.dtype == nw.Enum
     )
-    categories = read_labels(list(native.dtype.categories), name) if is_ordered else None
+    if is_ordered:
+        categories = read_labels(list(native.dtype.categories), name)
     try:
         distinct, codes = (
             _split_series(series, name) if series is not None else _split_array(native, name)
         )
     except TypeError as error:  # Lists and the like cannot be hashed.
         raise ValueError(f"{name} holds ids of an {error}. {_CONVERT}") from error
-    return _sorted(read_labels(distinct, name), codes, categories)
+    distinct = _as_array(distinct)
+    labels = read_labels(distinct, name)
+    if kind_of(labels) == "strings" and not all(map(str.strip, labels)):
+        raise ValueError(
+            f"{name} has missing task ids: some are blank. Drop those rows, or give them an id of "
+            "their own."
+        )
+    has_zone = kind_of(labels) == "dates" and (
+        (series is not None and getattr(series.dtype, "time_zone", None) is not None)
+        or dates.have_zone(distinct, name)
+    )
+    return Ids(labels, codes, categories, has_zone).relabelled(labels)
+
+
+def _decoded(series: Any, name: str) -> tuple[Any, Array | None]:
+    """Replace an Arrow dictionary by its values. Also returns its categories, if it is ordered."""
+    native = None if series is None else series.to_native()
+    if hasattr(getattr(getattr(native, "dtype", None), "pyarrow_dtype", None), "value_type"):
+        native = native.array.__arrow_array__()  # type: ignore[union-attr]
+    if native is None or not hasattr(getattr(native, "type", None), "index_type"):
+        return series, None
+    whole = native.combine_chunks()
+    categories = None
+    if native.type.ordered:
+        categories = read_labels(series_values(as_series(whole.dictionary)), name)
+    return as_series(whole.dictionary_decode()), categories
 
 
 def read_names(names: Any, count: int) -> Ids:
@@ -71,7 +129,7 @@ def _split_series(series: Any, name: str) -> tuple[Any, Array]:
         _refuse_missing(codes < 0, name)
         return distinct, codes
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _split_array(series.to_numpy(), name)
+        return _split_array(series_values(series), name)
     _refuse_missing(series.is_null().to_numpy(), name)
     strings = series.cast(nw.String)
     distinct = strings.unique().to_list()
@@ -96,13 +154,6 @@ def _split_array(values: Any, name: str) -> tuple[Array, Array]:
 def _as_array(values: Any) -> Array:
     # NumPy would round a list of large integers and floats.
     return np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
-
-
-def _sorted(labels: Array, codes: Array, categories: Array | None) -> Ids:
-    if (labels[1:] > labels[:-1]).all():
-        return Ids(labels, codes, categories)
-    distinct, place = np.unique(labels, return_inverse=True)
-    return Ids(distinct, place[codes], categories)
 
 
 def _factorise(array: Array) -> tuple[Array, Array]:
@@ -132,7 +183,7 @@ def read_labels(values: Any, name: str) -> Array:
         return labels.astype(str).astype(object)
     if labels.dtype.kind == "M":
         _refuse_missing(np.isnat(labels), name)
-        return labels.astype(_DATE)
+        return dates.in_usual_unit(labels)
     if labels.dtype.kind == "f":
         return _whole_numbers(labels, name)
     if labels.dtype.kind in "iub":
@@ -148,39 +199,45 @@ def _read_objects(labels: Array, name: str) -> Array:
     _refuse_missing(is_missing(labels), name)
     if all(issubclass(each, NUMBER_TYPES) for each in types) and np.timedelta64 not in types:
         for each in types:
-            if not issubclass(each, Integral):
+            if issubclass(each, Decimal):  # Exact at any size, so only fractions are refused.
+                odd = [v for v in values if type(v) is each and not _is_whole(v)]
+                _refuse_fractional(np.array(odd, float), name)
+            elif not issubclass(each, Integral):
                 dtype = each if issubclass(each, np.floating) else float
                 _whole_numbers(np.array([v for v in values if type(v) is each], dtype), name)
         whole = np.array([int(value) for value in values], dtype=object)
         return whole.astype(np.int64) if np.abs(whole).max() < 2**63 else whole
     values = [value.to_timestamp() if hasattr(value, "to_timestamp") else value for value in values]
     if all(isinstance(value, dt.date | np.datetime64) for value in values):
-        return np.array([_in_utc(value) for value in values], dtype=_DATE)
+        return dates.as_instants(values)
     found = ", ".join(sorted(each.__name__ for each in types))
     raise ValueError(f"{name} holds ids of type {found}. {_CONVERT}")
 
 
-def _in_utc(value: Any) -> Any:
-    if getattr(value, "tzinfo", None) is None:
-        return value
-    return value.astimezone(dt.UTC).replace(tzinfo=None)
+def _is_whole(value: Decimal) -> bool:
+    return value.is_finite() and value == value.to_integral_value()
 
 
-def _whole_numbers(labels: Array, name: str) -> Array:
-    _refuse_missing(np.isnan(labels), name)
-    fractional = labels[~np.isfinite(labels) | (labels != np.round(labels))]
+def _refuse_fractional(fractional: Array, name: str) -> None:
     if len(fractional):
         raise ValueError(
             f"{name} holds fractional ids such as {fractional[0]:.6g}; has a scaler or another "
             "transformer changed them? Ids must be labels. Pass the transformer as "
             "preprocessor=, which leaves the ids alone."
         )
+
+
+def _whole_numbers(labels: Array, name: str) -> Array:
+    _refuse_missing(np.isnan(labels), name)
+    _refuse_fractional(labels[~np.isfinite(labels) | (labels != np.round(labels))], name)
     exact = 2.0 ** (np.finfo(labels.dtype).nmant + 1)
     if np.abs(labels).max(initial=0.0) >= exact:
         raise ValueError(
             f"{name} holds {labels.dtype} ids from {exact:.0f} up, where {labels.dtype} is not "
             "exact and different tasks may have merged. Keep the ids as integers or strings."
         )
+    if np.abs(labels).max(initial=0.0) >= 2.0**63:  # Only extended precision is exact there.
+        return np.array([int(label) for label in labels], dtype=object)
     return labels.astype(np.int64)
 
 

@@ -10,7 +10,7 @@ from latentmtl._checks import check_unknown_task
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments, given_ids
 from latentmtl._data.columns import ColumnLayout, SplitColumns
-from latentmtl._data.ids import Ids, one_task, read_labels, read_names
+from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
 from latentmtl._data.roles import Roles
 from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._evidence.rows import Rows
@@ -18,7 +18,7 @@ from latentmtl._evidence.scaling import Moments, reciprocal
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import LocalSource
 from latentmtl._typing import Array
-from latentmtl._warnings import SingleTaskWarning, UnseenTaskWarning, warn
+from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning, warn
 from latentmtl.likelihoods import Likelihood
 
 
@@ -74,8 +74,9 @@ class Schema:
         if timeline is not None and timeline.categories is not None:
             labels = labels[np.argsort(timeline.positions(labels, None))]
         origin, spread = Moments.of(task_features, None).standardise(centre=True)
-        tasks = TaskIndex.of(labels, timeline)
-        return cls(columns, layout, tasks, classes, origin, reciprocal(spread))
+        tasks = TaskIndex.of(labels, timeline, ids.has_zone)
+        warnings = tasks.look_alikes(labels)
+        return cls(columns, layout, tasks, classes, origin, reciprocal(spread), warnings)
 
     def select(self, ids: Ids, task_features: Array) -> TaskSubset:
         """Find ``ids.labels`` among the tasks, numbering new ones on from the last."""
@@ -116,7 +117,7 @@ class Schema:
                 f"column of a data frame instead: {self.columns.owner}(task_column='store')"
                 ".fit(frame, y)."
             )
-        return ids
+        return self.tasks.recognise(ids)
 
     def more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, likelihood: Likelihood, as_new: bool
@@ -130,14 +131,17 @@ class Schema:
             rows = given.rows(likelihood, self.classes, None)
             names = given.target.names if task is None else task
             ids = read_names(self._column_names(names, rows.n_tasks, as_new), rows.n_tasks)
+            ids = ids if names is None else self.tasks.recognise(ids)
         else:
             ids = self._row_ids(given.split.ids, len(given.target.values))
             rows = given.rows(likelihood, self.classes, ids)
         task_features = describe_tasks(given.split.task_features, ids, self.columns)
         rows, subset = self._in_model_order(rows, ids, task_features)
         labels = ids.labels[ids.codes] if by_column else ids.labels
-        tasks = self.tasks.extended(labels[self.tasks.find(labels) < 0], ids.categories)
-        return replace(self, tasks=tasks), rows, subset
+        new = labels[self.tasks.find(labels) < 0]
+        tasks = self.tasks.extended(new, ids.categories)
+        warnings = self.warnings + tasks.look_alikes(new)
+        return replace(self, tasks=tasks, warnings=warnings), rows, subset
 
     def _column_names(self, names: Any, count: int, as_new: bool) -> Any:
         """Return the tasks that the columns of a 2-D y stand for."""
@@ -154,9 +158,16 @@ class Schema:
         )
 
     def query(
-        self, X: Any, task: Any, likelihood: Likelihood, on_unseen: Callable[[Ids, Array], None]
+        self,
+        X: Any,
+        task: Any,
+        likelihood: Likelihood,
+        on_unseen: Callable[[Ids, Array, tuple[str, ...]], None],
     ) -> Query:
-        """Read the arguments of a prediction. ``on_unseen`` hears which rows are of new tasks."""
+        """Read the arguments of a prediction.
+
+        ``on_unseen`` hears which rows are of new tasks, and any warnings about their ids.
+        """
         given = given_ids(task, X, self.columns.has_task_column)
         split = self.read_unlabelled(X, likelihood)
         if self.layout == "columns" and given is None:
@@ -164,9 +175,10 @@ class Schema:
             subset = TaskSubset(np.arange(count), np.zeros((count, 0)), np.zeros(count, np.int64))
             return Query(split.features, split.offset, None, subset, split.for_likelihood)
         ids = self._row_ids(split.ids or given, split.features.shape[0])
-        is_unseen = (self.tasks.find(ids.labels) < 0)[ids.codes]
+        is_new = self.tasks.find(ids.labels) < 0
+        is_unseen = is_new[ids.codes]
         if is_unseen.any():
-            on_unseen(ids, is_unseen)
+            on_unseen(ids, is_unseen, self.tasks.look_alikes(ids.labels[is_new]))
             if split.task_features.size:  # Each row of a new task is described by its own values.
                 keys = np.column_stack([ids.codes, split.task_features * is_unseen[:, None]])
                 _, first, codes = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -183,10 +195,15 @@ class Schema:
 
     def known(self, tasks: Any) -> Array:
         """Return the places of tasks that the user names."""
-        labels = read_labels(tasks, "tasks")
+        if not len(tasks):
+            return np.zeros(0, np.intp)
+        ids = read_ids(tasks, "tasks")
+        # These are taken from tasks_, which is in UTC and says no zone.
+        ids = self.tasks.recognise(replace(ids, has_zone=ids.has_zone or bool(self.tasks.has_zone)))
+        labels = ids.labels[ids.codes]
         index = self.tasks.find(labels)
         if (index < 0).any():
-            raise ValueError(f"Task {labels[index < 0].tolist()[0]!r} is not among tasks_.")
+            raise ValueError(f"Task {quoted(labels[index < 0][0])} is not among tasks_.")
         return index
 
 
@@ -224,22 +241,27 @@ def describe_tasks(by_row: Array, ids: Ids, columns: ColumnLayout) -> Array:
             name = columns.name(columns.places.task_features[column[0]])
             raise ValueError(
                 f"The task feature {name!r} varies within task "
-                f"{ids.labels[ids.codes[row[:1]]].tolist()[0]!r}. Use its mean over the task, or "
+                f"{quoted(ids.labels[ids.codes[row[0]]])}. Use its mean over the task, or "
                 "make it an ordinary feature."
             )
     return result
 
 
-def report_unseen(ids: Ids, is_unseen: Array, policy: str, deliver: Callable[..., None]) -> None:
+def report_unseen(
+    ids: Ids, is_unseen: Array, warnings: tuple[str, ...], policy: str, deliver: Callable[..., None]
+) -> None:
     """Apply ``unknown_task``. ``deliver`` takes a warning's message and class."""
     check_unknown_task(policy)
-    example = ids.labels[ids.codes[is_unseen][:1]].tolist()[0]
+    example = quoted(ids.labels[ids.codes[is_unseen][0]])
     message = (
         f"{is_unseen.sum()} of {len(is_unseen)} rows belong to tasks that were not seen in fit, "
-        f"such as {example!r}. "
+        f"such as {example}. "
     )
     if policy == "error":
-        raise ValueError(message + "Add them with adapt, or set unknown_task='prior'.")
+        advice = "Add them with adapt, or set unknown_task='prior'."
+        raise ValueError(message + " ".join([advice, *warnings]))
+    for text in warnings:
+        deliver(text, DataWarning)
     if policy == "warn":
         advice = (
             "They are predicted from the prior. To cross-validate on new rows of known tasks, use "

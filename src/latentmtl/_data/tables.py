@@ -8,7 +8,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from latentmtl._data.values import LARGEST, as_array, as_floats, first_non_number, is_usable
+from latentmtl._data.text_numbers import explain_text
+from latentmtl._data.values import (
+    LARGEST,
+    as_array,
+    as_floats,
+    first_non_number,
+    is_usable,
+    series_values,
+)
 from latentmtl._typing import Array, Matrix
 
 _ENCODE_IT = (
@@ -101,14 +109,17 @@ def _frame_numbers(frame: Any, advice: str) -> Matrix:
     if frame.implementation.is_pandas():
         dtypes = set(native.dtypes)
         if all(dtype.kind in "fiub" for dtype in dtypes):
-            is_sparse = all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes)
-            return native.sparse.to_coo() if is_sparse else native.to_numpy(float, na_value=np.nan)
+            if not all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+                return native.to_numpy(float, na_value=np.nan)
+            if len(dtypes) > 1:  # pandas would join booleans and numbers as objects.
+                native = native.astype(type(dtypes.pop())(float, 0.0))
+            return native.sparse.to_coo()
     result = np.empty(frame.shape[::-1])
     for out, column in zip(result, frame.iter_columns(), strict=True):
         dtype = column.dtype
         if dtype in (nw.Categorical, nw.Enum) or dtype.is_temporal() or dtype.is_nested():
             raise ValueError(_not_numeric(column.name, str(dtype).partition("(")[0], advice))
-        out[:] = _numbers(column.to_numpy(), column.name, advice)
+        out[:] = _numbers(series_values(column), column.name, advice)
     return result.T
 
 
@@ -119,6 +130,8 @@ def _numbers(column: Array, name: Any, advice: str) -> Array:
     if isinstance(found, Mapping | list | set):  # scikit-learn expects this type and wording.
         reason = "each entry of that argument must be a string or a number"
         raise TypeError(_not_numeric(name, f"a {type(found).__name__}, and {reason}", "Unpack it."))
+    if explanation := explain_text(column):
+        raise ValueError(f"Column {name!r} of X is not numeric: it holds {explanation}")
     raise ValueError(_not_numeric(name, f"values such as {found!r:.60}", advice))
 
 

@@ -10,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from latentmtl._data.ids import kind_of, read_names
 from latentmtl._data.tables import as_frame
 from latentmtl._data.task_index import TaskIndex
+from latentmtl._data.text_numbers import explain_text
 from latentmtl._data.values import (
     LARGEST,
     as_array,
@@ -18,6 +19,7 @@ from latentmtl._data.values import (
     first_non_number,
     is_missing,
     is_usable,
+    series_values,
     types_in,
 )
 from latentmtl._typing import Array
@@ -42,11 +44,11 @@ def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
     frame, series, names = as_frame(y), as_series(y), None
     if frame is not None and frame.columns:
         values, names = (
-            _stack([column.to_numpy() for column in frame.iter_columns()]),
+            _stack([series_values(column) for column in frame.iter_columns()]),
             frame.columns,
         )
     elif series is not None:
-        values, names = series.to_numpy(), None if series.name in (None, "") else [series.name]
+        values, names = series_values(series), None if series.name in (None, "") else [series.name]
     else:
         values = y.toarray() if sparse.issparse(y) else as_array(y)
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
@@ -85,7 +87,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
         return None
     sample_weight = as_array(sample_weight)
     if (found := first_non_number(sample_weight)) is not None:
-        raise ValueError(f"sample_weight holds {found!r}. Give a number for each row.")
+        explanation = explain_text(np.ravel(sample_weight))
+        explanation = explanation or f"{found!r}. Give a number for each row."
+        raise ValueError(f"sample_weight holds {explanation}")
     sample_weight = (
         np.full(n_rows, as_floats(sample_weight))
         if sample_weight.ndim == 0
@@ -133,8 +137,9 @@ def find_classes(values: Array) -> Array:
         )
     if len(classes) > 2:
         raise ValueError(
-            f"Only binary classification is supported. y has {len(classes)} classes; give a 2-D y "
-            "with a column of 0 and 1 for each, or wrap the model in OneVsRestClassifier."
+            f"Only binary classification is supported. y has {len(classes)} classes, such as "
+            f"{classes[:5].tolist()}; give a 2-D y with a column of 0 and 1 for each, or wrap the "
+            "model in OneVsRestClassifier."
         )
     if values.ndim == 2 and classes.dtype.kind in "fiub" and np.isin(classes, (0, 1)).all():
         return np.array([0, 1], dtype=int if classes.dtype.kind == "f" else classes.dtype)
@@ -162,6 +167,9 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
         y[observed] = is_second
         return y
     if (found := first_non_number(values)) is not None:
+        for column in values.reshape(len(values), -1).T:
+            if explanation := explain_text(column):
+                raise ValueError(f"y holds {explanation}")
         reason = "Complex data not supported. " if values.dtype.kind == "c" else ""
         raise ValueError(
             f"{reason}y holds labels such as {found!r}, but {type(likelihood).__name__} needs real "

@@ -1,10 +1,13 @@
 """The tasks that a model knows: finding them by label, and their order in time."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from latentmtl._data.ids import Ids, kind_of
+from latentmtl._data import dates
+from latentmtl._data.ids import Ids, kind_of, quoted, spelling
+from latentmtl._text import counted
 from latentmtl._typing import Array
 
 _DAY = 86_400e6
@@ -31,6 +34,12 @@ class Timeline:
                 "ordered categorical."
             )
         ticks = _ticks(ids.labels)
+        if not np.diff(ticks).all():
+            raise ValueError(
+                "The Markov prior counts time in microseconds, but some task ids are closer than "
+                f"that, such as {ids.labels[np.diff(ticks).argmin()]}. Number the periods "
+                "0, 1, 2, ..."
+            )
         step = _date_step(np.diff(ticks)) if kind_of(ids.labels) == "dates" else 1.0
         return cls(int(ticks[0]), step, None)
 
@@ -41,7 +50,7 @@ class Timeline:
         place = _find(_continued(self.categories, categories), labels)
         if (place < 0).any():
             raise ValueError(
-                f"Task {labels[place < 0].tolist()[0]!r} has no place in the order of the "
+                f"Task {quoted(labels[place < 0][0])} has no place in the order of the "
                 "categories seen in fit. Give the ids as an ordered categorical that continues "
                 "those categories."
             )
@@ -54,7 +63,9 @@ def _ticks(labels: Array) -> Array:
             f"The Markov prior counts gaps between ids as steps, but {labels.max()} is too large "
             "for that. Use dates, or number the periods 0, 1, 2, ..."
         )
-    return labels.astype(np.int64)
+    return (labels.astype(dates.MICROSECONDS) if kind_of(labels) == "dates" else labels).astype(
+        np.int64
+    )
 
 
 def _continued(known: Array, given: Array | None) -> Array:
@@ -77,7 +88,9 @@ def _date_step(gaps: Array) -> float:
 def _find(known: Array, wanted: Array, order: Array | None = None) -> Array:
     """Return the place of each wanted label, or -1."""
     order = np.argsort(known) if order is None else order
-    if known.dtype != wanted.dtype:
+    if known.dtype != wanted.dtype and known.dtype.kind == wanted.dtype.kind == "M":
+        known, wanted = dates.in_one_unit(known, wanted)
+    elif known.dtype != wanted.dtype:
         known, wanted = known.astype(object), wanted.astype(object)
     place = order[np.minimum(np.searchsorted(known, wanted, sorter=order), len(known) - 1)]
     return np.where(known[place] == wanted, place, -1)
@@ -93,17 +106,69 @@ class TaskIndex:
     has_zone: bool | None = None  # whether dates came with a time zone; None if not recorded
 
     @classmethod
-    def of(cls, labels: Array, timeline: Timeline | None) -> "TaskIndex":
+    def of(
+        cls, labels: Array, timeline: Timeline | None, has_zone: bool | None = None
+    ) -> "TaskIndex":
         """Index distinct labels."""
-        return cls(labels, np.argsort(labels, kind="stable"), timeline)
+        return cls(labels, np.argsort(labels, kind="stable"), timeline, has_zone)
+
+    def recognise(self, ids: Ids) -> Ids:
+        """Return ids in the form that the model's have, or refuse dates that cannot be compared."""
+        own, given = kind_of(self.labels), kind_of(ids.labels)
+        # Dask turns date objects into text, so one table may come in either form.
+        if (own, given) == ("dates", "strings") and ids.categories is None:
+            if (days := dates.parse_days(ids.labels)) is None:
+                return ids
+            ids, given = ids.relabelled(days), "dates"
+        if (own, given) == ("strings", "dates") and not ids.has_zone:
+            texts = dates.spell_days(ids.labels)
+            if texts is not None and dates.parse_days(self.labels[self.order[[0, -1]]]) is not None:
+                return ids.relabelled(texts)
+        if not own == given == "dates":
+            return ids
+        if self.has_zone is None:  # Saved by a release that rounded ids, and forgot their zone.
+            return ids.relabelled(ids.labels.astype(dates.MICROSECONDS))
+        if self.has_zone and not ids.has_zone:
+            raise ValueError(
+                "The model was fitted with task ids that have a time zone, but got ids with none, "
+                f"such as {ids.labels[0]}. Give them their zone, as dt.tz_localize does; tasks_ "
+                "is in UTC."
+            )
+        if ids.has_zone and not self.has_zone:
+            raise ValueError(
+                "The model was fitted with task ids that have no time zone, but got ids with one. "
+                "Convert them to the clock that fit had and remove the zone, as "
+                "dt.tz_localize(None) does."
+            )
+        return ids
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {spelling(label): label for label in self.labels[::-1]}
+
+    def look_alikes(self, labels: Array) -> tuple[str, ...]:
+        """Return a warning if labels differ from the model's only by case, spaces and the like."""
+        if kind_of(labels) != "strings":
+            return ()
+        pairs = [(self._by_spelling.get(spelling(label), label), label) for label in labels]
+        pairs = [(known, label) for known, label in pairs if known != label]
+        if not pairs:
+            return ()
+        return (
+            f"Task ids such as {pairs[0][0]!r} and {pairs[0][1]!r} differ only by case, spaces or "
+            f"what cannot be seen ({counted(len(pairs), 'pair')}), and are taken "
+            "as different tasks. If they are the same, clean the ids first, as "
+            "str.strip().str.lower() does.",
+        )
 
     def find(self, labels: Array) -> Array:
         """Return each label's place, or -1 for one that is not known."""
         if len(labels) and kind_of(labels) != kind_of(self.labels):
             raise ValueError(
                 f"The model was fitted with task ids that are {kind_of(self.labels)}, such as "
-                f"{self.labels[:1].tolist()[0]!r}, but got {kind_of(labels)}, such as "
-                f"{labels[:1].tolist()[0]!r}. Convert the ids to the type that fit had."
+                f"{quoted(self.labels[0])}, but got {kind_of(labels)}, such as "
+                f"{quoted(labels[0])}. Convert the ids to the type that fit had. (Dask turns a "
+                "column of Python objects into strings, unless dataframe.convert-string is off.)"
             )
         return _find(self.labels, labels, self.order)
 
@@ -117,11 +182,20 @@ class TaskIndex:
         """Append labels that are not yet known, which came with these ordered categories."""
         if not len(new):
             return self
-        labels = np.concatenate([self.labels, new])
+        known = self.labels
+        if known.dtype != new.dtype and kind_of(new) == "dates":
+            known, new = dates.in_one_unit(known, new)
+        labels = np.concatenate([known, new])
         rank = np.argsort(new, kind="stable")
         slots = np.searchsorted(labels[: len(self.labels)], new[rank], sorter=self.order)
         order = np.insert(self.order, slots, len(self.labels) + rank)
         timeline = self.timeline
         if timeline is not None and timeline.categories is not None:
             timeline = replace(timeline, categories=_continued(timeline.categories, categories))
-        return TaskIndex(labels, order, timeline)
+        result = TaskIndex(labels, order, timeline, self.has_zone)
+        if kind_of(new) == "strings":  # So that a stream of new tasks never reads all ids again.
+            added = {spelling(label): label for label in new[::-1]}
+            vars(result)["_by_spelling"] = added | self._by_spelling
+        return result
+
+

@@ -1,5 +1,6 @@
 """Lists, arrays and series as NumPy arrays, with missing values and text kept recognisable."""
 
+import sys
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -15,9 +16,19 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 
 def as_series(values: Any) -> Any:
-    """Return a narwhals series for a pandas or polars one, and None for anything else."""
+    """Return a narwhals series for a pandas, polars or Arrow one, and None for anything else."""
+    arrow = sys.modules.get("pyarrow")
+    if arrow is not None and isinstance(values, arrow.Array):
+        values = arrow.chunked_array([values])
     series = nw.from_native(values, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
+
+
+def series_values(series: Any) -> Array:
+    """Return a narwhals series as an array, also if NumPy has no integers as wide as its own."""
+    if str(series.dtype) not in ("Int128", "UInt128"):
+        return series.to_numpy()
+    return np.array(series.to_list(), dtype=object)
 
 
 def as_array(values: Any) -> Array:
@@ -25,7 +36,9 @@ def as_array(values: Any) -> Array:
     if np.ma.is_masked(values):
         filled = values.astype(float if values.dtype.kind == "f" else object)
         return np.asarray(filled.filled(np.nan))
-    array = np.asarray(values)
+    series = as_series(values)
+    is_polars = series is not None and series.implementation.is_polars()
+    array = series_values(series) if is_polars else np.asarray(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         objects = np.array(values, dtype=object)
         return array if all(issubclass(each, str) for each in types_in(objects)) else objects

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._data import targets
+from latentmtl._data import dates, targets
 from latentmtl._data.arguments import count_rows, refuse_ids_twice
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.ids import Ids, read_ids
@@ -107,6 +107,9 @@ def _merge_ids(surveys: Sequence[Survey], columns: ColumnLayout, ordered: bool) 
     position = columns.places.task
     name = "task" if position is None else f"The task_column {columns.name(position)!r}"
     ids = read_ids(_join([survey.labels for survey in surveys]), name)
+    if len({survey.has_zone for survey in surveys}) > 1:
+        raise dates.mixed_zones(name)
+    ids = replace(ids, has_zone=surveys[0].has_zone)
     first, *others = (survey.categories for survey in surveys)
     if all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others):
         return replace(ids, categories=first)

@@ -28,6 +28,7 @@ class Survey:
 
     labels: Array
     categories: Array | None
+    has_zone: bool
     counts: Array
     task_features: Array
     classes: Array | None  # those that occur here
@@ -67,7 +68,14 @@ class Reader:
         counts = np.bincount(ids.codes, given.sample_weight, len(ids.labels)).astype(float)
         task_features = describe_tasks(given.split.task_features, ids, self.columns)
         return Survey(
-            ids.labels, ids.categories, counts, task_features, classes, moments, _fingerprint(ids)
+            ids.labels,
+            ids.categories,
+            ids.has_zone,
+            counts,
+            task_features,
+            classes,
+            moments,
+            _fingerprint(ids),
         )
 
     def block(self, fingerprint: int, partition: Partition) -> Block:

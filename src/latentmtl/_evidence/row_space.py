@@ -27,7 +27,9 @@ class RowTable:
     def __init__(self, rows: Rows, scaling: Scaling) -> None:
         self.counts, self.scaling = rows.counts(), scaling
         self._long, row = rows.by_observation()
-        self._rows = WideRows(rows.X, scaling, row, self._long.observations()[1], rows.n_tasks)
+        # The evidence keeps X for as long as the model lives, and the caller may write to theirs.
+        X, task = rows.X.copy(), self._long.observations()[1]
+        self._rows = WideRows(X, scaling, row, task, rows.n_tasks)
 
     def evidence_for_each(
         self, function: RowFunction, posteriors: Sequence["RowPosterior | None"]

@@ -59,5 +59,7 @@ def _classes(schema: Schema) -> Any:
     if schema.classes is None or schema.layout != "columns":
         return schema.classes
     count = len(schema.tasks.labels)
+    if count == 1:  # [0] would be taken for a binary target's only class, and the scores negated.
+        return schema.classes[None, :]
     # Two numbered labels would be taken for one binary target, and a column of scores dropped.
     return np.eye(2, dtype=int) if count == 2 else np.arange(count)
