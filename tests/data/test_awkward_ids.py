@@ -81,9 +81,12 @@ def test_a_model_that_did_not_record_its_zone_rounds_ids_and_takes_both_kinds():
         assert_allclose(old.predict(X, task=task), model.predict(X, task=IN_OSLO))
 
 
-@pytest.mark.parametrize("twin", ["Café ", "\xa0Café", "CAFÉ", "Cafe\u0301", "Café\0", "\ufeffCafé", "\x1b[1mCafé\x1b[0m"])
+@pytest.mark.parametrize(
+    "twin",
+    ["Café ", "\xa0Café", "CAFÉ", "Cafe\u0301", "Café\0", "\ufeffCafé", "\x1b[1mCafé\x1b[0m"],
+)
 def test_look_alikes_are_kept_apart_with_a_warning(twin):
-    dirty = np.where((TASK == 0) & (np.arange(72) < 36), twin, NAMES)
+    dirty = np.where((TASK == 0) & (np.arange(72) < 36), np.array(twin, object), NAMES)
     with pytest.warns(DataWarning, match="differ only by") as caught:
         model = fit(dirty)
     message = str(caught[0].message)

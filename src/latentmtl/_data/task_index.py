@@ -197,5 +197,3 @@ class TaskIndex:
             added = {spelling(label): label for label in new[::-1]}
             vars(result)["_by_spelling"] = added | self._by_spelling
         return result
-
-

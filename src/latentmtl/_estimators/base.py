@@ -27,6 +27,7 @@ from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
+from latentmtl._report.selection import SelectableCoef
 from latentmtl._report.summary import summarise
 from latentmtl._saving import restore, save
 from latentmtl._typing import Array
@@ -70,6 +71,7 @@ class TaskEstimator(BaseEstimator):
     max_iter: int
     n_jobs: int | None
     likelihood_: Any
+    coef_ = SelectableCoef()
     coef_names_: Array
     _schema: Schema
     _model: FittedModel

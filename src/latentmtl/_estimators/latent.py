@@ -139,6 +139,7 @@ class LatentMTL(TaskEstimator):
         Fitted copies of the arguments.
     classes_ : ndarray
         The two labels. For a 2-D y it numbers the columns, as scikit-learn's scorers expect.
+        For a y of one column it is a row of the two labels.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
