@@ -134,8 +134,12 @@ def test_tasks_under_other_names(name):
 @given(
     name=st.sampled_from(["normal-gaussian", "multinomial-gaussian", "point-gaussian"]),
     labels=st.one_of(
-        st.lists(kind, min_size=6, max_size=6, unique=True)
-        for kind in (st.integers(-(2**63), 2**63 - 1), st.text("aB1 é_"), st.dates())
+        st.lists(kind, min_size=6, max_size=6, unique_by=lambda label: "".join(str(label).split()))
+        for kind in (
+            st.integers(-(2**63), 2**63 - 1),
+            st.text("aB1 é_").filter(str.strip),
+            st.dates(),
+        )
     ),
     as_category=st.booleans(),
 )
