@@ -152,6 +152,7 @@ def test_noiseless_and_constant_tasks_keep_their_data(name):
 
 @models("gaussian")
 @pytest.mark.parametrize("slopes", [0.0, 1.0], ids=["constant y", "exact lines"])
+@pytest.mark.filterwarnings("ignore:The Dirichlet process")  # Each line is an atom of its own.
 def test_no_noise_anywhere(name, slopes):
     data = simulate(name)
     y = 3.0 + slopes * data.X[:, 0] * np.cos(data.task)

@@ -1,6 +1,7 @@
 """The interface that every prior shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._typing import Array
 from latentmtl.priors._initial_fit import InitialFit
+from latentmtl.priors._moves import CurrentFit, Move
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,21 @@ class Prior(BaseEstimator, ABC):
         """
         return n_components * n_weights, 0.0
 
+    def components_to_try(self, pilot: InitialFit) -> int:
+        """Say how far ``n_components="auto"`` should go on, even if no component has paid yet.
+
+        Parameters
+        ----------
+        pilot : InitialFit
+            A fit with no components.
+
+        Returns
+        -------
+        int
+            Zero by default.
+        """
+        return 0
+
     def start(
         self, pilot: InitialFit, n_components: int, tasks: Tasks, rng: np.random.Generator
     ) -> tuple[Array, Array]:
@@ -283,6 +300,23 @@ class Prior(BaseEstimator, ABC):
             The new state, of the same shape. By default the old one.
         """
         return state
+
+    def moves(self, fit: CurrentFit, tasks: Tasks, rng: np.random.Generator) -> Iterator[Move]:
+        """Propose ways out of a local maximum. After one that gains, the engine asks again.
+
+        Parameters
+        ----------
+        fit : CurrentFit
+            Where EM has stopped.
+        tasks, rng
+            As in :meth:`start`.
+
+        Returns
+        -------
+        iterator of Move
+            The most promising first, since each costs a run of EM. By default none.
+        """
+        return iter(())
 
     def freeze(self, posterior: LatentPosterior, state: Array) -> Array:
         """Return what new tasks need to know of the fit.
