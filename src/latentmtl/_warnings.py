@@ -11,6 +11,7 @@ class UnseenTaskWarning(UserWarning):
 class SingleTaskWarning(UserWarning):
     """No task ids were given, so all rows are one task and nothing is shared."""
 
+
 class DataWarning(UserWarning):
     """The data cannot support part of the fit. The message names the cause and the remedy."""
 

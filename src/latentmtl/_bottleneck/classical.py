@@ -85,6 +85,7 @@ class ClassicalOutputs:
             prior=NormalPrior(),
             likelihood=GaussianLikelihood(),
             scaling=self.scaling,
+            may_vary=np.ones(size, bool),
             varying=np.ones(size, bool),
             loadings=top.pooled[:, None],
             roots=np.full((1, size), np.sqrt(noise / _RIDGE)),
@@ -100,5 +101,7 @@ class ClassicalOutputs:
         term = population.likelihood._term(table)
         problem = FrozenProblem(term, population.prior, tasks, population.varying)
         state = State(population.loadings, population.roots, np.zeros(0), np.log([noise]))
-        states = TaskStates.of(population, problem, problem.e_step(state))
+        states = TaskStates.of(
+            population, problem, problem.e_step(state), np.zeros((len(tasks), 0))
+        )
         return ClassicalModel(population, states, record, layer)

@@ -19,10 +19,12 @@ from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import LocalSource
 from latentmtl._model.specification import Specification
 from latentmtl._typing import Array
+from latentmtl._variational.building import build_model
 from latentmtl._variational.cost import Plan
-from latentmtl._variational.fit import build_model, standardise
 from latentmtl._variational.population import FitRecord
 from latentmtl._variational.search import Search
+from latentmtl._variational.setup import Setup
+from latentmtl._variational.units import standardise
 from latentmtl.priors import NormalPrior
 
 _ROUGH_TOLERANCE = 0.1
@@ -120,6 +122,8 @@ class Network:
             bound = outputs.fit(table, top, 0.0)[1] - units
             record = FitRecord(bound, objectives, run.converged, np.zeros(0), len(table.counts))
             return outputs.model(table, top, self.subset, record, layer)
-        model = build_model(top, top.problem, table, self.specification, self._bayesian.plan)
+        model = build_model(
+            top, Setup.of(table, self.specification, self._bayesian.plan, self.subset)
+        )
         record = replace(model.record, objectives=objectives, converged=run.converged)
         return BottleneckModel(model.population, model.states, record, layer)

@@ -18,7 +18,7 @@ from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import LearningProblem
-from latentmtl._variational.fit import build_problem
+from latentmtl._variational.setup import Setup
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 Top = TypeVar("Top")
@@ -67,7 +67,7 @@ class BayesianOutputs:
 
     def problem(self, table: WeightTable) -> LearningProblem:
         """Build the linear problem on the hidden units."""
-        return build_problem(table, self.specification, self.plan, self.subset)
+        return Setup.of(table, self.specification, self.plan, self.subset).problem
 
     def fit(self, table: WeightTable, near: Ascent, tolerance: float) -> tuple[Ascent, float]:
         run = Ascent(self.problem(table), near.best.state, lambda objective: None)

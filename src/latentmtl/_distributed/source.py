@@ -1,6 +1,6 @@
 """The engine's source and table, as maps over partitions and sums on the client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import Block
 from latentmtl._evidence.interface import RowFunction, RowSums
+from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments, Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._evidence.weight_table import WeightMoments, WeightTable
-from latentmtl._model.source import LocalSource
+from latentmtl._evidence.weight_table import NormalWeights, WeightMoments, WeightTable
+from latentmtl._model.source import LocalSource, Result, Source
 from latentmtl._numerics import compiled
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
@@ -22,18 +23,14 @@ WAVE_BYTES = 2**27
 """Bytes of messages that the client holds at once, or two for each task if that is more."""
 
 
-@dataclass(frozen=True)
-class PartitionedSource:
+@dataclass
+class PartitionedSource(Source):
     """Rows that stay where Dask has them."""
 
     blocks: Partitions
     tasks: Sequence[Array]  # for each block, the places in the model of its own tasks
     counts: Array
     surveyed: Sequence[tuple[Moments, Moments]] | None  # each block's moments, if already known
-
-    @property
-    def rows(self) -> None:
-        return None
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         summarise = [partial(_moments, likelihood)] * len(self.tasks)
@@ -45,13 +42,16 @@ class PartitionedSource:
     def table(self, scaling: Scaling, in_row_space: bool) -> "PartitionedTable":
         return PartitionedTable(self, scaling)
 
-
-@dataclass(frozen=True)
-class _PartitionPosterior:
-    """The part of a posterior that one partition needs."""
-
-    mean: Array
-    covariance: Array
+    def map(
+        self, function_for: Callable[[Array], Callable[[Rows], Result]]
+    ) -> Iterable[tuple[Array, Result]]:
+        results = self.blocks.stream(
+            "sums",
+            lambda number: partial(_on_rows, function_for(self.tasks[number])),
+            [len(own) for own in self.tasks],
+            limit=max(2**18, 2 * len(self.counts)),
+        )
+        return zip(self.tasks, results, strict=True)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class PartitionedTable:
         def work(number: int) -> Callable[[Block], Any]:
             own = tasks[number]
             own_posteriors = [
-                None if each is None else _PartitionPosterior(each.mean[own], each.covariance[own])
+                None if each is None else NormalWeights(each.mean[own], each.covariance[own])
                 for each in posteriors
             ]
             return partial(_evidence, self.scaling, function, own_posteriors, use_kernels)
@@ -105,10 +105,14 @@ def _moments(likelihood: Likelihood, block: Block) -> tuple[Moments, Moments]:
     return LocalSource(block.rows).moments(likelihood)
 
 
+def _on_rows(function: Callable[[Rows], Result], block: Block) -> Result:
+    return function(block.rows)
+
+
 def _evidence(
     scaling: Scaling,
     function: RowFunction,
-    own_posteriors: Sequence[_PartitionPosterior | None],
+    own_posteriors: Sequence[NormalWeights | None],
     use_kernels: bool,
     block: Block,
 ) -> tuple[list[Array], Array]:

@@ -22,9 +22,11 @@ from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Query, TaskSubset
+from latentmtl._model.source import Source
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table
+from latentmtl._report.data_checks import check_data
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
 from latentmtl._report.selection import SelectableCoef
@@ -112,13 +114,12 @@ class TaskEstimator(BaseEstimator):
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
         return fitted_attributes(schema, description)
 
-    def _finish_fit(self, schema: Schema, model: FittedModel) -> Self:
+    def _finish_fit(self, schema: Schema, source: Source, model: FittedModel) -> Self:
         """Give the fit's warnings, then take the model. A warning that is an error stops that."""
         description = model.describe()
-        for message in schema.warnings:
+        schema = replace(schema, warnings=schema.warnings + check_data(schema, source, model))
+        for message in (*schema.warnings, *description.warnings):
             warn(message, DataWarning)
-        for message in description.warnings:
-            warn(message)
         if not description.converged:
             n_iter = len(description.objectives)
             advice = "Raise max_iter or tol, or use fewer components."

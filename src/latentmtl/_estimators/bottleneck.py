@@ -223,7 +223,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             model = fit_bottleneck(
                 rows, subset, specification, self.n_hidden, n_starts, classical, rng, report
             )
-        return self._finish_fit(schema, model)
+        return self._finish_fit(schema, source, model)
 
     def _check_settings(self, prior: Prior, likelihood: Likelihood) -> None:
         check_number("n_hidden", self.n_hidden, 1, integer=True)

@@ -257,10 +257,11 @@ class LatentMTL(TaskEstimator):
             n_init=settings.or_default(self.n_init, prior.n_starts),
             max_iter=self.max_iter,
             tol=self.tol,
+            adds_starts=self.n_init == "auto",
         )
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
             model = fit_model(source, specification, self.inference, subset, rng, report)
-        return self._finish_fit(schema, model)
+        return self._finish_fit(schema, source, model)
 
     def _check_settings(self, prior: Prior) -> None:
         settings.check_common(self, prior)

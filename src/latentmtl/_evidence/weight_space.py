@@ -252,19 +252,7 @@ class WeightPosterior:
         return scaling.variances(self.covariance)
 
     def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
-        n_tasks, size = self.mean.shape
-        shape = (X.shape[0], n_tasks) if task is None else (X.shape[0],)
-        mean, variance = np.empty(shape), np.empty(shape)
-        for block in blocks(X.shape[0], size * size):
-            design = scaling.design(X[block])
-            if task is None:
-                mean[block] = design @ self.mean.T
-                products = outer(design, design).reshape(len(design), -1)
-                variance[block] = products @ self.covariance.reshape(n_tasks, -1).T
-            else:
-                mean[block] = dot(design, self.mean[task[block]])
-                variance[block] = dot(design, apply(self.covariance[task[block]], design))
-        return mean, np.maximum(variance, 0.0)
+        return predictor_moments(self.mean, self.covariance, scaling, X, task)
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal((n_samples, *self.mean.shape))
@@ -283,3 +271,22 @@ class WeightPosterior:
         t[..., self.regressors.n_known :] += apply(square_root(self.regressors.covariance), noise)
         error = t @ transpose(errors.reshape(n_samples, *self.loadings.shape))
         return draws + error - apply(self.marginal.matrix[:, :-1, :-1], error) @ self._psi
+
+
+def predictor_moments(
+    weights: Array, covariance: Array, scaling: Scaling, X: Matrix, task: Array | None
+) -> tuple[Array, Array]:
+    """Return the mean and variance of ``design @ weights``, in each row's task or in all."""
+    n_tasks, size = weights.shape
+    shape = (X.shape[0], n_tasks) if task is None else (X.shape[0],)
+    mean, variance = np.empty(shape), np.empty(shape)
+    for block in blocks(X.shape[0], size * size):
+        design = scaling.design(X[block])
+        if task is None:
+            mean[block] = design @ weights.T
+            products = outer(design, design).reshape(len(design), -1)
+            variance[block] = products @ covariance.reshape(n_tasks, -1).T
+        else:
+            mean[block] = dot(design, weights[task[block]])
+            variance[block] = dot(design, apply(covariance[task[block]], design))
+    return mean, np.maximum(variance, 0.0)

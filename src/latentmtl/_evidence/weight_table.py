@@ -31,6 +31,14 @@ class WeightMoments(Protocol):
 
 
 @dataclass(frozen=True)
+class NormalWeights:
+    """A posterior that is nothing but its ``WeightMoments``."""
+
+    mean: Array
+    covariance: Array
+
+
+@dataclass(frozen=True)
 class _Rectangle:
     """k tasks by n rows of X. Where all tasks share their rows, ``index`` has one row only."""
 

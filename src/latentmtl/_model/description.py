@@ -21,6 +21,7 @@ class Design:
     gate_inputs: Array  # (K, Z) standardised task features if they choose the cluster, or (K, 0)
     fit_intercept: bool
     varying: Array  # (1 + F,) whether a weight may differ between tasks
+    has_variance: Array  # (1 + F,) whether the fit found that it does
     centre: Array  # (F,) the features' means, or zeros for a model with no intercept
     units: (
         Array  # (1 + F,) makes weights comparable: the features' spread, or one if scales are kept
@@ -61,6 +62,8 @@ class Description:
     prior_attributes: dict[str, Any] = field(default_factory=dict)
     likelihood_attributes: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # The slope between tasks of each column that is centred within them, by its weight's place.
+    between_coef: dict[int, float] = field(default_factory=dict)
     layer_coef: Array | None = None  # (F, n_inputs) if the features are hidden units
 
 

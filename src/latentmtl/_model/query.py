@@ -18,10 +18,14 @@ class TaskSubset:
     index: Array  # (m,) place in the model; new tasks count on from K
     task_features: Array  # (m, Z) standardised task features
     position: Array  # (m,) steps from the first fitted task, under an ordered prior
+    centres: Array | None = None  # (m, C) of new tasks whose rows are known but not used
 
     def take(self, chosen: Array) -> "TaskSubset":
         """Keep or reorder tasks."""
-        return TaskSubset(self.index[chosen], self.task_features[chosen], self.position[chosen])
+        centres = None if self.centres is None else self.centres[chosen]
+        return TaskSubset(
+            self.index[chosen], self.task_features[chosen], self.position[chosen], centres
+        )
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,18 @@ class Query:
 
     def linear(self, weights: Array) -> Array:
         """Return the linear predictor for the subset's weights, intercept first."""
-        if self.task is None:
-            return self.shifted(self.X @ weights[:, 1:].T + weights[:, 0])
-        if sparse.issparse(self.X):
-            row = np.repeat(np.arange(len(self.task)), np.diff(self.X.indptr))
-            products = self.X.data * weights[self.task[row], self.X.indices + 1]
-            return self.shifted(np.bincount(row, products, len(self.task)) + weights[self.task, 0])
-        result = weights[self.task, 0]
-        for block in blocks(len(result), weights.shape[1]):
-            result[block] += dot(self.X[block], weights[self.task[block], 1:])
-        return self.shifted(result)
+        return self.shifted(linear_predictor(self.X, self.task, weights))
+
+
+def linear_predictor(X: Matrix, task: Array | None, weights: Array) -> Array:
+    """Apply each row's own task's weights or, with no task numbers, every task's."""
+    if task is None:
+        return X @ weights[:, 1:].T + weights[:, 0]
+    if sparse.issparse(X):
+        row = np.repeat(np.arange(len(task)), np.diff(X.indptr))
+        products = X.data * weights[task[row], X.indices + 1]
+        return np.bincount(row, products, len(task)) + weights[task, 0]
+    result = weights[task, 0]
+    for block in blocks(len(result), weights.shape[1]):
+        result[block] += dot(X[block], weights[task[block], 1:])
+    return result

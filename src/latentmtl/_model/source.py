@@ -1,47 +1,75 @@
 """Where a fit's rows come from."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.row_space import RowTable
 from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Moments, Scaling
+from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
 from latentmtl._evidence.weight_table import WeightTable
+from latentmtl._model.profile import ColumnProfile, column_sums
 from latentmtl._typing import Array
-from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._base import Likelihood
+
+Result = TypeVar("Result")
 
 
-class Source(Protocol):
+class Source(ABC):
     """Rows, wherever they are. Everything that it returns is a sum over them."""
 
-    @property
-    def counts(self) -> Array:
-        """Each task's total sample weight."""
+    counts: Array  # (K,) each task's total sample weight
+    rows: Rows | None = None  # if they are in memory, which wide data needs
+    profile: ColumnProfile | None = None  # once ``profile_columns`` has made it
 
-    @property
-    def rows(self) -> Rows | None:
-        """The rows themselves if they are in memory, which wide data needs."""
-
+    @abstractmethod
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         """Summarise the features and the likelihood's working response."""
 
+    @abstractmethod
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         """Standardise the rows and lay them out."""
 
+    @abstractmethod
+    def map(
+        self, function_for: Callable[[Array], Callable[[Rows], Result]]
+    ) -> Iterable[tuple[Array, Result]]:
+        """Apply a function to each part of the rows, and yield the part's tasks and the result.
 
-@dataclass(frozen=True)
-class LocalSource:
+        A part numbers its tasks from zero. ``function_for`` gets their places in the model, so
+        that only what belongs to them need be sent there.
+        """
+
+    def profile_columns(self, features: Moments) -> ColumnProfile:
+        """Describe the columns, which must be few, in one pass over the rows."""
+        mean, spread = features.standardise(centre=True)
+        sums = partial(column_sums, Scaling(mean, reciprocal(spread), False, 0.0, 1.0))
+        products, powers = np.zeros((len(mean), len(mean))), np.zeros((2, len(mean)))
+        by_task = np.zeros((len(self.counts), len(mean)))
+        for tasks, part in self.map(lambda tasks: sums):
+            products += part[0]
+            powers += part[1]
+            by_task[tasks] += part[2]
+        total, task_means = self.counts.sum(), by_task * reciprocal(self.counts)[:, None]
+        kurtosis, skewness = powers / total
+        between = by_task.T @ task_means / total
+        self.profile = ColumnProfile(
+            mean, spread, products / total, kurtosis, skewness, task_means, between
+        )
+        return self.profile
+
+
+class LocalSource(Source):
     """Rows in memory."""
 
     rows: Rows
 
-    @cached_property
-    def counts(self) -> Array:
-        return self.rows.counts()
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.counts = rows, rows.counts()
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         rows = self.rows
@@ -54,3 +82,9 @@ class LocalSource:
 
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         return RowTable(self.rows, scaling) if in_row_space else WeightTable(self.rows, scaling)
+
+    def map(
+        self, function_for: Callable[[Array], Callable[[Rows], Result]]
+    ) -> Iterable[tuple[Array, Result]]:
+        tasks = np.arange(self.rows.n_tasks)
+        return [(tasks, function_for(tasks)(self.rows))]

@@ -23,3 +23,4 @@ class Specification:
     n_init: int
     max_iter: int
     tol: float
+    adds_starts: bool = False  # beyond n_init, until clusters are found repeatedly

@@ -78,6 +78,7 @@ class PlugInModel(FittedModel):
                 gate_inputs=np.zeros((self.n_tasks, 0)),
                 fit_intercept=point.fit_intercept,
                 varying=self._varying,
+                has_variance=self._varying,
                 centre=point.center,
                 units=np.ones(len(point.mean)),
             ),

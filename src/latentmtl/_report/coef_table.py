@@ -8,13 +8,14 @@ from scipy.special import ndtri
 
 from latentmtl._data.tables import make_frame
 from latentmtl._report.report import Report
+from latentmtl._typing import Array
 
 
 def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
     backend, found, present = _backend(fit.schema.columns.backend), fit.description, fit.present
     estimate = found.coef[:, present].ravel()
-    std = np.full(found.coef.shape, np.nan) if found.coef_std is None else found.coef_std
+    std = np.full(found.coef.shape, np.nan) if found.coef_std is None else _std(fit, found.coef_std)
     shrinkage, std = fit.model.shrinkage()[:, present].ravel(), std[:, present].ravel()
     reach = ndtri(0.5 + coverage / 2) * std
     columns = {
@@ -28,6 +29,18 @@ def coef_table(fit: Report, coverage: float) -> Any:
         "n_rows": np.repeat(fit.counts, len(present)),
     }
     return make_frame(columns, backend)
+
+
+def _std(fit: Report, given_population: Array) -> Array:
+    """Give no interval zero width.
+
+    Plain maximum likelihood and wide fits take the population as known, so a weight that does
+    not vary has no posterior variance. It gets the mean's standard error, or NaN for want of one.
+    """
+    error = np.sqrt(fit.model.population_variances().errors[0])
+    error[fit.design.units == 0] = np.nan
+    is_certain = (given_population < 0.1 * error) | (given_population == 0)
+    return np.where(is_certain, np.hypot(given_population, error), given_population)
 
 
 def _backend(fitted_on: str | None) -> str:

@@ -23,6 +23,7 @@ def summarise(fit: Report, max_rows: int) -> Summary:
         "mean": found.mean[present],
         "std_error": errors[0, present],
         "task_std": spread[present],
+        "varies": fit.design.has_variance[present],
     }
     moved, count = np.flatnonzero(fit.design.varying), len(found.task_feature_coef)
     factor = fit.schema.task_feature_factor[:count, None]
@@ -55,9 +56,9 @@ def _overview(fit: Report) -> Section:
         *method.details,
         (method.objective_name, f"{found.bound:,.2f}"),
     ]
-    notes = [*found.warnings, *method.notes]
+    notes = [*fit.schema.warnings, *found.warnings, *method.notes]
     if not found.converged:
-        notes.append("Raise max_iter or tol, or use fewer components.")
+        notes.append("See the fit's ConvergenceWarning. Raise max_iter, or use fewer components.")
     return Section(fit.schema.columns.owner, rows=tuple(rows), notes=tuple(notes))
 
 
@@ -91,12 +92,24 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
             one_line(fit.names[j], _NAME_WIDTH),
             number(fit.description.mean[j]),
             number(errors[j]),
-            number(spread[j]) if fit.design.varying[j] else "shared",
+            _spread_cell(fit, j, spread[j]),
         )
         for j in shown
     )
     notes = _cut(len(shown), len(fit.present), "weights")
     notes += fit.description.method.notes_on_weights
+    if (fit.design.varying & ~fit.design.has_variance)[shown].any():
+        count = counted(fit.design.has_variance.sum(), "weight")
+        notes.append(
+            f"The evidence supports a variance between tasks for {count}. Those marked "
+            "'none found' have none."
+        )
+    for j, slope in list(fit.description.between_coef.items())[:max_rows]:
+        notes.append(
+            f"{one_line(fit.names[j], _NAME_WIDTH)} is measured from each task's own mean. The "
+            f"table has its slope within tasks; between tasks, and so for a task with no rows, it "
+            f"is {number(slope)}."
+        )
     if (fit.design.units[shown] == 0).any():
         constant = one_line(", ".join(fit.names[shown][fit.design.units[shown] == 0]), 60)
         notes.append(f"Constant in the training rows, and so left out: {constant}.")
@@ -106,6 +119,12 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
         )
     header = ("feature", "mean", "std error", "std between tasks")
     return Section("Population weights", header, rows, "<>>>", tuple(notes))
+
+
+def _spread_cell(fit: Report, place: int, spread: float) -> str:
+    if not fit.design.varying[place]:
+        return "shared"
+    return number(spread) if fit.design.has_variance[place] else "none found"
 
 
 def _effects(effects: dict[str, Array], size: Array, max_rows: int) -> Section:

@@ -1,5 +1,7 @@
 """The reader of format 1, which says where it differs from format 2 and leaves the rest to that."""
 
+import numpy as np
+
 from latentmtl._data.schema import Schema
 from latentmtl._model.fitted import FittedModel
 from latentmtl._saving import format2
@@ -13,9 +15,25 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     schema = schema | {"columns": schema["columns"] | {"likelihood_columns": {}}}
     # Neither warnings about the data nor the ids' time zone were recorded.
     schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}
+    if model["kind"] == "variational_model":
+        model = _with_every_weight_as_given(model)
     # A network's layer stood beside the model, and a flat Psi marked the classical network.
     if "layer" in saved:
         is_classical = model["population"]["covariance_type"] == "flat"
         kind = "classical_model" if is_classical else "bottleneck_model"
         model = model | {"kind": kind, "layer": saved["layer"]}
     return format2.read({"schema": schema, "model": model})
+
+
+def _with_every_weight_as_given(model: Saved) -> Saved:
+    """No variance was switched off, no column was centred within tasks, and nothing corrected."""
+    population = model["population"] | {
+        "may_vary": model["population"]["varying"],
+        "mean_covariance": None,
+        "centring": None,
+        "dispersion": 1.0,
+        "new_task_correction": (0.0, 1.0),
+    }
+    states = model["states"] | {"centres": np.zeros((len(model["states"]["position"]), 0))}
+    record = model["record"] | {"warnings": ()}
+    return model | {"population": population, "states": states, "record": record}

@@ -12,6 +12,7 @@ from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.roles import RolePlaces
 from latentmtl._data.schema import Schema
 from latentmtl._data.task_index import TaskIndex, Timeline
+from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Evidence
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.scaling import Scaling
@@ -90,12 +91,13 @@ def _variational_model(saved: Saved) -> VariationalModel:
             converged=record["converged"],
             diagnostics=record["diagnostics"],
             n_tasks=record["n_tasks"],
+            warnings=record["warnings"],
         ),
     )
 
 
 def _population(saved: Saved) -> Population:
-    scaling = saved["scaling"]
+    scaling, centring = saved["scaling"], saved["centring"]
     return Population(
         prior=saved["prior"],
         likelihood=saved["likelihood"],
@@ -106,6 +108,7 @@ def _population(saved: Saved) -> Population:
             y_origin=scaling["y_origin"],
             y_scale=scaling["y_scale"],
         ),
+        may_vary=saved["may_vary"],
         varying=saved["varying"],
         loadings=saved["loadings"],
         roots=saved["roots"],
@@ -116,6 +119,16 @@ def _population(saved: Saved) -> Population:
         covariance_type=saved["covariance_type"],
         is_wide=saved["is_wide"],
         in_row_space=saved["in_row_space"],
+        mean_covariance=saved["mean_covariance"],
+        centring=centring
+        and Centring(
+            columns=centring["columns"],
+            whitening=centring["whitening"],
+            reliability=centring["reliability"],
+            error=centring["error"],
+        ),
+        dispersion=saved["dispersion"],
+        new_task_correction=saved["new_task_correction"],
     )
 
 
@@ -130,6 +143,7 @@ def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
         noise=saved["noise"],
         design=saved["design"],
         position=saved["position"],
+        centres=saved["centres"],
         responsibilities=saved["weights"],
         latent_mean=saved["latent_mean"],
         latent_covariance=saved["latent_covariance"],

@@ -80,6 +80,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "converged": record.converged,
             "diagnostics": record.diagnostics,
             "n_tasks": record.n_tasks,
+            "warnings": record.warnings,
         },
     }
 
@@ -96,7 +97,7 @@ def _classical_model(model: ClassicalModel) -> dict[str, Any]:
 
 
 def _population(population: Population) -> dict[str, Any]:
-    scaling = population.scaling
+    scaling, centring = population.scaling, population.centring
     return {
         "prior": population.prior,
         "likelihood": population.likelihood,
@@ -107,6 +108,7 @@ def _population(population: Population) -> dict[str, Any]:
             "y_origin": scaling.y_origin,
             "y_scale": scaling.y_scale,
         },
+        "may_vary": population.may_vary,
         "varying": population.varying,
         "loadings": population.loadings,
         "roots": population.roots,
@@ -117,6 +119,16 @@ def _population(population: Population) -> dict[str, Any]:
         "covariance_type": population.covariance_type,
         "is_wide": population.is_wide,
         "in_row_space": population.in_row_space,
+        "mean_covariance": population.mean_covariance,
+        "centring": centring
+        and {
+            "columns": centring.columns,
+            "whitening": centring.whitening,
+            "reliability": centring.reliability,
+            "error": centring.error,
+        },
+        "dispersion": population.dispersion,
+        "new_task_correction": population.new_task_correction,
     }
 
 
@@ -131,6 +143,7 @@ def _task_states(states: TaskStates) -> dict[str, Any]:
         "noise": states.noise,
         "design": states.design,
         "position": states.position,
+        "centres": states.centres,
         "weights": states.responsibilities,
         "latent_mean": states.latent_mean,
         "latent_covariance": states.latent_covariance,

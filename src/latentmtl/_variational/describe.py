@@ -17,7 +17,10 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
     prior, likelihood, scaling = population.prior, population.likelihood, population.scaling
     size = states.latent_mean.shape[-1]
     loadings = scaling.directions(population.loadings.T)
-    mean, task_feature_coef, components = np.split(loadings, [1, len(loadings) - size])
+    n_known = len(loadings) - size
+    mean, task_feature_coef, _, components = np.split(
+        loadings, [1, n_known - population.n_between, n_known]
+    )
     latent = states.latent(slice(None)).average(states.latent_mean)
 
     # Where s does not average to zero, its average belongs to the mean.
@@ -52,7 +55,8 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
         attributes={"inference_": "variational", "covariance_type_": population.covariance_type},
         prior_attributes=of_prior,
         likelihood_attributes=noise | of_likelihood,
-        warnings=tuple(filter(None, (prior_warning, likelihood_warning))),
+        warnings=tuple(filter(None, (prior_warning, likelihood_warning, *record.warnings))),
+        between_coef=_between_coef(population, size),
     )
 
 
@@ -65,9 +69,18 @@ def _design(population: Population, states: TaskStates) -> Design:
         gate_inputs=states.design[:, 1:] if population.prior.gates else states.design[:, :0],
         fit_intercept=scaling.intercept,
         varying=population.varying_with_intercept,
+        has_variance=np.r_[np.zeros(int(not scaling.intercept), bool), population.varying],
         centre=scaling.origin,
         units=np.r_[1.0, scaling.factor > 0 if keeps_scales else reciprocal(scaling.factor)],
     )
+
+
+def _between_coef(population: Population, n_components: int) -> dict[int, float]:
+    if population.centring is None:
+        return {}
+    columns, scaling = population.centring.columns, population.scaling
+    slopes = population.between_slopes(n_components) * scaling.factor[columns - 1] * scaling.y_scale
+    return dict(zip(columns.tolist(), slopes.tolist(), strict=True))
 
 
 def _method(population: Population, n_added: int) -> Method:

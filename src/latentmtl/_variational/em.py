@@ -5,7 +5,7 @@ Task k has the weights ``theta = W t + e``. The *loadings* W are shared. The *re
 has the covariance Psi. A *branch* is one normal in a mixture posterior over s, such as a cluster.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
 from typing import NamedTuple
@@ -108,11 +108,13 @@ class FrozenProblem:
     prior: Prior
     tasks: Tasks
     varying: Array  # (D,) which weights differ between tasks
+    between: Array | None = field(default=None, kw_only=True)  # (K, B) see _evidence/centring.py
 
     @cached_property
     def known(self) -> Array:
         """The observed part of t."""
-        return self.prior.mean_design(self.tasks)
+        design = self.prior.mean_design(self.tasks)
+        return design if self.between is None else np.hstack([design, self.between])
 
     def _infer(self, evidence: LatentEvidence, state: State) -> LatentPosterior:
         return self.prior.infer_frozen(evidence, state.prior, self.tasks)

@@ -1,4 +1,4 @@
-"""The M-step for the loadings ``W = [mean, effects of task features, mixing]``."""
+"""The M-step for the loadings ``W = [mean, task features, slopes between tasks, mixing]``."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,18 +25,23 @@ class LoadingsPrior:
     task's own deviation, with a strength from 0 to 1 that fades as the data grow.
     """
 
-    varying: Array  # (D,)
+    may_vary: Array  # (D,) which weights task features move
+    varying: Array  # (D,) which of those have a variance, and so a row in the mixing matrix
     fit_mean: bool
     n_known: int  # columns before the mixing matrix
+    n_between: int  # the last of those, which act on the centres and move the intercept alone
     ridge: Array  # (D,) precision of the fixed normal prior
     conjugate: Array  # (D,) which weights have the conjugate prior
     conjugate_strengths: tuple[float, float]  # for the mean, and for each other column
     l1: float
+    mean_precision: Array | None  # (D, D) a learned prior on the mean, in place of all others
 
     def free(self, shape: tuple[int, ...]) -> Array:
         """Return the mask of the entries that are learned."""
-        result = self.varying[:, None].repeat(shape[1], axis=1)
-        result[:, 0] = True if self.fit_mean else ~self.varying
+        result = self.may_vary[:, None].repeat(shape[1], axis=1)
+        result[:, 0] = True if self.fit_mean else ~self.may_vary
+        result[1:, self.n_known - self.n_between : self.n_known] = False
+        result[:, self.n_known :] = self.varying[:, None]
         return result
 
     def _strengths(self, width: int) -> Array:
@@ -49,6 +54,26 @@ class LoadingsPrior:
             inverses = [1 / forms.variances(root, self.varying)[self.conjugate] for root in roots]
             strengths = self._strengths(loadings.shape[1]) / len(roots)
             result[self.conjugate] += np.outer(sum(inverses), strengths)
+        if self.mean_precision is not None:
+            result[:, 0] = 0.0
+        return result
+
+    def _times(self, precision: Array, values: Array) -> Array:
+        """Multiply by the whole precision matrix of the normal prior."""
+        result = precision * values
+        if self.mean_precision is not None:
+            result[:, 0] = self.mean_precision @ values[:, 0]
+        return result
+
+    def gradient(self, loadings: Array, roots: Array) -> Array:
+        """Return the gradient of the normal prior's log-density."""
+        return -self._times(self.precision(loadings, roots), loadings)
+
+    def matrix(self, loadings: Array, roots: Array) -> Array:
+        """Return the normal prior's precision matrix over the flattened loadings."""
+        result = np.diag(self.precision(loadings, roots).ravel())
+        if self.mean_precision is not None:
+            result[:: loadings.shape[1], :: loadings.shape[1]] = self.mean_precision
         return result
 
     def conjugate_squares(self, loadings: Array, n_roots: int) -> Array:
@@ -60,22 +85,26 @@ class LoadingsPrior:
         """Return minus the log prior."""
         if not (self.l1 or self.ridge[0]):
             return 0.0
-        normal = 0.5 * np.vdot(self.precision(loadings, roots) * loadings, loadings)
+        normal = -0.5 * np.vdot(self.gradient(loadings, roots), loadings)
         return float(normal + (self.l1 and self.l1 * np.abs(loadings[:, self.n_known :]).sum()))
 
     def updated(self, loadings: Array, roots: Array, bound: LoadingsBound) -> Array:
         """Maximise the bound plus the log prior: generalised least squares, or a lasso."""
         free, precision = self.free(loadings.shape), self.precision(loadings, roots)
-        gradient = free * (bound.gradient - precision * loadings)
+        gradient = free * (bound.gradient - self._times(precision, loadings))
         has_lasso = self.l1 and loadings.shape[1] > self.n_known
         if bound.matrix is not None and not has_lasso:
             result = loadings.copy()
-            result[free] += solve(self._matrix(bound.matrix, free, precision), gradient[free])
+            result[free] += solve(
+                self._free_curvature(bound.matrix, loadings, roots), gradient[free]
+            )
             return result
         diagonal = np.maximum(bound.diagonal, 0.0) + precision + 1e-12
+        if self.mean_precision is not None:
+            diagonal[:, 0] += np.diag(self.mean_precision)
 
         def curvature(step: Array) -> Array:
-            return free * (bound.curvature(step) + precision * step)
+            return free * (bound.curvature(step) + self._times(precision, step))
 
         if has_lasso:
             thresholds = self.l1 * (np.arange(loadings.shape[1]) >= self.n_known)
@@ -84,17 +113,16 @@ class LoadingsPrior:
             curvature, gradient, lambda values: values / diagonal, _CONJUGATE_STEPS, 1e-4
         )
 
-    @staticmethod
-    def _matrix(matrix: Array, free: Array, precision: Array) -> Array:
-        matrix = matrix + np.diag(precision.ravel())
-        return matrix if free.all() else matrix[np.ix_(free.ravel(), free.ravel())]
+    def _free_curvature(self, of_bound: Array, loadings: Array, roots: Array) -> Array:
+        matrix, free = of_bound + self.matrix(loadings, roots), self.free(loadings.shape).ravel()
+        return matrix if free.all() else matrix[np.ix_(free, free)]
 
     def uncertainty(self, loadings: Array, roots: Array, bound: LoadingsBound) -> Array | None:
         """Return the loadings' covariance given Psi and s, of shape (D, T, D, T), if affordable."""
         if bound.matrix is None:
             return None
         free = self.free(loadings.shape)
-        matrix = self._matrix(bound.matrix, free, self.precision(loadings, roots))
+        matrix = self._free_curvature(bound.matrix, loadings, roots)
         result = np.zeros(bound.matrix.shape)
         result[np.ix_(free.ravel(), free.ravel())] = solve(matrix, np.eye(len(matrix)))
         return result.reshape(loadings.shape * 2)
@@ -111,11 +139,13 @@ class LoadingsPrior:
         resistance, eye = (precision[:, self.n_known :] * mixing).T @ mixing, np.eye(size)
         result = loadings.copy()
 
-        score = expansion.score[first:] - (precision * loadings)[:, first:last].T @ mixing
+        score = expansion.score[first:] - self._times(precision, loadings)[:, first:last].T @ mixing
         information = expansion.information[first * size :, first * size :].copy()
         for j, column in enumerate(precision.T[first:last]):
             own = slice(j * size, (j + 1) * size)
             information[own, own] += (mixing.T * column) @ mixing
+        if self.mean_precision is not None:
+            information[:size, :size] += mixing.T @ self.mean_precision @ mixing
         shift = solve(information, score.ravel()).reshape(score.shape)
         result[:, first:last] += mixing @ shift.T
 

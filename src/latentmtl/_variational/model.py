@@ -8,9 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from latentmtl._evidence.centring import CentredTable
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors
 from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.scaling import reciprocal
+from latentmtl._evidence.tempering import TemperedTable
 from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.query import Query, TaskSubset
@@ -20,6 +23,7 @@ from latentmtl._variational import prediction
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
+from latentmtl._variational.new_tasks import corrected
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.standard_errors import population_variances
 from latentmtl._variational.task_states import TaskStates
@@ -62,13 +66,14 @@ class VariationalModel(FittedModel):
         # A new task on a chain learns from its neighbours, so all tasks' spread is the measure.
         is_chain = self.population.prior.ordered
         before = self.population_variances().between if is_chain else self._new_task_variance()
-        differs = self.population.varying_with_intercept & (before > 0)
+        differs = self.describe().design.has_variance & (before > 0)
         return np.minimum(np.divide(std**2, before, out=np.ones_like(std), where=differs), 1.0)
 
     def _new_task_variance(self) -> Array:
         """Return the variance of each weight in a task with no rows and average task features."""
         scaling, average = self.population.scaling, np.zeros_like(self.states.design[:1, 1:])
-        new = TaskSubset(np.array([self.n_tasks]), average, np.zeros(1, np.int64))
+        centres = np.zeros_like(self.states.centres[:1])
+        new = TaskSubset(np.array([self.n_tasks]), average, np.zeros(1, np.int64), centres)
         branches = self.posteriors(new)[0]
         shares = np.concatenate([own.regressors.responsibility for own in branches])
         means = np.vstack([scaling.weights(own.mean) for own in branches])
@@ -87,6 +92,20 @@ class VariationalModel(FittedModel):
             states.position[index[known]],
         )
         return known, tasks, states.statistics.take(index)
+
+    def _centres(self, subset: TaskSubset) -> Array:
+        """Return the tasks' centres, which are NaN for a task with no rows."""
+        known = subset.index < self.n_tasks
+        result = self.states.centres[np.where(known, subset.index, 0)]
+        result[~known] = np.nan if subset.centres is None else subset.centres[~known]
+        return result
+
+    def with_centres(self, subset: TaskSubset, rows: Rows) -> TaskSubset:
+        """Let new tasks have the centres of these rows, but none of their targets."""
+        centring = self.population.centring
+        if centring is None:
+            return subset
+        return replace(subset, centres=centring.centres(rows, self.population.scaling))
 
     def select(self, index: Array) -> TaskSubset:
         """Return the subset of some known tasks."""
@@ -111,6 +130,8 @@ class VariationalModel(FittedModel):
         noise[:, known] = self.states.noise[:, subset.index[known]]
         evidence = population.likelihood._stored_evidence(statistics, noise)
         observed = population.prior.mean_design(tasks)
+        if (between := population.between_regressors(self._centres(subset))) is not None:
+            observed = np.hstack([observed, between])
         return (
             BranchMarginals.of(evidence, population.roots, population.varying, observed),
             tasks,
@@ -141,8 +162,11 @@ class VariationalModel(FittedModel):
             marginal = marginals.branches[g % len(marginals.branches)]
             yield marginal.posterior(self.population.loadings, regressors)
 
-    def _widened(self, posterior: Posterior) -> Posterior:
-        return self.population.widened([posterior], self.record.n_tasks)[0]
+    def _reported(self, posterior: Posterior, subset: TaskSubset, widen: bool = True) -> Posterior:
+        """Add the error in the shared parameters, and undo any centring within tasks."""
+        if widen:
+            posterior = self.population.widened([posterior], self.record.n_tasks)[0]
+        return self.population.uncentred(posterior, self._centres(subset))
 
     def posteriors(
         self, subset: TaskSubset, by_branch: bool = True
@@ -151,7 +175,7 @@ class VariationalModel(FittedModel):
         marginals, latent, noise = self._latent(subset)
         regressors = marginals.regressors(latent, by_branch)
         posteriors = marginals.posteriors(self.population.loadings, regressors)
-        return [self._widened(own) for own in posteriors], noise
+        return [self._reported(own, subset) for own in posteriors], noise
 
     @property
     def mixing(self) -> Array:
@@ -190,20 +214,25 @@ class VariationalModel(FittedModel):
         result = np.empty((len(subset.index), len(self.population.varying)))
         size = self._tasks_in_block(are_new=bool((subset.index >= self.n_tasks).any()))
         for chosen in prediction.pieces(np.arange(len(result)), size):
-            marginals, latent, _ = self._latent(subset.take(chosen))
+            some = subset.take(chosen)
+            marginals, latent, _ = self._latent(some)
             likeliest = latent.weights.argmax(0)
             for g, own in enumerate(self._branches(marginals, latent)):
-                result[chosen[likeliest == g]] = own.mean[likeliest == g]
+                result[chosen[likeliest == g]] = self._reported(own, some).mean[likeliest == g]
         return self.population.scaling.weights(result)
 
     def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
         """Return the distribution of each row's linear predictor."""
         marginals, latent, noise = self._latent(query.subset)
-        branches = ((own, self._widened(own)) for own in self._branches(marginals, latent))
+        branches = (
+            (self._reported(own, query.subset, widen=False), self._reported(own, query.subset))
+            for own in self._branches(marginals, latent)
+        )
         result = prediction.predictor_of(self.population, branches, noise, query)
         is_new = query.subset.index >= self.n_tasks
         if not is_new.any():
             return result
+        result = corrected(result, query.by_row(is_new[None]), self.population.new_task_correction)
         return prediction.with_prior_tails(
             self.population, self.mixing, result, query, is_new, for_mean
         )
@@ -243,36 +272,49 @@ class VariationalModel(FittedModel):
     def sample(self, index: Array, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw known tasks' weights in the user's units, of shape (n_samples, n_tasks, 1 + F)."""
         distinct, place = np.unique(index, return_inverse=True)
-        marginals, latent, _ = self._latent(self.select(distinct))
+        subset = self.select(distinct)
+        marginals, latent, _ = self._latent(subset)
         below = np.cumsum(latent.weights, axis=0)[:-1]
         branch = (rng.random((n_samples, 1, len(distinct))) > below).sum(1)
         draws, seed = np.empty((*branch.shape, len(self.population.varying))), rng.integers(2**63)
         for g, own in enumerate(self._branches(marginals, latent)):
             if (chosen := branch == g).any():
                 # One seed for all branches gives them the same error in the loadings.
-                drawn = self._widened(own).sample(n_samples, np.random.default_rng(seed))
+                drawn = self._reported(own, subset).sample(n_samples, np.random.default_rng(seed))
                 draws[chosen] = drawn[chosen]
         return self.population.scaling.weights(draws[:, place])
 
-    def _absorb(self, rows: Rows, subset: TaskSubset) -> tuple[FrozenProblem, EStep]:
-        """Add rows to what is stored for their tasks, and find those tasks' posteriors."""
-        population = self.population
+    def _absorb(
+        self, rows: Rows, subset: TaskSubset, dispersion: float = 1.0
+    ) -> tuple[FrozenProblem, EStep, Array]:
+        """Add rows to what is stored for their tasks, and find their posteriors and centres."""
+        population, centres = self.population, np.nan_to_num(self._centres(subset))
         _, tasks, statistics = self._stored(subset)
         table = LocalSource(rows).table(population.scaling, population.in_row_space)
+        if (centring := population.centring) is not None:
+            share = table.counts * reciprocal(table.counts + statistics.counts)
+            shift = share[:, None] * (centring.centres(rows, population.scaling) - centres)
+            evidence = tuple(centring.centred(each, shift) for each in statistics.evidence)
+            statistics, centres = replace(statistics, evidence=evidence), centres + shift
+            table = CentredTable(table, centring, centres)
+        if dispersion != 1:
+            table = TemperedTable(table, dispersion)
         term = population.likelihood._frozen_term(table, statistics)
-        problem = FrozenProblem(term, population.prior, tasks, population.varying)
+        between = population.between_regressors(centres)
+        problem = FrozenProblem(term, population.prior, tasks, population.varying, between=between)
         start = State(population.loadings, population.roots, population.prior_state, term.start())
         run = Ascent(problem, start, lambda objective: None)
         if term.has_task_state:
             run.advance(_FROZEN_TOLERANCE, _FROZEN_ITERATIONS)
-        return problem, run.best
+        return problem, run.best, centres
 
     def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         """Return a model that has also seen these rows, with the same population."""
         if self.population.prior.ordered:  # One task's rows inform its neighbours.
             everything = self._with_all_known(subset)
             rows, subset = rows.renumbered(subset.index, len(everything.index)), everything
-        fresh = TaskStates.of(self.population, *self._absorb(rows, subset), self.record.n_tasks)
+        absorbed = self._absorb(rows, subset, self.population.dispersion)
+        fresh = TaskStates.of(self.population, *absorbed, self.record.n_tasks)
         return replace(self, states=self.states.overwritten(subset.index, fresh))
 
     def log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
@@ -287,7 +329,7 @@ class VariationalModel(FittedModel):
         # log p(new | fitted) = log p(both) - log p(fitted).
         everything = self._with_all_known(subset)
         rows = rows.renumbered(subset.index, len(everything.index))
-        problem, both = self._absorb(rows, everything)
+        problem, both, _ = self._absorb(rows, everything)
         evidence, old = both.marginals.latent_evidence(both.state.loadings), slice(self.n_tasks)
         tasks = problem.tasks
         fitted = problem.prior.infer_frozen(

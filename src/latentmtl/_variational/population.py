@@ -1,9 +1,11 @@
 """What a variational fit has learned of all tasks together."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._evidence.scaling import Scaling
@@ -19,7 +21,8 @@ class Population:
     prior: Prior
     likelihood: Likelihood
     scaling: Scaling
-    varying: Array  # (D,) which weights differ between tasks
+    may_vary: Array  # (D,) which weights the user let differ between tasks
+    varying: Array  # (D,) which of those have a variance
     loadings: Array  # as in em.State
     roots: Array
     prior_state: Array  # from Prior.freeze
@@ -29,6 +32,10 @@ class Population:
     covariance_type: str
     is_wide: bool
     in_row_space: bool
+    mean_covariance: Array | None = None  # of the known loadings, from the exact likelihood
+    centring: Centring | None = None
+    dispersion: float = 1.0  # by which the log-likelihood is divided
+    new_task_correction: tuple[float, float] = (0.0, 1.0)  # see new_tasks.py
 
     def widened(self, posteriors: list[Posterior], n_fitted: int) -> list[Posterior]:
         """Add the shared parameters' uncertainty. Plain maximum likelihood takes them as known."""
@@ -41,9 +48,32 @@ class Population:
             posterior.with_uncertainty(uncertainty, (excess, latent)) for posterior in posteriors
         ]
 
+    @property
+    def n_between(self) -> int:
+        """The number of regressors that hold a task's centres."""
+        return 0 if self.centring is None else self.centring.whitening.shape[1]
+
+    def between_regressors(self, centres: Array) -> Array | None:
+        """Return those regressors. A task whose centres are unknown is taken to be average."""
+        return None if self.centring is None else np.nan_to_num(centres) @ self.centring.whitening
+
+    def between_slopes(self, n_components: int) -> Array:
+        """Return the slope between tasks of each centred column."""
+        assert self.centring is not None
+        end = self.loadings.shape[1] - n_components
+        return self.centring.whitening @ self.loadings[0, end - self.n_between : end]
+
+    def uncentred(self, posterior: Posterior, centres: Array) -> Any:
+        """Return a posterior over the weights of the columns as the user gives them."""
+        if self.centring is None:
+            return posterior
+        between = self.between_slopes(posterior.regressors.covariance.shape[-1])
+        return self.centring.uncentred(posterior, centres, between)
+
     def latent_without_rows(self, tasks: Tasks) -> LatentPosterior:
         """Return the distribution of s in tasks that have no rows."""
         count, size = len(tasks), self.loadings.shape[1] - self.prior.mean_design(tasks).shape[1]
+        size -= self.n_between
         nothing = LatentEvidence(
             np.zeros((1, count, size, size)), np.zeros((1, count, size)), np.zeros((1, count))
         )
@@ -51,8 +81,8 @@ class Population:
 
     @property
     def varying_with_intercept(self) -> Array:
-        """Which of the user's weights vary. Those start with an intercept even if there is none."""
-        return self.varying if self.scaling.intercept else np.r_[False, self.varying]
+        """Which of the user's weights may vary. Those start with an intercept, even if it is 0."""
+        return self.may_vary if self.scaling.intercept else np.r_[False, self.may_vary]
 
 
 @dataclass(frozen=True)
@@ -64,3 +94,4 @@ class FitRecord:
     converged: bool
     diagnostics: Array  # for Likelihood.describe_fit
     n_tasks: int  # before any that ``adapt`` added
+    warnings: tuple[str, ...] = ()

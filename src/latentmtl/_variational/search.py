@@ -5,19 +5,62 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from sklearn.metrics import adjusted_rand_score
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._model.specification import Specification
 from latentmtl._numerics.multivariate import varimax
+from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import LearningProblem, State
-from latentmtl.priors import NormalPrior
 from latentmtl.priors._initial_fit import InitialFit
+from latentmtl.priors._normal import NormalPrior
 
 MAX_AUTO_COMPONENTS = 12
 _MIN_PRICE, _PRICE_GROWTH = 1.25, 0.4
 """Log-evidence that a parameter must earn: at least the first, and the second times log(tasks).
 In simulations, a component of few tasks starts to help prediction near the first."""
+_SAME_CLUSTERS = 0.9
+"""The adjusted Rand index from which two runs count as having found the same clusters."""
+_REPEATS, _MOST_STARTS = 4, 20
+"""Clusters are trusted once this many starts have found them, out of at most that many."""
+
+
+def price(n_tasks: int) -> float:
+    """Return the log-evidence that one more parameter must earn."""
+    return max(_MIN_PRICE, _PRICE_GROWTH * np.log(n_tasks))
+
+
+def first_state(problem: LearningProblem) -> State:
+    """Return a start with no components, for when nothing is known yet."""
+    count = int(problem.varying.sum())
+    return State(
+        loadings=np.zeros((len(problem.varying), problem.known.shape[1])),
+        roots=problem.form.root(np.full(count, 0.7 / np.sqrt(count)))[None],
+        prior=np.zeros(0),
+        likelihood=problem.term.start(),
+    )
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The best rough run with some number of components."""
+
+    run: Ascent
+    n_components: int
+    score: float  # the bound, less the price of the parameters
+    labels: tuple[Array, ...] = ()  # each start's clusters; those of ``run`` come first
+
+    @property
+    def n_agreeing(self) -> int:
+        """How many starts found the clusters of the best run."""
+        best = self.labels[0]
+        return sum(adjusted_rand_score(best, each) >= _SAME_CLUSTERS for each in self.labels)
+
+    @property
+    def depends_on_seed(self) -> bool:
+        """Whether so few of many starts found these clusters that another seed may not."""
+        return len(self.labels) >= _MOST_STARTS and self.n_agreeing < _REPEATS
 
 
 @dataclass(frozen=True)
@@ -29,36 +72,52 @@ class Search:
     n_observations: float
     rng: np.random.Generator
     report: Callable[[float], None]
+    start: State | None = None  # with no components
 
     def run(self) -> Ascent:
         """Return the finished run."""
-        size, n_tasks = self.specification.n_components, len(self.problem.tasks)
-        best = self._choose() if size is None else self._best_start(size)
-        tolerance = self.specification.tol * max(1.0, n_tasks / 1000)
-        return best.advance(tolerance, self.specification.max_iter)
+        return self.finish(self.replicated(self.choose()).run)
+
+    def choose(self) -> Candidate:
+        """Fit the number of components that was asked for, or choose one."""
+        size = self.specification.n_components
+        return self._add_while_they_pay() if size is None else self._best_start(size)
+
+    def replicated(self, candidate: Candidate) -> Candidate:
+        """Under ``n_init="auto"``, start again until the best clusters have been found often."""
+        while (
+            self.specification.adds_starts
+            and 1 < len(candidate.labels) < _MOST_STARTS
+            and candidate.n_agreeing < _REPEATS
+        ):
+            candidate = self._with_start(candidate, candidate.n_components, len(candidate.labels))
+        return candidate
+
+    def finish(self, run: Ascent) -> Ascent:
+        """Take a rough run to the tolerance that was asked for."""
+        tolerance = self.specification.tol * max(1.0, len(self.problem.tasks) / 1000)
+        return run.advance(tolerance, self.specification.max_iter)
+
+    @property
+    def _rough_tolerance(self) -> float:
+        return max(self.specification.tol, 0.05 + 5e-4 * len(self.problem.tasks))
 
     def _roughly(self, problem: LearningProblem, start: State) -> Ascent:
-        tolerance = max(self.specification.tol, 0.05 + 5e-4 * len(problem.tasks))
-        return Ascent(problem, start, self.report).advance(tolerance, self.specification.max_iter)
+        run = Ascent(problem, start, self.report)
+        return run.advance(self._rough_tolerance, self.specification.max_iter)
 
     @cached_property
-    def _no_components(self) -> Ascent:
+    def without_components(self) -> Ascent:
         """The fit with a shared mean only, from which all others start."""
         problem = self.problem
-        tasks = replace(problem.tasks, design=problem.known)
-        count = int(problem.varying.sum())
-        start = State(
-            loadings=np.zeros((len(problem.varying), problem.known.shape[1])),
-            roots=problem.form.root(np.full(count, 0.7 / np.sqrt(count)))[None],
-            prior=np.zeros(0),
-            likelihood=problem.term.start(),
-        )
+        tasks = replace(problem.tasks, design=problem.prior.mean_design(problem.tasks))
+        start = first_state(problem) if self.start is None else self.start
         return self._roughly(replace(problem, prior=NormalPrior(), tasks=tasks), start)
 
     @cached_property
     def _initial_fit(self) -> tuple[InitialFit, State]:
         """The tasks' deviations in the fit with no components, and that fit's state."""
-        run, varying = self._no_components, self.problem.varying
+        run, varying = self.without_components, self.problem.varying
         last = run.best
         spread = np.sqrt(forms.variances(last.state.roots[0], varying)[varying])
         floor = 0.02 / np.sqrt(len(spread))
@@ -87,24 +146,36 @@ class Search:
             likelihood=problem.term.for_branches(state.likelihood, prior.n_branches(size)),
         )
 
-    def _best_start(self, size: int) -> Ascent:
+    def _best_start(self, size: int) -> Candidate:
         if size == 0:
-            return self._no_components
-        attempts = range(
-            1 if self.problem.prior.memberships and size == 1 else self.specification.n_init
-        )
-        runs = (self._roughly(self.problem, self._start(size, attempt)) for attempt in attempts)
-        return max(runs, key=lambda run: run.objective)
+            run = self.without_components
+            return Candidate(run, 0, run.bound - self._charge(0)[1])
+        best = self._with_start(None, size, 0)
+        if self.problem.prior.memberships and size == 1:
+            return best
+        for attempt in range(1, self.specification.n_init):
+            best = self._with_start(best, size, attempt)
+        return best
+
+    def _with_start(self, best: Candidate | None, size: int, attempt: int) -> Candidate:
+        """Run from one more start, and keep the better run."""
+        if best is not None:
+            best.run.release()
+        run = self._roughly(self.problem, self._start(size, attempt))
+        labels = (run.best.latent.weights.argmax(0),) if self.problem.prior.memberships else ()
+        earlier = () if best is None else best.labels
+        if best is not None and best.run.objective >= run.objective:
+            return replace(best, labels=earlier + labels)
+        return Candidate(run, size, run.bound - self._charge(size)[1], labels + earlier)
 
     def _charge(self, size: int) -> tuple[float, float]:
         """Return the number of parameters, and the log-evidence that they must earn."""
         problem = self.problem
         count, slack = problem.prior.complexity(size, int(problem.varying.sum()), problem.tasks)
         count += (problem.prior.n_covariances(size) - 1) * problem.form.n_parameters
-        return count, count * max(_MIN_PRICE, _PRICE_GROWTH * np.log(len(problem.tasks))) - slack
+        return count, count * price(len(problem.tasks)) - slack
 
-    def _choose(self) -> Ascent:
-        """Add components while each one pays for itself."""
+    def _add_while_they_pay(self) -> Candidate:
         problem, prior = self.problem, self.problem.prior
         largest = min(MAX_AUTO_COMPONENTS, len(problem.tasks) - 1)
         if not prior.memberships:
@@ -112,16 +183,13 @@ class Search:
         if prior.rotation_invariant and isinstance(problem.form, forms.Full):
             largest = 0
         best = self._best_start(prior.min_components)
-        score = best.bound - self._charge(prior.min_components)[1]
         # A further cluster may pay only once another has been added too.
         misses, patience = 0, 2 if prior.memberships else 1
         for size in range(prior.min_components + 1, largest + 1):
-            count, charge = self._charge(size)
-            if misses == patience or count > self.n_observations / 2:
+            if misses == patience or self._charge(size)[0] > self.n_observations / 2:
                 break
-            best.release()
-            run = self._best_start(size).release()
-            misses += 1
-            if run.bound - charge > score:
-                best, score, misses = run, run.bound - charge, 0
+            best.run.release()
+            larger = self._best_start(size)
+            larger.run.release()
+            best, misses = (larger, 0) if larger.score > best.score else (best, misses + 1)
         return best

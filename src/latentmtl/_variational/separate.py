@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from latentmtl._evidence.centring import Uncentred
 from latentmtl._evidence.latent import Regressors
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
@@ -23,7 +24,7 @@ def separate_estimates(model: VariationalModel, index: Array) -> tuple[Array, Ar
         Whether the task's rows determine the weight.
     """
     population, states = model.population, model.states
-    scaling, varying = population.scaling, population.varying
+    scaling, varying = population.scaling, population.may_vary
     root = np.full(varying.sum(), np.sqrt(_FLAT))
     unseen = scaling.independent_variances(_FLAT * varying)
     size = states.latent_mean.shape[-1]
@@ -40,6 +41,9 @@ def separate_estimates(model: VariationalModel, index: Array) -> tuple[Array, Ar
         regressors = Regressors(ones[:, 0], ones, np.zeros((len(chosen), 0, 0)))
         marginal = evidence[g].take(index[chosen]).integrate(root, varying)
         posterior = marginal.posterior(centre, regressors)
+        if population.centring is not None:
+            matrix = population.centring.uncentring(states.centres[index[chosen]])
+            posterior = Uncentred(posterior, matrix, np.zeros(1), np.zeros(1))  # type: ignore[assignment]
         estimates[chosen] = scaling.weights(posterior.mean)
         variances[chosen] = posterior.variances(scaling)
     return estimates, variances <= 1e-3 * unseen

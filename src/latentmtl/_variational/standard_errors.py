@@ -26,9 +26,13 @@ def population_variances(
     if population.uncertainty is None:
         return PopulationVariances(between, np.full((n_known, len(between)), np.nan))
 
+    if population.mean_covariance is not None:
+        exact = np.einsum("iaja->aij", population.mean_covariance)[:n_known]
+        return PopulationVariances(between, np.maximum(population.scaling.variances(exact), 0.0))
+
     # The mean is the loadings times the typical t = [1, z, s]; an effect is one of their columns.
     contrasts = np.eye(n_known, population.loadings.shape[1])
-    contrasts[0, n_known:] = typical * population.fit_mean
+    contrasts[0, n_known + population.n_between :] = typical * population.fit_mean
     given_latent = np.einsum("ca,iajb,cb->cij", contrasts, population.uncertainty, contrasts)
     errors = population.scaling.variances(given_latent)
 

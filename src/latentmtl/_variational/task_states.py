@@ -20,6 +20,7 @@ class TaskStates:
     noise: Array  # (2, K) Gaussian noise variance and its degrees of freedom
     design: Array  # (K, 1 + Z) with the next as in Tasks
     position: Array  # (K,)
+    centres: Array  # (K, C) each task's mean of the columns that are centred within tasks
     responsibilities: Array  # (G, K), with the next two as in LatentPosterior
     latent_mean: Array
     latent_covariance: Array
@@ -28,11 +29,17 @@ class TaskStates:
 
     @classmethod
     def of(
-        cls, population: Population, problem: FrozenProblem, last: EStep, n_fitted: int = 0
+        cls,
+        population: Population,
+        problem: FrozenProblem,
+        last: EStep,
+        centres: Array,
+        n_fitted: int = 0,
     ) -> "TaskStates":
         """Summarise an E-step. By default the population was fitted to these same tasks."""
         scaling = population.scaling
         posteriors = population.widened(last.posteriors(), n_fitted or len(problem.tasks))
+        posteriors = [population.uncentred(own, centres) for own in posteriors]
         shares = [own.regressors.responsibility[:, None] for own in posteriors]
         means = [scaling.weights(own.mean) for own in posteriors]
         coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
@@ -46,6 +53,7 @@ class TaskStates:
             term.noise(last.state.likelihood),
             problem.tasks.design,
             problem.tasks.position,
+            centres,
             latent.weights,
             latent.mean,
             latent.covariance,
@@ -80,6 +88,7 @@ class TaskStates:
             merge(self.noise, new.noise, 1),
             merge(self.design, new.design),
             merge(self.position, new.position),
+            merge(self.centres, new.centres),
             merge(self.responsibilities, new.responsibilities, 1),
             merge_latent(self.latent_mean, new.latent_mean),
             merge_latent(self.latent_covariance, new.latent_covariance),

@@ -1,7 +1,7 @@
 """The term in the bound of any likelihood that is not Gaussian."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -46,6 +46,10 @@ class QuadraticApproximation:
     def frozen(cls, likelihood: "Likelihood", table: Table, earlier: SufficientStatistics) -> Self:
         """Add rows to a fitted model."""
         return cls(likelihood, table, 0, _first_evidence(likelihood, table), earlier)
+
+    def held_at(self, parameters: Array) -> Self:
+        """Return the term with these parameters, whose state is then the evidence alone."""
+        return replace(self, likelihood=self.likelihood_at(parameters), n_learned=0)
 
     def _with_earlier(self, evidence: Evidence, branch: int) -> Evidence:
         return evidence if self.earlier is None else evidence + self.earlier.evidence[branch]

@@ -445,3 +445,17 @@ class Likelihood(BaseEstimator, ABC):
     def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
         """Return the fitted attributes that give the noise in the user's units."""
         return {}
+
+    _is_refined: Any = True  # Whether quadrature may correct the variational fit.
+
+    def _wider_family(self) -> "Likelihood | None":
+        """Return a likelihood with a dispersion, if this one has none but could need it."""
+        return None
+
+    def _dispersion_under(self, wider: Any, mean_count: float) -> float:
+        """Return how many times this likelihood's variance the fitted wider family's is."""
+        return 1.0
+
+    def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
+        """Correct the diagnostics by the dispersion that the wider family found."""
+        return diagnostics

@@ -31,6 +31,10 @@ class LogisticLikelihood(Likelihood):
         """A quarter. Point estimation takes no expectation, so it cannot use a chosen bound."""
         return 0.25 if self.bound == "auto" else None
 
+    @property
+    def _is_refined(self) -> bool:
+        return self.bound != "jaakkola_jordan"
+
     def check(self) -> None:
         """Refuse an unknown bound."""
         check_option("bound", self.bound, ("auto", "jaakkola_jordan", "quadrature"))

@@ -52,13 +52,25 @@ class PoissonLikelihood(Likelihood):
         # The constant keeps rare events from swamping the sum, and leaves its expectation at one.
         return [((y - rate) ** 2 + 0.1) / (rate + 0.1) + np.minimum(rate * variance, 1.0)]
 
+    def _wider_family(self) -> Likelihood:
+        from latentmtl.likelihoods import NegativeBinomialLikelihood  # It is built on this class.
+
+        return NegativeBinomialLikelihood()
+
+    def _dispersion_under(self, wider: Any, mean_count: float) -> float:
+        return float(1 + mean_count / wider.describe_fit(np.zeros(1))[0]["shape_"])
+
+    def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
+        # Where slopes have soaked up the excess, the residuals no longer show it.
+        return np.maximum(diagnostics, dispersion) if dispersion > 1 else diagnostics
+
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the dispersion, and warn if it is too large for Poisson counts."""
         dispersion, n_rows = diagnostics
         warning = (
             f"The counts are overdispersed: their variance is {dispersion:.1f} times a Poisson's, "
-            "so intervals will be too narrow. Add the missing features, check that any offset is "
-            "a logarithm, or fit log(1 + count) with likelihood='gaussian'."
+            "so intervals will be too narrow. Use likelihood='negative_binomial'. Check too that "
+            "no feature is missing, and that any offset is a logarithm."
         )
         is_due = dispersion > max(_OVERDISPERSED, 1 + 4 * np.sqrt(2 / n_rows))
         return {"dispersion_": float(dispersion)}, warning if is_due else None

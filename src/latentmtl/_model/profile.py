@@ -1,0 +1,81 @@
+"""What the columns look like: how they correlate, how heavy their tails are, how tasks differ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.scaling import Scaling
+from latentmtl._numerics.threads import blocks
+from latentmtl._typing import Array
+
+_CONSTANT_SHARE = 1e-12
+"""Below this share of its variance, what a column does within tasks is lost to rounding."""
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """Figures about the columns once they are centred and have unit variance."""
+
+    mean: Array  # (F,) in the user's units
+    spread: Array  # (F,) their standard deviations; zero for a constant column
+    correlation: Array  # (F, F)
+    kurtosis: Array  # (F,) 3 for a normal column, and about 1 / p for a flag that is rarely set
+    skewness: Array  # (F,)
+    task_means: Array  # (K, F)
+    between: Array  # (F, F) the covariance of those means over the rows
+
+    @property
+    def within_share(self) -> Array:
+        """The share of each column's variance that lies within tasks."""
+        return np.maximum(np.diag(self.correlation) - np.diag(self.between), 0.0)
+
+    @property
+    def has_two_values(self) -> Array:
+        """Whether each column is a flag, for which alone Pearson's inequality is an equality."""
+        return self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
+
+    @property
+    def moves_within_tasks(self) -> Array:
+        """Whether each column takes more than one value in some task."""
+        return self.within_share > _CONSTANT_SHARE
+
+
+def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array]:
+    """Sum the standardised columns' products and higher powers, and the columns within tasks."""
+    n_rows, width = rows.X.shape
+    share = np.ones(n_rows) if rows.sample_weight is None else rows.sample_weight
+    if rows.task is None:  # A row counts once for each task that observes it.
+        members = ~np.isnan(rows.y.T) * share
+        share = members.sum(0)
+    products, powers = np.zeros((width, width)), np.zeros((2, width))
+    by_task = np.zeros((rows.n_tasks, width))
+    for block in blocks(n_rows, width):
+        X = rows.X[block]
+        columns = ((X.toarray() if sparse.issparse(X) else X) - scaling.origin) * scaling.factor
+        products += (columns.T * share[block]) @ columns
+        if rows.task is None:
+            by_task += members[:, block] @ columns
+        else:
+            _add_by_task(by_task, rows.task[block], share[block], columns)
+        squares = columns * columns
+        powers += [share[block] @ (squares * squares), share[block] @ (squares * columns)]
+    return products, powers, by_task
+
+
+def _add_by_task(totals: Array, task: Array, share: Array, values: Array) -> None:
+    first, last = int(task.min()), int(task.max())
+    shape = (last + 1 - first, len(task))
+    members = sparse.csc_array((share, task - first, np.arange(len(task) + 1)), shape)
+    totals[first : last + 1] += members @ values
+
+
+def within_task_powers(columns: Array, task_means: Array, rows: Rows) -> Array:
+    """Sum the squares and fourth powers of some columns less their task's mean, in long form."""
+    chosen = rows.X[:, columns]
+    squares = (
+        (chosen.toarray() if sparse.issparse(chosen) else chosen) - task_means[rows.task]
+    ) ** 2
+    share = np.ones(len(squares)) if rows.sample_weight is None else rows.sample_weight
+    return np.array([share @ squares, share @ squares**2])

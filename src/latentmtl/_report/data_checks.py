@@ -1,0 +1,118 @@
+"""Warnings about what the data cannot settle. Each names the columns or rows, and the remedy."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from latentmtl._data.schema import Schema
+from latentmtl._evidence.rows import Rows
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.source import Source
+from latentmtl._report.residual_checks import check_residuals
+from latentmtl._text import one_line
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+
+_USUAL_MEAN_WEIGHTS = (0.4, 2.5)
+"""Fractional sample weights whose mean is outside these limits are unlikely to count rows."""
+_ALIASED = 1e-12
+"""The eigenvalue of the columns' correlation below which they are linearly dependent."""
+_MOST_NAMED = 6
+
+
+def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str, ...]:
+    """Return a message for each fault that the training rows show under the fitted model."""
+    sums = np.zeros((4, len(source.counts)))
+    for tasks, part in source.map(lambda tasks: _task_sums):
+        sums[:, tasks] += part
+    n_rows, n_fractional, totals, squares = sums
+    messages = (
+        _aliased_columns(source, schema.columns.feature_names),
+        _one_row_each(n_rows, source.counts, model.likelihood),
+        _constant_targets(source.counts, totals, squares, model.likelihood),
+        _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
+        check_residuals(schema, source, model, n_rows),
+    )
+    return tuple(filter(None, messages))
+
+
+def _task_sums(rows: Rows) -> Array:
+    """Count each task's rows and its fractional sample weights, and sum y and its squares."""
+    long = rows if rows.task is not None else rows.by_observation()[0]
+    total: Any = partial(np.bincount, long.observations()[1], minlength=rows.n_tasks)
+    share, fractional, weighted = long.sample_weight, np.zeros(rows.n_tasks), long.y
+    if share is not None:
+        fractional, weighted = total(share != np.round(share)), share * long.y
+    return np.array([total(), fractional, total(weighted), total(weighted * long.y)])
+
+
+def _aliased_columns(source: Source, names: Array) -> str | None:
+    profile = source.profile
+    if profile is None or source.counts.sum() <= 2 * len(names):
+        return None
+    used = np.flatnonzero(profile.spread)
+    values, vectors = np.linalg.eigh(profile.correlation[np.ix_(used, used)])
+    null = vectors[:, values < _ALIASED * max(1, len(used))]
+    if not null.size:
+        return None
+    is_linked = np.abs(null @ null.T) > 1e-8
+    labels = connected_components(is_linked, directed=False)[1]
+    groups = [names[used[labels == each]] for each in np.unique(labels[is_linked.any(1)])]
+    listed = "; ".join(_listed(group) for group in groups[:_MOST_NAMED])
+    return (
+        f"These columns are aliased, each being a linear combination of the others and a constant: "
+        f"{listed}. Predictions are sound, but the data cannot tell their weights apart. Drop one "
+        "column of each set, as drop='first' does for dummies."
+    )
+
+
+def _listed(names: Array) -> str:
+    shown = [repr(one_line(name, 30)) for name in names[:_MOST_NAMED]]
+    return ", ".join(shown + ["..."] * (len(names) > _MOST_NAMED))
+
+
+def _one_row_each(n_rows: Array, counts: Array, likelihood: Likelihood) -> str | None:
+    # Counts and trials have a known variance, so there one row does show a task's level.
+    has_known_variance = likelihood.is_discrete and not len(likelihood.parameters_)
+    if len(n_rows) < 2 or n_rows.max() > 1 or counts.max() >= 2 or has_known_variance:
+        return None
+    return (
+        f"Each of the {len(n_rows):,} tasks has one row, so differences between tasks cannot be "
+        "told from noise, and the prior alone divides the variance between them. If the task ids "
+        "number the rows, give the ids of groups instead."
+    )
+
+
+def _constant_targets(
+    counts: Array, totals: Array, squares: Array, likelihood: Likelihood
+) -> str | None:
+    """Find labels that belong to the task and not to the row."""
+    has_several = counts >= 2
+    if not likelihood.is_classifier or has_several.sum() < 2:
+        return None
+    counts, means = counts[has_several], totals[has_several] / counts[has_several]
+    if (squares[has_several] / counts - means**2).max() > 1e-12:
+        return None
+    # Few rows and a rare class can leave every task with one class by chance.
+    shares = np.unique(means.round(6), return_counts=True)[1] / len(means)
+    if np.log((shares ** counts[:, None]).sum(1)).sum() > np.log(1e-6):
+        return None
+    return (
+        "The label is constant within every task, so the tasks' own intercepts explain it and the "
+        "features cannot. Probabilities for new tasks are unreliable. Give each task one row, "
+        "with its features averaged, and fit a model without tasks."
+    )
+
+
+def _not_frequencies(mean: float, fractional_share: float) -> str | None:
+    low, high = _USUAL_MEAN_WEIGHTS
+    if fractional_share < 0.5 or low <= mean <= high:
+        return None
+    harm = "the fit is shrunk too far" if mean < low else "intervals are too narrow"
+    return (
+        f"sample_weight holds fractions that average {mean:.3g}, but it is read as frequencies: 2 "
+        f"is the row twice. If these are not frequencies, {harm}. Divide shares or survey weights "
+        "by their mean. Give precisions as GaussianLikelihood(precision_column=...)."
+    )

@@ -1,0 +1,153 @@
+"""Whether one normal noise level suits all the rows of a Gaussian fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import bdtrc
+
+from latentmtl._data.schema import Schema
+from latentmtl._evidence.rows import Rows
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import linear_predictor
+from latentmtl._model.source import Source
+from latentmtl._text import counted, one_line, task_names
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._base import Likelihood
+
+_GROSS = 8.0
+"""Robust standard deviations beyond which a residual is gross."""
+_MOST_GROSS, _HARMFUL_SHARE = 0.05, 0.5
+"""Gross residuals matter if they are at most this share of rows, yet hold that of the squares."""
+_FAR, _NEAR = (1.645, 0.1, 0.35), (0.25, 0.2, 0.65)
+"""A distance in standard deviations; the share of normal residuals beyond it, or within it; and
+the share from which a task's own noise is clearly another."""
+_SIGNIFICANCE = 0.005
+_MOST_SORTED = 20_000
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """What one part of the rows has to say. Distances are in the fitted noise's deviations."""
+
+    n_far: Array  # for each of its tasks
+    n_near: Array
+    n_gross: int
+    gross_squares: float
+    squares: float
+    worst: tuple[float, float, int, int]  # the residual's size, y, its task and its row
+
+
+def check_residuals(
+    schema: Schema, source: Source, model: FittedModel, n_rows: Array
+) -> str | None:
+    """Return a warning about very unequal noise or gross outliers, if one is due."""
+    description = model.describe()
+    noise = description.likelihood_attributes.get("noise_variance_")
+    if noise is None or n_rows.sum() < 4 * description.coef.shape[1]:
+        return None
+    deviation = np.sqrt(np.median(noise))
+    # A task's own weights take up some of its residuals.
+    left = 1 - description.design.has_variance.sum() / np.maximum(n_rows, 1)
+    near = _NEAR[0] * np.sqrt(np.maximum(left, 0.0))
+    # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
+    features = np.asarray if source.rows is None else model.features
+    parts = list(
+        source.map(
+            lambda tasks: partial(
+                _residuals,
+                model.likelihood,
+                features,
+                description.coef[tasks],
+                deviation,
+                near[tasks],
+            )
+        )
+    )
+    n_far, n_near = np.zeros((2, len(n_rows)))
+    for tasks, part in parts:
+        n_far[tasks] += part.n_far
+        n_near[tasks] += part.n_near
+    noisy, quiet = (_unusual(*each, n_rows) for each in ((n_far, _FAR), (n_near, _NEAR)))
+    is_shared = not np.ndim(noise)
+    if is_shared and len(noisy) >= 0.1 * len(n_rows):
+        return _unequal_noise(schema, noisy, "noisier", "narrow")
+    if outliers := _outliers(schema, parts, n_rows.sum(), _is_numbered(source)):
+        return outliers
+    if is_shared and len(quiet) >= 0.25 * len(n_rows):
+        return _unequal_noise(schema, quiet, "quieter", "wide")
+    return None
+
+
+def _is_numbered(source: Source) -> bool:
+    """Say whether positions among the rows are those in X, which rows of no weight would shift."""
+    return source.rows is not None and source.rows.sample_weight is None
+
+
+def _residuals(
+    likelihood: Likelihood,
+    features: Callable[[Matrix], Matrix],
+    coef: Array,
+    deviation: float,
+    near: Array,
+    rows: Rows,
+) -> _Residuals:
+    long, row = rows.by_observation()
+    task = long.observations()[1]
+    fitted = linear_predictor(features(rows.X), rows.task, coef)
+    fitted = fitted if rows.task is not None else fitted[row, task]
+    residual = long.y - fitted - (0.0 if long.offset is None else long.offset)
+    some = long.y if long.columns else long.y[:1]
+    precision = likelihood.with_columns(long.columns).log_density(some, some)[2]
+    size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation)
+    robust = np.quantile(size[:: 1 + len(size) // _MOST_SORTED], 0.9) / _FAR[0]
+    gross, worst = size[size > _GROSS * max(robust, 1e-6)], int(size.argmax())
+    return _Residuals(
+        n_far=np.bincount(task, size > _FAR[0], rows.n_tasks),
+        n_near=np.bincount(task, size < near[task], rows.n_tasks),
+        n_gross=len(gross),
+        gross_squares=float(gross @ gross),
+        squares=float(size @ size),
+        worst=(float(size[worst]), float(long.y[worst]), int(task[worst]), int(row[worst])),
+    )
+
+
+def _unusual(found: Array, limits: tuple[float, float, float], n_rows: Array) -> Array:
+    """Return the tasks with far more such residuals than is usual, unless chance explains them."""
+    _, usual, clear = limits
+    candidates = np.flatnonzero((found > clear * n_rows) & (found > 0))
+    p_values = bdtrc(found[candidates] - 1, n_rows[candidates].astype(int), usual)
+    tasks, n_tasks = candidates[p_values < _SIGNIFICANCE], len(n_rows)
+    if not len(tasks) or n_tasks < 2:
+        return tasks[:0]
+    by_chance = min(bdtrc(len(tasks) - 1, n_tasks, _SIGNIFICANCE), p_values.min() * n_tasks)
+    return tasks if by_chance < 1e-5 else tasks[:0]
+
+
+def _unequal_noise(schema: Schema, tasks: Array, comparison: str, fault: str) -> str:
+    names = ", ".join(one_line(name, 20) for name in task_names(schema.tasks.labels[tasks[:3]]))
+    return (
+        f"The noise is very unequal: {len(tasks):,} of {len(schema.tasks.labels):,} tasks, such as "
+        f"{names}, are far {comparison} than the one level that all share, so their intervals are "
+        f"too {fault}. Use likelihood=GaussianLikelihood(noise='task')."
+    )
+
+
+def _outliers(
+    schema: Schema, parts: list[tuple[Array, _Residuals]], n_rows: float, has_positions: bool
+) -> str | None:
+    count = sum(part.n_gross for _, part in parts)
+    share = sum(part.gross_squares for _, part in parts)
+    share /= max(sum(part.squares for _, part in parts), 1e-300)
+    if not count or count > max(1, _MOST_GROSS * n_rows) or share < _HARMFUL_SHARE:
+        return None
+    tasks, part = max(parts, key=lambda each: each[1].worst)
+    _, y, task, row = part.worst
+    name = one_line(task_names(schema.tasks.labels[tasks[[task]]])[0], 20)
+    return (
+        f"Outliers dominate the fit: {counted(count, 'row')} of {n_rows:,.0f} gave {share:.0%} of "
+        f"the squared error. The most extreme is y={y:.6g} in task {name}"
+        f"{f', at position {row} of X' if has_positions else ''}. Correct or drop such rows, or "
+        "use likelihood='student_t'."
+    )

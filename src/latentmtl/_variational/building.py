@@ -1,0 +1,105 @@
+"""From a finished run to a fitted model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem
+from latentmtl._variational.model import VariationalModel
+from latentmtl._variational.new_tasks import new_task_correction
+from latentmtl._variational.population import FitRecord, Population
+from latentmtl._variational.quadrature import can_integrate, refine_by_quadrature
+from latentmtl._variational.row_sums import mean_diagnostics
+from latentmtl._variational.setup import Setup
+from latentmtl._variational.task_states import TaskStates
+
+
+def build_model(
+    run: Ascent, setup: Setup, found_dispersion: float = 1.0, refines: bool = False
+) -> VariationalModel:
+    """Freeze a finished run. ``refines`` corrects it by the exact likelihood, if possible."""
+    specification, plan, table = setup.specification, setup.plan, setup.table
+    has_components = run.state.loadings.shape[1] > setup.problem.known.shape[1]
+    # A run with no components is made under a plain prior, in place of the one that was asked for.
+    problem: Any = run.problem if has_components else setup.problem
+    last, mean_covariance = _oriented(run, problem), None
+    if refines and can_integrate(setup, problem, last):
+        last, mean_covariance = refine_by_quadrature(setup, run.problem, last)
+    state = last.state
+    likelihood = problem.term.likelihood_at(state.likelihood)
+    bound = last.marginals.loadings_bound(state.loadings, last.regressors)
+    uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
+    if mean_covariance is not None and not has_components:
+        uncertainty = mean_covariance
+    population = Population(
+        prior=problem.prior,
+        likelihood=likelihood,
+        scaling=table.scaling,
+        may_vary=problem.loadings_prior.may_vary,
+        varying=problem.varying,
+        loadings=state.loadings.copy(),
+        roots=state.roots.copy(),
+        prior_state=np.array(problem.prior.freeze(last.latent, state.prior)),
+        uncertainty=uncertainty,
+        regularization=specification.regularization,
+        fit_mean=specification.fit_mean,
+        covariance_type=plan.covariance_type,
+        is_wide=plan.is_wide,
+        in_row_space=plan.in_row_space,
+        mean_covariance=mean_covariance,
+        centring=setup.centring,
+        dispersion=setup.dispersion,
+    )
+    units = table.counts.sum() * np.log(table.scaling.y_scale)
+    diagnostics = likelihood._allowing_for(
+        found_dispersion, mean_diagnostics(likelihood, table, last)
+    )
+    record = FitRecord(
+        bound=float(_untempered_bound(setup, problem, last) - units),
+        objectives=np.array(run.objectives) - units,
+        converged=run.converged,
+        diagnostics=np.append(diagnostics, table.counts.sum()),
+        n_tasks=len(problem.tasks),
+    )
+    states = TaskStates.of(population, problem, last, setup.centres)
+    if refines and likelihood.log_link and not (plan.in_row_space or problem.prior.ordered):
+        correction = new_task_correction(population, setup.table, problem, last)
+        population = replace(population, new_task_correction=correction)
+    return VariationalModel(population, states, record)
+
+
+def _untempered_bound(setup: Setup, problem: LearningProblem, last: EStep) -> float:
+    """Return the bound on the likelihood that was asked for, so that models can be compared."""
+    if setup.dispersion == 1:
+        return last.bound
+    tempered: Any = setup.table
+    term = setup.specification.likelihood._term(tempered.table)
+    frozen = FrozenProblem(
+        term, problem.prior, problem.tasks, problem.varying, between=problem.between
+    )
+    start = last.state._replace(
+        prior=np.array(problem.prior.freeze(last.latent, last.state.prior)),
+        likelihood=last.state.likelihood * setup.dispersion,
+    )
+    return Ascent(frozen, start, lambda objective: None).advance(1e-3, 100).bound
+
+
+def _oriented(run: Ascent, problem: LearningProblem) -> EStep:
+    """Make the components readable, where that costs nothing in the objective."""
+    last = run.best
+    first = problem.loadings_prior.n_known
+    mixing = last.state.loadings[:, first:]
+    if not mixing.size:
+        return last
+    if problem.loadings_prior.l1:  # Extrapolation blurs the zeros that a plain step leaves.
+        plain = problem.e_step(problem.m_step(last))
+        return plain if plain.objective >= last.objective - 1e-6 * abs(last.objective) else last
+    if not problem.prior.rotation_invariant:
+        return last
+    rotation = np.linalg.eigh(mixing.T @ mixing)[1][:, ::-1]
+    turned = mixing @ rotation
+    rotation = rotation * np.where(turned.max(0) < -turned.min(0), -1.0, 1.0)
+    loadings = np.hstack([last.state.loadings[:, :first], mixing @ rotation])
+    return problem.e_step(last.state._replace(loadings=loadings))

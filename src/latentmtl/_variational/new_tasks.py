@@ -1,0 +1,61 @@
+"""A check on the mean that a log link predicts for a task with no rows.
+
+That mean is ``exp(level + variance / 2)``, which rests on the upper tail of a normal prior. Tasks
+that are dormant, with no count at all, widen the prior downwards, and the symmetric tail can then
+make the mean many times anything that was seen. In that case a new task gets the log-normal rate
+that has the mean and variance of the fitted tasks' rates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from latentmtl._evidence.interface import Posterior, RowTerms, Table
+from latentmtl._typing import Array
+from latentmtl._variational.em import BranchMarginals, EStep, LearningProblem
+from latentmtl._variational.population import Population
+from latentmtl._variational.row_sums import sum_statistics
+from latentmtl.likelihoods._predictor import Predictor
+
+_TOLERATED_EXCESS = 1.5
+
+
+def new_task_correction(
+    population: Population, table: Table, problem: LearningProblem, last: EStep
+) -> tuple[float, float]:
+    """Return what to add to a new task's mean predictor, and the factor on its variance."""
+    nothing = [last.evidence[0].take(np.full(len(problem.tasks), -1))]
+    marginals = BranchMarginals.of(nothing, population.roots, population.varying, problem.known)
+    regressors = marginals.regressors(population.latent_without_rows(problem.tasks), by_branch=True)
+    as_new = marginals.posteriors(population.loadings, regressors)
+
+    def totals(posteriors: Sequence[Posterior], factor: float = 1.0) -> Array:
+        return sum_statistics(table, partial(_rates, factor), posteriors)
+
+    observed, predicted, without_variance, variance = totals(as_new)
+    if not predicted.sum() > _TOLERATED_EXCESS * observed.sum() > 0:
+        return 0.0, 1.0
+    has_rows = table.counts > 0
+    ratios = totals(last.posteriors())[1, has_rows] / without_variance[has_rows]
+    matched = np.log(np.mean(ratios**2) / np.mean(ratios) ** 2)
+    factor = float(min(1.0, matched * table.counts.sum() / variance.sum()))
+    return float(np.log(observed.sum() / totals(as_new, factor)[1].sum())), factor
+
+
+def corrected(predictor: Predictor, is_new: Array, correction: tuple[float, float]) -> Predictor:
+    """Apply the correction to the predictions for new tasks."""
+    shift, factor = correction
+    if not shift:
+        return predictor
+    variance = predictor.variance * np.where(is_new, factor, 1.0)
+    return replace(predictor, mean=predictor.mean + shift * is_new, variance=variance)
+
+
+def _rates(
+    factor: float, y: Array, mean: Array, variance: Array, columns: dict[str, Array]
+) -> RowTerms:
+    zeros = np.zeros(np.broadcast(y, mean).shape)
+    rates = [np.exp(np.clip(mean + 0.5 * share * variance, -200, 200)) for share in (factor, 0.0)]
+    return RowTerms(zeros, zeros, zeros, [y, *rates, variance])

@@ -1,0 +1,299 @@
+"""The exact marginal likelihood of tasks with few varying weights, by adaptive quadrature.
+
+A normal posterior is too narrow on a few labels or counts. That biases Psi and the mean, and the
+bound's curvature overstates how well the mean is known. With ``theta = W t + L u`` and a standard
+normal u, this file integrates each task's likelihood over u, on Gauss-Hermite nodes that its
+normal posterior places. Newton steps then find the exact optimum, and the curvature there, with
+Psi and the likelihood's parameters included, gives the standard errors.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.linalg import block_diag
+
+from latentmtl._evidence import covariance as forms
+from latentmtl._evidence.interface import RowTerms, Table
+from latentmtl._evidence.latent import Regressors
+from latentmtl._evidence.weight_table import NormalWeights
+from latentmtl._numerics.linalg import apply, dot, outer, square_root, transpose
+from latentmtl._typing import Array
+from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem, State
+from latentmtl._variational.setup import Setup
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._numerical import gradient_and_curvature
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
+
+_NODES_EACH = {1: 15, 2: 7, 3: 5}
+"""For each number of varying weights."""
+_MOST_REFINED = 2
+"""With more varying weights than this, only the standard errors are corrected."""
+_FEW_ROWS = 20
+"""With more varying weights than can be refined, larger tasks are not worth the passes."""
+_ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
+_STEP = 1e-4
+
+
+def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
+    """Say whether the tasks' weights have a normal prior in few enough dimensions."""
+    count, size = int(setup.varying.sum()), last.latent.mean.shape[-1]
+    likelihood = setup.specification.likelihood
+    is_normal = not size or problem.prior.rotation_invariant
+    is_worthwhile = count <= _MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS
+    return bool(
+        likelihood._is_refined
+        and not likelihood._has_exact_evidence
+        and not (setup.plan.is_wide or setup.plan.in_row_space)
+        and is_normal
+        and count in _NODES_EACH
+        and is_worthwhile
+    )
+
+
+def refine_by_quadrature(setup: Setup, problem: Any, last: EStep) -> tuple[EStep, Array]:
+    """Return the E-step at the exact optimum, and the covariance of the known loadings there."""
+    likelihood = ExactLikelihood(setup.table, problem, last)
+    point = likelihood.start()
+    here = likelihood.at(point)
+    has_moved = False
+    for _ in range(_MOST_STEPS if likelihood.is_refined else 0):
+        step = here.inverse_curvature() @ here.gradient
+        if not step @ here.gradient > 2 * _ENOUGH_GAIN:
+            break
+        step /= max(1.0, np.abs(step).max())
+        trials = ((length, likelihood.at(point + length * step)) for length in (1.0, 0.3, 0.1))
+        length, there = next((each for each in trials if each[1].value > here.value), (0.0, here))
+        if not length:
+            break
+        point, here, has_moved = point + length * step, there, True
+    covariance = likelihood.loadings_covariance(here)
+    return _e_step_at(problem, likelihood.state_at(point)) if has_moved else last, covariance
+
+
+def _e_step_at(problem: Any, state: State) -> EStep:
+    """Fit the normal posteriors to new shared parameters."""
+    parameters, evidence = np.split(state.likelihood, [problem.term.n_learned])
+    term = problem.term.held_at(parameters)
+    frozen = FrozenProblem(
+        term, problem.prior, problem.tasks, problem.varying, between=problem.between
+    )
+    run = Ascent(frozen, state._replace(likelihood=evidence), lambda objective: None)
+    evidence = run.advance(1e-6, 100).state.likelihood
+    return problem.e_step(state._replace(likelihood=np.concatenate([parameters, evidence])))
+
+
+@dataclass(frozen=True)
+class _LocalQuadratic:
+    """A log posterior with its gradient and minus its Hessian."""
+
+    value: float
+    gradient: Array
+    curvature: Array
+
+    def inverse_curvature(self) -> Array:
+        """Invert the curvature, taking a direction that bends the wrong way by its size."""
+        size = np.sqrt(np.abs(np.diag(self.curvature))) + 1e-12
+        values, vectors = np.linalg.eigh(self.curvature / np.outer(size, size))
+        vectors = vectors / size[:, None]
+        return (vectors / np.maximum(np.abs(values), 1e-10)) @ vectors.T
+
+
+class ExactLikelihood:
+    """The log posterior as a function of the free loadings, L and the likelihood's parameters.
+
+    Each entry of ``[W, L]`` multiplies one column of the design by one entry of ``[t, u]``.
+    Components under a normal prior are folded into L, which is then only used for its curvature.
+    """
+
+    def __init__(self, table: Table, problem: Any, last: EStep) -> None:
+        self._table, self._problem, self._last = table, problem, last
+        state, varying = last.state, problem.varying
+        self._n_known, count = problem.known.shape[1], int(varying.sum())
+        factor = np.hstack(
+            [forms.factor(state.roots[0], varying), state.loadings[:, self._n_known :]]
+        )[varying]
+        self._has_components = factor.shape[1] > count
+        self.is_refined = count <= _MOST_REFINED and not self._has_components
+        is_full = self._has_components or state.roots.ndim == 3
+        self._root = np.linalg.qr(factor.T)[1].T if is_full else factor
+
+        self._free = problem.loadings_prior.free(state.loadings.shape)[:, : self._n_known]
+        self._in_root = np.tri(count, dtype=bool) if is_full else np.eye(count, dtype=bool)
+        rows, columns = np.nonzero(self._free)
+        root_rows, root_columns = np.nonzero(self._in_root)
+        self._weight = np.concatenate([rows, np.flatnonzero(varying)[root_rows]])
+        self._regressor = np.concatenate([columns, self._n_known + root_columns])
+        self._n_parameters = problem.term.n_learned
+        # Entries of L with the same label share one value.
+        ties = np.arange(len(root_rows)) if is_full else problem.form.ties
+        self._ties = block_diag(
+            np.eye(len(rows)), np.eye(ties.max() + 1)[ties], np.eye(self._n_parameters)
+        )
+
+    def start(self) -> Array:
+        """Return the point at which the variational fit ended."""
+        state = self._last.state
+        parameters = self._problem.term.likelihood_at(state.likelihood).parameters_
+        loadings = state.loadings[:, : self._n_known][self._free]
+        entries = np.concatenate([loadings, self._root[self._in_root], parameters])
+        return entries @ self._ties / self._ties.sum(0)
+
+    def _unpack(self, point: Array) -> tuple[Array, Array, Array]:
+        entries = self._ties @ point
+        loadings, root = np.zeros(self._free.shape), np.zeros(self._root.shape)
+        loadings[self._free], root[self._in_root], parameters = np.split(
+            entries, [self._free.sum(), len(self._weight)]
+        )
+        return loadings, root, parameters
+
+    def state_at(self, point: Array) -> State:
+        """Return the state with these shared parameters, for a fit with no components."""
+        state, (loadings, root, parameters) = self._last.state, self._unpack(point)
+        roots = root[None] if state.roots.ndim == 3 else np.diag(root)[None]
+        likelihood = np.concatenate([parameters, state.likelihood[self._n_parameters :]])
+        return State(loadings, roots, state.prior, likelihood)
+
+    def loadings_covariance(self, at: _LocalQuadratic) -> Array:
+        """Return the marginal covariance of the known loadings, of shape (D, T, D, T)."""
+        count, free = self._free.sum(), self._free.ravel()
+        result = np.zeros((len(free), len(free)))
+        result[np.ix_(free, free)] = at.inverse_curvature()[:count, :count]
+        return result.reshape(self._free.shape * 2)
+
+    def at(self, point: Array) -> _LocalQuadratic:
+        """Evaluate the log posterior and its derivatives."""
+        with np.errstate(all="ignore"):
+            value, gradient, curvature = self._integrate(*self._unpack(point))
+            gradient, curvature = gradient @ self._ties, self._ties.T @ curvature @ self._ties
+            of_prior = self._log_prior(point)
+        if not (np.isfinite(value + of_prior.value) and np.isfinite(curvature).all()):
+            return _LocalQuadratic(-np.inf, np.zeros(len(point)), np.full(curvature.shape, np.nan))
+        return _LocalQuadratic(
+            value + of_prior.value, gradient + of_prior.gradient, curvature + of_prior.curvature
+        )
+
+    def _log_prior(self, point: Array) -> _LocalQuadratic:
+        prior, state = self._problem.loadings_prior, self._last.state
+        n_loadings = int(self._free.sum())
+        of_root = slice(n_loadings, len(point) - self._n_parameters)
+        gradient, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
+        value = 0.0
+        if not self._has_components:
+
+            def log_prior(root: Array) -> Array:
+                moved = point.copy()
+                moved[of_root] = root
+                return -np.asarray(self._problem._penalty(self.state_at(moved)))
+
+            state, size = self.state_at(point), len(point[of_root])
+            value = float(log_prior(point[of_root]))
+            derivatives = np.array(gradient_and_curvature(log_prior, point[of_root]))
+            gradient[of_root] = derivatives[:size]
+            curvature[of_root, of_root] = derivatives[size:].reshape(size, size)
+        free = np.zeros(state.loadings.shape, bool)
+        free[:, : self._n_known] = self._free
+        gradient[:n_loadings] = prior.gradient(state.loadings, state.roots)[free]
+        matrix = prior.matrix(state.loadings, state.roots)
+        curvature[:n_loadings, :n_loadings] = matrix[np.ix_(free.ravel(), free.ravel())]
+        return _LocalQuadratic(value, gradient, curvature)
+
+    def _integrate(
+        self, loadings: Array, root: Array, parameters: Array
+    ) -> tuple[float, Array, Array]:
+        """Sum over tasks the log-likelihood, its gradient, and Louis' observed information."""
+        known, n_tasks = self._problem.known, len(self._problem.tasks)
+        marginal: Any = self._last.evidence[0].integrate(root, self._problem.varying)
+        regressors = Regressors(np.ones(n_tasks), known, np.zeros((n_tasks, 0, 0)))
+        centre = marginal.posterior(loadings, regressors).score @ marginal.factor
+        reach = square_root(marginal.spread)
+        level, size = known @ loadings.T, len(self._ties)
+        likelihood = self._problem.term.likelihood_at(parameters)
+
+        total, first = np.zeros(n_tasks), np.zeros((n_tasks, size))
+        second, reference = np.zeros((n_tasks, size, size)), None
+        for node, log_share in zip(*_nodes(len(root)), strict=True):
+            u = centre + reach @ node
+            value, score, information = self._derivatives(
+                likelihood, level + u @ marginal.factor.T, np.hstack([known, u])
+            )
+            log_term = value + log_share + 0.5 * (node @ node - dot(u, u))
+            reference = log_term if reference is None else reference
+            term = np.exp(np.minimum(log_term - reference, 300.0))
+            # A node that counts for nothing may have overflowed.
+            is_counted = term > 1e-30
+            term, score, information = term[is_counted], score[is_counted], information[is_counted]
+            total[is_counted] += term
+            first[is_counted] += term[:, None] * score
+            second[is_counted] += term[:, None, None] * (information - outer(score, score))
+        scores = first / total[:, None]
+        value = np.log(total) + reference + 0.5 * np.linalg.slogdet(marginal.spread)[1]
+        return (
+            float(value.sum()),
+            scores.sum(0),
+            np.tensordot(1 / total, second, 1) + scores.T @ scores,
+        )
+
+    def _derivatives(
+        self, likelihood: Likelihood, weights: Array, regressors: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return each task's log-likelihood at known weights, and its score and information."""
+        value, slope, curvature, statistics = self._sum_rows(likelihood, weights, True)
+        factors, count = regressors[:, self._regressor], self._n_parameters
+        score = slope[:, self._weight] * factors
+        information = curvature[:, self._weight[:, None], self._weight] * outer(factors, factors)
+        if not count:
+            return value, score, information
+        crossed = np.empty((*score.shape, count))
+        for i, step in enumerate(_STEP * np.eye(count)):
+            moved = likelihood.with_parameters(likelihood.parameters_ + step)
+            change = slope - self._sum_rows(moved, weights, False)[1]
+            crossed[..., i] = change[:, self._weight] * factors / _STEP
+        own = statistics[count:].T.reshape(-1, count, count)
+        information = np.block([[information, crossed], [transpose(crossed), own]])
+        return value, np.hstack([score, statistics[:count].T]), information
+
+    def _sum_rows(
+        self, likelihood: Likelihood, weights: Array, with_parameters: bool
+    ) -> tuple[Array, Array, Array, Array]:
+        standardised = StandardisedLikelihood(likelihood, self._table.scaling.y_scale)
+        function = partial(_exact_terms, standardised, with_parameters)
+        known = NormalWeights(weights, np.zeros((*weights.shape, weights.shape[1])))
+        sums: Any = self._table.evidence_for_each(function, [known])[0]
+        extended = np.hstack([weights, np.ones((len(weights), 1))])
+        pulled = apply(sums.evidence.matrix, extended)
+        curvature = sums.evidence.matrix[:, :-1, :-1]
+        return -0.5 * dot(pulled, extended), -pulled[:, :-1], curvature, sums.statistics
+
+
+def _exact_terms(
+    standardised: StandardisedLikelihood,
+    with_parameters: bool,
+    y: Array,
+    predictor: Array,
+    variance: Array,
+    columns: dict[str, Array],
+) -> RowTerms:
+    terms = RowTerms(*standardised.log_density(y, predictor, columns))
+    likelihood, unit = standardised.likelihood.with_columns(columns), standardised.unit
+    if not (with_parameters and len(likelihood.parameters_)):
+        return terms
+    statistics = gradient_and_curvature(
+        lambda point: likelihood.with_parameters(point).log_probability(y * unit, predictor * unit),
+        likelihood.parameters_,
+    )
+    return terms._replace(statistics=statistics)
+
+
+@cache
+def _nodes(n_dimensions: int) -> tuple[Array, Array]:
+    """Return a product rule for a standard normal, likeliest node first, and its log shares."""
+    points, shares = hermegauss(_NODES_EACH[n_dimensions])
+    index = np.array(list(product(range(len(points)), repeat=n_dimensions)))
+    log_shares = np.log(shares / shares.sum())[index].sum(1)
+    order = np.argsort(-log_shares, kind="stable")
+    return points[index[order]], log_shares[order]

@@ -1,0 +1,106 @@
+"""Everything that is settled before a run of EM, and the problem that follows from it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from latentmtl._evidence.centring import Centring
+from latentmtl._evidence.covariance import FORMS
+from latentmtl._evidence.interface import Table
+from latentmtl._model.query import TaskSubset
+from latentmtl._model.specification import Specification
+from latentmtl._typing import Array
+from latentmtl._variational.cost import Plan
+from latentmtl._variational.em import LearningProblem
+from latentmtl._variational.loadings import LoadingsPrior
+from latentmtl.likelihoods._term import LikelihoodTerm
+from latentmtl.priors._base import Tasks
+
+_WEIGHT_VARIANCE = 2.5**2
+"""Prior variance of a standardised weight, unless y is standardised too, when it is one."""
+_SHARING_FEATURES = 5
+"""More features than this share the prior variance of this many."""
+_INTERCEPT_VARIANCE = 10.0**2
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The rows, the settings, and the choices that the data have made so far."""
+
+    specification: Specification
+    plan: Plan
+    subset: TaskSubset
+    table: Table  # centred and tempered, if the last fields say so
+    term: LikelihoodTerm
+    varying: Array  # (D,) which weights have a variance
+    centres: Array  # (K, C)
+    centring: Centring | None = None
+    mean_precision: Array | None = None  # (D, D)
+    dispersion: float = 1.0
+
+    @classmethod
+    def of(cls, table: Table, specification: Specification, plan: Plan, subset: TaskSubset) -> Self:
+        """Take the settings as they are given."""
+        term = specification.likelihood._term(table, specification.regularization)
+        centres = np.zeros((len(table.counts), 0))
+        return cls(specification, plan, subset, table, term, _may_vary(specification), centres)
+
+    @property
+    def first_slope(self) -> int:
+        """The place of the first weight after the intercept."""
+        return int(self.specification.fit_intercept)
+
+    def with_form(self, covariance_type: str) -> Self:
+        """Return the same set-up with another form of Psi."""
+        return replace(self, plan=replace(self.plan, covariance_type=covariance_type))
+
+    @cached_property
+    def problem(self) -> LearningProblem:
+        """The parts of the model, put together."""
+        specification, first = self.specification, self.first_slope
+        strength, varying = specification.regularization, self.varying
+        variance = 1.0 if specification.likelihood.identity_link else _WEIGHT_VARIANCE
+        sharing = max(1.0, len(varying) / _SHARING_FEATURES)
+        ridge = np.full(len(varying), strength * sharing / variance)
+        ridge[:first] = strength / _WEIGHT_VARIANCE
+        # Over thousands of variances that move as one, the sharing would add up and crush Psi.
+        on_psi = np.minimum(ridge, strength / variance) if self.plan.is_wide else ridge
+        form = FORMS[self.plan.covariance_type](varying, bool(first), strength, on_psi[varying])
+
+        ridge[:first] = strength / _INTERCEPT_VARIANCE
+        tasks = Tasks.of(self.subset.task_features, self.subset.position, strength)
+        between = None if self.centring is None else self.centres @ self.centring.whitening
+        loadings_prior = self._loadings_prior(
+            ridge, tasks, 0 if between is None else between.shape[1]
+        )
+        return LearningProblem(
+            self.term, specification.prior, tasks, varying, form, loadings_prior, between=between
+        )
+
+    def _loadings_prior(self, ridge: Array, tasks: Tasks, n_between: int) -> LoadingsPrior:
+        specification, first, counts = self.specification, self.first_slope, self.table.counts
+        strength = specification.regularization
+        conjugate = self.varying & bool(strength and self.plan.covariance_type != "full")
+        conjugate[:first] = False
+        # Constant features need no data to fit them.
+        n_slopes = (conjugate[first:] & (self.table.scaling.factor != 0)).sum()
+        scarcity = 3 * n_slopes / np.array([counts.sum(), len(counts)])
+        by_rows, by_tasks = strength * np.minimum(scarcity, 1.0) ** 2
+        return LoadingsPrior(
+            may_vary=_may_vary(specification),
+            varying=self.varying,
+            fit_mean=specification.fit_mean,
+            n_known=specification.prior.mean_design(tasks).shape[1] + n_between,
+            n_between=n_between,
+            ridge=ridge,
+            conjugate=conjugate,
+            conjugate_strengths=(by_rows if self.mean_precision is None else 0.0, by_tasks),
+            l1=specification.components_l1,
+            mean_precision=self.mean_precision,
+        )
+
+
+def _may_vary(specification: Specification) -> Array:
+    return np.concatenate([np.ones(int(specification.fit_intercept), bool), specification.varying])

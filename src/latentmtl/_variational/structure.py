@@ -1,0 +1,238 @@
+"""What the data decide before the search for components, from rough fits that have none.
+
+In order: whether some columns are centred within tasks; the prior on the mean; which slopes
+vary; and whether counts are overdispersed. With ``regularization=0`` the model is the one that
+was asked for, and these fits only find a good start and the dispersion.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from latentmtl._evidence.centring import CentredTable
+from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.scaling import reciprocal
+from latentmtl._evidence.tempering import TemperedTable
+from latentmtl._model.profile import ColumnProfile
+from latentmtl._model.query import TaskSubset
+from latentmtl._model.source import Source
+from latentmtl._model.specification import Specification
+from latentmtl._typing import Array
+from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.cost import Plan
+from latentmtl._variational.em import State
+from latentmtl._variational.mean_prior import learn_mean_precision
+from latentmtl._variational.search import Search, first_state, price
+from latentmtl._variational.setup import Setup
+from latentmtl._variational.units import (
+    allowing_for_tails,
+    centre_within_tasks,
+    columns_between_tasks,
+    scaling_of,
+)
+from latentmtl._variational.varying import choose_varying
+
+_FEWEST_TASKS = 3
+"""With fewer tasks, the evidence cannot say what varies between them."""
+_GAIN_PER_TASK, _GAIN_PER_TASK_IF_LAGGED = 0.05, 3.0
+"""The log-evidence that centring must gain. The second is beyond what a lagged target gains."""
+_LEAST_DISPERSION = 1.2
+_HEAVY_KURTOSIS = 12.0
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A set-up, and a state with no components from which to go on."""
+
+    setup: Setup
+    start: State | None
+    found_dispersion: float = 1.0  # whether or not the set-up allows for it
+
+
+@dataclass(frozen=True)
+class _RoughFit:
+    setup: Setup
+    run: Ascent
+
+
+@dataclass(frozen=True)
+class StructureSearch:
+    """Makes those decisions."""
+
+    source: Source
+    specification: Specification
+    plan: Plan
+    subset: TaskSubset
+    rng: np.random.Generator
+    report: Callable[[float], None]
+
+    def choose(self) -> Structure:
+        """Return the set-up that the data support."""
+        specification, plan = self.specification, self.plan
+        keeps_scale = plan.covariance_type == "spherical"
+        features, response = self.source.moments(specification.likelihood)
+        scaling = scaling_of(features, response, specification, keeps_scale)
+        profile = (
+            None if plan.is_wide or plan.in_row_space else self.source.profile_columns(features)
+        )
+        if profile is not None and specification.regularization and not keeps_scale:
+            scaling = allowing_for_tails(scaling, profile)
+
+        # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
+        wider = specification.likelihood._wider_family()
+        judge = specification if wider is None else replace(specification, likelihood=wider)
+        table = self.source.table(scaling, plan.in_row_space)
+        setup = Setup.of(table, judge, plan, self.subset)
+        if profile is None:
+            fit = None if wider is None else self._fit(setup)
+        elif specification.regularization:
+            fit = self._adapt_priors(setup, profile)
+        else:
+            fit = self._best_of_two_starts(setup, profile, needs_fit=wider is not None)
+        if fit is None:
+            return Structure(setup, None)
+        if wider is not None:
+            return self._under_own_likelihood(fit)
+        return Structure(fit.setup, fit.run.state)
+
+    def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
+        count = float(setup.table.counts.sum())
+        search = Search(setup.problem, setup.specification, count, self.rng, self.report, start)
+        return _RoughFit(setup, search.without_components)
+
+    def _best_of_two_starts(
+        self, setup: Setup, profile: ColumnProfile, needs_fit: bool
+    ) -> _RoughFit | None:
+        """Where slopes within and between tasks can disagree, each may be a local optimum."""
+        features = columns_between_tasks(profile, self.source.counts)
+        if not len(features):
+            return self._fit(setup) if needs_fit else None
+        # So wide a prior leaves each task its own level, and the slopes to the rows within tasks.
+        reach = np.ones(len(setup.varying))
+        reach[setup.first_slope + features] = profile.within_share[features] ** -0.5
+        reach[: setup.first_slope] = 3 * reach.max()
+        root = setup.problem.form.root(reach[setup.varying])
+        usual = self._fit(setup)
+        try:
+            within = self._fit(setup, first_state(setup.problem)._replace(roots=root[None]))
+        except FloatingPointError:  # Rates overflow at so wide a start.
+            return usual
+        return within if within.run.objective > usual.run.objective + 0.1 else usual
+
+    def _adapt_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+        specification, form = setup.specification, self.plan.covariance_type
+        if form == "spherical" or not specification.fit_mean:
+            return None
+        has_tasks = len(self.source.counts) >= _FEWEST_TASKS
+        setup = setup.with_form("diag")
+        if has_tasks and specification.fit_intercept and self.source.counts.max() > 1:
+            # A slope on a column that is constant within each task could only mimic the intercept.
+            setup = replace(setup, varying=setup.varying & np.r_[True, profile.moves_within_tasks])
+        if has_tasks and specification.fit_intercept and specification.likelihood.log_link:
+            is_safe = ~_reaches_beyond_tasks(profile, self.source.counts)
+            setup = replace(setup, varying=setup.varying & np.r_[True, is_safe])
+        correlation = _second_moments(profile, specification.fit_intercept)
+        fit = self._with_mean_prior(setup, correlation)
+        if has_tasks and specification.fit_intercept:
+            fit = self._centred_if_it_pays(fit, profile)
+        if has_tasks:
+            fit = self._with_chosen_slopes(fit)
+        return fit
+
+    def _with_mean_prior(self, setup: Setup, correlation: Array) -> _RoughFit:
+        """Fit, learn the prior on the mean, and go round again while that moves the fit."""
+        fit = self._fit(setup)
+        for _ in range(3):
+            precision = learn_mean_precision(fit.setup, fit.run.best, correlation)
+            before = fit.run.bound
+            fit = self._fit(replace(fit.setup, mean_precision=precision), fit.run.state)
+            if abs(fit.run.bound - before) < 1:
+                break
+        return fit
+
+    def _centred_if_it_pays(self, plain: _RoughFit, profile: ColumnProfile) -> _RoughFit:
+        counts = self.source.counts
+        features = columns_between_tasks(profile, counts)
+        if not 0 < len(features) <= (len(counts) - 2) / 2:
+            return plain
+        plain.run.release()
+        scaling, centring, centres = centre_within_tasks(
+            self.source, plain.setup.table.scaling, profile, features
+        )
+        table = CentredTable(self.source.table(scaling, False), centring, centres)
+        setup = Setup.of(table, plain.setup.specification, plain.setup.plan, self.subset)
+        setup = replace(setup, varying=plain.setup.varying, centring=centring, centres=centres)
+        centred = self._with_mean_prior(setup, _centred_correlation(profile, features))
+
+        # The mean of a lagged target holds the very values that are to be predicted. It then gives
+        # each task's level away, which looks like a gain but forecasts worse.
+        last: Any = centred.run.best
+        information = np.mean(last.evidence[0].scale * last.evidence[0].matrix[:, 0, 0])
+        levels_differ = information * last.state.roots[0, 0] ** 2 > 1
+        needed = len(counts) * (_GAIN_PER_TASK if levels_differ else _GAIN_PER_TASK_IF_LAGGED)
+        needed += price(len(counts)) * (1 + len(features))
+        return centred if centred.run.bound - plain.run.bound > needed else plain
+
+    def _with_chosen_slopes(self, fit: _RoughFit) -> _RoughFit:
+        """Switch off the variances that the evidence does not support, until none is left."""
+        while True:
+            setup, state = fit.setup, fit.run.state
+            varying = choose_varying(setup, fit.run.best)
+            if (varying == setup.varying).all():
+                return fit
+            start = state._replace(roots=state.roots[:, varying[setup.varying]])
+            fit = self._fit(replace(setup, varying=varying), start)
+
+    def _under_own_likelihood(self, fit: _RoughFit) -> Structure:
+        """Go back from the wider family, and let overdispersed rows count for less."""
+        setup, state, specification = fit.setup, fit.run.state, self.specification
+        wider = setup.term.likelihood_at(state.likelihood)
+        total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
+        found = specification.likelihood._dispersion_under(wider, total / setup.table.counts.sum())
+        is_tempered = specification.regularization and found > _LEAST_DISPERSION
+        table = TemperedTable(setup.table, found) if is_tempered else setup.table
+        term = specification.likelihood._term(table, specification.regularization)
+        setup = replace(
+            setup,
+            specification=specification,
+            table=table,
+            term=term,
+            dispersion=found if is_tempered else 1.0,
+        )
+        return Structure(setup, state._replace(likelihood=term.start()), found)
+
+
+def _total_of_targets(rows: Rows) -> float:
+    long = rows.by_observation()[0]
+    return float(long.y.sum() if long.sample_weight is None else long.sample_weight @ long.y)
+
+
+def _reaches_beyond_tasks(profile: ColumnProfile, counts: Array) -> Array:
+    """Find the amounts whose large values are so rare that a typical task has met none.
+
+    A task's own slope on one is learned from small values, and a log link would exponentiate its
+    error at a large one.
+    """
+    limit = max(_HEAVY_KURTOSIS, float(np.median(counts)))
+    return (profile.kurtosis > limit) & ~profile.has_two_values
+
+
+def _second_moments(profile: ColumnProfile, is_centred: bool) -> Array:
+    """Return the correlations of the columns, about zero if the model has no intercept."""
+    if is_centred:
+        return profile.correlation
+    moments = profile.correlation * np.outer(profile.spread, profile.spread)
+    return _normalised(moments + np.outer(profile.mean, profile.mean))
+
+
+def _centred_correlation(profile: ColumnProfile, features: Array) -> Array:
+    """Return the correlations of the columns once these features are centred within tasks."""
+    is_centred = np.isin(np.arange(len(profile.mean)), features)
+    return _normalised(profile.correlation - profile.between * (is_centred | is_centred[:, None]))
+
+
+def _normalised(moments: Array) -> Array:
+    factor = reciprocal(np.sqrt(np.maximum(np.diag(moments), 0.0)))
+    return moments * np.outer(factor, factor)

@@ -1,0 +1,93 @@
+"""The units in which the priors hold, and the columns that may be centred within tasks."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from latentmtl._evidence.centring import Centring
+from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
+from latentmtl._model.profile import ColumnProfile, within_task_powers
+from latentmtl._model.source import Source
+from latentmtl._model.specification import Specification
+from latentmtl._typing import Array
+
+_ORDINARY_KURTOSIS = 3.0
+_LEAST_BETWEEN_SHARE = 0.2
+"""Beyond what chance gives, before a column's slopes within and between tasks are told apart."""
+
+
+def standardise(source: Source, specification: Specification, keep_scale: bool) -> Scaling:
+    """Choose the units inside. ``keep_scale`` gives all columns one factor."""
+    return scaling_of(*source.moments(specification.likelihood), specification, keep_scale)
+
+
+def scaling_of(
+    features: Moments, response: Moments, specification: Specification, keep_scale: bool
+) -> Scaling:
+    """Standardise the columns and, under an identity link, y."""
+    origin, spread = features.standardise(centre=specification.fit_intercept)
+    if keep_scale and spread.any():
+        spread = np.where(spread > 0, np.sqrt(np.mean(spread[spread > 0] ** 2)), 0.0)
+    (y_origin,), (y_scale,) = response.standardise(
+        centre=specification.fit_intercept and specification.fit_mean
+    )
+    if not specification.likelihood.identity_link:
+        y_scale = 1.0
+    y_scale = float(y_scale) or abs(float(y_origin)) or 1.0
+    return Scaling(
+        origin, reciprocal(spread), specification.fit_intercept, float(y_origin), y_scale
+    )
+
+
+def allowing_for_tails(scaling: Scaling, profile: ColumnProfile) -> Scaling:
+    """Measure a rare or skewed column by its large values, and not by its standard deviation.
+
+    A flag that is set in one row of 400 lies 20 deviations out. A prior that suits an ordinary
+    column would give it an enormous effect.
+    """
+    return replace(scaling, factor=scaling.factor / _tail_factor(profile.kurtosis))
+
+
+def _tail_factor(kurtosis: Array) -> Array:
+    return np.sqrt(np.maximum(kurtosis / _ORDINARY_KURTOSIS, 1.0))
+
+
+def columns_between_tasks(profile: ColumnProfile, counts: Array) -> Array:
+    """Return the features that move within tasks, but differ between them far beyond chance."""
+    n_tasks, n_rows = np.count_nonzero(counts), counts.sum()
+    if n_rows <= n_tasks:
+        return np.zeros(0, np.intp)
+    intraclass = 1 - profile.within_share * (n_rows - 1) / (n_rows - n_tasks)
+    return np.flatnonzero(profile.moves_within_tasks & (intraclass > _LEAST_BETWEEN_SHARE))
+
+
+def centre_within_tasks(
+    source: Source, scaling: Scaling, profile: ColumnProfile, features: Array
+) -> tuple[Scaling, Centring, Array]:
+    """Return units in which these features are measured within tasks, and the tasks' centres."""
+    spread, means = profile.spread[features], profile.task_means[:, features]
+    in_user_units = profile.mean[features] + spread * means
+    parts = source.map(lambda tasks: partial(within_task_powers, features, in_user_units[tasks]))
+    variance, fourth_moment = sum(sums for _, sums in parts) / source.counts.sum()
+    factor = scaling.factor.copy()
+    # What is left of a column that was constant within tasks after all is rounding error.
+    within = np.maximum(np.sqrt(variance), 1e-7 * spread)
+    factor[features] = 1 / (within * _tail_factor(fourth_moment / within**4))
+
+    # The profile's columns have unit variance; the design's have these standard deviations.
+    deviation = profile.spread * factor
+    own = deviation[features]
+    between = profile.between[np.ix_(features, features)]
+    values, vectors = np.linalg.eigh(between)
+    is_kept = values > 1e-12 * values[-1]
+    reliability = profile.between[features] @ np.linalg.pinv(profile.correlation, 1e-13, True)
+    error = between - reliability @ profile.between[:, features]
+    on_slopes = own[:, None] * reliability * reciprocal(deviation)
+    centring = Centring(
+        columns=features + 1,
+        whitening=vectors[:, is_kept] / np.sqrt(values[is_kept]) / own[:, None],
+        reliability=np.hstack([np.zeros((len(features), 1)), on_slopes]),
+        error=error * np.outer(own, own),
+    )
+    return replace(scaling, factor=factor), centring, means * own

@@ -1,0 +1,112 @@
+"""Which slopes differ between tasks, as far as the evidence can tell.
+
+Each slope's variance is zero, or is drawn around a scale that the slopes share: a spike and a
+slab. The scale and the share of slopes that vary are integrated out, so columns lend each other
+evidence. With the rest of a fit held fixed, the marginal likelihood of one variance has a closed
+form (Tipping and Faul, 2003), and no refit is needed to judge it.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from latentmtl._evidence import covariance as forms
+from latentmtl._numerics.linalg import outer
+from latentmtl._typing import Array
+from latentmtl._variational.em import EStep
+from latentmtl._variational.setup import Setup
+
+_SHARES_THAT_VARY = np.array([0.03, 0.25, 0.5, 0.75, 0.97])
+_SLAB_WIDTH = 0.5
+"""The standard deviation of the logarithm of a slope's spread, about the shared scale."""
+_SMALLEST_SCALE, _LARGEST_SCALE = 0.05, 2.0
+"""In standardised units. The smallest is relative to the noise where that is less than one."""
+_LEAST_PROBABILITY = 0.4
+_CLEAR_GAIN = 2.0
+"""A variance that raises the log-likelihood by this much stays, however small it is."""
+
+
+def choose_varying(setup: Setup, last: EStep) -> Array:
+    """Return the weights that keep their variance, after a fit with a diagonal Psi alone."""
+    varying, first = setup.varying.copy(), setup.first_slope
+    slopes = first + np.flatnonzero(varying[first:])
+    if not len(slopes):
+        return varying
+    curves = _VarianceCurves(setup, last)
+    slab = curves.slab()
+    gains = np.array([curves.gains(j) for j in slopes.tolist()])
+    log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
+    log_on = np.log(_SHARES_THAT_VARY)[:, None, None] + log_factors
+    log_off = np.log1p(-_SHARES_THAT_VARY)[:, None, None]
+    log_either = np.logaddexp(log_on, log_off)  # (shares, slopes, scales)
+
+    def probability(place: int, own_gains: Array) -> float:
+        """Return the posterior probability that a slope varies, given all slopes' evidence."""
+        others = log_either.sum(1) - log_either[:, place]
+        own = np.log(_SHARES_THAT_VARY)[:, None] + logsumexp(own_gains + slab, axis=-1)
+        return float(expit(logsumexp(others + own) - logsumexp(others + log_off[:, 0])))
+
+    # Collinear columns can each do the other's work, so they are dropped one at a time.
+    chances = [probability(place, own) for place, own in enumerate(gains)]
+    for place in np.argsort(chances, kind="stable"):
+        if chances[place] >= _LEAST_PROBABILITY or varying.sum() == 1:
+            break
+        own = curves.gains(slopes[place])
+        if own.max() < _CLEAR_GAIN and probability(place, own) < _LEAST_PROBABILITY:
+            varying[slopes[place]] = False
+            curves.drop(slopes[place])
+    return varying
+
+
+class _VarianceCurves:
+    """The log marginal likelihood as a function of each variance in a diagonal Psi."""
+
+    def __init__(self, setup: Setup, last: EStep) -> None:
+        prior, state = setup.problem.loadings_prior, last.state
+        posterior: Any = last.posteriors()[0]
+        self._information = posterior.marginal.matrix[:, :-1, :-1].copy()  # (K, D, D)
+        self._score = posterior.score.copy()  # (K, D)
+        self._psi = forms.variances(state.roots[0], setup.varying)
+        self._mean_slope = prior.gradient(state.loadings, state.roots)[:, 0]
+        self._mean_precision = np.diag(prior.matrix(state.loadings, state.roots))[
+            :: state.loadings.shape[1]
+        ]
+        evidence = posterior.marginal.evidence
+        curvature = np.einsum("kii->ki", evidence.matrix)[:, :-1].T * evidence.scale
+        noise = np.sqrt(setup.table.counts.sum() / curvature.sum(1).max())
+        self._least_scale = _SMALLEST_SCALE * min(1.0, noise)
+        ends = np.log([self._least_scale, _LARGEST_SCALE]) + _SLAB_WIDTH * np.array([-2, 2])
+        self._log_spreads = np.linspace(ends[0], ends[1], int(np.ptp(ends) / 0.4) + 2)
+
+    def slab(self) -> Array:
+        """Return the log-probability of each spread on the grid, for each shared scale."""
+        grid = self._log_spreads
+        scales = grid[(grid >= np.log(self._least_scale)) & (grid <= np.log(_LARGEST_SCALE))]
+        result = -0.5 * ((grid - scales[:, None]) / _SLAB_WIDTH) ** 2
+        return result - logsumexp(result, axis=1, keepdims=True)
+
+    def _without(self, j: int) -> tuple[Array, Array, Array]:
+        """Return each task's information and score for weight j, were its variance zero."""
+        kept = np.maximum(1 - self._psi[j] * self._information[:, j, j], 1e-12)
+        return np.maximum(self._information[:, j, j], 0.0) / kept, self._score[:, j] / kept, kept
+
+    def gains(self, j: int) -> Array:
+        """Return what each spread on the grid gains over none, with the mean integrated out."""
+        information, score, _ = self._without(j)
+        result = []
+        for variance in np.append(0.0, np.exp(2 * self._log_spreads)):
+            share = 1 / (1 + variance * information)
+            given_mean = np.log(share).sum() + variance * (share * score) @ score
+            on_mean = share @ information + self._mean_precision[j]
+            of_mean = (share @ score + self._mean_slope[j]) ** 2 / on_mean - np.log(on_mean)
+            result.append(0.5 * (given_mean + of_mean))
+        return np.array(result[1:]) - result[0]
+
+    def drop(self, j: int) -> None:
+        """Set a variance to zero, by a rank-one update."""
+        column = self._information[:, j].copy()
+        gain = column * (self._psi[j] / self._without(j)[2])[:, None]
+        self._score += gain * self._score[:, j, None]
+        self._information += outer(gain, column)
+        self._psi[j] = 0.0
