@@ -90,11 +90,15 @@ def messy_table(seed: int) -> Table:
     return Table(likelihood, pd.DataFrame(columns), y, place < sizes[task], task >= n_known)
 
 
+def texts(caught: list[warnings.WarningMessage]) -> list[str]:
+    return [f"{each.category.__name__}: {each.message}" for each in caught]
+
+
 def fit_noting_warnings(model: LatentMTL, X: pd.DataFrame, y: np.ndarray) -> list[str]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.fit(X, y)
-    return [f"{each.category.__name__}: {each.message}" for each in caught]
+    return texts(caught)
 
 
 def loss_ratios(table: Table) -> tuple[float, float, list[str]]:
@@ -117,12 +121,15 @@ def loss_ratios(table: Table) -> tuple[float, float, list[str]]:
     )
     features = X.drop(columns="task")
     pooled = make_pipeline(StandardScaler(), pooled).fit(features[train], y[train])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ours = getattr(model, method)(X)
+    baseline = np.nan_to_num(getattr(pooled, method)(features)) + 1e-300
     known, new = (
-        loss(y[rows], getattr(model, method)(X[rows]))
-        / loss(y[rows], np.nan_to_num(getattr(pooled, method)(features[rows])) + 1e-300)
+        loss(y[rows], ours[rows]) / loss(y[rows], baseline[rows])
         for rows in (~train & ~table.is_new, table.is_new)
     )
-    return known, new, said
+    return known, new, said + texts(caught)
 
 
 def sound_fit_warnings(seed: int) -> list[str]:
@@ -161,11 +168,11 @@ def untidy(seeds: range) -> None:
     table = pd.DataFrame(results, columns=["seed", "known", "new", "said"]).set_index("seed")
     warned = table["said"].map(lambda said: any(DataWarning.__name__ in each for each in said))
     print(f"{warned.mean():.1%} of {len(table)} warned.")
-    print(table["said"].explode().dropna().str[:45].value_counts().to_string())
+    print(table["said"].explode().dropna().str.replace(r"'.*", "", regex=True).str[:45].value_counts().to_string())
     for name, rows in (("No warning", ~warned), ("Warned", warned), ("All", warned | True)):
         print(name, table.loc[rows, ["known", "new"]].agg(["median", "max"]).round(3), sep="\n")
     over = table[table[["known", "new"]].max(axis=1) > 1.5]
-    print("Above 1.5:", over.assign(said=over["said"].map(lambda said: str(said)[:50])), sep="\n")
+    print("Above 1.5:", over.assign(said=over["said"].map(lambda said: str(said)[:50])).to_string(), sep="\n")
 
 
 def sound(seeds: range) -> None:

@@ -26,7 +26,7 @@ from latentmtl._model.source import Source
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table
-from latentmtl._report.data_checks import check_data
+from latentmtl._report.data_checks import check_data, extrapolation_message
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
 from latentmtl._report.selection import SelectableCoef
@@ -144,7 +144,11 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         on_unseen = partial(report_unseen, policy=self.unknown_task, deliver=self._deliver_warning)
         query = self._schema.query(X, task, self._model.likelihood, on_unseen)
-        return replace(query, X=self._model.features(query.X))
+        X = self._model.features(query.X)
+        if (far := self._model.extrapolation(X)) is not None:
+            self._deliver_warning(extrapolation_message(far, self.coef_names_), DataWarning)
+            X = X if far.held is None else far.held
+        return replace(query, X=X)
 
     def _more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool

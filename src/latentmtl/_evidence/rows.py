@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import sparse
 
 from latentmtl._typing import Array, Matrix
 
@@ -83,3 +84,12 @@ class Rows:
         y = np.full((len(self.y), n_tasks), np.nan)
         y[:, codes] = self.y
         return replace(self, y=y, n_tasks=n_tasks)
+
+
+def column_extremes(X: Matrix) -> tuple[Array, Array]:
+    """Return each column's least and greatest value."""
+    if sparse.issparse(X) and X.shape[1]:
+        return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
+    if sparse.issparse(X):
+        return np.zeros(0), np.zeros(0)
+    return X.min(axis=0), X.max(axis=0)

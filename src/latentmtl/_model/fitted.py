@@ -9,7 +9,7 @@ import numpy as np
 
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description, PopulationVariances
-from latentmtl._model.query import Query, TaskSubset
+from latentmtl._model.query import Extrapolation, Query, TaskSubset
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood, Predictor
 
@@ -33,6 +33,10 @@ class FittedModel(ABC):
     def features(self, X: Matrix) -> Matrix:
         """Return the columns that the weights multiply. Queries and rows must hold these."""
         return X
+
+    def extrapolation(self, X: Matrix) -> Extrapolation | None:
+        """Find features that lie far outside the training rows, if the model keeps track."""
+        return None
 
     @abstractmethod
     def mean_weights(self, subset: TaskSubset) -> Array:

@@ -1,15 +1,18 @@
 """What the columns look like: how they correlate, how heavy their tails are, how tasks differ."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
+from latentmtl._evidence.wide_rows import dense
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
+_HEAVY_KURTOSIS = 10.0
 _CONSTANT_SHARE = 1e-12
 """Below this share of its variance, what a column does within tasks is lost to rounding."""
 
@@ -20,6 +23,7 @@ class ColumnProfile:
 
     mean: Array  # (F,) in the user's units
     spread: Array  # (F,) their standard deviations; zero for a constant column
+    extremes: Array  # (2, F) their least and greatest values, in the user's units
     correlation: Array  # (F, F)
     kurtosis: Array  # (F,) 3 for a normal column, and about 1 / p for a flag that is rarely set
     skewness: Array  # (F,)
@@ -32,9 +36,11 @@ class ColumnProfile:
         return np.maximum(np.diag(self.correlation) - np.diag(self.between), 0.0)
 
     @property
-    def has_two_values(self) -> Array:
-        """Whether each column is a flag, for which alone Pearson's inequality is an equality."""
-        return self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
+    def has_long_tail(self) -> Array:
+        """Whether each column is an amount with a few very large values. A rare flag is not."""
+        # Pearson's inequality is an equality for a column of two values alone.
+        is_flag = self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
+        return (self.kurtosis > _HEAVY_KURTOSIS) & ~is_flag
 
     @property
     def moves_within_tasks(self) -> Array:
@@ -42,26 +48,40 @@ class ColumnProfile:
         return self.within_share > _CONSTANT_SHARE
 
 
-def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array]:
-    """Sum the standardised columns' products and higher powers, and the columns within tasks."""
+def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Array]:
+    """Return sums of products, of higher powers and within tasks, and the columns' extremes."""
     n_rows, width = rows.X.shape
     share = np.ones(n_rows) if rows.sample_weight is None else rows.sample_weight
     if rows.task is None:  # A row counts once for each task that observes it.
         members = ~np.isnan(rows.y.T) * share
         share = members.sum(0)
     products, powers = np.zeros((width, width)), np.zeros((2, width))
-    by_task = np.zeros((rows.n_tasks, width))
+    by_task, extremes = np.zeros((rows.n_tasks, width)), no_extremes(width)
     for block in blocks(n_rows, width):
         X = rows.X[block]
-        columns = ((X.toarray() if sparse.issparse(X) else X) - scaling.origin) * scaling.factor
-        products += (columns.T * share[block]) @ columns
+        # With the rows on the last axis, every loop is a long one.
+        columns = np.array(dense(X).T, order="C")
+        extremes = widened_extremes(extremes, [columns.min(1), columns.max(1)])
+        columns -= scaling.origin[:, None]
+        columns *= scaling.factor[:, None]
+        products += (columns * share[block]) @ columns.T
         if rows.task is None:
-            by_task += members[:, block] @ columns
+            by_task += members[:, block] @ columns.T
         else:
-            _add_by_task(by_task, rows.task[block], share[block], columns)
+            _add_by_task(by_task, rows.task[block], share[block], columns.T)
         squares = columns * columns
-        powers += [share[block] @ (squares * squares), share[block] @ (squares * columns)]
-    return products, powers, by_task
+        powers += [(squares * squares) @ share[block], (squares * columns) @ share[block]]
+    return products, powers, by_task, extremes
+
+
+def no_extremes(width: int) -> Array:
+    """Return the least and greatest values of columns that have no rows."""
+    return np.repeat([[np.inf], [-np.inf]], width, axis=1)
+
+
+def widened_extremes(extremes: Array, others: Any) -> Array:
+    """Combine two pairs of least and greatest values."""
+    return np.array([np.minimum(extremes[0], others[0]), np.maximum(extremes[1], others[1])])
 
 
 def _add_by_task(totals: Array, task: Array, share: Array, values: Array) -> None:
@@ -74,8 +94,6 @@ def _add_by_task(totals: Array, task: Array, share: Array, values: Array) -> Non
 def within_task_powers(columns: Array, task_means: Array, rows: Rows) -> Array:
     """Sum the squares and fourth powers of some columns less their task's mean, in long form."""
     chosen = rows.X[:, columns]
-    squares = (
-        (chosen.toarray() if sparse.issparse(chosen) else chosen) - task_means[rows.task]
-    ) ** 2
+    squares = (dense(chosen) - task_means[rows.task]) ** 2
     share = np.ones(len(squares)) if rows.sample_weight is None else rows.sample_weight
     return np.array([share @ squares, share @ squares**2])

@@ -70,3 +70,13 @@ def linear_predictor(X: Matrix, task: Array | None, weights: Array) -> Array:
     for block in blocks(len(result), weights.shape[1]):
         result[block] += dot(X[block], weights[task[block], 1:])
     return result
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """A column of a query that lies far outside all that the model has seen."""
+
+    feature: int
+    value: float
+    seen: tuple[float, ...]  # its least and greatest training value
+    held: Array | None  # X with such values brought back, if the model predicts from those

@@ -12,7 +12,7 @@ from latentmtl._evidence.row_space import RowTable
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
 from latentmtl._evidence.weight_table import WeightTable
-from latentmtl._model.profile import ColumnProfile, column_sums
+from latentmtl._model.profile import ColumnProfile, column_sums, no_extremes, widened_extremes
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 
@@ -49,16 +49,17 @@ class Source(ABC):
         mean, spread = features.standardise(centre=True)
         sums = partial(column_sums, Scaling(mean, reciprocal(spread), False, 0.0, 1.0))
         products, powers = np.zeros((len(mean), len(mean))), np.zeros((2, len(mean)))
-        by_task = np.zeros((len(self.counts), len(mean)))
+        by_task, extremes = np.zeros((len(self.counts), len(mean))), no_extremes(len(mean))
         for tasks, part in self.map(lambda tasks: sums):
             products += part[0]
             powers += part[1]
             by_task[tasks] += part[2]
+            extremes = widened_extremes(extremes, part[3])
         total, task_means = self.counts.sum(), by_task * reciprocal(self.counts)[:, None]
         kurtosis, skewness = powers / total
         between = by_task.T @ task_means / total
         self.profile = ColumnProfile(
-            mean, spread, products / total, kurtosis, skewness, task_means, between
+            mean, spread, extremes, products / total, kurtosis, skewness, task_means, between
         )
         return self.profile
 

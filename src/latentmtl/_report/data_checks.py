@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
 from latentmtl._report.residual_checks import check_residuals
 from latentmtl._text import one_line
@@ -115,4 +116,16 @@ def _not_frequencies(mean: float, fractional_share: float) -> str | None:
         f"sample_weight holds fractions that average {mean:.3g}, but it is read as frequencies: 2 "
         f"is the row twice. If these are not frequencies, {harm}. Divide shares or survey weights "
         "by their mean. Give precisions as GaussianLikelihood(precision_column=...)."
+    )
+
+
+def extrapolation_message(far: Extrapolation, names: Array) -> str:
+    """Return the warning about rows to predict that lie far outside the training rows."""
+    outcome = "Those predictions extend a straight line far beyond the data"
+    if far.held is not None:
+        outcome = "A rate would explode there, so its effect is held level beyond that range"
+    return (
+        f"Column {one_line(names[far.feature], 40)!r} reaches {far.value:.4g}, but in training it "
+        f"ran from {far.seen[0]:.4g} to {far.seen[1]:.4g}. {outcome}. Check its units or, if it "
+        "has a long tail, give its logarithm."
     )

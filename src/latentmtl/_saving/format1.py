@@ -36,4 +36,9 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
     }
     states = model["states"] | {"centres": np.zeros((len(model["states"]["position"]), 0))}
     record = model["record"] | {"warnings": ()}
-    return model | {"population": population, "states": states, "record": record}
+    return model | {
+        "population": population,
+        "states": states,
+        "record": record,
+        "column_range": None,
+    }

@@ -21,6 +21,7 @@ from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
 from latentmtl._point.plug_in import PlugInModel
+from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.task_states import TaskStates
@@ -82,9 +83,14 @@ def _schema(saved: Saved) -> Schema:
 
 def _variational_model(saved: Saved) -> VariationalModel:
     population, record = _population(saved["population"]), saved["record"]
+    seen = saved["column_range"]
     return VariationalModel(
         population=population,
         states=_task_states(saved["states"], population.scaling),
+        column_range=seen
+        and ColumnRange(
+            extremes=seen["extremes"], margin=seen["margin"], holds_columns=seen["holds_columns"]
+        ),
         record=FitRecord(
             bound=record["bound"],
             objectives=record["objectives"],

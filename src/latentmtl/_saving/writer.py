@@ -69,11 +69,13 @@ def _model(model: Any) -> dict[str, Any]:
 
 @_model.register
 def _variational_model(model: VariationalModel) -> dict[str, Any]:
-    record = model.record
+    record, seen = model.record, model.column_range
     return {
         "kind": "variational_model",
         "population": _population(model.population),
         "states": _task_states(model.states),
+        "column_range": seen
+        and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
         "record": {
             "bound": record.bound,
             "objectives": record.objectives,

@@ -11,6 +11,7 @@ from latentmtl._model.specification import Specification
 from latentmtl._numerics import compiled
 from latentmtl._variational.building import build_model
 from latentmtl._variational.cost import Plan
+from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.search import Search
 from latentmtl._variational.setup import Setup
@@ -58,6 +59,9 @@ def fit_variational(
                 setup, search, best = full_setup, full_search, full
     best = search.replicated(best)
     model = build_model(search.finish(best.run), setup, structure.found_dispersion, refines=True)
+    if source.profile is not None and not specification.likelihood.is_classifier:
+        column_range = ColumnRange.of(source.profile, model.describe(), model.population)
+        model = replace(model, column_range=column_range)
     if best.depends_on_seed:
         message = _SEED_DEPENDENT.format(agreeing=best.n_agreeing, starts=len(best.labels))
         model = replace(model, record=replace(model.record, warnings=(message,)))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -16,13 +16,14 @@ from latentmtl._evidence.scaling import reciprocal
 from latentmtl._evidence.tempering import TemperedTable
 from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.fitted import FittedModel, RowSummary
-from latentmtl._model.query import Query, TaskSubset
+from latentmtl._model.query import Extrapolation, Query, TaskSubset
 from latentmtl._model.source import LocalSource
-from latentmtl._typing import Array
+from latentmtl._typing import Array, Matrix
 from latentmtl._variational import prediction
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
+from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.new_tasks import corrected
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.standard_errors import population_variances
@@ -42,6 +43,7 @@ class VariationalModel(FittedModel):
     population: Population
     states: TaskStates
     record: FitRecord
+    column_range: ColumnRange | None = field(default=None, kw_only=True)
 
     @property
     def n_tasks(self) -> int:
@@ -54,6 +56,9 @@ class VariationalModel(FittedModel):
 
     def with_posterior(self, purpose: str) -> Self:
         return self
+
+    def extrapolation(self, X: Matrix) -> Extrapolation | None:
+        return None if self.column_range is None else self.column_range.check(X)
 
     def describe(self) -> Description:
         return describe(self.population, self.states, self.record)
@@ -315,7 +320,8 @@ class VariationalModel(FittedModel):
             rows, subset = rows.renumbered(subset.index, len(everything.index)), everything
         absorbed = self._absorb(rows, subset, self.population.dispersion)
         fresh = TaskStates.of(self.population, *absorbed, self.record.n_tasks)
-        return replace(self, states=self.states.overwritten(subset.index, fresh))
+        states, seen = self.states.overwritten(subset.index, fresh), self.column_range
+        return replace(self, states=states, column_range=seen and seen.including(rows.X))
 
     def log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
         """Return the bound on the log-likelihood of these tasks, all taken as new."""

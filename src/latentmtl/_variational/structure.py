@@ -39,7 +39,6 @@ _FEWEST_TASKS = 3
 _GAIN_PER_TASK, _GAIN_PER_TASK_IF_LAGGED = 0.05, 3.0
 """The log-evidence that centring must gain. The second is beyond what a lagged target gains."""
 _LEAST_DISPERSION = 1.2
-_HEAVY_KURTOSIS = 12.0
 
 
 @dataclass(frozen=True)
@@ -138,7 +137,7 @@ class StructureSearch:
         if has_tasks and specification.fit_intercept:
             fit = self._centred_if_it_pays(fit, profile)
         if has_tasks:
-            fit = self._with_chosen_slopes(fit)
+            fit = self._with_chosen_slopes(fit, profile)
         return fit
 
     def _with_mean_prior(self, setup: Setup, correlation: Array) -> _RoughFit:
@@ -175,11 +174,13 @@ class StructureSearch:
         needed += price(len(counts)) * (1 + len(features))
         return centred if centred.run.bound - plain.run.bound > needed else plain
 
-    def _with_chosen_slopes(self, fit: _RoughFit) -> _RoughFit:
+    def _with_chosen_slopes(self, fit: _RoughFit, profile: ColumnProfile) -> _RoughFit:
         """Switch off the variances that the evidence does not support, until none is left."""
+        may_bend = profile.has_long_tail
+        may_bend[columns_between_tasks(profile, self.source.counts)] = False
         while True:
             setup, state = fit.setup, fit.run.state
-            varying = choose_varying(setup, fit.run.best)
+            varying = choose_varying(setup, fit.run.best, may_bend)
             if (varying == setup.varying).all():
                 return fit
             start = state._replace(roots=state.roots[:, varying[setup.varying]])
@@ -215,8 +216,7 @@ def _reaches_beyond_tasks(profile: ColumnProfile, counts: Array) -> Array:
     A task's own slope on one is learned from small values, and a log link would exponentiate its
     error at a large one.
     """
-    limit = max(_HEAVY_KURTOSIS, float(np.median(counts)))
-    return (profile.kurtosis > limit) & ~profile.has_two_values
+    return profile.has_long_tail & (2 * profile.kurtosis > np.median(counts))
 
 
 def _second_moments(profile: ColumnProfile, is_centred: bool) -> Array:

@@ -23,17 +23,25 @@ _SLAB_WIDTH = 0.5
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.05, 2.0
 """In standardised units. The smallest is relative to the noise where that is less than one."""
 _LEAST_PROBABILITY = 0.4
+_CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
 """A variance that raises the log-likelihood by this much stays, however small it is."""
 
 
-def choose_varying(setup: Setup, last: EStep) -> Array:
-    """Return the weights that keep their variance, after a fit with a diagonal Psi alone."""
+def choose_varying(setup: Setup, last: EStep, may_bend: Array) -> Array:
+    """Return the weights that keep their variance, after a fit with a diagonal Psi alone.
+
+    ``may_bend`` marks the features whose effect may level off in a long tail.
+    """
     varying, first = setup.varying.copy(), setup.first_slope
     slopes = first + np.flatnonzero(varying[first:])
     if not len(slopes):
         return varying
     curves = _VarianceCurves(setup, last)
+    for j in slopes[may_bend[slopes - first]].tolist():
+        if varying.sum() > 1 and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
+            varying[j] = False
+            return varying
     slab = curves.slab()
     gains = np.array([curves.gains(j) for j in slopes.tolist()])
     log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
@@ -74,6 +82,7 @@ class _VarianceCurves:
         ]
         evidence = posterior.marginal.evidence
         curvature = np.einsum("kii->ki", evidence.matrix)[:, :-1].T * evidence.scale
+        self._own_information = curvature
         noise = np.sqrt(setup.table.counts.sum() / curvature.sum(1).max())
         self._least_scale = _SMALLEST_SCALE * min(1.0, noise)
         ends = np.log([self._least_scale, _LARGEST_SCALE]) + _SLAB_WIDTH * np.array([-2, 2])
@@ -102,6 +111,17 @@ class _VarianceCurves:
             of_mean = (share @ score + self._mean_slope[j]) ** 2 / on_mean - np.log(on_mean)
             result.append(0.5 * (given_mean + of_mean))
         return np.array(result[1:]) - result[0]
+
+    def trend_with_reach(self, j: int) -> float:
+        """Return the z score of a trend in the tasks' slopes with how far their column reaches.
+
+        One curve that all tasks share makes such a trend: it is steep for those that have met only
+        small values. Their slopes would then overshoot at the first large value.
+        """
+        information = np.maximum(self._information[:, j, j], 0.0) + 1e-300
+        reach = np.log(self._own_information[j] + 1e-12)
+        reach -= np.average(reach, weights=information)
+        return float(self._score[:, j] @ reach / np.sqrt(information @ reach**2 + 1e-300))
 
     def drop(self, j: int) -> None:
         """Set a variance to zero, by a rank-one update."""

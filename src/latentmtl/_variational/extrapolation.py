@@ -1,0 +1,59 @@
+"""How far beyond the training rows a column may go before its effect is guesswork."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from latentmtl._evidence.rows import column_extremes
+from latentmtl._evidence.wide_rows import dense
+from latentmtl._model.description import Description
+from latentmtl._model.profile import ColumnProfile, widened_extremes
+from latentmtl._model.query import Extrapolation
+from latentmtl._typing import Array, Matrix
+from latentmtl._variational.population import Population
+
+_WIDTHS = 10.0
+"""An ordinary column, such as a year, may go this many times its range beyond that range."""
+_LOG_FACTOR, _DEVIATIONS = np.log(2.0), 1.0
+"""A column with a long tail may go as far as doubles a rate, or moves y by a standard deviation."""
+
+
+@dataclass(frozen=True)
+class ColumnRange:
+    """The values that each column has taken, and a margin around them."""
+
+    extremes: Array  # (2, F)
+    margin: Array  # (F,)
+    holds_columns: bool  # whether a value beyond the margin is replaced by the limit
+
+    @classmethod
+    def of(cls, profile: ColumnProfile, model: Description, population: Population) -> Self:
+        """Set the margins by what each column does to a prediction."""
+        is_log = population.likelihood.log_link
+        slopes = np.abs(model.coef[:, 1:]) + (
+            0.0 if model.coef_std is None else model.coef_std[:, 1:]
+        )
+        tolerated = _LOG_FACTOR if is_log else _DEVIATIONS * population.scaling.y_scale
+        margin = tolerated / np.maximum(slopes.max(0), 1e-200)
+        ordinary = np.maximum(margin, _WIDTHS * np.ptp(profile.extremes, axis=0))
+        holds_columns = is_log and bool(population.regularization)
+        return cls(
+            profile.extremes, np.where(profile.has_long_tail, margin, ordinary), holds_columns
+        )
+
+    def including(self, X: Matrix) -> Self:
+        """Return the range that also covers these rows."""
+        return replace(self, extremes=widened_extremes(self.extremes, column_extremes(X)))
+
+    def check(self, X: Matrix) -> Extrapolation | None:
+        """Find values beyond the margins."""
+        low, high = self.extremes[0] - self.margin, self.extremes[1] + self.margin
+        least, greatest = column_extremes(X)
+        is_far = (least < low) | (greatest > high)
+        if not is_far.any():
+            return None
+        j = int(is_far.argmax())
+        value = greatest[j] if greatest[j] > high[j] else least[j]
+        held = np.clip(dense(X), low, high) if self.holds_columns else None
+        return Extrapolation(j, float(value), tuple(self.extremes[:, j]), held)
