@@ -168,11 +168,23 @@ def untidy(seeds: range) -> None:
     table = pd.DataFrame(results, columns=["seed", "known", "new", "said"]).set_index("seed")
     warned = table["said"].map(lambda said: any(DataWarning.__name__ in each for each in said))
     print(f"{warned.mean():.1%} of {len(table)} warned.")
-    print(table["said"].explode().dropna().str.replace(r"'.*", "", regex=True).str[:45].value_counts().to_string())
+    print(
+        table["said"]
+        .explode()
+        .dropna()
+        .str.replace(r"'.*", "", regex=True)
+        .str[:45]
+        .value_counts()
+        .to_string()
+    )
     for name, rows in (("No warning", ~warned), ("Warned", warned), ("All", warned | True)):
         print(name, table.loc[rows, ["known", "new"]].agg(["median", "max"]).round(3), sep="\n")
     over = table[table[["known", "new"]].max(axis=1) > 1.5]
-    print("Above 1.5:", over.assign(said=over["said"].map(lambda said: str(said)[:50])).to_string(), sep="\n")
+    print(
+        "Above 1.5:",
+        over.assign(said=over["said"].map(lambda said: str(said)[:50])).to_string(),
+        sep="\n",
+    )
 
 
 def sound(seeds: range) -> None:

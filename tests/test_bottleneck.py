@@ -283,6 +283,7 @@ HARD = {
 
 @pytest.mark.parametrize("prior", ["normal", None])
 @pytest.mark.parametrize("case", HARD)
+@pytest.mark.filterwarnings("ignore:Each of the 400 tasks has one row")
 def test_hard_inputs_fit(small, case, prior):
     X, y = HARD[case](*small[1:3])
     model = network(prior=prior, tol=0.1).fit(X, y)
@@ -313,6 +314,7 @@ def test_refuses_settings_by_name(small, settings, message):
         _ = model.layer_coef_
 
 
+@pytest.mark.filterwarnings("ignore:Each of the 12 tasks has one row")
 def test_says_when_the_data_or_the_iterations_do_not_suffice(small):
     _, X, y, *_ = small
     with pytest.raises(ValueError, match="no feature for the layer"):

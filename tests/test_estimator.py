@@ -140,6 +140,7 @@ def test_preprocessor_fills_gaps_and_gets_the_weights():
 
 
 @pytest.mark.parametrize("container", [list, np.array, pd.Series, pl.Series])
+@pytest.mark.filterwarnings("ignore:These columns are aliased")
 def test_preprocessor_reads_texts(container):
     texts = ["good tea", "bad tea", "good good ale", "bad"] * 36
     weight, counts = np.arange(144) % 5, CountVectorizer().fit_transform(texts)
@@ -150,6 +151,7 @@ def test_preprocessor_reads_texts(container):
     assert_allclose(fitted.predict(container(texts), task=3), reference.predict(counts, task=3))
 
 
+@pytest.mark.filterwarnings("ignore:These columns are aliased")
 def test_preprocessors_whose_output_does_not_fit():
     X = DATA.frame(text=["good tea", "bad ale"] * 72)
     with pytest.raises(ValueError, match=r"turned 144 rows into shape.*make_column_transformer"):

@@ -156,9 +156,9 @@ def count_reads(estimator, frame):
     return list(Counter(reads).values())
 
 
-def test_gaussian_data_takes_two_passes_whatever_the_iterations():
+def test_gaussian_data_takes_four_passes_whatever_the_iterations():
     rough, fine = model(tol=1.0), model("auto", prior="multinomial", tol=1e-9)
-    assert count_reads(rough, make_frame()) == count_reads(fine, make_frame()) == [2, 2, 2]
+    assert count_reads(rough, make_frame()) == count_reads(fine, make_frame()) == [4, 4, 4]
     assert fine.n_iter_ > rough.n_iter_
 
 
@@ -172,7 +172,7 @@ def test_all_branches_share_a_pass(monkeypatch):
     monkeypatch.setattr(source.PartitionedTable, "evidence_for_each", spy)
     estimator = model(2, prior="multinomial", likelihood="logistic", n_init=1, tol=1e-2)
     reads = count_reads(estimator, make_frame("logistic"))
-    assert reads == [2 + len(branches)] * 3
+    assert reads == [4 + len(branches)] * 3
     assert branches[-1] == 2
 
 
@@ -183,7 +183,7 @@ def test_a_partition_exchanges_only_its_own_tasks(monkeypatch):
     def spy(scaling, function, shares, *rest):
         result = original(scaling, function, shares, *rest)
         if shares[0] is not None:
-            sizes.add((len(shares[0].mean), len(shares[0].covariance), len(result[0])))
+            sizes.add((len(shares[0].mean), len(shares[0].covariance), len(result[0][0])))
         return result
 
     monkeypatch.setattr(source, "_evidence", spy)

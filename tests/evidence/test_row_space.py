@@ -22,7 +22,9 @@ def fit_in(monkeypatch):
     plan = cost.plan
 
     def fit(in_row_space, X, y, weight=None, task=None, **settings):
-        monkeypatch.setattr(cost, "plan", lambda *a: replace(plan(*a), in_row_space=in_row_space))
+        # Both are called wide, since only narrow data gets priors that are learned from it.
+        space = {"is_wide": True, "in_row_space": in_row_space}
+        monkeypatch.setattr(cost, "plan", lambda *a: replace(plan(*a), **space))
         model = LatentMTL(tol=1e-10, n_init=1, random_state=0, unknown_task="prior", **settings)
         return model.fit(X, y, weight, task=task)
 

@@ -208,6 +208,7 @@ def test_predict_is_the_product_with_the_weights(name):
 
 
 @models()
+@pytest.mark.filterwarnings("ignore:.*it has no finite mean")
 def test_one_seed_gives_one_model_on_any_number_of_threads(name, monkeypatch):
     monkeypatch.setattr(threads, "BLOCK_SIZE", 400)  # So that there are blocks to share out.
     data = simulate(name, sizes=(20, 5, 9, 20, 14, 3) * 2)

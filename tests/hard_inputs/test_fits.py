@@ -1,6 +1,7 @@
 """Awkward data that must fit, with finite results and no numerical warning."""
 
 from dataclasses import replace
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -31,6 +32,10 @@ def plain(name):
     data = simulate(name)
     model = fit(name, data)
     return data, model, assert_sound(model, data)
+
+
+def warns_of(pattern, is_due):
+    return pytest.warns(DataWarning, match=pattern) if is_due else nullcontext()
 
 
 def distance(first, second):
@@ -66,7 +71,10 @@ SHAPES = {
 def test_awkward_sizes(shape, name):
     sizes, n_features = SHAPES[shape]
     data = simulate(name, sizes, n_features)
-    model = fit(name, data)
+    # Poisson counts have a known variance, so one of them does show a task's level.
+    is_unidentified = shape == "one row each" and not name.endswith("poisson")
+    with warns_of("one row", is_unidentified):
+        model = fit(name, data)
     assert model.coef_.shape == (len(sizes), n_features)
     assert distance(assert_sound(model, data), data.y) < data.y.std()
 
@@ -77,7 +85,8 @@ def test_duplicate_zero_and_constant_columns(name):
     data = simulate(name, sizes=(60,) * 8)
     reference = assert_sound(fit(name, data, n_init="auto"), data)
     twice = data.with_columns(data.X[:, 0])
-    predicted = assert_sound(fit(name, twice, n_init="auto"), twice)
+    with warns_of("aliased.*'x0', 'x2'", "point" not in name):
+        predicted = assert_sound(fit(name, twice, n_init="auto"), twice)
     assert distance(predicted, reference) < 0.1 * data.y.std()
     idle = data.with_columns(np.zeros(len(data.y)), np.full(len(data.y), 0.1))
     model = fit(name, idle, n_init="auto")
@@ -90,7 +99,8 @@ def test_one_hot_columns_that_sum_to_one(name):
     data = simulate(name)
     levels = np.eye(3)[np.arange(len(data.y)) % 3]
     both = data.with_columns(levels), data.with_columns(levels[:, 1:])
-    full, reduced = (assert_sound(fit(name, each), each) for each in both)
+    with warns_of("aliased.*'x2', 'x3', 'x4'", "point" not in name):
+        full, reduced = (assert_sound(fit(name, each), each) for each in both)
     assert distance(full, reduced) < 0.15 * data.y.std()
 
 
@@ -177,7 +187,8 @@ def test_tasks_with_one_class(name):
 def test_complete_separation(name, by):
     data = simulate(name)
     y = data.X[:, 0] > 0 if by == "column" else data.task % 2 == 0
-    model = fit(name, replace(data, y=y))
+    with warns_of("constant within every task", by == "task"):
+        model = fit(name, replace(data, y=y))
     chance = assert_sound(model, data)
     assert ((chance > 0.5) == y).mean() > 0.95
     assert 1e-4 < np.median(np.minimum(chance, 1 - chance)) < 0.2

@@ -37,8 +37,10 @@ def simulate(likelihood):
 
 def search_of(monkeypatch, prior, likelihood, form):
     """Fit a model, and return its search and the run that won."""
-    found, run = [], Search.run
-    monkeypatch.setattr(Search, "run", lambda self: found.extend([self, run(self)]) or found[-1])
+    found, finish = [], Search.finish
+    monkeypatch.setattr(
+        Search, "finish", lambda self, run: found.extend([self, finish(self, run)]) or run
+    )
     X, y, task = simulate(likelihood)
     LatentMTL(
         2 if prior in ("multinomial", "own_covariances") else 1,
@@ -91,7 +93,9 @@ def test_plain_steps_rise_and_end_where_the_objective_is_flat(prior, likelihood,
     directions = {
         "loadings": rng.normal(size=best.loadings.shape)
         * problem.loadings_prior.free(best.loadings.shape),
-        "roots": np.array([problem.form.root(rng.random(3)) for _ in best.roots]),
+        "roots": np.array(
+            [problem.form.root(rng.random(problem.varying.sum())) for _ in best.roots]
+        ),
         "likelihood": 1.0 * is_scalar,
     }
     if prior in ("multinomial", "own_covariances", "markov"):

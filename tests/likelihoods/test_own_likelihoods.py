@@ -115,7 +115,7 @@ def test_a_classifier_of_ones_own_predicts():
 def test_a_likelihood_written_for_the_first_release_still_works():
     y = np.random.default_rng(1).poisson(np.exp(ETA))
     own, ours = (
-        LatentMTL(1, likelihood=each, task_column="task").fit(X, y)
+        LatentMTL(1, likelihood=each, task_column="task", tol=1e-10).fit(X, y)
         for each in (ReleasedCounts(), PoissonLikelihood())
     )
     assert_allclose(own.adapt(X, y).predict(X), ours.adapt(X, y).predict(X), rtol=1e-6)

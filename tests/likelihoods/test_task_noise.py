@@ -41,6 +41,7 @@ def error(model, rows):
 
 @pytest.mark.parametrize("ratio", [np.sqrt(10), 10], ids=["variance", "deviation"])
 @pytest.mark.parametrize("n_rows", [20, 100])
+@pytest.mark.filterwarnings("ignore:The noise is very unequal")
 def test_covers_quiet_and_noisy_tasks_whose_noise_differs_tenfold(ratio, n_rows):
     train, test = draw(np.tile([0.3, 0.3 * ratio], 200), n_rows)
     own, shared = fit(train), fit(train, "shared")

@@ -33,7 +33,9 @@ def tasks(scenario="noisy", **settings):
 )
 def test_separate_fits_match_scikit_learn(name, likelihood, peer):
     X, y, task = tasks(n_tasks=3, n_samples=20, likelihood=name, as_frame=False)
-    found = Separate.of(X, task, 4).fit(likelihood, y[:, None], 0.0, None, 2.0, 1e-10)[..., 0]
+    found = Separate.of(X, task, 4).fit(likelihood.log_density, y[:, None], 0.0, None, 2.0, 1e-10)[
+        ..., 0
+    ]
     expected = [peer.set_params(tol=1e-10).fit(X[task == k], y[task == k]).coef_ for k in range(3)]
     np.testing.assert_allclose(found, np.vstack([*expected, np.zeros(3)]), atol=1e-5)
 

@@ -42,7 +42,8 @@ def test_the_size_does_not_grow_with_the_rows(cls, settings, layout):
         model = cls(n_components=1, max_iter=5, random_state=0, **settings).fit(X, y, task=task)
         assert not holds_any(model, X[:, :2].ravel())
         sizes.append(len(pickle.dumps(model)) - model.lower_bounds_.nbytes)
-    assert abs(sizes[1] - sizes[0]) < 50
+    # Another weight may be found to vary, which is some bytes. The extra rows are 26,000.
+    assert abs(sizes[1] - sizes[0]) < 200
 
 
 def wide(kind):

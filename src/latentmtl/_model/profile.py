@@ -36,11 +36,16 @@ class ColumnProfile:
         return np.maximum(np.diag(self.correlation) - np.diag(self.between), 0.0)
 
     @property
+    def has_rare_values(self) -> Array:
+        """Whether a few rows hold most of each column's variance."""
+        return self.kurtosis > _HEAVY_KURTOSIS
+
+    @property
     def has_long_tail(self) -> Array:
         """Whether each column is an amount with a few very large values. A rare flag is not."""
         # Pearson's inequality is an equality for a column of two values alone.
         is_flag = self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
-        return (self.kurtosis > _HEAVY_KURTOSIS) & ~is_flag
+        return self.has_rare_values & ~is_flag
 
     @property
     def moves_within_tasks(self) -> Array:

@@ -1,5 +1,6 @@
 """Warnings about what the data cannot settle. Each names the columns or rows, and the remedy."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
-from latentmtl._report.residual_checks import check_residuals
+from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
 from latentmtl._text import one_line
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
@@ -25,18 +26,27 @@ _MOST_NAMED = 6
 
 def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str, ...]:
     """Return a message for each fault that the training rows show under the fitted model."""
+    residuals_for = residual_reader(source, model)
+    parts = list(source.map(lambda tasks: partial(_read_part, residuals_for(tasks))))
     sums = np.zeros((4, len(source.counts)))
-    for tasks, part in source.map(lambda tasks: _task_sums):
+    for tasks, (part, _) in parts:
         sums[:, tasks] += part
+    residuals = [(tasks, part) for tasks, (_, part) in parts if part is not None]
     n_rows, n_fractional, totals, squares = sums
     messages = (
         _aliased_columns(source, schema.columns.feature_names),
         _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
-        check_residuals(schema, source, model, n_rows),
+        check_residuals(schema, source, residuals, n_rows) if residuals else None,
     )
     return tuple(filter(None, messages))
+
+
+def _read_part(
+    read_residuals: Callable[[Rows], Residuals] | None, rows: Rows
+) -> tuple[Array, Residuals | None]:
+    return _task_sums(rows), None if read_residuals is None else read_residuals(rows)
 
 
 def _task_sums(rows: Rows) -> Array:

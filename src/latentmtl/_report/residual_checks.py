@@ -23,12 +23,14 @@ _MOST_GROSS, _HARMFUL_SHARE = 0.05, 0.5
 _FAR, _NEAR = (1.645, 0.1, 0.35), (0.25, 0.2, 0.65)
 """A distance in standard deviations; the share of normal residuals beyond it, or within it; and
 the share from which a task's own noise is clearly another."""
+_MANY_NOISY, _MANY_QUIET = 0.1, 0.4
+"""The shares of the tasks from which unequal noise is worth a warning."""
 _SIGNIFICANCE = 0.005
 _MOST_SORTED = 20_000
 
 
 @dataclass(frozen=True)
-class _Residuals:
+class Residuals:
     """What one part of the rows has to say. Distances are in the fitted noise's deviations."""
 
     n_far: Array  # for each of its tasks
@@ -39,60 +41,59 @@ class _Residuals:
     worst: tuple[float, float, int, int]  # the residual's size, y, its task and its row
 
 
-def check_residuals(
-    schema: Schema, source: Source, model: FittedModel, n_rows: Array
-) -> str | None:
-    """Return a warning about very unequal noise or gross outliers, if one is due."""
-    description = model.describe()
+def residual_reader(
+    source: Source, model: FittedModel
+) -> Callable[[Array], Callable[[Rows], Residuals] | None]:
+    """Return what ``Source.map`` needs to summarise the residuals, if they can say anything."""
+    description, counts = model.describe(), source.counts
     noise = description.likelihood_attributes.get("noise_variance_")
-    if noise is None or n_rows.sum() < 4 * description.coef.shape[1]:
-        return None
-    deviation = np.sqrt(np.median(noise))
+    if noise is None or counts.sum() < 4 * description.coef.shape[1]:
+        return lambda tasks: None
+    deviation = np.broadcast_to(np.sqrt(noise), counts.shape)
     # A task's own weights take up some of its residuals.
-    left = 1 - description.design.has_variance.sum() / np.maximum(n_rows, 1)
+    left = 1 - description.design.has_variance.sum() / np.maximum(counts, 1)
     near = _NEAR[0] * np.sqrt(np.maximum(left, 0.0))
     # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
     features = np.asarray if source.rows is None else model.features
-    parts = list(
-        source.map(
-            lambda tasks: partial(
-                _residuals,
-                model.likelihood,
-                features,
-                description.coef[tasks],
-                deviation,
-                near[tasks],
-            )
-        )
+    return lambda tasks: partial(
+        _residuals,
+        model.likelihood,
+        features,
+        description.coef[tasks],
+        deviation[tasks],
+        near[tasks],
     )
+
+
+def check_residuals(
+    schema: Schema, source: Source, parts: list[tuple[Array, Residuals]], n_rows: Array
+) -> str | None:
+    """Return a warning about very unequal noise or gross outliers, if one is due."""
     n_far, n_near = np.zeros((2, len(n_rows)))
     for tasks, part in parts:
         n_far[tasks] += part.n_far
         n_near[tasks] += part.n_near
     noisy, quiet = (_unusual(*each, n_rows) for each in ((n_far, _FAR), (n_near, _NEAR)))
-    is_shared = not np.ndim(noise)
-    if is_shared and len(noisy) >= 0.1 * len(n_rows):
+    if len(noisy) >= _MANY_NOISY * len(n_rows):
         return _unequal_noise(schema, noisy, "noisier", "narrow")
-    if outliers := _outliers(schema, parts, n_rows.sum(), _is_numbered(source)):
+    # Rows of no weight have been dropped, which shifts the positions of the others.
+    has_positions = source.rows is not None and source.rows.sample_weight is None
+    if outliers := _outliers(schema, parts, n_rows.sum(), has_positions):
         return outliers
-    if is_shared and len(quiet) >= 0.25 * len(n_rows):
+    # Where no residual is large, the noise is at its floor and there is nothing to be unequal.
+    if len(quiet) >= _MANY_QUIET * len(n_rows) and n_far.sum() > 0.03 * n_rows.sum():
         return _unequal_noise(schema, quiet, "quieter", "wide")
     return None
-
-
-def _is_numbered(source: Source) -> bool:
-    """Say whether positions among the rows are those in X, which rows of no weight would shift."""
-    return source.rows is not None and source.rows.sample_weight is None
 
 
 def _residuals(
     likelihood: Likelihood,
     features: Callable[[Matrix], Matrix],
     coef: Array,
-    deviation: float,
+    deviation: Array,
     near: Array,
     rows: Rows,
-) -> _Residuals:
+) -> Residuals:
     long, row = rows.by_observation()
     task = long.observations()[1]
     fitted = linear_predictor(features(rows.X), rows.task, coef)
@@ -100,10 +101,10 @@ def _residuals(
     residual = long.y - fitted - (0.0 if long.offset is None else long.offset)
     some = long.y if long.columns else long.y[:1]
     precision = likelihood.with_columns(long.columns).log_density(some, some)[2]
-    size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation)
+    size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation[task])
     robust = np.quantile(size[:: 1 + len(size) // _MOST_SORTED], 0.9) / _FAR[0]
     gross, worst = size[size > _GROSS * max(robust, 1e-6)], int(size.argmax())
-    return _Residuals(
+    return Residuals(
         n_far=np.bincount(task, size > _FAR[0], rows.n_tasks),
         n_near=np.bincount(task, size < near[task], rows.n_tasks),
         n_gross=len(gross),
@@ -135,7 +136,7 @@ def _unequal_noise(schema: Schema, tasks: Array, comparison: str, fault: str) ->
 
 
 def _outliers(
-    schema: Schema, parts: list[tuple[Array, _Residuals]], n_rows: float, has_positions: bool
+    schema: Schema, parts: list[tuple[Array, Residuals]], n_rows: float, has_positions: bool
 ) -> str | None:
     count = sum(part.n_gross for _, part in parts)
     share = sum(part.gross_squares for _, part in parts)

@@ -29,6 +29,7 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
     """No variance was switched off, no column was centred within tasks, and nothing corrected."""
     population = model["population"] | {
         "may_vary": model["population"]["varying"],
+        "feature_spread": None,
         "mean_covariance": None,
         "centring": None,
         "dispersion": 1.0,

@@ -125,6 +125,7 @@ def _population(saved: Saved) -> Population:
         covariance_type=saved["covariance_type"],
         is_wide=saved["is_wide"],
         in_row_space=saved["in_row_space"],
+        feature_spread=saved["feature_spread"],
         mean_covariance=saved["mean_covariance"],
         centring=centring
         and Centring(

@@ -121,6 +121,7 @@ def _population(population: Population) -> dict[str, Any]:
         "covariance_type": population.covariance_type,
         "is_wide": population.is_wide,
         "in_row_space": population.in_row_space,
+        "feature_spread": population.feature_spread,
         "mean_covariance": population.mean_covariance,
         "centring": centring
         and {

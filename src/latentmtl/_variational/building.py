@@ -50,6 +50,7 @@ def build_model(
         in_row_space=plan.in_row_space,
         mean_covariance=mean_covariance,
         centring=setup.centring,
+        feature_spread=setup.feature_spread,
         dispersion=setup.dispersion,
     )
     units = table.counts.sum() * np.log(table.scaling.y_scale)

@@ -62,7 +62,11 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
 
 def _design(population: Population, states: TaskStates) -> Design:
     scaling = population.scaling
-    keeps_scales = population.covariance_type == "spherical"
+    spread = population.feature_spread
+    if population.covariance_type == "spherical":
+        spread = scaling.factor > 0
+    elif spread is None:
+        spread = reciprocal(scaling.factor)
     return Design(
         counts=states.statistics.counts,
         positions=states.position,
@@ -71,7 +75,7 @@ def _design(population: Population, states: TaskStates) -> Design:
         varying=population.varying_with_intercept,
         has_variance=np.r_[np.zeros(int(not scaling.intercept), bool), population.varying],
         centre=scaling.origin,
-        units=np.r_[1.0, scaling.factor > 0 if keeps_scales else reciprocal(scaling.factor)],
+        units=np.r_[1.0, spread],
     )
 
 

@@ -39,7 +39,7 @@ class ColumnRange:
         ordinary = np.maximum(margin, _WIDTHS * np.ptp(profile.extremes, axis=0))
         holds_columns = is_log and bool(population.regularization)
         return cls(
-            profile.extremes, np.where(profile.has_long_tail, margin, ordinary), holds_columns
+            profile.extremes, np.where(profile.has_rare_values, margin, ordinary), holds_columns
         )
 
     def including(self, X: Matrix) -> Self:

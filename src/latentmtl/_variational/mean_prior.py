@@ -16,9 +16,9 @@ from latentmtl._variational.em import EStep
 from latentmtl._variational.loadings import LoadingsPrior
 from latentmtl._variational.setup import Setup
 
-_FREEDOM = 4.0
-_SCALE_SHAPE = 1.5
-"""Of the gamma prior on the squared scale. It takes over three null slopes to outweigh it."""
+_FREEDOM = 3.0
+_SCALE_SHAPE = 2.0
+"""Of the gamma prior on the squared scale. It takes over four null slopes to outweigh it."""
 _LEAST_SCALE = 0.15
 _SHARING_FEATURES = 5
 _COLLINEAR, _ALIASED = 0.05, 1e-13

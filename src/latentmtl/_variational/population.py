@@ -32,6 +32,7 @@ class Population:
     covariance_type: str
     is_wide: bool
     in_row_space: bool
+    feature_spread: Array | None = None  # (F,) where the scaling is not by that
     mean_covariance: Array | None = None  # of the known loadings, from the exact likelihood
     centring: Centring | None = None
     dispersion: float = 1.0  # by which the log-likelihood is divided

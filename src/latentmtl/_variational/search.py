@@ -13,6 +13,7 @@ from latentmtl._numerics.multivariate import varimax
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import LearningProblem, State
+from latentmtl._variational.moves import improve
 from latentmtl.priors._initial_fit import InitialFit
 from latentmtl.priors._normal import NormalPrior
 
@@ -43,7 +44,7 @@ def first_state(problem: LearningProblem) -> State:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class BestRun:
     """The best rough run with some number of components."""
 
     run: Ascent
@@ -78,12 +79,12 @@ class Search:
         """Return the finished run."""
         return self.finish(self.replicated(self.choose()).run)
 
-    def choose(self) -> Candidate:
+    def choose(self) -> BestRun:
         """Fit the number of components that was asked for, or choose one."""
         size = self.specification.n_components
         return self._add_while_they_pay() if size is None else self._best_start(size)
 
-    def replicated(self, candidate: Candidate) -> Candidate:
+    def replicated(self, candidate: BestRun) -> BestRun:
         """Under ``n_init="auto"``, start again until the best clusters have been found often."""
         while (
             self.specification.adds_starts
@@ -146,10 +147,10 @@ class Search:
             likelihood=problem.term.for_branches(state.likelihood, prior.n_branches(size)),
         )
 
-    def _best_start(self, size: int) -> Candidate:
+    def _best_start(self, size: int) -> BestRun:
         if size == 0:
             run = self.without_components
-            return Candidate(run, 0, run.bound - self._charge(0)[1])
+            return BestRun(run, 0, run.bound - self._charge(0)[1])
         best = self._with_start(None, size, 0)
         if self.problem.prior.memberships and size == 1:
             return best
@@ -157,16 +158,17 @@ class Search:
             best = self._with_start(best, size, attempt)
         return best
 
-    def _with_start(self, best: Candidate | None, size: int, attempt: int) -> Candidate:
+    def _with_start(self, best: BestRun | None, size: int, attempt: int) -> BestRun:
         """Run from one more start, and keep the better run."""
         if best is not None:
             best.run.release()
         run = self._roughly(self.problem, self._start(size, attempt))
+        run = improve(run, self._rough_tolerance, self.specification.max_iter, self.rng)
         labels = (run.best.latent.weights.argmax(0),) if self.problem.prior.memberships else ()
         earlier = () if best is None else best.labels
         if best is not None and best.run.objective >= run.objective:
             return replace(best, labels=earlier + labels)
-        return Candidate(run, size, run.bound - self._charge(size)[1], labels + earlier)
+        return BestRun(run, size, run.bound - self._charge(size)[1], labels + earlier)
 
     def _charge(self, size: int) -> tuple[float, float]:
         """Return the number of parameters, and the log-evidence that they must earn."""
@@ -175,7 +177,7 @@ class Search:
         count += (problem.prior.n_covariances(size) - 1) * problem.form.n_parameters
         return count, count * price(len(problem.tasks)) - slack
 
-    def _add_while_they_pay(self) -> Candidate:
+    def _add_while_they_pay(self) -> BestRun:
         problem, prior = self.problem, self.problem.prior
         largest = min(MAX_AUTO_COMPONENTS, len(problem.tasks) - 1)
         if not prior.memberships:

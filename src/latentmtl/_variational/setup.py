@@ -39,6 +39,7 @@ class Setup:
     centring: Centring | None = None
     mean_precision: Array | None = None  # (D, D)
     dispersion: float = 1.0
+    feature_spread: Array | None = None  # (F,) where the table is not scaled by that
 
     @classmethod
     def of(cls, table: Table, specification: Specification, plan: Plan, subset: TaskSubset) -> Self:
@@ -55,6 +56,11 @@ class Setup:
     def with_form(self, covariance_type: str) -> Self:
         """Return the same set-up with another form of Psi."""
         return replace(self, plan=replace(self.plan, covariance_type=covariance_type))
+
+    def with_table(self, table: Table, specification: Specification) -> Self:
+        """Return the same choices for other rows, or for another likelihood."""
+        term = specification.likelihood._term(table, specification.regularization)
+        return replace(self, table=table, specification=specification, term=term)
 
     @cached_property
     def problem(self) -> LearningProblem:

@@ -42,7 +42,7 @@ _LEAST_DISPERSION = 1.2
 
 
 @dataclass(frozen=True)
-class Structure:
+class ChosenStructure:
     """A set-up, and a state with no components from which to go on."""
 
     setup: Setup
@@ -67,7 +67,7 @@ class StructureSearch:
     rng: np.random.Generator
     report: Callable[[float], None]
 
-    def choose(self) -> Structure:
+    def choose(self) -> ChosenStructure:
         """Return the set-up that the data support."""
         specification, plan = self.specification, self.plan
         keeps_scale = plan.covariance_type == "spherical"
@@ -76,6 +76,7 @@ class StructureSearch:
         profile = (
             None if plan.is_wide or plan.in_row_space else self.source.profile_columns(features)
         )
+        spread = reciprocal(scaling.factor)
         if profile is not None and specification.regularization and not keeps_scale:
             scaling = allowing_for_tails(scaling, profile)
 
@@ -83,7 +84,7 @@ class StructureSearch:
         wider = specification.likelihood._wider_family()
         judge = specification if wider is None else replace(specification, likelihood=wider)
         table = self.source.table(scaling, plan.in_row_space)
-        setup = Setup.of(table, judge, plan, self.subset)
+        setup = replace(Setup.of(table, judge, plan, self.subset), feature_spread=spread)
         if profile is None:
             fit = None if wider is None else self._fit(setup)
         elif specification.regularization:
@@ -91,10 +92,10 @@ class StructureSearch:
         else:
             fit = self._best_of_two_starts(setup, profile, needs_fit=wider is not None)
         if fit is None:
-            return Structure(setup, None)
+            return ChosenStructure(setup, None)
         if wider is not None:
             return self._under_own_likelihood(fit)
-        return Structure(fit.setup, fit.run.state)
+        return ChosenStructure(fit.setup, fit.run.state)
 
     def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
         count = float(setup.table.counts.sum())
@@ -161,8 +162,8 @@ class StructureSearch:
             self.source, plain.setup.table.scaling, profile, features
         )
         table = CentredTable(self.source.table(scaling, False), centring, centres)
-        setup = Setup.of(table, plain.setup.specification, plain.setup.plan, self.subset)
-        setup = replace(setup, varying=plain.setup.varying, centring=centring, centres=centres)
+        setup = plain.setup.with_table(table, plain.setup.specification)
+        setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
         centred = self._with_mean_prior(setup, _centred_correlation(profile, features))
 
         # The mean of a lagged target holds the very values that are to be predicted. It then gives
@@ -176,17 +177,18 @@ class StructureSearch:
 
     def _with_chosen_slopes(self, fit: _RoughFit, profile: ColumnProfile) -> _RoughFit:
         """Switch off the variances that the evidence does not support, until none is left."""
-        may_bend = profile.has_long_tail
+        # Probabilities level off of themselves.
+        may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
         may_bend[columns_between_tasks(profile, self.source.counts)] = False
         while True:
             setup, state = fit.setup, fit.run.state
-            varying = choose_varying(setup, fit.run.best, may_bend)
+            varying = choose_varying(setup, fit.run.best, may_bend, profile.correlation)
             if (varying == setup.varying).all():
                 return fit
             start = state._replace(roots=state.roots[:, varying[setup.varying]])
             fit = self._fit(replace(setup, varying=varying), start)
 
-    def _under_own_likelihood(self, fit: _RoughFit) -> Structure:
+    def _under_own_likelihood(self, fit: _RoughFit) -> ChosenStructure:
         """Go back from the wider family, and let overdispersed rows count for less."""
         setup, state, specification = fit.setup, fit.run.state, self.specification
         wider = setup.term.likelihood_at(state.likelihood)
@@ -194,15 +196,10 @@ class StructureSearch:
         found = specification.likelihood._dispersion_under(wider, total / setup.table.counts.sum())
         is_tempered = specification.regularization and found > _LEAST_DISPERSION
         table = TemperedTable(setup.table, found) if is_tempered else setup.table
-        term = specification.likelihood._term(table, specification.regularization)
         setup = replace(
-            setup,
-            specification=specification,
-            table=table,
-            term=term,
-            dispersion=found if is_tempered else 1.0,
+            setup.with_table(table, specification), dispersion=found if is_tempered else 1.0
         )
-        return Structure(setup, state._replace(likelihood=term.start()), found)
+        return ChosenStructure(setup, state._replace(likelihood=setup.term.start()), found)
 
 
 def _total_of_targets(rows: Rows) -> float:

@@ -9,6 +9,7 @@ form (Tipping and Faul, 2003), and no refit is needed to judge it.
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 
 from latentmtl._evidence import covariance as forms
@@ -23,12 +24,13 @@ _SLAB_WIDTH = 0.5
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.05, 2.0
 """In standardised units. The smallest is relative to the noise where that is less than one."""
 _LEAST_PROBABILITY = 0.4
+_TWINS = 0.8
 _CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
 """A variance that raises the log-likelihood by this much stays, however small it is."""
 
 
-def choose_varying(setup: Setup, last: EStep, may_bend: Array) -> Array:
+def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Array) -> Array:
     """Return the weights that keep their variance, after a fit with a diagonal Psi alone.
 
     ``may_bend`` marks the features whose effect may level off in a long tail.
@@ -37,11 +39,13 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array) -> Array:
     slopes = first + np.flatnonzero(varying[first:])
     if not len(slopes):
         return varying
+    # Close twins share their fate. What varies may be a contrast between them, which a diagonal
+    # Psi cannot see but components can.
+    are_twins = block_diag(np.eye(first), np.abs(correlation) > _TWINS).astype(bool)
     curves = _VarianceCurves(setup, last)
     for j in slopes[may_bend[slopes - first]].tolist():
-        if varying.sum() > 1 and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
-            varying[j] = False
-            return varying
+        if (varying & ~are_twins[j]).any() and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
+            return varying & ~are_twins[j]
     slab = curves.slab()
     gains = np.array([curves.gains(j) for j in slopes.tolist()])
     log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
@@ -64,7 +68,7 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array) -> Array:
         if own.max() < _CLEAR_GAIN and probability(place, own) < _LEAST_PROBABILITY:
             varying[slopes[place]] = False
             curves.drop(slopes[place])
-    return varying
+    return varying | (setup.varying & are_twins[varying].any(0))
 
 
 class _VarianceCurves:

@@ -122,7 +122,10 @@ def check_prior(
             "they are not. Compare it with other priors by evidence_scorer."
         )
     scaling, likelihood = population.scaling, population.likelihood
-    prior, codes = TaskPrior.of(posterior, sample.subset), rows.observations()[1]
+    prior, codes = (
+        TaskPrior.of(posterior, posterior.with_centres(sample.subset, rows)),
+        rows.observations()[1],
+    )
     separate = Separate.of(scaling.design(rows.X), codes, rows.n_tasks)
     offset, penalty = scaling.offset(rows.offset), max(weak_penalty(likelihood), _MIN_PENALTY)
     standardised = StandardisedLikelihood(likelihood, scaling.y_scale)
@@ -139,7 +142,7 @@ def check_prior(
         estimates[..., block] = separate.fit(log_density, targets, offset, None, penalty, 1e-6)
 
     first = int(scaling.intercept)
-    kept = population.varying & np.concatenate([np.ones(first, bool), scaling.factor > 0])
+    kept = population.may_vary & np.concatenate([np.ones(first, bool), scaling.factor > 0])
     names = np.array(["intercept"] * first + list(sample.estimator.coef_names_))
     has_rows = rows.counts() > 0
     estimates = estimates[has_rows]

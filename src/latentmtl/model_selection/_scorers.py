@@ -129,7 +129,9 @@ class _CoefficientLikelihoodScorer(_TaskScorer):
             log_density, y, offset, rows.sample_weight, weak_penalty(likelihood), 1e-6
         )
         kept = model.population.varying & (units > 0)
-        density = TaskPrior.of(model, sample.subset).log_density(estimates[..., 0], kept)
+        density = TaskPrior.of(model, model.with_centres(sample.subset, rows)).log_density(
+            estimates[..., 0], kept
+        )
         return float(density[is_determined].mean() - np.log(units[kept]).sum())
 
 
