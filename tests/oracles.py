@@ -87,3 +87,31 @@ def partitions(items):
         yield [[items[0]], *rest]
         for i in range(len(rest)):
             yield [*rest[:i], [items[0], *rest[i]], *rest[i + 1 :]]
+
+
+def logistic_errors(design, y, task, varying, point, n_nodes=30):
+    """Standard errors from the exact likelihood, by differences of a plain quadrature.
+
+    ``point`` holds the mean weights, then the standard deviations of the independent ``varying``.
+    """
+    codes, sign = np.unique(task, return_inverse=True)[1], 2.0 * np.asarray(y) - 1
+    members = np.eye(codes.max() + 1)[codes].T
+    z, shares = np.polynomial.hermite_e.hermegauss(n_nodes)
+    index = np.array(list(np.ndindex(*[n_nodes] * len(varying)))).T
+
+    def log_likelihood(point):
+        mean, deviations = np.split(point, [design.shape[1]])
+        eta = (design @ mean)[:, None] + (design[:, varying] * deviations) @ z[index]
+        by_node = -members @ np.logaddexp(0, -sign[:, None] * eta)
+        return logsumexp(by_node + np.log(shares)[index].sum(0), axis=1).sum()
+
+    steps = 1e-3 * np.diag(np.r_[1 / np.abs(design).max(0), np.ones(len(varying))])
+    hessian = [
+        [
+            sum(s * t * log_likelihood(point + s * a + t * b) for s in (1, -1) for t in (1, -1))
+            / (4 * a.sum() * b.sum())
+            for b in steps
+        ]
+        for a in steps
+    ]
+    return np.sqrt(np.diag(np.linalg.inv(-np.array(hessian))))

@@ -34,7 +34,9 @@ def test_computer_survey(real_data, n_people, n_draws, limit):
     assert np.mean(errors) <= limit
 
 
-@pytest.mark.filterwarnings("ignore:These columns are aliased")  # The data has a dummy for each level.
+@pytest.mark.filterwarnings(
+    "ignore:These columns are aliased"
+)  # The data has a dummy for each level.
 def test_school(real_data):
     data = load(datasets.fetch_school, real_data)
     model, X, y = LatentMTL(task_column="school"), data.data, data.target

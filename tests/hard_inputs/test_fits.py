@@ -1,7 +1,7 @@
 """Awkward data that must fit, with finite results and no numerical warning."""
 
-from dataclasses import replace
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 from latentmtl import LatentMTL
+from latentmtl._warnings import DataWarning
 from tests.hard_inputs.cases import (
     Data,
     allow_empty_clusters,

@@ -115,7 +115,7 @@ def test_a_classifier_of_ones_own_predicts():
 def test_a_likelihood_written_for_the_first_release_still_works():
     y = np.random.default_rng(1).poisson(np.exp(ETA))
     own, ours = (
-        LatentMTL(1, likelihood=each, task_column="task", tol=1e-10).fit(X, y)
+        LatentMTL(1, likelihood=each, task_column="task", regularization=0, tol=1e-12).fit(X, y)
         for each in (ReleasedCounts(), PoissonLikelihood())
     )
     assert_allclose(own.adapt(X, y).predict(X), ours.adapt(X, y).predict(X), rtol=1e-6)
@@ -176,7 +176,8 @@ def test_columns_reach_intervals_adapt_saving_and_the_tools(sized):
     assert_array_equal(intervals, model.predict_interval(frame))
     widths = np.ptp(intervals, axis=1)
     assert widths[frame["size"] == 4].min() > 2 * np.median(widths[frame["size"] == 1])
-    assert_allclose(model.adapt(frame.assign(task=TASK + 40), y).coef_[40:], model.coef_, atol=1e-3)
+    again = model.adapt(frame.assign(task=TASK + 40), y).coef_[40:]
+    assert_allclose(again, model.coef_, atol=1e-5 * y.std())
     assert check_prior(model, frame, y, n_simulations=49, random_state=0).pvalue > 0.01
     assert make_transfer_scorer(6)(model, frame, y) > -y.var()
     scores = compare_baselines(model, frame, y, random_state=0).scores

@@ -33,8 +33,8 @@ every_scorer = pytest.mark.parametrize("scorer", SCORERS.values(), ids=SCORERS)
 
 
 @cache
-def case(likelihood="gaussian", size=1, n_samples=12, **settings):
-    """Return a model of 30 tasks, and the rows of 10 others."""
+def split(likelihood, n_samples):
+    """Return the rows of 30 tasks to fit, and those of 10 others."""
     X, y = make_tasks(
         n_tasks=40,
         n_samples=n_samples,
@@ -45,11 +45,18 @@ def case(likelihood="gaussian", size=1, n_samples=12, **settings):
         random_state=0,
     )
     X = X.assign(x0=3 * X.x0 + 5)
+    new = X.task % 4 == 1
+    return (X[~new], y[~new]), (X[new], y[new])
+
+
+@cache
+def case(likelihood="gaussian", size=1, n_samples=12, **settings):
+    """Return a model of the first, and the rows of the others."""
+    known, new = split(likelihood, n_samples)
     model = LatentMTL(
         size, likelihood=likelihood, task_column="task", unknown_task="prior", random_state=0
     )
-    new = X.task % 4 == 1
-    return model.set_params(n_init=1, tol=0.05, **settings).fit(X[~new], y[~new]), X[new], y[new]
+    return model.set_params(n_init=1, tol=0.05, **settings).fit(*known), *new
 
 
 def least_squares(X, y):
@@ -167,7 +174,8 @@ def test_every_model_beats_one_fitted_to_scrambled_targets(prior, likelihood):
     scrambled = LatentMTL(0, likelihood=likelihood, task_column="task", tol=0.05)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The counts are overdispersed")
-        scrambled.fit(X, np.random.default_rng(0).permutation(y))
+        known, targets = split(likelihood, 40)[0]
+        scrambled.fit(known, np.random.default_rng(0).permutation(targets))
     for name, scorer in SCORERS.items():
         assert scorer(model, X, y) > scorer(scrambled, X, y), name
 

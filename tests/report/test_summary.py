@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from latentmtl import LatentMTL
 from latentmtl._text import number
+from tests import oracles
 from tests.saving.cases import CASES, PENALTIES, fit_case, simulate
 
 LME4 = json.loads((Path(__file__).parents[1] / "lme4_reference.json").read_text())["models"]
@@ -50,9 +51,12 @@ def test_logistic_standard_errors_are_near_those_of_lme4():
     model = LatentMTL(
         0, likelihood="logistic", task_column="district", shared_features=["age", "urban"], **ML
     ).fit(X, data.use)
-    # The curvature is averaged over the posterior here, and taken at its mode by lme4.
-    expected = LME4["Contraception_int_agq25"]["fixed_se_given_Psi"]
-    assert_allclose(model.summary().weights["std_error"], expected, rtol=0.01)
+    # The stored errors of lme4 take Psi as known, so the oracle is the exact likelihood's Hessian.
+    design = oracles.with_ones(X[["age", "urban"]].to_numpy(float))
+    point = np.r_[model.mean_intercept_, model.mean_coef_, model.task_covariance_[0] ** 0.5]
+    expected = oracles.logistic_errors(design, data.use == "Y", data.district, [0], point)
+    assert_allclose(model.summary().weights["std_error"], expected[:3], rtol=0.001)
+    assert (expected[:3] > LME4["Contraception_int_agq25"]["fixed_se_given_Psi"]).all()
     assert line(model.summary(), "urban").endswith("shared")
 
 

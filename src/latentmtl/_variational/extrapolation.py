@@ -39,12 +39,16 @@ class ColumnRange:
         ordinary = np.maximum(margin, _WIDTHS * np.ptp(profile.extremes, axis=0))
         holds_columns = is_log and bool(population.regularization)
         return cls(
-            profile.extremes, np.where(profile.has_rare_values, margin, ordinary), holds_columns
+            _rounded_out(profile.extremes),
+            np.where(profile.has_rare_values, margin, ordinary),
+            holds_columns,
         )
 
     def including(self, X: Matrix) -> Self:
         """Return the range that also covers these rows."""
-        return replace(self, extremes=widened_extremes(self.extremes, column_extremes(X)))
+        widened = widened_extremes(self.extremes, column_extremes(X))
+        is_new = widened != self.extremes
+        return replace(self, extremes=np.where(is_new, _rounded_out(widened), widened))
 
     def check(self, X: Matrix) -> Extrapolation | None:
         """Find values beyond the margins."""
@@ -57,3 +61,10 @@ class ColumnRange:
         value = greatest[j] if greatest[j] > high[j] else least[j]
         held = np.clip(dense(X), low, high) if self.holds_columns else None
         return Extrapolation(j, float(value), tuple(self.extremes[:, j]), held)
+
+
+def _rounded_out(extremes: Array) -> Array:
+    """Round to about a hundredth of the range, so that a model holds no value of a training row."""
+    size = np.where(np.ptp(extremes, axis=0) > 0, np.ptp(extremes, axis=0), np.abs(extremes[0]))
+    step = 10 ** np.floor(np.log10(np.where(size > 0, size, 1.0)) - 1.5)
+    return np.array([np.floor(extremes[0] / step), np.ceil(extremes[1] / step)]) * step

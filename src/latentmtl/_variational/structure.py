@@ -97,10 +97,12 @@ class StructureSearch:
             return self._under_own_likelihood(fit)
         return ChosenStructure(fit.setup, fit.run.state)
 
-    def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
+    def _search(self, setup: Setup, start: State | None = None) -> Search:
         count = float(setup.table.counts.sum())
-        search = Search(setup.problem, setup.specification, count, self.rng, self.report, start)
-        return _RoughFit(setup, search.without_components)
+        return Search(setup.problem, setup.specification, count, self.rng, self.report, start)
+
+    def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
+        return _RoughFit(setup, self._search(setup, start).without_components)
 
     def _best_of_two_starts(
         self, setup: Setup, profile: ColumnProfile, needs_fit: bool
@@ -190,7 +192,8 @@ class StructureSearch:
 
     def _under_own_likelihood(self, fit: _RoughFit) -> ChosenStructure:
         """Go back from the wider family, and let overdispersed rows count for less."""
-        setup, state, specification = fit.setup, fit.run.state, self.specification
+        setup, specification = fit.setup, self.specification
+        state = self._search(setup).finish(fit.run).state
         wider = setup.term.likelihood_at(state.likelihood)
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
         found = specification.likelihood._dispersion_under(wider, total / setup.table.counts.sum())
