@@ -27,6 +27,7 @@ class ColumnProfile:
     correlation: Array  # (F, F)
     kurtosis: Array  # (F,) 3 for a normal column, and about 1 / p for a flag that is rarely set
     skewness: Array  # (F,)
+    mean_deviation: Array  # (F,) the mean absolute value: 0.8 for a normal column
     task_means: Array  # (K, F)
     between: Array  # (F, F) the covariance of those means over the rows
 
@@ -54,13 +55,13 @@ class ColumnProfile:
 
 
 def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Array]:
-    """Return sums of products, of higher powers and within tasks, and the columns' extremes."""
+    """Return sums of products, of other powers and within tasks, and the columns' extremes."""
     n_rows, width = rows.X.shape
     share = np.ones(n_rows) if rows.sample_weight is None else rows.sample_weight
     if rows.task is None:  # A row counts once for each task that observes it.
         members = ~np.isnan(rows.y.T) * share
         share = members.sum(0)
-    products, powers = np.zeros((width, width)), np.zeros((2, width))
+    products, powers = np.zeros((width, width)), np.zeros((3, width))
     by_task, extremes = np.zeros((rows.n_tasks, width)), no_extremes(width)
     for block in blocks(n_rows, width):
         X = rows.X[block]
@@ -75,7 +76,7 @@ def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Arra
         else:
             _add_by_task(by_task, rows.task[block], share[block], columns.T)
         squares = columns * columns
-        powers += [(squares * squares) @ share[block], (squares * columns) @ share[block]]
+        powers += [v @ share[block] for v in (squares * squares, squares * columns, abs(columns))]
     return products, powers, by_task, extremes
 
 

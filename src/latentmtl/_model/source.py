@@ -48,7 +48,7 @@ class Source(ABC):
         """Describe the columns, which must be few, in one pass over the rows."""
         mean, spread = features.standardise(centre=True)
         sums = partial(column_sums, Scaling(mean, reciprocal(spread), False, 0.0, 1.0))
-        products, powers = np.zeros((len(mean), len(mean))), np.zeros((2, len(mean)))
+        products, powers = np.zeros((len(mean), len(mean))), np.zeros((3, len(mean)))
         by_task, extremes = np.zeros((len(self.counts), len(mean))), no_extremes(len(mean))
         for tasks, part in self.map(lambda tasks: sums):
             products += part[0]
@@ -56,10 +56,18 @@ class Source(ABC):
             by_task[tasks] += part[2]
             extremes = widened_extremes(extremes, part[3])
         total, task_means = self.counts.sum(), by_task * reciprocal(self.counts)[:, None]
-        kurtosis, skewness = powers / total
+        kurtosis, skewness, deviation = powers / total
         between = by_task.T @ task_means / total
         self.profile = ColumnProfile(
-            mean, spread, extremes, products / total, kurtosis, skewness, task_means, between
+            mean,
+            spread,
+            extremes,
+            products / total,
+            kurtosis,
+            skewness,
+            deviation,
+            task_means,
+            between,
         )
         return self.profile
 

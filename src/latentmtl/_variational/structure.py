@@ -78,7 +78,7 @@ class StructureSearch:
         )
         spread = reciprocal(scaling.factor)
         if profile is not None and specification.regularization and not keeps_scale:
-            scaling = allowing_for_tails(scaling, profile)
+            scaling = allowing_for_tails(scaling, profile, specification.likelihood.is_classifier)
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = specification.likelihood._wider_family()

@@ -40,12 +40,16 @@ def scaling_of(
     )
 
 
-def allowing_for_tails(scaling: Scaling, profile: ColumnProfile) -> Scaling:
+def allowing_for_tails(scaling: Scaling, profile: ColumnProfile, is_bounded: bool) -> Scaling:
     """Measure a rare or skewed column by its large values, and not by its standard deviation.
 
     A flag that is set in one row of 400 lies 20 deviations out. A prior that suits an ordinary
-    column would give it an enormous effect.
+    column would give it an enormous effect. Where predictions are bounded, as probabilities are,
+    the few most extreme rows can do no harm, and the typical large value is the measure.
     """
+    if is_bounded:  # This gives a rare flag the same size, and leaves a normal column alone too.
+        excess = np.maximum(1.2 * reciprocal(profile.mean_deviation) - 0.6, 1.0)
+        return replace(scaling, factor=scaling.factor / excess)
     return replace(scaling, factor=scaling.factor / _tail_factor(profile.kurtosis))
 
 
