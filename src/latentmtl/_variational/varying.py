@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import expit, logsumexp
+from scipy.special import logsumexp, softmax
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.linalg import outer
@@ -23,7 +23,9 @@ _SLAB_WIDTH = 0.5
 """The standard deviation of the logarithm of a slope's spread, about the shared scale."""
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.05, 2.0
 """In standardised units. The smallest is relative to the noise where that is less than one."""
-_LEAST_PROBABILITY = 0.4
+_UNLIKELY, _SLIGHT_VARIANCE = 0.1, 0.015
+"""Dropping a real variance costs more than keeping an idle one. So a variance goes if it has less
+than this probability, or less than a half if it is expected to add only that share to the noise."""
 _TWINS = 0.8
 _CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
@@ -53,19 +55,24 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     log_off = np.log1p(-_SHARES_THAT_VARY)[:, None, None]
     log_either = np.logaddexp(log_on, log_off)  # (shares, slopes, scales)
 
-    def probability(place: int, own_gains: Array) -> float:
-        """Return the posterior probability that a slope varies, given all slopes' evidence."""
+    slight = _SLIGHT_VARIANCE * min(1.0, 4 / len(slopes))  # Many slight ones add up.
+
+    def posterior(place: int, own_gains: Array) -> Array:
+        """Return the probability of each spread on the grid. The rest is that of no spread."""
         others = log_either.sum(1) - log_either[:, place]
-        own = np.log(_SHARES_THAT_VARY)[:, None] + logsumexp(own_gains + slab, axis=-1)
-        return float(expit(logsumexp(others + own) - logsumexp(others + log_off[:, 0])))
+        by_scale = logsumexp(others + np.log(_SHARES_THAT_VARY)[:, None], axis=0)
+        on = logsumexp(by_scale[:, None] + slab, axis=0) + own_gains
+        return softmax(np.append(on, logsumexp(others + log_off[:, 0])))[:-1]
+
+    def is_dispensable(place: int, own_gains: Array) -> bool:
+        chances = posterior(place, own_gains)
+        is_slight = chances @ curves.variance_over_noise(slopes[place]) < slight
+        return own_gains.max() < _CLEAR_GAIN and chances.sum() < (0.5 if is_slight else _UNLIKELY)
 
     # Collinear columns can each do the other's work, so they are dropped one at a time.
-    chances = [probability(place, own) for place, own in enumerate(gains)]
-    for place in np.argsort(chances, kind="stable"):
-        if chances[place] >= _LEAST_PROBABILITY or varying.sum() == 1:
-            break
-        own = curves.gains(slopes[place])
-        if own.max() < _CLEAR_GAIN and probability(place, own) < _LEAST_PROBABILITY:
+    candidates = [place for place, own in enumerate(gains) if is_dispensable(place, own)]
+    for place in sorted(candidates, key=lambda place: posterior(place, gains[place]).sum()):
+        if varying.sum() > 1 and is_dispensable(place, curves.gains(slopes[place])):
             varying[slopes[place]] = False
             curves.drop(slopes[place])
     return varying | (setup.varying & are_twins[varying].any(0))
@@ -86,7 +93,7 @@ class _VarianceCurves:
         ]
         evidence = posterior.marginal.evidence
         curvature = np.einsum("kii->ki", evidence.matrix)[:, :-1].T * evidence.scale
-        self._own_information = curvature
+        self._own_information, self._n_rows = curvature, setup.table.counts.sum()
         noise = np.sqrt(setup.table.counts.sum() / curvature.sum(1).max())
         self._least_scale = _SMALLEST_SCALE * min(1.0, noise)
         ends = np.log([self._least_scale, _LARGEST_SCALE]) + _SLAB_WIDTH * np.array([-2, 2])
@@ -98,6 +105,10 @@ class _VarianceCurves:
         scales = grid[(grid >= np.log(self._least_scale)) & (grid <= np.log(_LARGEST_SCALE))]
         result = -0.5 * ((grid - scales[:, None]) / _SLAB_WIDTH) ** 2
         return result - logsumexp(result, axis=1, keepdims=True)
+
+    def variance_over_noise(self, j: int) -> Array:
+        """Return what each spread on the grid adds to a row's variance, as a share of its noise."""
+        return np.exp(2 * self._log_spreads) * self._own_information[j].sum() / self._n_rows
 
     def _without(self, j: int) -> tuple[Array, Array, Array]:
         """Return each task's information and score for weight j, were its variance zero."""
