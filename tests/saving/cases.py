@@ -36,6 +36,7 @@ CASES = {
     ),
     "poisson": (LatentMTL, {"likelihood": "poisson", **ROLES}, "frame"),
     "negative_binomial": (LatentMTL, {"likelihood": "negative_binomial"}, "long"),
+    "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -67,6 +68,9 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = (y > 0).astype(int) if layout == "columns" else np.where(y > 0, "yes", "no")
     elif likelihood in ("poisson", "negative_binomial"):
         y = rng.poisson(np.exp(0.5 * y))
+    if layout == "spells":  # A column that differs far more between tasks than within them.
+        X[:, 1] += 100.0 * task
+        y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * task) * rng.gamma(5, 0.2, len(task)))
     if layout == "frame":
         store = np.array([f"store {k}" for k in task], object)
         offset = rng.normal(0, 0.1, len(task))

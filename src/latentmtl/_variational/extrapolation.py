@@ -15,8 +15,6 @@ from latentmtl._variational.population import Population
 
 _WIDTHS = 10.0
 """An ordinary column, such as a year, may go this many times its range beyond that range."""
-_LOG_FACTOR, _DEVIATIONS = np.log(2.0), 1.0
-"""A column with a long tail may go as far as doubles a rate, or moves y by a standard deviation."""
 
 
 @dataclass(frozen=True)
@@ -29,20 +27,25 @@ class ColumnRange:
 
     @classmethod
     def of(cls, profile: ColumnProfile, model: Description, population: Population) -> Self:
-        """Set the margins by what each column does to a prediction."""
+        """Set the margins by what each column can do to some task's prediction.
+
+        A skewed column may go as far as doubles a rate, or moves y by a standard deviation. No
+        column may multiply a rate by more than 100.
+        """
         is_log = population.likelihood.log_link
         slopes = np.abs(model.coef[:, 1:]) + (
             0.0 if model.coef_std is None else model.coef_std[:, 1:]
         )
-        tolerated = _LOG_FACTOR if is_log else _DEVIATIONS * population.scaling.y_scale
-        margin = tolerated / np.maximum(slopes.max(0), 1e-200)
-        ordinary = np.maximum(margin, _WIDTHS * np.ptp(profile.extremes, axis=0))
+        per_unit = 1 / np.maximum(slopes.max(0), 1e-200)
+        ordinary = _WIDTHS * np.ptp(profile.extremes, axis=0)
+        if is_log:
+            is_skewed = profile.has_rare_values | (np.abs(profile.skewness) > 1)
+            narrow, ordinary = np.log(2) * per_unit, np.minimum(ordinary, np.log(100) * per_unit)
+        else:
+            is_skewed, narrow = profile.has_rare_values, population.scaling.y_scale * per_unit
+        margin = np.where(is_skewed, narrow, np.maximum(narrow, ordinary))
         holds_columns = is_log and bool(population.regularization)
-        return cls(
-            _rounded_out(profile.extremes),
-            np.where(profile.has_rare_values, margin, ordinary),
-            holds_columns,
-        )
+        return cls(_rounded_out(profile.extremes), margin, holds_columns)
 
     def including(self, X: Matrix) -> Self:
         """Return the range that also covers these rows."""

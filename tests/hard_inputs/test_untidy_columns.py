@@ -1,0 +1,235 @@
+"""Columns as people hold them: uncentred, collinear, rare, skewed, or nearly constant in a task."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit
+from sklearn.metrics import adjusted_rand_score
+
+from benchmarks import messy
+from latentmtl import DataWarning, LatentMTL
+from latentmtl.model_selection import check_prior
+
+
+def fit(X, y, task, n_components="auto", **settings):
+    model = LatentMTL(n_components, unknown_task="prior", random_state=0, **settings)
+    return model.fit(X, y, task=task)
+
+
+def rmse(predicted, y):
+    return np.sqrt(np.mean((predicted - y) ** 2))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_untidy_table_is_far_worse_than_a_pooled_model_without_a_warning(seed):
+    known, new, said = messy.loss_ratios(messy.messy_table(seed))
+    assert max(known, new) <= 1.5 or any(each.startswith("DataWarning") for each in said)
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_sound_data_gets_no_warning(seed):
+    assert messy.sound_fit_warnings(seed) == []
+
+
+@pytest.mark.parametrize("form", ["auto", "full"])
+def test_only_slopes_that_differ_get_a_variance(form):
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(100), 20)
+    X = np.column_stack([rng.normal(size=(2000, 3)), rng.normal(size=100)[task]])
+    weights = 1 + rng.normal(size=(100, 4)) * [0, 0.5, 0, 0]
+    y = rng.normal(size=100)[task] + (X * weights[task]).sum(1) + rng.normal(size=2000)
+    model = fit(X, y, task, covariance_type=form)
+    assert model.summary().weights["varies"].tolist() == [True, False, True, False, False]
+    assert model.task_covariance_.shape == (5, 5)
+    assert (np.diag(model.task_covariance_) > 0).tolist() == [True, False, True, False, False]
+    assert str(model.summary()).count("none found") >= 3
+    assert (model.coef_std_ > 0).all()
+
+
+def test_task_features_move_a_slope_that_has_no_variance_left():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(80), 20)
+    X = np.column_stack([rng.normal(size=1600), rng.normal(size=80)[task]])
+    y = rng.normal(size=80)[task] + X[:, 0] * X[:, 1] + rng.normal(size=1600)
+    model = fit(X, y, task, task_features=[1])
+    assert not model.summary().weights["varies"][1]
+    assert model.task_feature_coef_[0, 0] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_raw_polynomials_keep_their_curvature(likelihood):
+    rng, task = np.random.default_rng(1), np.repeat(np.arange(30), 20)
+    year = rng.integers(1990, 2020, 600).astype(float)
+    eta = 2 + rng.normal(0, 0.3, 30)[task] - 0.005 * (year - 2005) ** 2
+    y = rng.normal(eta, 0.5) if likelihood == "gaussian" else rng.poisson(np.exp(eta))
+    model = fit(np.column_stack([year, year**2]), y, task, likelihood=likelihood)
+    assert model.mean_coef_[1] == pytest.approx(-0.005, rel=0.12)
+
+
+def test_a_strong_rare_flag_survives_among_idle_ones_and_those_stay_small():
+    rng, task = np.random.default_rng(2), np.repeat(np.arange(50), 40)
+    X = 1.0 * (rng.random((2000, 15)) < 0.01)
+    y = rng.poisson(np.exp(-1 + rng.normal(0, 0.3, 50)[task] + 3 * X[:, 0]))
+    model = fit(X, y, task, likelihood="poisson")
+    assert model.mean_coef_[0] == pytest.approx(3, abs=0.25)
+    assert np.abs(model.coef_[:, 1:]).max() < 0.6
+
+
+@pytest.fixture(scope="module")
+def cohorts():
+    """Short spells at distant ages: the slope is 1 within a spell, and -0.01 between them."""
+    rng, task = np.random.default_rng(3), np.repeat(np.arange(120), 8)
+    entry, step = rng.uniform(0, 2000, 120)[task], np.tile(np.arange(8.0), 120)
+    y = rng.normal(50, 3, 120)[task] - 0.01 * entry + rng.normal(1, 0.5, 120)[task] * step
+    y += rng.normal(size=960)
+    X, train = (entry + step)[:, None], (task < 60) & (step < 6)
+    return X, y, task, train, fit(X[train], y[train], task[train])
+
+
+def test_slopes_within_and_between_tasks_are_told_apart(cohorts):
+    X, y, task, train, model = cohorts
+    later, new = (task < 60) & ~train, task >= 60
+    assert model.mean_coef_[0] == pytest.approx(1, abs=0.2)
+    assert rmse(model.predict(X[later], task=task[later]), y[later]) < 1.7
+    assert_allclose(
+        model.predict(X[train], task=task[train]),
+        model.intercept_[task[train]] + model.coef_[task[train], 0] * X[train, 0],
+    )
+    pooled = np.polyval(np.polyfit(X[train, 0], y[train], 1), X[new, 0])
+    assert rmse(model.predict(X[new], task=task[new]), y[new]) < 1.05 * rmse(pooled, y[new])
+    for rows in (later, new):
+        low, high = model.predict_interval(X[rows], task=task[rows]).T
+        assert np.mean((low < y[rows]) & (y[rows] < high)) == pytest.approx(0.9, abs=0.06)
+    assert "between tasks, and so for a task with no rows" in " ".join(str(model.summary()).split())
+    assert check_prior(model, X[new], y[new], task=task[new], random_state=0).pvalue > 0.01
+
+
+def test_a_centred_model_adapts_in_any_steps_and_is_saved_whole(cohorts):
+    X, y, task, train, model = cohorts
+    first = (task >= 50) & ~train & (np.arange(960) % 8 < 2)
+    second = (task >= 50) & ~train & ~first
+    both = first | second
+    at_once = model.adapt(X[both], y[both], task=task[both])
+    stepwise = pickle.loads(pickle.dumps(model.adapt(X[first], y[first], task=task[first])))
+    stepwise = stepwise.adapt(X[second], y[second], task=task[second])
+    assert_allclose(
+        stepwise.predict_interval(X, task=task), at_once.predict_interval(X, task=task), atol=1e-5
+    )
+    draws = at_once.sample_coef(4000, tasks=[70], random_state=0)[:, 0]
+    assert_allclose(np.cov(draws.T), at_once.coef_covariance(70), rtol=0.1)
+
+
+def test_the_evidence_of_a_centred_model_is_that_of_a_dense_normal(cohorts):
+    X, y, task, _, model = cohorts
+    x, own = X[task == 100, 0], y[task == 100]
+    population = model._model.population
+    origin, between = population.scaling.origin[0], model._model.describe().between_coef[1]
+    # The reported population is that of a task whose own mean is the overall one.
+    design = np.column_stack([np.ones(8), x - x.mean() + origin])
+    mean = design @ np.r_[model.mean_intercept_, model.mean_coef_] + between * (x.mean() - origin)
+    components = np.column_stack([model.components_intercept_, model.components_])
+    covariance = design @ (model.task_covariance_ + components.T @ components) @ design.T
+    expected = stats.multivariate_normal.logpdf(
+        own, mean, covariance + model.noise_variance_ * np.eye(8)
+    )
+    assert model.log_evidence(x[:, None], own, task=100) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_centred_model_is_the_same_on_dask(cohorts):
+    X, y, task, train, model = cohorts
+    frame = pd.DataFrame({"task": task, "x": X[:, 0], "y": y})[train].sample(frac=1, random_state=0)
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(frame.reset_index(), npartitions=3)
+    on_dask = LatentMTL(task_column="task", random_state=0).fit(lazy[["task", "x"]], lazy["y"])
+    assert_allclose(on_dask.coef_, model.coef_, rtol=1e-5)
+
+
+def test_a_lagged_target_is_not_centred():
+    rng, task = np.random.default_rng(4), np.repeat(np.arange(200), 6)
+    walk = rng.normal(0, 5, (200, 1)) + rng.normal(size=(200, 7)).cumsum(1)
+    model = fit(walk[:, :-1].reshape(-1, 1), walk[:, 1:].ravel(), task)
+    assert model.mean_coef_[0] == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("slopes_vary", [False, True])
+def test_maximum_likelihood_finds_the_optimum_within_tasks(slopes_vary):
+    rng, task = np.random.default_rng(5), np.repeat(np.arange(30), 20)
+    step = np.tile(np.arange(20.0), 30)
+    y = rng.normal(0, 2, 30)[task] + 3 * step + rng.normal(size=600)
+    X = (step + rng.uniform(0, 1000, 30)[task])[:, None]
+    model = fit(X, y, task, 0, regularization=0, shared_features=None if slopes_vary else [0])
+    assert model.mean_coef_[0] == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.parametrize(("prior", "width"), [("multinomial", 1), ("multinomial", 3)])
+def test_correlated_weights_are_one_class(prior, width):
+    rng, task = np.random.default_rng(6), np.repeat(np.arange(150), 8)
+    weights = rng.multivariate_normal(np.zeros(width + 1), 0.3 * np.eye(width + 1) + 0.7, 150)
+    X = rng.normal(size=(1200, width))
+    y = weights[task, 0] + (X * weights[task, 1:]).sum(1) + rng.normal(size=1200)
+    model = fit(X, y, task, prior=prior)
+    assert (model.n_components_, model.covariance_type_) == (1, "full")
+
+
+def test_clear_clusters_do_not_depend_on_the_seed_and_others_say_that_they_do():
+    rng, task = np.random.default_rng(7), np.repeat(np.arange(60), 10)
+    X = rng.normal(size=(600, 4))
+    y = (X * rng.normal(0, 2, (4, 4))[task % 4]).sum(1) + rng.normal(size=600)
+    for seed in range(2):
+        model = LatentMTL(4, prior="multinomial", random_state=seed).fit(X, y, task=task)
+        assert adjusted_rand_score(model.task_labels_, np.arange(60) % 4) == 1
+    y = (X * rng.normal(size=(60, 4))[task]).sum(1) + 0.3 * rng.normal(size=600)
+    with pytest.warns(DataWarning, match="depend on the random starts"):
+        model = fit(X, y, task, 7, prior="multinomial", covariance_type="diag")
+    assert "depend on the random starts" in " ".join(str(model.summary()).split())
+
+
+def overdispersed(n_rows):
+    rng, task = np.random.default_rng(8), np.repeat(np.arange(100), n_rows)
+    X = rng.normal(size=(len(task), 3))
+    rate = np.exp(2.5 + rng.normal(0, 0.3, 100)[task] + 0.3 * X[:, 0])
+    return X, rng.poisson(rate * rng.gamma(0.7, 1 / 0.7, len(task))), task, rate
+
+
+@pytest.mark.parametrize("regularization", ["auto", 0])
+def test_overdispersion_is_found_even_where_slopes_could_hide_it(regularization):
+    X, y, task, rate = overdispersed(4)
+    with pytest.warns(DataWarning, match="overdispersed.*negative_binomial"):
+        model = fit(X, y, task, 0, likelihood="poisson", regularization=regularization)
+    assert model.likelihood_.dispersion_ > 8
+    if regularization:
+        assert rmse(model.predict(X, task=task), rate) < 0.6 * rate.mean()
+        assert model.lower_bound_ == pytest.approx(model.log_evidence(X, y, task=task), abs=0.1)
+        assert model.lower_bound_ < fit(X, y, task, 0, likelihood="negative_binomial").lower_bound_
+
+
+def test_dormant_tasks_do_not_inflate_a_new_tasks_mean():
+    rng, task = np.random.default_rng(9), np.repeat(np.arange(80), 15)
+    X = rng.normal(size=(1200, 1))
+    y = rng.poisson(np.exp(3 + 0.2 * X[:, 0])) * (task % 3 > 0)
+    model = fit(X, y, task, likelihood="poisson")
+    assert model.predict(X, task=-1).mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_a_value_far_outside_the_training_rows_is_named(likelihood):
+    rng, task = np.random.default_rng(10), np.repeat(np.arange(40), 15)
+    X = pd.DataFrame({"spend": rng.lognormal(0, 1.5, 600)})
+    y = rng.poisson(2 + np.log1p(X.spend) * 3)
+    model, far = fit(X, y, task, likelihood=likelihood), X[:1].assign(spend=1e5)
+    with pytest.warns(DataWarning, match=r"'spend' reaches 1e\+05"):
+        predicted = model.predict(far, task=0)
+    if likelihood == "poisson":
+        assert predicted < 3 * model.predict(X.nlargest(1, "spend"), task=0)
+    else:
+        assert_allclose(predicted, model.intercept_[0] + 1e5 * model.coef_[0])
+    assert np.isfinite(model.adapt(far, [40], task=0).predict(far, task=0))
+
+
+def test_a_rare_flag_without_events_does_not_raise_the_risk():
+    rng, task = np.random.default_rng(11), np.repeat(np.arange(40), 50)
+    X = np.column_stack([rng.normal(size=2000), np.arange(2000) % 80 == 0])
+    y = (rng.random(2000) < expit(-3.5 + 0.5 * X[:, 0])) & (X[:, 1] == 0)
+    model = fit(X, y, task, likelihood="logistic")
+    assert model.predict_proba(X * [1, 0] + [0, 1], task=task)[:, 1].mean() < 1.5 * y.mean()
