@@ -24,7 +24,6 @@ from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
 from latentmtl._variational.extrapolation import ColumnRange
-from latentmtl._variational.new_tasks import corrected
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.standard_errors import population_variances
 from latentmtl._variational.task_states import TaskStates
@@ -233,11 +232,10 @@ class VariationalModel(FittedModel):
             (self._reported(own, query.subset, widen=False), self._reported(own, query.subset))
             for own in self._branches(marginals, latent)
         )
-        result = prediction.predictor_of(self.population, branches, noise, query)
         is_new = query.subset.index >= self.n_tasks
+        result = prediction.predictor_of(self.population, branches, noise, query, is_new)
         if not is_new.any():
             return result
-        result = corrected(result, query.by_row(is_new[None]), self.population.new_task_correction)
         return prediction.with_prior_tails(
             self.population, self.mixing, result, query, is_new, for_mean
         )

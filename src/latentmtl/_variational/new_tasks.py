@@ -7,7 +7,6 @@ that has the mean and variance of the fitted tasks' rates.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +16,6 @@ from latentmtl._typing import Array
 from latentmtl._variational.em import BranchMarginals, EStep, LearningProblem
 from latentmtl._variational.population import Population
 from latentmtl._variational.row_sums import sum_statistics
-from latentmtl.likelihoods._predictor import Predictor
 
 _TOLERATED_EXCESS = 1.5
 
@@ -42,15 +40,6 @@ def new_task_correction(
     matched = np.log(np.mean(ratios**2) / np.mean(ratios) ** 2)
     factor = float(min(1.0, matched * table.counts.sum() / variance.sum()))
     return float(np.log(observed.sum() / totals(as_new, factor)[1].sum())), factor
-
-
-def corrected(predictor: Predictor, is_new: Array, correction: tuple[float, float]) -> Predictor:
-    """Apply the correction to the predictions for new tasks."""
-    shift, factor = correction
-    if not shift:
-        return predictor
-    variance = predictor.variance * np.where(is_new, factor, 1.0)
-    return replace(predictor, mean=predictor.mean + shift * is_new, variance=variance)
 
 
 def _rates(

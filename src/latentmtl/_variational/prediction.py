@@ -27,6 +27,7 @@ def predictor_of(
     branches: Iterable[tuple[Posterior, Posterior]],
     noise: Array,
     query: Query,
+    is_new: Array,
 ) -> Predictor:
     """Apply each branch's posterior, before and after it is widened, to the rows."""
     scaling, parts = population.scaling, []
@@ -37,7 +38,10 @@ def predictor_of(
             # a normal error in the logarithm would make a rate near zero explode.
             own = narrow.predictor(scaling, query.X, query.task)[1]
             added = np.log1p(np.maximum(variance - own, 0.0))
-            mean, variance = mean - 0.5 * added, own + added
+            shift, factor = population.new_task_correction
+            applies = query.by_row(is_new[None])[0]
+            mean = mean - 0.5 * added + shift * applies
+            variance = own * np.where(applies, factor, 1.0) + added
         parts.append((narrow.regressors.responsibility, mean, variance))
     weights, mean, variance = (np.array(part) for part in zip(*parts, strict=True))
     noise = noise * [[scaling.y_scale**2], [1.0]]
