@@ -1,7 +1,8 @@
-"""How often 90% intervals hold the target, and whether probabilities are calibrated.
+"""How often intervals hold the target, and whether probabilities are calibrated.
 
     python benchmarks/intervals.py simulated
-    python benchmarks/intervals.py simulated --tasks 8 --repeats 100
+    python benchmarks/intervals.py simulated --sharp
+    python benchmarks/intervals.py simulated --tasks 8 --repeats 30
     python benchmarks/intervals.py simulated --likelihood poisson --repeats 3
     python benchmarks/intervals.py calibration --repeats 3
     python benchmarks/intervals.py real
@@ -22,19 +23,32 @@ from threadpoolctl import threadpool_limits
 from latentmtl import LatentMTL
 from latentmtl.datasets import fetch_computer_survey, fetch_school, make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
+from latentmtl.priors import MultinomialPrior
 
 SCENARIOS = {
     "normal": "subspace",
     "multinomial": "clusters",
+    "own_covariances": "heteroscedastic_clusters",
+    "gated": "gated",
     "laplace": "sparse",
     "dirichlet_process": "duplicates",
     "markov": "evolving",
 }
+OBJECTS = {
+    "own_covariances": MultinomialPrior(shared_covariance=False),
+    "gated": MultinomialPrior(gated=True),
+}
+LEVELS = np.array([0.5, 0.9, 0.99])
 N_NEW, N_ROWS, N_SHOTS, N_TEST = 200, 10, 4, 20
 
 
 def simulate(
-    prior: str, likelihood: str, n_tasks: int, seed: int, n_components: int | str = "auto"
+    prior: str,
+    likelihood: str,
+    n_tasks: int,
+    seed: int,
+    n_components: int | str = "auto",
+    sharp: bool = False,
 ) -> Iterator[tuple[LatentMTL, Any, Any]]:
     """Yield a model and its test rows for known, adapted and unseen tasks."""
     # A chain's new tasks lie in gaps and at the ends, so it has as many as it has known ones.
@@ -44,16 +58,19 @@ def simulate(
         n_tasks=total,
         n_samples=N_ROWS,
         n_test=N_TEST,
-        n_components=3 if prior == "multinomial" else 2,
+        n_components=3 if prior in ("multinomial", *OBJECTS) else 2,
         likelihood=likelihood,
+        noise=0.2 if sharp else 1.0,
+        task_noise=0.05 if sharp else None,
         random_state=seed,
     )
     is_known = np.random.default_rng(seed).permutation(total) < n_tasks
     train, test = is_known[data.task], is_known[data.test_task]
-    shots = ~train & (np.arange(len(train)) % N_ROWS < N_SHOTS)
+    shots = ~train & (np.arange(len(train)) % N_ROWS < (1 if sharp else N_SHOTS))
     model = LatentMTL(
         n_components,
-        prior=prior,
+        prior=OBJECTS.get(prior, prior),
+        task_features=data.task_feature_names or None,
         likelihood=likelihood,
         task_column="task",
         unknown_task="prior",
@@ -66,22 +83,24 @@ def simulate(
     yield model, *new
 
 
-def covered(model: LatentMTL, X: Any, y: Any) -> float:
-    lower, upper = model.predict_interval(X, 0.9).T
-    return float(np.mean((lower <= y) & (y <= upper)))
+def covered(model: LatentMTL, X: Any, y: Any) -> np.ndarray:
+    """Return the share of the targets inside the interval at each level."""
+    lower, upper = np.split(model.predict_quantile(X, np.r_[1 - LEVELS, 1 + LEVELS] / 2).T, 2)
+    return ((lower <= np.asarray(y)) & (np.asarray(y) <= upper)).mean(1)
 
 
-def print_row(name: str, shares: list[list[float]]) -> None:
-    mean, error = np.mean(shares, 0), np.std(shares, 0, ddof=1) / np.sqrt(len(shares))
-    cells = (f"{100 * m:.1f} ± {100 * e:.1f}" for m, e in zip(mean, error, strict=True))
+def print_row(name: str, shares: list[list[np.ndarray]]) -> None:
+    """Print each kind of task's percentages, then the largest standard error at each level."""
+    error = np.std(shares, 0, ddof=1).max(0) / np.sqrt(len(shares))
+    cells = (" / ".join(f"{100 * v:.1f}" for v in cell) for cell in [*np.mean(shares, 0), error])
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def simulated(options: argparse.Namespace) -> None:
-    print("| Prior | Known | Adapted | Unseen |\n|---|---|---|---|")
+    print("| Prior | Known | Adapted | Unseen | ± |\n|---|---|---|---|---|")
     for prior in options.priors:
         runs = (
-            simulate(prior, options.likelihood, options.tasks, seed)
+            simulate(prior, options.likelihood, options.tasks, seed, sharp=options.sharp)
             for seed in range(options.repeats)
         )
         print_row(prior, [[covered(*case) for case in run] for run in runs])
@@ -111,7 +130,7 @@ def calibration(options: argparse.Namespace) -> None:
         print(f"| {prior} | {' | '.join(cells)} |", flush=True)
 
 
-def real_cases(data: Any, noise: str, n_rows: int | None, seed: int) -> list[float]:
+def real_cases(data: Any, noise: str, n_rows: int | None, seed: int) -> list[np.ndarray]:
     """Hold out a quarter of the tasks. The others train on ``n_rows`` rows, or three quarters."""
     rng, X, y = np.random.default_rng(seed), data.data, data.target
     task = X[data.task_column].to_numpy()
@@ -134,7 +153,7 @@ def real_cases(data: Any, noise: str, n_rows: int | None, seed: int) -> list[flo
 
 
 def real(options: argparse.Namespace) -> None:
-    print("| Data | Known | Adapted | Unseen |\n|---|---|---|---|")
+    print("| Data | Known | Adapted | Unseen | ± |\n|---|---|---|---|---|")
     for name, data, n_rows in (
         ("Computer survey", fetch_computer_survey(), 8),
         ("School", fetch_school(), None),
@@ -152,6 +171,7 @@ def main() -> None:
     parser.add_argument("--likelihood", choices=("gaussian", "poisson"), default="gaussian")
     parser.add_argument("--tasks", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--sharp", action="store_true", help="little noise, and adapt to one row")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".*clusters are empty")
     with threadpool_limits(1):

@@ -12,16 +12,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*clusters are empty")
 
 @pytest.mark.parametrize("prior", SCENARIOS)
 def test_intervals_cover_for_known_adapted_and_unseen_tasks(prior):
-    size = 3 if prior == "multinomial" else 2
+    size = 3 if prior in ("multinomial", "own_covariances", "gated") else 2
     runs = (simulate(prior, "gaussian", 200, seed, size) for seed in range(3))
     shares = np.mean([[covered(*case) for case in run] for run in runs], axis=0)
-    assert shares.min() >= 0.88
-    assert shares.max() <= 0.92
+    assert (np.abs(shares - [0.5, 0.9, 0.99]) <= [0.03, 0.02, 0.007]).all()
 
 
 def test_intervals_cover_with_eight_tasks():
     runs = (simulate("normal", "gaussian", 8, seed) for seed in range(25))
-    assert np.mean([[covered(*case) for case in run] for run in runs], axis=0).min() >= 0.85
+    assert np.mean([[covered(*case) for case in run] for run in runs], axis=0)[:, 1].min() >= 0.85
 
 
 def test_doubt_about_the_population_spares_a_task_with_many_rows():
@@ -39,7 +38,7 @@ def test_intervals_for_weights_cover():
 def test_intervals_for_counts_cover_with_their_ends_and_not_without():
     for model, X, y in simulate("normal", "poisson", 200, 0, 2):
         lower, upper = model.predict_interval(X).T
-        assert np.mean((lower < y) & (y < upper)) < 0.9 < covered(model, X, y)
+        assert np.mean((lower < y) & (y < upper)) < 0.9 < covered(model, X, y)[1]
 
 
 def test_probabilities_are_calibrated():
@@ -52,4 +51,4 @@ def test_probabilities_are_calibrated():
 def test_intervals_cover_on_the_computer_survey(real_data):
     survey = fetch_computer_survey(data_home=real_data)
     shares = np.mean([real_cases(survey, "shared", 8, seed) for seed in range(5)], axis=0)
-    np.testing.assert_allclose(shares, 0.9, atol=0.03)
+    np.testing.assert_allclose(shares[:, 1], 0.9, atol=0.03)

@@ -11,6 +11,7 @@ from scipy.special import expit, ndtr
 from latentmtl import DataWarning, LatentMTL
 from latentmtl._variational import prediction
 from latentmtl.priors import DirichletProcessPrior, LaplacePrior
+from tests.priors.test_moves import duplicates
 
 
 @pytest.mark.parametrize(
@@ -169,7 +170,9 @@ def test_blocks_do_not_change_predictions_for_columns_of_targets(monkeypatch):
 
 
 def test_memory_does_not_grow_with_tasks_times_branches(monkeypatch):
-    model = fitted("gaussian", "atoms")
+    X, y, task, _ = duplicates(20)
+    model = LatentMTL(2, prior="dirichlet_process", unknown_task="prior", tol=1e-2, random_state=0)
+    model.fit(X, y, task=task)
     monkeypatch.setattr(prediction, "BLOCK_FLOATS", 2**17)
     n_rows, n_branches = 5000, len(model._model.states.responsibilities)
     X, task = np.ones((n_rows, 2)), np.arange(n_rows)

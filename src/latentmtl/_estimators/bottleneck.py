@@ -42,7 +42,9 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         The number of hidden units.
     prior : str, Prior or None, default="normal"
         The prior on the output weights, as in :class:`LatentMTL`. Heskes' three are "normal",
-        "multinomial" and ``MultinomialPrior(gated=True)``. None gives the classical network, whose
+        ``MultinomialPrior(shared_covariance=False)`` and, with ``task_features``,
+        ``MultinomialPrior(shared_covariance=False, gated=True)``: each of his clusters has its own
+        covariance, while those of "multinomial" share one. None gives the classical network, whose
         output weights are each task's least-squares fit.
     n_components : int or "auto", default="auto"
         The number of clusters or factors in the prior. "auto" chooses it by the evidence.
