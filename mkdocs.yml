@@ -46,6 +46,7 @@ nav:
   - Reference:
       - api.md
       - mathematics.md
+      - sources.md
       - limitations.md
   - Benchmarks:
       - Overview: benchmarks/index.md
@@ -55,6 +56,7 @@ nav:
       - benchmarks/text.md
       - benchmarks/priors.md
       - benchmarks/clusters.md
+      - benchmarks/duplicates.md
       - benchmarks/bottleneck.md
       - benchmarks/intervals.md
       - benchmarks/noise.md
