@@ -69,8 +69,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
     elif likelihood in ("poisson", "negative_binomial"):
         y = rng.poisson(np.exp(0.5 * y))
     if layout == "spells":  # A column that differs far more between tasks than within them.
-        X[:, 1] += 100.0 * task
-        y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * task) * rng.gamma(5, 0.2, len(task)))
+        X[:, 1] += 100.0 * (task % 8)
+        y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
     if layout == "frame":
         store = np.array([f"store {k}" for k in task], object)
         offset = rng.normal(0, 0.1, len(task))
