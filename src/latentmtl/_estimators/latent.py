@@ -65,9 +65,13 @@ class LatentMTL(TaskEstimator):
     covariance_type : {"auto", "spherical", "diag", "full"}, default="auto"
         The form of Psi, for centred features. "spherical" has one variance for all slopes, in
         their own units, and one for the intercept. "auto" is "diag", or "spherical" for wide data.
+        Where few weights vary and no factor can express their correlation, it is "full" if the
+        evidence pays for that.
     regularization : float or "auto", default="auto"
-        The strength of the priors on the shared parameters; "auto" is 1. With 0 the fit is plain
-        maximum likelihood, and uncertainties take the shared parameters as known, as lme4's do.
+        The strength of the priors on the shared parameters; "auto" is 1. With any positive
+        value the data also decide which slopes vary, and which columns have another slope between
+        tasks than within them. With 0 the fit is plain maximum likelihood, and the tasks'
+        uncertainties take the shared parameters as known, as lme4's do.
     components_l1 : float, default=0.0
         An L1 penalty on the mixing matrix, which gives it exact zeros. Variational inference
         applies it in standardised units.
@@ -79,7 +83,7 @@ class LatentMTL(TaskEstimator):
         What an id unseen in fit gets: the prior's prediction with a warning, or without one, or
         an error.
     n_init : int or "auto", default="auto"
-        The number of starts. "auto" is 4 for clusters and otherwise 1.
+        The number of starts. "auto" is 1, or for clusters from 4 to 20: until four agree.
     max_iter : int, default=1000
         The most iterations of one run.
     tol : float, default=1e-5
@@ -103,7 +107,7 @@ class LatentMTL(TaskEstimator):
     coef_std_, intercept_std_ : ndarray
         Their posterior standard deviations. Not under point estimation.
     mean_coef_, mean_intercept_ : ndarray of shape (n_features,) and float
-        The population's mean weights.
+        The population's mean weights. ``summary()`` says if a task with no rows has others.
     n_components_ : int
         The length of s, as chosen.
     components_, components_intercept_ : ndarray
@@ -116,8 +120,9 @@ class LatentMTL(TaskEstimator):
     task_feature_coef_, task_feature_intercept_ : ndarray
         How much a unit of each task feature moves the weights, where task features do.
     task_covariance_ : ndarray
-        Psi over the weights that vary, intercept first: a matrix, or its diagonal for wide data
-        and point estimation. Clusters with their own Psi add a first axis.
+        Psi over the weights that are not shared, intercept first: a matrix, or its diagonal for
+        wide data and point estimation. A variance that the evidence does not support is zero.
+        Clusters with their own Psi add a first axis.
     covariance_type_ : str
         The form of Psi, as chosen.
     noise_variance_ : float or ndarray of shape (n_tasks,)

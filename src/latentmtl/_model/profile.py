@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.wide_rows import dense
+from latentmtl._numerics.linalg import dot
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
@@ -63,20 +63,23 @@ def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Arra
         share = members.sum(0)
     products, powers = np.zeros((width, width)), np.zeros((3, width))
     by_task, extremes = np.zeros((rows.n_tasks, width)), no_extremes(width)
-    for block in blocks(n_rows, width):
-        X = rows.X[block]
+    for block in blocks(n_rows, 4 * width):
         # With the rows on the last axis, every loop is a long one.
-        columns = np.array(dense(X).T, order="C")
+        columns = np.array(dense(rows.X[block]).T, order="C")
         extremes = widened_extremes(extremes, [columns.min(1), columns.max(1)])
         columns -= scaling.origin[:, None]
         columns *= scaling.factor[:, None]
-        products += (columns * share[block]) @ columns.T
+        weighted = columns * share[block]
+        products += weighted @ columns.T
         if rows.task is None:
             by_task += members[:, block] @ columns.T
         else:
-            _add_by_task(by_task, rows.task[block], share[block], columns.T)
+            _add_by_task(by_task, rows.task[block], weighted)
         squares = columns * columns
-        powers += [v @ share[block] for v in (squares * squares, squares * columns, abs(columns))]
+        powers[1] += dot(weighted, squares)
+        squares *= columns
+        powers[0] += dot(weighted, squares)
+        powers[2] += np.abs(weighted, out=weighted).sum(1)
     return products, powers, by_task, extremes
 
 
@@ -90,11 +93,12 @@ def widened_extremes(extremes: Array, others: Any) -> Array:
     return np.array([np.minimum(extremes[0], others[0]), np.maximum(extremes[1], others[1])])
 
 
-def _add_by_task(totals: Array, task: Array, share: Array, values: Array) -> None:
-    first, last = int(task.min()), int(task.max())
-    shape = (last + 1 - first, len(task))
-    members = sparse.csc_array((share, task - first, np.arange(len(task) + 1)), shape)
-    totals[first : last + 1] += members @ values
+def _add_by_task(totals: Array, task: Array, values: Array) -> None:
+    """Add values, with rows on their last axis, to their tasks' totals."""
+    starts = np.flatnonzero(np.r_[True, task[1:] != task[:-1]])
+    runs = np.add.reduceat(values, starts, axis=1)
+    for total, own in zip(totals.T, runs, strict=True):
+        np.add.at(total, task[starts], own)
 
 
 def within_task_powers(columns: Array, task_means: Array, rows: Rows) -> Array:

@@ -68,7 +68,7 @@ def linear_predictor(X: Matrix, task: Array | None, weights: Array) -> Array:
         return np.bincount(row, products, len(task)) + weights[task, 0]
     result = weights[task, 0]
     for block in blocks(len(result), weights.shape[1]):
-        result[block] += dot(X[block], weights[task[block], 1:])
+        result[block] += dot(X[block], weights.take(task[block], axis=0)[:, 1:])
     return result
 
 

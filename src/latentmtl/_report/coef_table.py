@@ -15,7 +15,11 @@ def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
     backend, found, present = _backend(fit.schema.columns.backend), fit.description, fit.present
     estimate = found.coef[:, present].ravel()
-    std = np.full(found.coef.shape, np.nan) if found.coef_std is None else _std(fit, found.coef_std)
+    std = (
+        np.full(found.coef.shape, np.nan)
+        if found.coef_std is None
+        else interval_std(fit, found.coef_std)
+    )
     shrinkage, std = fit.model.shrinkage()[:, present].ravel(), std[:, present].ravel()
     reach = ndtri(0.5 + coverage / 2) * std
     columns = {
@@ -31,7 +35,7 @@ def coef_table(fit: Report, coverage: float) -> Any:
     return make_frame(columns, backend)
 
 
-def _std(fit: Report, given_population: Array) -> Array:
+def interval_std(fit: Report, given_population: Array) -> Array:
     """Give no interval zero width.
 
     Plain maximum likelihood and wide fits take the population as known, so a weight that does

@@ -27,7 +27,11 @@ _MOST_NAMED = 6
 def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str, ...]:
     """Return a message for each fault that the training rows show under the fitted model."""
     residuals_for = residual_reader(source, model)
-    parts = list(source.map(lambda tasks: partial(_read_part, residuals_for(tasks))))
+    parts = list(
+        source.map(
+            lambda tasks: partial(_read_part, residuals_for(tasks), model.likelihood.is_classifier)
+        )
+    )
     sums = np.zeros((4, len(source.counts)))
     for tasks, (part, _) in parts:
         sums[:, tasks] += part
@@ -44,19 +48,20 @@ def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str,
 
 
 def _read_part(
-    read_residuals: Callable[[Rows], Residuals] | None, rows: Rows
+    read_residuals: Callable[[Rows], Residuals] | None, has_labels: bool, rows: Rows
 ) -> tuple[Array, Residuals | None]:
-    return _task_sums(rows), None if read_residuals is None else read_residuals(rows)
+    return _task_sums(rows, has_labels), None if read_residuals is None else read_residuals(rows)
 
 
-def _task_sums(rows: Rows) -> Array:
-    """Count each task's rows and its fractional sample weights, and sum y and its squares."""
+def _task_sums(rows: Rows, has_labels: bool) -> Array:
+    """Count each task's rows and fractional sample weights, and sum labels and their squares."""
     long = rows if rows.task is not None else rows.by_observation()[0]
     total: Any = partial(np.bincount, long.observations()[1], minlength=rows.n_tasks)
     share, fractional, weighted = long.sample_weight, np.zeros(rows.n_tasks), long.y
     if share is not None:
         fractional, weighted = total(share != np.round(share)), share * long.y
-    return np.array([total(), fractional, total(weighted), total(weighted * long.y)])
+    of_labels = [total(weighted), total(weighted * long.y)] if has_labels else [fractional * 0] * 2
+    return np.array([total(), fractional, *of_labels])
 
 
 def _aliased_columns(source: Source, names: Array) -> str | None:

@@ -105,8 +105,8 @@ def _residuals(
     robust = np.quantile(size[:: 1 + len(size) // _MOST_SORTED], 0.9) / _FAR[0]
     gross, worst = size[size > _GROSS * max(robust, 1e-6)], int(size.argmax())
     return Residuals(
-        n_far=np.bincount(task, size > _FAR[0], rows.n_tasks),
-        n_near=np.bincount(task, size < near[task], rows.n_tasks),
+        n_far=np.bincount(task[size > _FAR[0]], minlength=rows.n_tasks),
+        n_near=np.bincount(task[size < near[task]], minlength=rows.n_tasks),
         n_gross=len(gross),
         gross_squares=float(gross @ gross),
         squares=float(size @ size),

@@ -11,6 +11,8 @@ from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.task_states import TaskStates
 from latentmtl.priors._base import Tasks
 
+_FEW_ROWS = 15
+
 
 def describe(population: Population, states: TaskStates, record: FitRecord) -> Description:
     """Report a model. Tasks that ``adapt`` added leave the population's figures alone."""
@@ -38,7 +40,7 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
     noise = likelihood._describe_noise(states.statistics.parameters, states.noise, scaling.y_scale)
     return Description(
         design=_design(population, states),
-        method=_method(population, n_added=len(states.position) - record.n_tasks),
+        method=_method(population, states.statistics.counts, record.n_tasks),
         prior=prior,
         likelihood=likelihood,
         coef=states.coef,
@@ -87,14 +89,25 @@ def _between_coef(population: Population, n_components: int) -> dict[int, float]
     return dict(zip(columns.tolist(), slopes.tolist(), strict=True))
 
 
-def _method(population: Population, n_added: int) -> Method:
+def _method(population: Population, counts: Array, n_fitted: int) -> Method:
+    n_added, on_weights = len(counts) - n_fitted, []
     added = f"adapt added {counted(n_added, 'task')}, with the population held fixed."
-    no_errors = "Standard errors of the means are not computed for wide data."
+    is_exact = population.likelihood._has_exact_evidence or (
+        population.mean_covariance is not None and population.varying.sum() <= 2
+    )
+    if population.uncertainty is None:
+        on_weights.append("Standard errors of the means are not computed for wide data.")
+    elif not is_exact and counts[:n_fitted].mean() < _FEW_ROWS:
+        on_weights.append(
+            "With so few rows in a task, normal posteriors make the standard errors and the "
+            "spread somewhat too small. Both are exact where at most two weights vary and there "
+            "are no components."
+        )
     return Method(
         name=f"variational, {population.covariance_type} task covariance",
         objective_name="lower bound",
         notes=(added,) if n_added else (),
-        notes_on_weights=(no_errors,) if population.uncertainty is None else (),
+        notes_on_weights=tuple(on_weights),
     )
 
 

@@ -7,9 +7,10 @@ normal posterior places. Newton steps then find the exact optimum, and the curva
 Psi and the likelihood's parameters included, gives the standard errors.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
-from itertools import product
+from functools import cache
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,18 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.linalg import block_diag
 
 from latentmtl._evidence import covariance as forms
-from latentmtl._evidence.interface import RowTerms, Table
+from latentmtl._evidence.interface import Table
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.weight_table import NormalWeights
-from latentmtl._numerics.linalg import apply, dot, outer, square_root, transpose
+from latentmtl._numerics.linalg import dot, outer, square_root, transpose
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem, State
+from latentmtl._variational.row_sums import exact_sums
 from latentmtl._variational.setup import Setup
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._numerical import gradient_and_curvature
-from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
-_NODES_EACH = {1: 15, 2: 7, 3: 5}
+_NODES_EACH = {1: 15, 2: 7, 3: 3}
 """For each number of varying weights."""
 _MOST_REFINED = 2
 """With more varying weights than this, only the standard errors are corrected."""
@@ -37,6 +37,8 @@ _FEW_ROWS = 20
 """With more varying weights than can be refined, larger tasks are not worth the passes."""
 _ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
 _STEP = 1e-4
+_PASS_FLOATS = 2**21
+"""Nodes share a pass over the rows while their sums take no more than about this."""
 
 
 def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
@@ -216,20 +218,22 @@ class ExactLikelihood:
 
         total, first = np.zeros(n_tasks), np.zeros((n_tasks, size))
         second, reference = np.zeros((n_tasks, size, size)), None
-        for node, log_share in zip(*_nodes(len(root)), strict=True):
-            u = centre + reach @ node
-            value, score, information = self._derivatives(
-                likelihood, level + u @ marginal.factor.T, np.hstack([known, u])
-            )
+        nodes, log_shares = _nodes(len(root))
+        draws = (centre + reach @ node for node in nodes)
+        at_nodes = self._at_nodes(likelihood, draws, level, marginal.factor)
+        for node, log_share, (u, value, score, information) in zip(
+            nodes, log_shares, at_nodes, strict=True
+        ):
             log_term = value + log_share + 0.5 * (node @ node - dot(u, u))
             reference = log_term if reference is None else reference
             term = np.exp(np.minimum(log_term - reference, 300.0))
             # A node that counts for nothing may have overflowed.
-            is_counted = term > 1e-30
-            term, score, information = term[is_counted], score[is_counted], information[is_counted]
-            total[is_counted] += term
-            first[is_counted] += term[:, None] * score
-            second[is_counted] += term[:, None, None] * (information - outer(score, score))
+            is_lost = ~(term > 1e-30)
+            term[is_lost] = score[is_lost] = information[is_lost] = 0.0
+            total += term
+            first += term[:, None] * score
+            information -= outer(score, score)
+            second += term[:, None, None] * information
         scores = first / total[:, None]
         value = np.log(total) + reference + 0.5 * np.linalg.slogdet(marginal.spread)[1]
         return (
@@ -238,55 +242,32 @@ class ExactLikelihood:
             np.tensordot(1 / total, second, 1) + scores.T @ scores,
         )
 
-    def _derivatives(
-        self, likelihood: Likelihood, weights: Array, regressors: Array
-    ) -> tuple[Array, Array, Array]:
-        """Return each task's log-likelihood at known weights, and its score and information."""
-        value, slope, curvature, statistics = self._sum_rows(likelihood, weights, True)
-        factors, count = regressors[:, self._regressor], self._n_parameters
-        score = slope[:, self._weight] * factors
-        information = curvature[:, self._weight[:, None], self._weight] * outer(factors, factors)
-        if not count:
-            return value, score, information
-        crossed = np.empty((*score.shape, count))
-        for i, step in enumerate(_STEP * np.eye(count)):
-            moved = likelihood.with_parameters(likelihood.parameters_ + step)
-            change = slope - self._sum_rows(moved, weights, False)[1]
-            crossed[..., i] = change[:, self._weight] * factors / _STEP
-        own = statistics[count:].T.reshape(-1, count, count)
-        information = np.block([[information, crossed], [transpose(crossed), own]])
-        return value, np.hstack([score, statistics[:count].T]), information
-
-    def _sum_rows(
-        self, likelihood: Likelihood, weights: Array, with_parameters: bool
-    ) -> tuple[Array, Array, Array, Array]:
-        standardised = StandardisedLikelihood(likelihood, self._table.scaling.y_scale)
-        function = partial(_exact_terms, standardised, with_parameters)
-        known = NormalWeights(weights, np.zeros((*weights.shape, weights.shape[1])))
-        sums: Any = self._table.evidence_for_each(function, [known])[0]
-        extended = np.hstack([weights, np.ones((len(weights), 1))])
-        pulled = apply(sums.evidence.matrix, extended)
-        curvature = sums.evidence.matrix[:, :-1, :-1]
-        return -0.5 * dot(pulled, extended), -pulled[:, :-1], curvature, sums.statistics
-
-
-def _exact_terms(
-    standardised: StandardisedLikelihood,
-    with_parameters: bool,
-    y: Array,
-    predictor: Array,
-    variance: Array,
-    columns: dict[str, Array],
-) -> RowTerms:
-    terms = RowTerms(*standardised.log_density(y, predictor, columns))
-    likelihood, unit = standardised.likelihood.with_columns(columns), standardised.unit
-    if not (with_parameters and len(likelihood.parameters_)):
-        return terms
-    statistics = gradient_and_curvature(
-        lambda point: likelihood.with_parameters(point).log_probability(y * unit, predictor * unit),
-        likelihood.parameters_,
-    )
-    return terms._replace(statistics=statistics)
+    def _at_nodes(
+        self, likelihood: Likelihood, nodes: Iterator[Array], level: Array, factor: Array
+    ) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Yield each node's u, and each task's log-likelihood, score and information there."""
+        count, n_together = self._n_parameters, max(1, _PASS_FLOATS // (level.size * len(factor)))
+        moved = [
+            likelihood.with_parameters(likelihood.parameters_ + s) for s in _STEP * np.eye(count)
+        ]
+        while some := list(islice(nodes, n_together)):
+            weights = [level + u @ factor.T for u in some]
+            sums = exact_sums(self._table, likelihood, weights, with_parameters=True)
+            others = [
+                exact_sums(self._table, each, weights, with_parameters=False) for each in moved
+            ]
+            for u, own, *beside in zip(some, sums, *others, strict=True):
+                factors = np.hstack([self._problem.known, u])[:, self._regressor]
+                score = own.slope[:, self._weight] * factors
+                information = own.curvature[:, self._weight[:, None], self._weight]
+                information *= outer(factors, factors)
+                if count:
+                    changes = np.stack([own.slope - each.slope for each in beside], axis=-1)
+                    crossed = changes[:, self._weight] * factors[..., None] / _STEP
+                    among = own.in_parameters[count:].T.reshape(-1, count, count)
+                    information = np.block([[information, crossed], [transpose(crossed), among]])
+                    score = np.hstack([score, own.in_parameters[:count].T])
+                yield u, own.value, score, information
 
 
 @cache

@@ -1,13 +1,18 @@
 """Sums over the rows under a fit's posteriors."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentmtl._evidence.interface import Posterior, RowFunction, Table
+from latentmtl._evidence.interface import Posterior, RowFunction, RowTerms, Table
+from latentmtl._evidence.weight_table import NormalWeights
+from latentmtl._numerics.linalg import apply, dot
 from latentmtl._typing import Array
 from latentmtl._variational.em import EStep
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._numerical import gradient_and_curvature
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 
@@ -23,3 +28,50 @@ def mean_diagnostics(likelihood: Likelihood, table: Table, last: EStep) -> Array
         return np.zeros(0)
     function = StandardisedLikelihood(likelihood, table.scaling.y_scale).diagnostics
     return sum_statistics(table, function, last.posteriors()).sum(1) / table.counts.sum()
+
+
+class ExactSums(NamedTuple):
+    """Each task's log-likelihood at known weights, and its derivatives."""
+
+    value: Array  # (K,)
+    slope: Array  # (K, D)
+    curvature: Array  # (K, D, D) minus the Hessian
+    in_parameters: Array  # (P + P * P, K) the same two in the likelihood's parameters, if asked for
+
+
+def exact_sums(
+    table: Table, likelihood: Likelihood, weights: Sequence[Array], with_parameters: bool
+) -> list[ExactSums]:
+    """Evaluate the likelihood itself, and no bound on it, at each of several sets of weights."""
+    standardised = StandardisedLikelihood(likelihood, table.scaling.y_scale)
+    no_variance = np.zeros((*weights[0].shape, weights[0].shape[1]))
+    passes: list[Any] = table.evidence_for_each(
+        partial(_exact_terms, standardised, with_parameters),
+        [NormalWeights(each, no_variance) for each in weights],
+    )
+    result = []
+    for each, (evidence, statistics) in zip(weights, passes, strict=True):
+        extended = np.hstack([each, np.ones((len(each), 1))])
+        pulled = apply(evidence.matrix, extended)
+        value, curvature = -0.5 * dot(pulled, extended), evidence.matrix[:, :-1, :-1]
+        result.append(ExactSums(value, -pulled[:, :-1], curvature, statistics))
+    return result
+
+
+def _exact_terms(
+    standardised: StandardisedLikelihood,
+    with_parameters: bool,
+    y: Array,
+    predictor: Array,
+    variance: Array,
+    columns: dict[str, Array],
+) -> RowTerms:
+    terms = RowTerms(*standardised.log_density(y, predictor, columns))
+    likelihood, unit = standardised.likelihood.with_columns(columns), standardised.unit
+    if not (with_parameters and len(likelihood.parameters_)):
+        return terms
+    statistics = gradient_and_curvature(
+        lambda point: likelihood.with_parameters(point).log_probability(y * unit, predictor * unit),
+        likelihood.parameters_,
+    )
+    return terms._replace(statistics=statistics)

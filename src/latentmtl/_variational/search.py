@@ -188,7 +188,8 @@ class Search:
         # A further cluster may pay only once another has been added too.
         misses, patience = 0, 2 if prior.memberships else 1
         for size in range(prior.min_components + 1, largest + 1):
-            if misses == patience or self._charge(size)[0] > self.n_observations / 2:
+            is_spent = misses >= patience and size > prior.components_to_try(self._initial_fit[0])
+            if is_spent or self._charge(size)[0] > self.n_observations / 2:
                 break
             best.run.release()
             larger = self._best_start(size)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from latentmtl._checks import check_number, check_probability
+from latentmtl._report.coef_table import interval_std
 from latentmtl.plot import _canvas
 from latentmtl.plot._canvas import GUIDE, POOLED
 
@@ -65,7 +66,7 @@ def coefficients(
     ax = _canvas.axes(ax, height=1.6 + 0.15 * len(ticks))
     ax.axvline(found.mean[place], color=GUIDE, linestyle="--", lw=1, label="population mean")
     if found.coef_std is not None:
-        reach = ndtri(0.5 + coverage / 2) * found.coef_std[index, place]
+        reach = ndtri(0.5 + coverage / 2) * interval_std(fit, found.coef_std)[index, place]
         label = f"{100 * coverage:g}% interval"
         ax.hlines(y, estimate - reach, estimate + reach, color=POOLED, alpha=0.5, label=label)
     ax.plot(estimate, y, "o", color=POOLED, markersize=4, label="estimate")
