@@ -24,7 +24,9 @@ nav:
   - Start:
       - index.md
       - lme4.md
-  - Prepare data: data.md
+  - Prepare data:
+      - data.md
+      - untidy-data.md
   - Choose the target: targets.md
   - Say how tasks relate:
       - Priors and components: priors.md
@@ -52,6 +54,7 @@ nav:
       - Overview: benchmarks/index.md
       - benchmarks/survey.md
       - benchmarks/real-data.md
+      - benchmarks/messy.md
       - benchmarks/orange-juice.md
       - benchmarks/text.md
       - benchmarks/priors.md

@@ -61,8 +61,8 @@ class Summary:
     Attributes
     ----------
     weights : dict of ndarray
-        The population's weights, all of them and unrounded: ``feature``, ``mean``, ``std_error``
-        and ``task_std``. ``pandas.DataFrame`` and ``polars.DataFrame`` accept it.
+        The population's weights, all of them and unrounded: ``feature``, ``mean``, ``std_error``,
+        ``task_std`` and ``varies``. ``pandas.DataFrame`` and ``polars.DataFrame`` accept it.
     effects : dict of ndarray
         Likewise for task features: ``task_feature``, ``feature``, ``effect`` and ``std_error``.
     """
