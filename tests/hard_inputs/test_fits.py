@@ -73,7 +73,7 @@ def test_awkward_sizes(shape, name):
     sizes, n_features = SHAPES[shape]
     data = simulate(name, sizes, n_features)
     # Poisson counts have a known variance, so one of them does show a task's level.
-    is_unidentified = shape == "one row each" and not name.endswith("poisson")
+    is_unidentified = shape == "one row each" and "poisson" not in name and "markov" not in name
     with warns_of("one row", is_unidentified):
         model = fit(name, data)
     assert model.coef_.shape == (len(sizes), n_features)

@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import messy
 from latentmtl import DataWarning, LatentMTL
 from latentmtl.model_selection import check_prior
+from latentmtl.priors import MultinomialPrior
 
 
 def fit(X, y, task, n_components="auto", **settings):
@@ -232,3 +233,55 @@ def test_a_rare_flag_without_events_does_not_raise_the_risk():
     y = (rng.random(2000) < expit(-3.5 + 0.5 * X[:, 0])) & (X[:, 1] == 0)
     model = fit(X, y, task, likelihood="logistic")
     assert model.predict_proba(X * [1, 0] + [0, 1], task=task)[:, 1].mean() < 1.5 * y.mean()
+
+
+@pytest.mark.parametrize("settings", [{"covariance_type": "spherical"}, {"fit_mean": False}])
+def test_a_poisson_fit_stays_poisson_under_every_setting(settings):
+    X, y, task, _ = overdispersed(4)
+    with pytest.warns(DataWarning, match="overdispersed"):
+        model = fit(X, y, task, 0, likelihood="poisson", **settings)
+    assert type(model.likelihood_).__name__ == "PoissonLikelihood"
+
+
+def test_a_gate_finds_slopes_that_no_task_shows_alone():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(300), 2)
+    X = np.column_stack([rng.normal(size=600), rng.normal(size=300)[task]])
+    y = 0.25 * np.sign(X[:, 1]) * X[:, 0] + rng.normal(size=600)
+    model = fit(X, y, task, 2, prior=MultinomialPrior(gated=True), task_features=[1])
+    assert rmse(model.coef_[:, 0], 0.25 * np.sign(X[::2, 1])) < 0.17
+
+
+def test_task_features_help_to_place_a_new_tasks_centre():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(300), 8)
+    z, within = rng.normal(size=300)[task], rng.normal(size=2400)
+    centre = z + 0.5 * rng.normal(size=300)[task]
+    X, old = np.column_stack([centre + within, z]), task < 80
+    y = 3 * (centre - z) - within + 0.5 * rng.normal(size=2400)
+    model = fit(X[old], y[old], task[old], task_features=[1])
+    assert model.mean_coef_[0] == pytest.approx(-1, abs=0.1)
+    assert rmse(model.predict(X[~old], task=task[~old]), y[~old]) < 1.03 * y[~old].std()
+
+
+def test_columns_of_targets_may_be_observed_at_different_values_or_not_at_all():
+    rng = np.random.default_rng(0)
+    X, middle = rng.normal(size=(300, 1)), np.linspace(-1.5, 1.5, 13)
+    Y = 2 * (X - middle) + rng.normal(size=13) + 0.3 * rng.normal(size=(300, 13))
+    Y[np.abs(X - middle) > 0.6] = Y[:, 6] = np.nan
+    model = fit(X, Y, None, 0)
+    assert model.mean_coef_[0] == pytest.approx(2, abs=0.1)
+    assert_allclose(model.predict(X)[:, 6], model.predict(X, task=99))
+    assert abs(model.coef_[6, 0]) < 1
+
+
+def test_dormant_periods_on_a_chain_are_named():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(40), 6)
+    y = rng.poisson(20 * (rng.random(40) < 0.5)[task])
+    with pytest.warns(DataWarning, match="only zeros"):
+        fit(rng.normal(size=(240, 1)), y, task, 1, prior="markov", likelihood="poisson")
+
+
+def test_a_dummy_for_every_level_is_not_aliased_without_an_intercept():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(20), 12)
+    X = np.eye(3)[np.arange(240) % 3]
+    model = fit(X, X @ [1.0, 2, 3] + rng.normal(0, 0.3, 240), task, fit_intercept=False)
+    assert_allclose(model.mean_coef_, [1, 2, 3], atol=0.1)

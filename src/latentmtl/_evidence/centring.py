@@ -31,6 +31,7 @@ class Centring:
     columns: Array  # (C,) places in the design, whose first column is the intercept
     whitening: Array  # (C, B) takes centres to uncorrelated regressors of the intercept
     reliability: Array  # (C, D) predicts a task's centres from one of its rows
+    on_task_features: Array  # (C, 1 + Z) what a one and its task features add to that
     error: Array  # (C, C) the covariance of that prediction's error
 
     def centres(self, rows: Rows, scaling: Scaling) -> Array:
@@ -50,14 +51,16 @@ class Centring:
         result[:, 0, self.columns] = -centres
         return result
 
-    def uncentred(self, posterior: Posterior, centres: Array, between: Array) -> "Uncentred":
-        """Convert a posterior. NaN marks the centres of a task that has no rows.
+    def uncentred(
+        self, posterior: Posterior, centres: Array, is_unknown: Array, between: Array
+    ) -> "Uncentred":
+        """Convert a posterior.
 
-        Such a task's centres are predicted from the very row that is asked about, so its slopes
-        are mostly those ``between`` tasks, and what that prediction misses widens its intercept.
+        A task with no rows has only the part of its centres that its task features predict. The
+        rest is predicted from the very row that is asked about, so its slopes are mostly those
+        ``between`` tasks, and what that prediction misses widens its intercept.
         """
-        is_unknown = np.isnan(centres[:, 0])
-        matrix = self.uncentring(np.nan_to_num(centres))
+        matrix = self.uncentring(centres)
         matrix[np.ix_(is_unknown, np.ones(matrix.shape[1], bool), self.columns)] -= (
             self.reliability.T
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
+from latentmtl._evidence.scaling import Scaling, reciprocal
 from latentmtl._evidence.wide_rows import dense
 from latentmtl._numerics.linalg import dot
 from latentmtl._numerics.threads import blocks
@@ -52,6 +52,13 @@ class ColumnProfile:
     def moves_within_tasks(self) -> Array:
         """Whether each column takes more than one value in some task."""
         return self.within_share > _CONSTANT_SHARE
+
+    def correlation_about(self, is_centred: bool) -> Array:
+        """Return the correlations: about the means, or about zero for a model with no intercept."""
+        if is_centred:
+            return self.correlation
+        moments = self.correlation * np.outer(self.spread, self.spread)
+        return normalised(moments + np.outer(self.mean, self.mean))
 
 
 def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Array]:
@@ -102,8 +109,14 @@ def _add_by_task(totals: Array, task: Array, values: Array) -> None:
 
 
 def within_task_powers(columns: Array, task_means: Array, rows: Rows) -> Array:
-    """Sum the squares and fourth powers of some columns less their task's mean, in long form."""
-    chosen = rows.X[:, columns]
-    squares = (dense(chosen) - task_means[rows.task]) ** 2
-    share = np.ones(len(squares)) if rows.sample_weight is None else rows.sample_weight
+    """Sum the squares and fourth powers of some columns less their task's mean."""
+    long, row = rows.by_observation()
+    squares = (dense(rows.X[:, columns])[row] - task_means[long.observations()[1]]) ** 2
+    share = np.ones(len(squares)) if long.sample_weight is None else long.sample_weight
     return np.array([share @ squares, share @ squares**2])
+
+
+def normalised(moments: Array) -> Array:
+    """Scale second moments to a unit diagonal, or to zero for a column of zeros."""
+    factor = reciprocal(np.sqrt(np.maximum(np.diag(moments), 0.0)))
+    return moments * np.outer(factor, factor)

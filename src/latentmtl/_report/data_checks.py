@@ -37,9 +37,12 @@ def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str,
         sums[:, tasks] += part
     residuals = [(tasks, part) for tasks, (_, part) in parts if part is not None]
     n_rows, n_fractional, totals, squares = sums
+    description = model.describe()
+    # On a chain, its neighbours show what a single row cannot.
+    is_chain = description.prior is not None and description.prior.ordered
     messages = (
-        _aliased_columns(source, schema.columns.feature_names),
-        _one_row_each(n_rows, source.counts, model.likelihood),
+        _aliased_columns(source, schema.columns.feature_names, description.design.fit_intercept),
+        None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,
@@ -64,12 +67,13 @@ def _task_sums(rows: Rows, has_labels: bool) -> Array:
     return np.array([total(), fractional, *of_labels])
 
 
-def _aliased_columns(source: Source, names: Array) -> str | None:
+def _aliased_columns(source: Source, names: Array, has_intercept: bool) -> str | None:
     profile = source.profile
     if profile is None or source.counts.sum() <= 2 * len(names):
         return None
-    used = np.flatnonzero(profile.spread)
-    values, vectors = np.linalg.eigh(profile.correlation[np.ix_(used, used)])
+    correlation = profile.correlation_about(has_intercept)
+    used = np.flatnonzero(np.diag(correlation))
+    values, vectors = np.linalg.eigh(correlation[np.ix_(used, used)])
     null = vectors[:, values < _ALIASED * max(1, len(used))]
     if not null.size:
         return None

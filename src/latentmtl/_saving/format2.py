@@ -132,6 +132,7 @@ def _population(saved: Saved) -> Population:
             columns=centring["columns"],
             whitening=centring["whitening"],
             reliability=centring["reliability"],
+            on_task_features=centring["on_task_features"],
             error=centring["error"],
         ),
         dispersion=saved["dispersion"],

@@ -128,6 +128,7 @@ def _population(population: Population) -> dict[str, Any]:
             "columns": centring.columns,
             "whitening": centring.whitening,
             "reliability": centring.reliability,
+            "on_task_features": centring.on_task_features,
             "error": centring.error,
         },
         "dispersion": population.dispersion,

@@ -8,7 +8,7 @@ import numpy as np
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem
 from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.new_tasks import new_task_correction
+from latentmtl._variational.new_tasks import dormant_periods, new_task_correction
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.quadrature import can_integrate, refine_by_quadrature
 from latentmtl._variational.row_sums import mean_diagnostics
@@ -65,9 +65,12 @@ def build_model(
         n_tasks=len(problem.tasks),
     )
     states = TaskStates.of(population, problem, last, setup.centres)
-    if refines and likelihood.log_link and not (plan.in_row_space or problem.prior.ordered):
-        correction = new_task_correction(population, setup.table, problem, last)
-        population = replace(population, new_task_correction=correction)
+    if refines and likelihood.log_link and not plan.in_row_space:
+        if problem.prior.ordered:
+            record = replace(record, warnings=dormant_periods(table, last))
+        else:
+            correction = new_task_correction(population, table, problem, last)
+            population = replace(population, new_task_correction=correction)
     return VariationalModel(population, states, record)
 
 

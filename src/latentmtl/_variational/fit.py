@@ -64,7 +64,9 @@ def fit_variational(
         model = replace(model, column_range=column_range)
     if best.depends_on_seed:
         message = _SEED_DEPENDENT.format(agreeing=best.n_agreeing, starts=len(best.labels))
-        model = replace(model, record=replace(model.record, warnings=(message,)))
+        model = replace(
+            model, record=replace(model.record, warnings=(*model.record.warnings, message))
+        )
     return model
 
 

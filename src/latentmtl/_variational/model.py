@@ -97,11 +97,20 @@ class VariationalModel(FittedModel):
         )
         return known, tasks, states.statistics.take(index)
 
-    def _centres(self, subset: TaskSubset) -> Array:
-        """Return the tasks' centres, which are NaN for a task with no rows."""
+    def _has_no_rows(self, subset: TaskSubset) -> Array:
+        """Find the new tasks, and any known ones that came without an observation."""
         known = subset.index < self.n_tasks
-        result = self.states.centres[np.where(known, subset.index, 0)]
-        result[~known] = np.nan if subset.centres is None else subset.centres[~known]
+        return ~known | (self.states.statistics.counts[np.where(known, subset.index, 0)] == 0)
+
+    def _centres(self, subset: TaskSubset) -> Array:
+        """Return the tasks' centres or, for a new task, what its task features say of them."""
+        new, centring = subset.index >= self.n_tasks, self.population.centring
+        result = self.states.centres[np.where(new, 0, subset.index)]
+        if subset.centres is not None:
+            result[new] = subset.centres[new]
+        elif centring is not None:
+            weights = centring.on_task_features
+            result[new] = weights[:, 0] + subset.task_features[new] @ weights[:, 1:].T
         return result
 
     def with_centres(self, subset: TaskSubset, rows: Rows) -> TaskSubset:
@@ -170,7 +179,8 @@ class VariationalModel(FittedModel):
         """Add the error in the shared parameters, and undo any centring within tasks."""
         if widen:
             posterior = self.population.widened([posterior], self.record.n_tasks)[0]
-        return self.population.uncentred(posterior, self._centres(subset))
+        is_unknown = self._has_no_rows(subset) & (subset.centres is None)
+        return self.population.uncentred(posterior, self._centres(subset), is_unknown)
 
     def posteriors(
         self, subset: TaskSubset, by_branch: bool = True
@@ -232,8 +242,8 @@ class VariationalModel(FittedModel):
             (self._reported(own, query.subset, widen=False), self._reported(own, query.subset))
             for own in self._branches(marginals, latent)
         )
-        is_new = query.subset.index >= self.n_tasks
-        result = prediction.predictor_of(self.population, branches, noise, query, is_new)
+        has_no_rows, is_new = self._has_no_rows(query.subset), query.subset.index >= self.n_tasks
+        result = prediction.predictor_of(self.population, branches, noise, query, has_no_rows)
         if not is_new.any():
             return result
         return prediction.with_prior_tails(
@@ -291,7 +301,7 @@ class VariationalModel(FittedModel):
         self, rows: Rows, subset: TaskSubset, dispersion: float = 1.0
     ) -> tuple[FrozenProblem, EStep, Array]:
         """Add rows to what is stored for their tasks, and find their posteriors and centres."""
-        population, centres = self.population, np.nan_to_num(self._centres(subset))
+        population, centres = self.population, self._centres(subset)
         _, tasks, statistics = self._stored(subset)
         table = LocalSource(rows).table(population.scaling, population.in_row_space)
         if (centring := population.centring) is not None:

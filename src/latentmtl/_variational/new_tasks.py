@@ -42,6 +42,21 @@ def new_task_correction(
     return float(np.log(observed.sum() / totals(as_new, factor)[1].sum())), factor
 
 
+def dormant_periods(table: Table, last: EStep) -> tuple[str, ...]:
+    """Warn of the same fault on a chain, whose forecasts have no one mean to be corrected to."""
+    totals = sum_statistics(table, partial(_rates, 1.0), last.posteriors())[0][table.counts > 0]
+    is_dormant = totals == 0
+    # An empty task among tasks of a few counts is ordinary, and a run of them is a trend.
+    n_switches = np.count_nonzero(np.diff(is_dormant))
+    if n_switches < max(4, 0.1 * len(totals)) or np.median(totals[~is_dormant]) < 20:
+        return ()
+    return (
+        f"{is_dormant.sum():,} of {len(totals):,} tasks have only zeros, among others with many "
+        "counts. No log-normal rate describes both, so the mean for a new task can be far too "
+        "large. Leave out the periods that were closed, or use predict_quantile.",
+    )
+
+
 def _rates(
     factor: float, y: Array, mean: Array, variance: Array, columns: dict[str, Array]
 ) -> RowTerms:

@@ -55,8 +55,8 @@ class Population:
         return 0 if self.centring is None else self.centring.whitening.shape[1]
 
     def between_regressors(self, centres: Array) -> Array | None:
-        """Return those regressors. A task whose centres are unknown is taken to be average."""
-        return None if self.centring is None else np.nan_to_num(centres) @ self.centring.whitening
+        """Return those regressors."""
+        return None if self.centring is None else centres @ self.centring.whitening
 
     def between_slopes(self, n_components: int) -> Array:
         """Return the slope between tasks of each centred column."""
@@ -64,12 +64,12 @@ class Population:
         end = self.loadings.shape[1] - n_components
         return self.centring.whitening @ self.loadings[0, end - self.n_between : end]
 
-    def uncentred(self, posterior: Posterior, centres: Array) -> Any:
+    def uncentred(self, posterior: Posterior, centres: Array, has_no_rows: Array) -> Any:
         """Return a posterior over the weights of the columns as the user gives them."""
         if self.centring is None:
             return posterior
         between = self.between_slopes(posterior.regressors.covariance.shape[-1])
-        return self.centring.uncentred(posterior, centres, between)
+        return self.centring.uncentred(posterior, centres, has_no_rows, between)
 
     def latent_without_rows(self, tasks: Tasks) -> LatentPosterior:
         """Return the distribution of s in tasks that have no rows."""

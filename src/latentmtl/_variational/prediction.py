@@ -27,7 +27,7 @@ def predictor_of(
     branches: Iterable[tuple[Posterior, Posterior]],
     noise: Array,
     query: Query,
-    is_new: Array,
+    has_no_rows: Array,
 ) -> Predictor:
     """Apply each branch's posterior, before and after it is widened, to the rows."""
     scaling, parts = population.scaling, []
@@ -39,7 +39,7 @@ def predictor_of(
             own = narrow.predictor(scaling, query.X, query.task)[1]
             added = np.log1p(np.maximum(variance - own, 0.0))
             shift, factor = population.new_task_correction
-            applies = query.by_row(is_new[None])[0]
+            applies = query.by_row(has_no_rows[None])[0]
             mean = mean - 0.5 * added + shift * applies
             variance = own * np.where(applies, factor, 1.0) + added
         parts.append((narrow.regressors.responsibility, mean, variance))

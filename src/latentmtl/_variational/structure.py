@@ -1,6 +1,6 @@
 """What the data decide before the search for components, from rough fits that have none.
 
-In order: whether some columns are centred within tasks; the prior on the mean; which slopes
+In order: the prior on the mean; whether some columns are centred within tasks; which slopes
 vary; and whether counts are overdispersed. With ``regularization=0`` the model is the one that
 was asked for, and these fits only find a good start and the dispersion.
 """
@@ -15,7 +15,7 @@ from latentmtl._evidence.centring import CentredTable
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import reciprocal
 from latentmtl._evidence.tempering import TemperedTable
-from latentmtl._model.profile import ColumnProfile
+from latentmtl._model.profile import ColumnProfile, normalised
 from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
@@ -85,16 +85,16 @@ class StructureSearch:
         judge = specification if wider is None else replace(specification, likelihood=wider)
         table = self.source.table(scaling, plan.in_row_space)
         setup = replace(Setup.of(table, judge, plan, self.subset), feature_spread=spread)
-        if profile is None:
-            fit = None if wider is None else self._fit(setup)
-        elif specification.regularization:
-            fit = self._adapt_priors(setup, profile)
-        else:
-            fit = self._best_of_two_starts(setup, profile, needs_fit=wider is not None)
+        fit = None
+        if profile is not None:
+            decide = (
+                self._learn_priors if specification.regularization else self._best_of_two_starts
+            )
+            fit = decide(setup, profile)
+        if wider is not None:
+            return self._under_own_likelihood(fit or self._fit(setup))
         if fit is None:
             return ChosenStructure(setup, None)
-        if wider is not None:
-            return self._under_own_likelihood(fit)
         return ChosenStructure(fit.setup, fit.run.state)
 
     def _search(self, setup: Setup, start: State | None = None) -> Search:
@@ -104,13 +104,11 @@ class StructureSearch:
     def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
         return _RoughFit(setup, self._search(setup, start).without_components)
 
-    def _best_of_two_starts(
-        self, setup: Setup, profile: ColumnProfile, needs_fit: bool
-    ) -> _RoughFit | None:
+    def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
         """Where slopes within and between tasks can disagree, each may be a local optimum."""
         features = columns_between_tasks(profile, self.source.counts)
         if not len(features):
-            return self._fit(setup) if needs_fit else None
+            return None
         # So wide a prior leaves each task its own level, and the slopes to the rows within tasks.
         reach = np.ones(len(setup.varying))
         reach[setup.first_slope + features] = profile.within_share[features] ** -0.5
@@ -123,7 +121,7 @@ class StructureSearch:
             return usual
         return within if within.run.objective > usual.run.objective + 0.1 else usual
 
-    def _adapt_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+    def _learn_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
         specification, form = setup.specification, self.plan.covariance_type
         if form == "spherical" or not specification.fit_mean:
             return None
@@ -135,7 +133,7 @@ class StructureSearch:
         if has_tasks and specification.fit_intercept and specification.likelihood.log_link:
             is_safe = ~_reaches_beyond_tasks(profile, self.source.counts)
             setup = replace(setup, varying=setup.varying & np.r_[True, is_safe])
-        correlation = _second_moments(profile, specification.fit_intercept)
+        correlation = profile.correlation_about(specification.fit_intercept)
         fit = self._with_mean_prior(setup, correlation)
         if has_tasks and specification.fit_intercept:
             fit = self._centred_if_it_pays(fit, profile)
@@ -161,7 +159,7 @@ class StructureSearch:
             return plain
         plain.run.release()
         scaling, centring, centres = centre_within_tasks(
-            self.source, plain.setup.table.scaling, profile, features
+            self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
         table = CentredTable(self.source.table(scaling, False), centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
@@ -219,20 +217,7 @@ def _reaches_beyond_tasks(profile: ColumnProfile, counts: Array) -> Array:
     return profile.has_long_tail & (2 * profile.kurtosis > np.median(counts))
 
 
-def _second_moments(profile: ColumnProfile, is_centred: bool) -> Array:
-    """Return the correlations of the columns, about zero if the model has no intercept."""
-    if is_centred:
-        return profile.correlation
-    moments = profile.correlation * np.outer(profile.spread, profile.spread)
-    return _normalised(moments + np.outer(profile.mean, profile.mean))
-
-
 def _centred_correlation(profile: ColumnProfile, features: Array) -> Array:
     """Return the correlations of the columns once these features are centred within tasks."""
     is_centred = np.isin(np.arange(len(profile.mean)), features)
-    return _normalised(profile.correlation - profile.between * (is_centred | is_centred[:, None]))
-
-
-def _normalised(moments: Array) -> Array:
-    factor = reciprocal(np.sqrt(np.maximum(np.diag(moments), 0.0)))
-    return moments * np.outer(factor, factor)
+    return normalised(profile.correlation - profile.between * (is_centred | is_centred[:, None]))

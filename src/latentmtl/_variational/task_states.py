@@ -39,7 +39,9 @@ class TaskStates:
         """Summarise an E-step. By default the population was fitted to these same tasks."""
         scaling = population.scaling
         posteriors = population.widened(last.posteriors(), n_fitted or len(problem.tasks))
-        posteriors = [population.uncentred(own, centres) for own in posteriors]
+        statistics = problem.term.sufficient_statistics(last.state.likelihood)
+        has_no_rows = statistics.counts == 0
+        posteriors = [population.uncentred(own, centres, has_no_rows) for own in posteriors]
         shares = [own.regressors.responsibility[:, None] for own in posteriors]
         means = [scaling.weights(own.mean) for own in posteriors]
         coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
@@ -49,7 +51,7 @@ class TaskStates:
         )
         term, latent = problem.term, last.latent
         return cls(
-            term.sufficient_statistics(last.state.likelihood),
+            statistics,
             term.noise(last.state.likelihood),
             problem.tasks.design,
             problem.tasks.position,

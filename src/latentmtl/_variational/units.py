@@ -67,7 +67,7 @@ def columns_between_tasks(profile: ColumnProfile, counts: Array) -> Array:
 
 
 def centre_within_tasks(
-    source: Source, scaling: Scaling, profile: ColumnProfile, features: Array
+    source: Source, scaling: Scaling, profile: ColumnProfile, features: Array, task_features: Array
 ) -> tuple[Scaling, Centring, Array]:
     """Return units in which these features are measured within tasks, and the tasks' centres."""
     spread, means = profile.spread[features], profile.task_means[:, features]
@@ -85,13 +85,34 @@ def centre_within_tasks(
     between = profile.between[np.ix_(features, features)]
     values, vectors = np.linalg.eigh(between)
     is_kept = values > 1e-12 * values[-1]
-    reliability = profile.between[features] @ np.linalg.pinv(profile.correlation, 1e-13, True)
-    error = between - reliability @ profile.between[:, features]
-    on_slopes = own[:, None] * reliability * reciprocal(deviation)
+    on_row, on_task, error = _predicted_means(profile, features, task_features, source.counts)
+    on_slopes = own[:, None] * on_row * reciprocal(deviation)
     centring = Centring(
         columns=features + 1,
         whitening=vectors[:, is_kept] / np.sqrt(values[is_kept]) / own[:, None],
         reliability=np.hstack([np.zeros((len(features), 1)), on_slopes]),
+        on_task_features=own[:, None] * on_task,
         error=error * np.outer(own, own),
     )
     return replace(scaling, factor=factor), centring, means * own
+
+
+def _predicted_means(
+    profile: ColumnProfile, features: Array, task_features: Array, counts: Array
+) -> tuple[Array, Array, Array]:
+    """Regress a task's means of these features on one of its rows and on its task features.
+
+    Returns the weights on the row, those on a one and the task features, and the error covariance.
+    """
+    shares = counts / counts.sum()
+    typical = shares @ task_features
+    weighted = (task_features - typical).T * shares
+    crossed = weighted @ profile.task_means
+    moments = np.block(
+        [[profile.correlation, crossed.T], [crossed, weighted @ (task_features - typical)]]
+    )
+    with_means = np.hstack([profile.between[features], crossed[:, features].T])
+    weights = with_means @ np.linalg.pinv(moments, 1e-13, hermitian=True)
+    error = profile.between[np.ix_(features, features)] - weights @ with_means.T
+    on_row, on_task = np.split(weights, [len(profile.mean)], axis=1)
+    return on_row, np.column_stack([-on_task @ typical, on_task]), error

@@ -48,6 +48,9 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     for j in slopes[may_bend[slopes - first]].tolist():
         if (varying & ~are_twins[j]).any() and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
             return varying & ~are_twins[j]
+    prior = setup.specification.prior
+    if prior.ordered or prior.gates:  # Neighbours or a gate can show what no task shows alone.
+        return varying
     slab = curves.slab()
     gains = np.array([curves.gains(j) for j in slopes.tolist()])
     log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
