@@ -8,13 +8,15 @@ import numpy as np
 from scipy import linalg
 
 from latentmtl._evidence.rows import Rows
+from latentmtl._point.correlation import fit_by_correlation
 from latentmtl._point.features import choose_coordinates
+from latentmtl._point.folds import Candidate
 from latentmtl._point.minimize import Solution, minimize
 from latentmtl._point.model import PointModel, centered, diagonal_curvature
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
 from latentmtl._point.observations import Observations, gather
-from latentmtl._point.search import Candidate, initial_penalties, search
-from latentmtl._point.settings import PointEstimation, given_penalties
+from latentmtl._point.search import initial_penalties, search, tasks_are_alike, without_mean
+from latentmtl._point.settings import PointEstimation, given_penalties, given_sharing
 from latentmtl._point.solve import fit_at_penalties, start_components
 from latentmtl._typing import Array
 
@@ -80,6 +82,8 @@ def fit_point(
     given = given_penalties(settings)
     kind = prior.point_penalty
     _check_together(given, kind, n_components, fit_intercept, regularization)
+    obstacle = _obstacle_to_correlation(prior, likelihood, components_l1)
+    sharing = given_sharing(settings, obstacle)
     # Each stage has its own stream, so that giving the chosen penalties repeats the fit.
     for_rows, for_search, for_starts = map(np.random.default_rng, rng.integers(2**63, size=3))
 
@@ -102,11 +106,32 @@ def fit_point(
     weak = Penalties(kind, unit * own.size, unit, unit * size, unit * own.size, 1.0, components_l1)
     weak = replace(weak, most_on_shared=unit * shared.size)
     wide = len(own.index) > observations.n_rows
-    chosen = search(problem, weak, given, n_components, for_search, wide=wide)
-    penalties = replace(chosen.penalties, regularization=regularization)
-    chosen = replace(chosen, penalties=penalties)
-    solution = _best_start(problem, chosen, weak, n_init, max_iter, tol, for_starts, report)
-    weights = _tidy(problem, penalties, solution.weights, prune=n_components is None)
+    # Spawning leaves the search's own stream as it is.
+    for_choice, for_folds = for_search.spawn(2)
+    if sharing == "auto":
+        is_open = not (given or obstacle) and n_components is None and rows.n_tasks > 1
+        by_correlation = wide and is_open and not tasks_are_alike(problem, weak, for_choice)
+        sharing = "correlation" if by_correlation else "joint"
+    calibration = None
+    if sharing == "correlation":
+        chosen, solution, calibration = fit_by_correlation(
+            problem,
+            replace(without_mean(weak), regularization=regularization),
+            given,
+            n_components,
+            for_folds,
+            may_shift=has_level,
+            max_iter=max_iter,
+            tol=tol,
+            report=report,
+        )
+    else:
+        chosen = search(problem, weak, given, n_components, for_search, wide=wide)
+        chosen = chosen.having(regularization=regularization)
+        solution = _best_start(problem, chosen, weak, n_init, max_iter, tol, for_starts, report)
+    penalties = chosen.penalties
+    uncalibrated = _tidy(problem, penalties, solution.weights, prune=n_components is None)
+    weights = calibration.apply(uncalibrated) if calibration else uncalibrated
 
     n_features = X.shape[1]
     level = scale * shared.export(weights.shared, n_features)[0]
@@ -119,7 +144,15 @@ def fit_point(
         noise = scale**2 * max(
             2 * solution.losses[-1] / float(observations.sample_weight.sum()), _NOISE_FLOOR
         )
-    on_intercept = fit_intercept / penalties.intercept + center @ center / penalties.task
+    on_intercept, on_slopes = fit_intercept / penalties.intercept, 1 / penalties.task
+    if calibration:
+        on_intercept *= calibration.intercept_gain**2
+        on_slopes *= calibration.slope_gain**2
+        # The user's intercepts also undo the centring of the shared features, which took the
+        # slopes' gain. The shift that is kept makes up the difference.
+        unmatched = level[0] * (1 - calibration.intercept_gain / calibration.slope_gain)
+        calibration = replace(calibration, shift=float(calibration.shift + unmatched))
+    on_intercept += center @ center * on_slopes
     latent = weights.latent.T.copy()
     return PointModel(
         coef=scale * own.export(weights.coef, n_features) + level,
@@ -128,7 +161,7 @@ def fit_point(
         components=scale * own.export(weights.mixing, n_features),
         latent=latent,
         latent_mean=latent.mean(0) * (kind == "one_hot"),
-        task_variance=(noise or 1.0) * np.r_[on_intercept, varying / penalties.task],
+        task_variance=(noise or 1.0) * np.r_[on_intercept, varying * on_slopes],
         noise_variance=noise,
         task_penalty=float(penalties.task),
         latent_penalty=float(penalties.latent) if chosen.n_components else 0.0,
@@ -143,8 +176,9 @@ def fit_point(
         curvature=diagonal_curvature(
             centered(X[:, varying], center[varying], shares, fit_intercept),
             observations,
-            problem.log_density(weights)[2],
+            problem.log_density(uncalibrated)[2],
         ),
+        calibration=calibration,
     )
 
 
@@ -171,6 +205,14 @@ def _check_together(
             "grow without limit while the latent weights shrank. Use a positive value, "
             "n_components=0 or inference='variational'."
         )
+
+
+def _obstacle_to_correlation(prior: Any, likelihood: Any, components_l1: float) -> str | None:
+    if prior.point_penalty != "l2":
+        return f"prior={prior!r}"
+    if likelihood.scale_free:
+        return f"likelihood={likelihood!r}"
+    return f"components_l1={components_l1}" if components_l1 else None
 
 
 def _standardize(observations: Observations, center: bool) -> tuple[Observations, float, float]:

@@ -34,7 +34,7 @@ class _Round:
         self, problem: PenalisedProblem, penalties: Penalties, start: Parameters, frozen: bool
     ) -> None:
         self.problem, self.start = problem, start
-        self.free = [] if penalties.kind == "one_hot" else ["latent"]
+        self.free = ["latent"] if penalties.kind in ("l2", "l1") else []
         self.free += ["coef"] if frozen else ["mixing", "task_feature_coef", "shared", "coef"]
 
         # The floor keeps steps finite where the likelihood has gone flat.
@@ -141,8 +141,8 @@ def minimize(
 ) -> Solution:
     """Lower the loss until five iterations together gain less than ``tol`` times its size.
 
-    Cluster memberships stay as they are. With ``frozen``, so does all that the tasks share, and
-    the loss leaves out the penalties on it.
+    Cluster memberships and held latent weights stay as they are. With ``frozen``, so does all that
+    the tasks share, and the loss leaves out the penalties on it.
     """
     weights, length = start, _FIRST_ROUND
     losses: list[float] = []

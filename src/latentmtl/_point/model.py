@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.rows import Rows
+from latentmtl._point.calibration import Calibration
 from latentmtl._point.features import Features, LinearMap
 from latentmtl._point.minimize import minimize
 from latentmtl._point.objective import EarlierLoss, Parameters, PenalisedProblem, Penalties
@@ -50,6 +51,9 @@ class PointModel:
     curvature : ndarray of shape (n_tasks, 1 + n_varying)
         The diagonal of the Hessian of each task's loss, for centred features. It stands in for the
         task's rows in `adapt`.
+    calibration : Calibration or None
+        What was done to the minimum of the loss to give these weights, with intercepts taken at
+        ``center``. None after a joint fit, whose weights are the minimum itself.
     """
 
     coef: Array
@@ -71,6 +75,7 @@ class PointModel:
     center: Array
     scale: float
     curvature: Array
+    calibration: Calibration | None
 
     def unseen(self, task_features: Array) -> Array:
         """Return the weights, of shape (n, 1 + n_features), of n tasks that have no rows."""
@@ -114,19 +119,22 @@ class PointModel:
             self.latent_penalty,
         )
         problem = self._problem(rows, task_features, likelihood)
+        shared_by_all = np.vstack([self.mean, self.task_feature_coef])
         start = Parameters(
             latent=latent[index].T,
             mixing=self._to_working(self.components),
-            task_feature_coef=self._to_working(np.vstack([self.mean, self.task_feature_coef])),
+            task_feature_coef=self._to_working(shared_by_all),
             shared=np.zeros((1, 1)),
             coef=self._to_working(coef[index]),
         )
+        start.coef[0] -= self._shift / self._gains[0]
+        start.task_feature_coef[0, 0] -= self._shift / self._gains[0]
         # The earlier fit was at a minimum, so its rows pulled just as hard as the penalty did.
         slope = penalties.on_deviations(len(start.coef)) * (problem.prior_mean(start) - start.coef)
         problem = replace(problem, earlier_loss=EarlierLoss(start.coef, slope, curvature[index].T))
         weights = _refit(problem, penalties, start)
 
-        change = (weights.coef - start.coef).T[active] * self.scale
+        change = (weights.coef - start.coef).T[active] * self._gains
         change[:, 0] -= change[:, 1:] @ self.center[self.varying]
         coef[np.ix_(index[active], np.r_[True, self.varying])] += change
         latent[index[active]] = weights.latent.T[active]
@@ -134,15 +142,24 @@ class PointModel:
         curvature[index] += diagonal_curvature(problem.varying, problem.observations, bend)
         return replace(self, coef=coef, latent=latent, curvature=curvature)
 
+    @property
+    def _gains(self) -> Array:
+        """The user's units for one working unit of each weight that varies, intercept first."""
+        return self.scale * (self.calibration or Calibration()).gains(1 + self.varying.sum())
+
+    @property
+    def _shift(self) -> float:
+        return (self.calibration or Calibration()).shift
+
     def _to_working(self, weights: Array) -> Array:
         intercepts = weights[:, 0] + weights[:, 1:] @ self.center
-        return np.vstack([intercepts, weights[:, 1:][:, self.varying].T]) / self.scale
+        return np.vstack([intercepts, weights[:, 1:][:, self.varying].T]) / self._gains[:, None]
 
     def _problem(self, rows: Rows, task_features: Array, likelihood: Any) -> PenalisedProblem:
         X, observations = gather(rows, np.random.default_rng(0))
-        offset = (
-            observations.offset + (X @ np.where(self.varying, 0, self.mean[1:]))[observations.row]
-        )
+        shared_coef = np.where(self.varying, 0, self.mean[1:])
+        shared_coef /= (self.calibration or Calibration()).slope_gain
+        offset = observations.offset + (X @ shared_coef)[observations.row]
         observations = replace(
             observations, y=observations.y / self.scale, offset=offset / self.scale
         )

@@ -25,7 +25,7 @@ _ON_MEAN_INTERCEPT = 0.04
 
 @dataclass(frozen=True)
 class Penalties:
-    """The multipliers in the loss. ``kind`` is "l2", "l1" or "one_hot"."""
+    """The multipliers in the loss. ``kind`` is "l2", "l1", "one_hot", or "held" for a given s."""
 
     kind: str
     task: float
@@ -55,7 +55,7 @@ class Penalties:
 
     def on_latent(self, latent: Array) -> Array:
         """Return each task's penalty on its column of latent weights."""
-        if self.kind == "one_hot":
+        if self.kind in ("one_hot", "held"):
             return np.zeros(latent.shape[1])
         return self.latent * (np.abs(latent) if self.kind == "l1" else latent**2 / 2).sum(0)
 
@@ -150,12 +150,17 @@ class PenalisedProblem:
         basis = np.hstack([weights.task_feature_coef, weights.mixing])
         return basis @ np.vstack([self.covariates, weights.latent])
 
-    def log_density(self, weights: Parameters) -> tuple[Array, Array, Array]:
-        """Return each observation's log-likelihood, its slope and its curvature, unweighted."""
-        eta = self.design.predict(weights.coef) + self.observations.offset
+    def predictor(self, weights: Parameters) -> Array:
+        """Return each observation's linear predictor, without its offset."""
+        eta = self.design.predict(weights.coef)
         if len(weights.shared) > 1:
             intercept, slopes = self.shared.expand(weights.shared)
             eta += (self.shared.matrix @ slopes + intercept)[self.observations.row, 0]
+        return eta
+
+    def log_density(self, weights: Parameters) -> tuple[Array, Array, Array]:
+        """Return each observation's log-likelihood, its slope and its curvature, unweighted."""
+        eta = self.predictor(weights) + self.observations.offset
         return self.likelihood.log_density(self.observations.y, eta)
 
     def task_losses(self, weights: Parameters, penalties: Penalties) -> Array:

@@ -47,6 +47,16 @@ class Observations:
         """Return each row's share of the total weight."""
         return np.bincount(self.row, self.sample_weight, self.n_rows) / self.sample_weight.sum()
 
+    def density(self) -> float:
+        """Return the share of pairs of a row and a task that are observed."""
+        return len(np.unique(self.position)) / (self.n_rows * self.n_tasks)
+
+    def has_contrast(self) -> Array:
+        """Return whether each task has seen two different values of y."""
+        any_value = np.zeros(self.n_tasks)
+        any_value[self.task] = self.y
+        return self.by_task(self.y != any_value[self.task]) > 0
+
     def select(self, sample_weight: Array) -> tuple["Observations", Array]:
         """Return the observations whose new sample weight is positive, and their rows of X."""
         keep = sample_weight > 0

@@ -108,6 +108,7 @@ class PlugInModel(FittedModel):
                 "latent_penalty_": point.latent_penalty,
                 "intercept_penalty_": point.intercept_penalty,
                 "mean_penalty_": point.mean_penalty,
+                "sharing_": "correlation" if point.calibration else "joint",
             },
             likelihood_attributes={} if noise is None else {"noise_variance_": noise},
         )

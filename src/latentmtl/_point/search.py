@@ -4,44 +4,24 @@ Held-out losses are noisy, most of all for rare labels. So the search starts fro
 suit most data and changes one at a time, for as long as the gain exceeds its standard error.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from latentmtl._point.folds import SEARCH_MAX_ITER, SEARCH_TOL, Candidate, Folds, single_precision
 from latentmtl._point.minimize import minimize
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
-from latentmtl._point.observations import Observations
 from latentmtl._point.solve import fit_at_penalties, principal_deviations, start_components
-from latentmtl._typing import Array
 
 MAX_COMPONENTS = 32
 """The most factors or clusters that ``n_components="auto"`` considers."""
 
-_N_FOLDS = 4
-_ENOUGH_HELD_OUT = 15_000
-_MIN_ROWS_TO_HOLD_OUT = 40
-_MAX_ITER, _TOL = 100, 1e-3
+_LIMITS: dict[str, Any] = {"max_iter": SEARCH_MAX_ITER, "tol": SEARCH_TOL}
 _MAX_STEPS = 14
-_MIN_GAIN = 1e-3
-# Separable labels reward ever weaker penalties, by ever less. This gain is no reason to go on.
-_MIN_NATS = 0.1
 _STEPS = {"task": 3.0, "intercept": 5.0, "mean": 10.0, "latent": 1.6}
 # This many times a weak penalty holds weights at practically zero.
 _PROHIBITIVE = 1e6
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """What the search chooses."""
-
-    penalties: Penalties
-    n_components: int
-
-    def having(self, **penalties: Any) -> "Candidate":
-        """Return a copy with some other penalties."""
-        return replace(self, penalties=replace(self.penalties, **penalties))
 
 
 def initial_penalties(penalties: Penalties, weak: Penalties) -> Penalties:
@@ -54,47 +34,23 @@ def initial_penalties(penalties: Penalties, weak: Penalties) -> Penalties:
     )
 
 
-def _held_out_weights(observations: Observations, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield each fold's share of the observations' weights.
-
-    A row of X is held out of all its tasks at once: a new document comes with none of its labels.
-    A design with few distinct rows will be met again, so there single observations are held out.
-    """
-    if observations.n_rows >= _MIN_ROWS_TO_HOLD_OUT:
-        for fold in range(_N_FOLDS):
-            yield observations.sample_weight * (observations.row % _N_FOLDS == fold)
-    else:
-        copies = np.ceil(np.minimum(observations.sample_weight, 2.0**53)).astype(np.int64)
-        for drawn in rng.multinomial(copies, np.full(_N_FOLDS, 1 / _N_FOLDS)).T:
-            yield observations.sample_weight * (drawn / copies)
-
-
-class _Folds:
-    """Held-out losses of candidates, each computed once."""
+class _JointFolds(Folds):
+    """Folds whose fits minimise over the components and the latent weights together."""
 
     def __init__(
         self, problem: PenalisedProblem, weak: Penalties, rng: np.random.Generator
     ) -> None:
-        self.weak, self.seed = weak, rng.integers(2**63)
-        self.least_gain = 0.0 if problem.likelihood.scale_free else _MIN_NATS
-        self.splits: list[tuple[PenalisedProblem, PenalisedProblem]] = []
-        held_out = 0
-        for sample_weight in _held_out_weights(
-            problem.observations, np.random.default_rng(self.seed)
-        ):
-            rest = problem.observations.sample_weight - sample_weight
-            if sample_weight.any() and rest.any() and held_out < _ENOUGH_HELD_OUT:
-                self.splits.append((problem.select(rest), problem.select(sample_weight)))
-                held_out += int(np.count_nonzero(sample_weight))
-        self._sample_weight = np.concatenate(
-            [[], *(test.observations.sample_weight for _, test in self.splits)]
-        )
+        super().__init__(problem, rng)
+        self.weak = weak
         self._initial_fits: dict[int, tuple[Penalties, Parameters]] = {}
-        self._losses: dict[tuple[float, ...], Array] = {}
+
+    def fit(self, candidate: Candidate) -> list[Parameters]:
+        """Return each fold's weights."""
+        return [self._fit(fold, candidate) for fold in range(len(self.splits))]
 
     def _fit_plain(self, fold: int, penalties: Penalties) -> Parameters:
         train = self.splits[fold][0]
-        return minimize(train, penalties, train.zeros(), max_iter=_MAX_ITER, tol=_TOL).weights
+        return minimize(train, penalties, train.zeros(), **_LIMITS).weights
 
     def _initial_fit(self, fold: int, penalties: Penalties) -> Parameters:
         eased = initial_penalties(penalties, self.weak)
@@ -108,33 +64,7 @@ class _Folds:
             return self._fit_plain(fold, penalties)
         initial, rng = self._initial_fit(fold, penalties), np.random.default_rng(self.seed)
         start = start_components(train, penalties, initial, candidate.n_components, rng)
-        return fit_at_penalties(train, penalties, start, max_iter=_MAX_ITER, tol=_TOL).weights
-
-    def losses(self, candidate: Candidate) -> Array:
-        """Return minus the log-likelihood of each held-out observation."""
-        logs = np.log([getattr(candidate.penalties, name) for name in _STEPS])
-        key = (candidate.n_components, *logs.round(6))
-        if key not in self._losses:
-            self._losses[key] = -np.concatenate(
-                [
-                    test.log_density(self._fit(fold, candidate))[0]
-                    for fold, (_, test) in enumerate(self.splits)
-                ]
-            )
-        return self._losses[key]
-
-    def gain(self, new: Candidate, old: Candidate) -> float:
-        """Return how much higher the held-out log-likelihood of ``new`` is."""
-        return float(self._sample_weight @ (self.losses(old) - self.losses(new)))
-
-    def prefers(self, new: Candidate, old: Candidate, errors: float = 1.0) -> bool:
-        """Return whether ``new`` beats ``old`` by some standard errors of their difference."""
-        if not self.splits:
-            return False
-        sample_weight, gains = self._sample_weight, self.losses(old) - self.losses(new)
-        error = np.sqrt(sample_weight @ (gains - np.average(gains, weights=sample_weight)) ** 2)
-        needed = max(errors * error, _MIN_GAIN * sample_weight @ self.losses(old), self.least_gain)
-        return bool(sample_weight @ gains > needed)
+        return fit_at_penalties(train, penalties, start, **_LIMITS).weights
 
     def walk(self, best: Candidate, names: list[str]) -> Candidate:
         """Multiply some penalties, or else divide them, for as long as that is preferred."""
@@ -180,19 +110,35 @@ def _acting(problem: PenalisedProblem) -> list[str]:
     return [name for name in acts if acts[name]]
 
 
-def _search_plain(folds: _Folds, best: Candidate, free: list[str], wide: bool) -> Candidate:
+def without_mean(penalties: Penalties) -> Penalties:
+    """Return penalties that hold the mean's slopes at practically zero."""
+    return replace(penalties, mean=_PROHIBITIVE * penalties.mean)
+
+
+def _mean_pays(folds: Folds, pooled: Candidate) -> bool:
+    # With more features than rows, a mean that is mostly noise can outweigh all that a rare
+    # label's own rows say, and the total loss hardly shows it. So the mean is kept only if
+    # it adds half as much again to what the tasks learn separately.
+    separate = replace(pooled, penalties=without_mean(pooled.penalties))
+    nothing = separate.having(task=_PROHIBITIVE * pooled.penalties.task)
+    return (
+        folds.prefers(pooled, separate, errors=2.0)
+        and folds.gain(pooled, separate) > folds.gain(separate, nothing) / 2
+    )
+
+
+def tasks_are_alike(problem: PenalisedProblem, weak: Penalties, rng: np.random.Generator) -> bool:
+    """Return whether wide tasks clearly gain from a common mean or from their task features."""
+    if not len(problem.covariates):
+        return False
+    return _mean_pays(_JointFolds(single_precision(problem), weak, rng), Candidate(weak, 0))
+
+
+def _search_plain(folds: _JointFolds, best: Candidate, free: list[str], wide: bool) -> Candidate:
     """Choose the penalties of the model with no components."""
-    if wide and "mean" in free:
-        # With more features than rows, a mean that is mostly noise can outweigh all that a rare
-        # label's own rows say, and the total loss hardly shows it. So the mean is kept only if
-        # it adds half as much again to what the tasks learn separately.
-        separate = best.having(mean=_PROHIBITIVE * best.penalties.mean)
-        nothing = separate.having(task=_PROHIBITIVE * best.penalties.task)
-        if not (
-            folds.prefers(best, separate, errors=2.0)
-            and folds.gain(best, separate) > folds.gain(separate, nothing) / 2
-        ):
-            best, free = separate, [name for name in free if name != "mean"]
+    if wide and "mean" in free and not _mean_pays(folds, best):
+        best = replace(best, penalties=without_mean(best.penalties))
+        free = [name for name in free if name != "mean"]
     if "mean" in free:
         best = folds.walk(folds.walk(best, free), ["mean"])
     for name in ("task", "intercept", "task"):
@@ -216,11 +162,7 @@ def search(
     if not free and (n_components == 0 or (n_components and "latent" in given)):
         return replace(best, n_components=n_components)
 
-    if wide:
-        # Products with the features are most of the cost, and the search needs only three digits.
-        single = replace(problem.varying, matrix=problem.varying.matrix.astype(np.float32))
-        problem = replace(problem, varying=single)
-    folds = _Folds(problem, weak, rng)
+    folds = _JointFolds(single_precision(problem) if wide else problem, weak, rng)
     without = _search_plain(folds, best, free, wide)
     clusters, n_tasks = weak.kind == "one_hot", problem.observations.n_tasks
     n_dims = int(np.count_nonzero(problem.varying.power))

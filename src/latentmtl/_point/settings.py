@@ -5,6 +5,8 @@ from numbers import Real
 
 from sklearn.base import BaseEstimator
 
+from latentmtl._checks import check_option
+
 
 class PointEstimation(BaseEstimator):
     """Penalised maximum likelihood for ``LatentMTL(inference=...)``, for wide or large data.
@@ -41,6 +43,8 @@ class PointEstimation(BaseEstimator):
     >>> grid = {"inference__latent_penalty": [0.1, 0.3, 1.0]}  # for GridSearchCV
     """
 
+    sharing = "auto"  # For objects that were pickled before they had it.
+
     def __init__(
         self,
         task_penalty: float | str = "auto",
@@ -48,11 +52,24 @@ class PointEstimation(BaseEstimator):
         *,
         intercept_penalty: float | str = "auto",
         mean_penalty: float | str = "auto",
+        sharing: str = "auto",
     ) -> None:
         self.task_penalty = task_penalty
         self.latent_penalty = latent_penalty
         self.intercept_penalty = intercept_penalty
         self.mean_penalty = mean_penalty
+        self.sharing = sharing
+
+
+def given_sharing(settings: PointEstimation, obstacle: str | None) -> str:
+    """Validate ``sharing``, given the setting, if any, that rules out "correlation"."""
+    check_option("sharing", settings.sharing, ("auto", "joint", "correlation"))
+    if settings.sharing == "correlation" and obstacle:
+        raise ValueError(
+            f"sharing='correlation' cannot serve {obstacle}: it is for labels under the normal "
+            "prior, with no L1 penalty. Use sharing='joint'."
+        )
+    return settings.sharing
 
 
 def given_penalties(settings: PointEstimation) -> dict[str, float]:
