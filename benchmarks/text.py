@@ -1,9 +1,8 @@
-"""Multi-label text against tuned one-vs-rest logistic regression: the paper's Figure 3.
+"""Multi-label text against tuned logistic and ridge regressions, one for each label.
 
-    python benchmarks/text.py curves reuters
     python benchmarks/text.py curves rcv1 --unlabelled 0.8 --cache results/
+    python benchmarks/text.py curves reuters --stem --methods separate paper default
     python benchmarks/text.py sparsity rcv1
-    python benchmarks/text.py cost rcv1 --sizes 1000 --methods point logistic
 
 RCV1 comes from scikit-learn, or from ``--rcv1 FILE``: an npz with a CSR matrix's ``data``,
 ``indices``, ``indptr`` and ``shape``, and the labels ``Y``. Everything runs on one thread.
@@ -11,17 +10,18 @@ docs/benchmarks/text.md has the method and the results.
 """
 
 import argparse
+import functools
 import json
-import multiprocessing
 import resource
 import sys
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.special import logit
 from sklearn.datasets import fetch_rcv1
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
@@ -30,18 +30,20 @@ from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import KFold
 from threadpoolctl import threadpool_limits
 
-import latentmtl
+from latentmtl import LatentMTL, PointEstimation
 from latentmtl.datasets import fetch_reuters
 
 C_VALUES = (3, 10, 30, 100, 1000)
+ALPHAS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 RCV1_TEST_SIZE = 3000
-METRICS = ("micro-F1", "macro-F1", "micro-AP", "macro-AP", "log loss")
-BASELINES = ("logistic, C by log loss", "logistic, C by AP")
+METRICS = ("macro-AP", "micro-AP", "macro-F1", "micro-F1", "macro-F1 at 0.5", "log loss")
+PAPER = {"n_components": 9, "prior": "laplace", "inference": "variational"}
 MODELS = {
-    "auto": {"prior": "laplace"},
-    "point": {"prior": "laplace", "inference": "point"},
-    "point-normal": {"prior": "normal", "inference": "point"},
-    "variational": {"prior": "laplace", "inference": "variational"},
+    "default": {},
+    "joint": {"inference": PointEstimation(sharing="joint")},
+    "laplace": {"prior": "laplace"},
+    "paper": PAPER | {"fit_mean": False},
+    "paper-with-mean": PAPER,
 }
 
 
@@ -53,12 +55,23 @@ class Split:
     Y_test: np.ndarray
 
 
+def stemmed_words() -> Callable[[str], list[str]]:
+    """Return an analyser that drops stop words and applies Porter's stemmer."""
+    import snowballstemmer
+
+    stem = functools.cache(snowballstemmer.stemmer("porter").stemWord)
+    words = CountVectorizer(stop_words="english").build_analyzer()
+    return lambda text: [stem(word) for word in words(text)]
+
+
 def load(options: argparse.Namespace) -> Split:
     """Return the pool that training rows are drawn from, and the test rows."""
     if options.corpus == "reuters":
         texts, labels = fetch_reuters(subset="train", return_X_y=True)
         test_texts, test_labels = fetch_reuters(subset="test", return_X_y=True)
         words = CountVectorizer(stop_words="english")
+        if options.stem:
+            words = CountVectorizer(analyzer=stemmed_words())
         X, X_test = words.fit_transform(texts), words.transform(test_texts)
         return Split(X, np.asarray(labels), X_test, np.asarray(test_labels))
     if options.rcv1:
@@ -72,96 +85,136 @@ def load(options: argparse.Namespace) -> Split:
     return Split(X[pool], Y[pool], X[test], Y[test])
 
 
-def draw(corpus: str, pool: Split, size: int, unlabelled: float, repeat: int) -> Split:
+def draw(options: argparse.Namespace, pool: Split, size: int, repeat: int) -> Split:
     """Draw training rows and hide some of their labels. Reuters' tf-idf is fitted to those rows."""
     rng = np.random.default_rng([size, repeat])
     rows = rng.choice(len(pool.Y), size, replace=False)
     X, Y, X_test = pool.X[rows], pool.Y[rows].astype(float), pool.X_test
-    Y[rng.random(Y.shape) < unlabelled] = np.nan
-    if corpus == "reuters":
-        seen = np.unique(X.indices)
+    Y[rng.random(Y.shape) < options.unlabelled] = np.nan
+    if options.corpus == "reuters":
+        seen = np.flatnonzero(np.ravel(X.sum(axis=0)) >= (3 if options.stem else 1))
         tfidf = TfidfTransformer(sublinear_tf=True)
         X, X_test = tfidf.fit_transform(X[:, seen]), tfidf.transform(X_test[:, seen])
     return Split(X, Y, X_test, pool.Y_test)
 
 
-def one_vs_rest(
-    X: sparse.csr_matrix, Y: np.ndarray, X_new: sparse.csr_matrix, C: float
-) -> np.ndarray:
-    """Return logits from one logistic regression per label, fitted to its labelled rows."""
-    logits = np.empty((X_new.shape[0], Y.shape[1]))
-    for label, column in enumerate(Y.T):
+def logistic(split: Split, values: Sequence[float]) -> np.ndarray:
+    """Return test logits for each C, from a regression per label on its labelled rows."""
+    logits = np.empty((len(values), *split.Y_test.shape))
+    for label, column in enumerate(split.Y.T):
         known = ~np.isnan(column)
-        y = column[known]
-        if 0 < y.sum() < len(y):
+        X, y = split.X[known], column[known]
+        logits[:, :, label] = logit((y.sum() + 0.5) / (len(y) + 1))
+        for i, C in enumerate(values if 0 < y.sum() < len(y) else ()):
             # liblinear penalises the intercept, and the scaling makes that negligible.
             model = LogisticRegression(C=C, solver="liblinear", intercept_scaling=10)
-            logits[:, label] = model.fit(X[known], y).decision_function(X_new)
-        else:
-            logits[:, label] = logit((y.sum() + 0.5) / (len(y) + 1))
+            logits[i, :, label] = model.fit(X, y).decision_function(split.X_test)
     return logits
+
+
+def ridge(split: Split, values: Sequence[float]) -> np.ndarray:
+    """Return what ``Ridge(alpha)`` predicts for each alpha and label, by way of the kernel."""
+    kernel, across = ((X @ split.X.T).toarray() for X in (split.X, split.X_test))
+    scores = np.zeros((len(values), *split.Y_test.shape))
+    patterns, group = np.unique(~np.isnan(split.Y.T), axis=0, return_inverse=True)
+    for number, known in enumerate(patterns):
+        if not known.any():
+            continue
+        labels = group.ravel() == number
+        own, Y = kernel[np.ix_(known, known)], split.Y[np.ix_(known, labels)]
+        means, new = own.mean(axis=0), across[:, known]
+        sizes, axes = linalg.eigh(own - means - means[:, None] + means.mean())
+        for i, alpha in enumerate(values):
+            dual = axes @ (axes.T @ (Y - Y.mean(axis=0)) / (sizes + alpha)[:, None])
+            scores[i][:, labels] = Y.mean(axis=0) + new @ dual - means @ dual
+    return scores
 
 
 def log_loss(y: np.ndarray, logits: np.ndarray) -> float:
     return float(np.nanmean(np.logaddexp(0, logits) - y * logits))
 
 
-def cross_validate(X: sparse.csr_matrix, Y: np.ndarray) -> np.ndarray:
-    """Return the baseline's held-out logits for each C."""
-    logits = np.empty((len(C_VALUES), *Y.shape))
-    for train, test in KFold(3).split(Y):
-        for i, C in enumerate(C_VALUES):
-            logits[i, test] = one_vs_rest(X[train], Y[train], X[test], C)
-    return logits
+def squared_error(y: np.ndarray, scores: np.ndarray) -> float:
+    return float(np.nanmean((y - scores) ** 2))
 
 
-def tuned_baselines(split: Split) -> dict[str, np.ndarray]:
-    """Return test logits with one C for all labels, chosen in two ways on the training rows."""
-    # Words that no training document has get no weight, so leaving them out only saves time.
-    seen = np.unique(split.X.indices)
-    X, Y, known = split.X[:, seen], split.Y, ~np.isnan(split.Y)
-    held_out = cross_validate(X, Y)
-    by_loss = np.argmin([log_loss(Y, logits) for logits in held_out])
-    by_precision = np.argmax([average_precision_score(Y[known], z[known]) for z in held_out])
-    return {
-        name: one_vs_rest(X, Y, split.X_test[:, seen], C_VALUES[best])
-        for name, best in zip(BASELINES, (by_loss, by_precision), strict=True)
+def precision(y: np.ndarray, scores: np.ndarray) -> float:
+    known = ~np.isnan(y)
+    return average_precision_score(y[known], scores[known])
+
+
+def macro_precision(Y: np.ndarray, scores: np.ndarray) -> float:
+    present = np.flatnonzero(np.nansum(Y, axis=0))
+    return float(np.mean([precision(Y[:, k], scores[:, k]) for k in present]))
+
+
+def tuned(split: Split, path: Callable, values: Sequence[float], loss: Callable) -> dict:
+    """Return test scores with one penalty for all labels, cross-validated for three criteria."""
+    held_out = np.empty((len(values), *split.Y.shape))
+    for train, test in KFold(3).split(split.Y):
+        fold = Split(split.X[train], split.Y[train], split.X[test], split.Y[test])
+        held_out[:, test] = path(fold, values)
+    best = {
+        "its loss": np.argmin([loss(split.Y, scores) for scores in held_out]),
+        "micro-AP": np.argmax([precision(split.Y, scores) for scores in held_out]),
+        "macro-AP": np.argmax([macro_precision(split.Y, scores) for scores in held_out]),
     }
+    chosen = sorted(set(best.values()))
+    scores = dict(zip(chosen, path(split, [values[i] for i in chosen]), strict=True))
+    return {f"{path.__name__} for {criterion}": scores[i] for criterion, i in best.items()}
 
 
-def fit(method: str, X: sparse.csr_matrix, Y: np.ndarray, **settings: object) -> object:
-    model = latentmtl.LatentMTL(likelihood="logistic", random_state=0, **MODELS[method], **settings)
-    return model.fit(X, Y)
-
-
-def measure(split: Split, logits: np.ndarray) -> list[float]:
-    """Return `METRICS`. Each label flags as large a share of documents as it had in training."""
+def measure(split: Split, scores: np.ndarray, are_logits: bool = True) -> list[float]:
+    """Return `METRICS`. For F1 a label flags as large a share of documents as in training."""
     positives, truth = np.nansum(split.Y, axis=0), split.Y_test
     rates = positives / np.maximum((~np.isnan(split.Y)).sum(axis=0), 1)
-    ranks = np.argsort(np.argsort(-logits, axis=0, kind="stable"), axis=0)
-    flagged = ranks < np.round(rates * len(truth))
-    # The baseline cannot rank for a label with no positive example, so the macro means skip those.
+    ranks = np.argsort(np.argsort(-scores, axis=0, kind="stable"), axis=0)
+    flagged, likely = ranks < np.round(rates * len(truth)), scores > (0 if are_logits else 0.5)
+    # A baseline cannot rank for a label with no positive example, so the macro means skip those.
     fair = (positives > 0) & truth.any(axis=0)
     return [
-        f1_score(truth.ravel(), flagged.ravel()),
-        np.mean([f1_score(truth[:, k], flagged[:, k]) for k in np.flatnonzero(fair)]),
-        average_precision_score(truth.ravel(), logits.ravel()),
-        np.mean([average_precision_score(truth[:, k], logits[:, k]) for k in np.flatnonzero(fair)]),
-        log_loss(truth, logits),
+        macro_precision(truth[:, fair], scores[:, fair]),
+        precision(truth.ravel(), scores.ravel()),
+        f1_score(truth[:, fair], flagged[:, fair], average="macro"),
+        f1_score(truth, flagged, average="micro"),
+        f1_score(truth[:, fair], likely[:, fair], average="macro"),
+        log_loss(truth, scores) if are_logits else np.nan,
     ]
 
 
+def fit(split: Split, **settings: object) -> LatentMTL:
+    return LatentMTL(likelihood="logistic", random_state=0, **settings).fit(split.X, split.Y)
+
+
+def evaluate(method: str, split: Split) -> dict[str, list[float]]:
+    """Return `METRICS`, then the fit's CPU seconds and the process's peak memory in MiB."""
+    with threadpool_limits(1):
+        if method == "separate":
+            # Words that no training document has get no weight: leaving them out only saves time.
+            seen = np.unique(split.X.indices)
+            split = Split(split.X[:, seen], split.Y, split.X_test[:, seen], split.Y_test)
+            results = tuned(split, logistic, C_VALUES, log_loss)
+            results |= tuned(split, ridge, ALPHAS, squared_error)
+            return {
+                name: [*measure(split, scores, name.startswith("logistic")), np.nan, np.nan]
+                for name, scores in results.items()
+            }
+        start = time.process_time()
+        model = fit(split, **MODELS[method])
+        seconds = time.process_time() - start
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak /= 2**20 if sys.platform == "darwin" else 2**10
+        return {method: [*measure(split, model.decision_function(split.X_test)), seconds, peak]}
+
+
 def run(options: argparse.Namespace, pool: Split, method: str, size: int, repeat: int) -> dict:
-    """Return the metrics of one method on one draw, from the cache if they are there."""
-    name = f"{options.corpus}-{len(pool.Y)}-{options.unlabelled}-{size}-{repeat}-{method}.json"
+    """Evaluate one method on one draw, in a process of its own, or find it in the cache."""
+    corpus = f"{options.corpus}{'-stemmed' * options.stem}-{len(pool.Y)}"
+    name = f"{corpus}-{options.unlabelled}-{size}-{repeat}-{method}.json"
     if options.cache and (options.cache / name).exists():
         return json.loads((options.cache / name).read_text())
-    split = draw(options.corpus, pool, size, options.unlabelled, repeat)
-    if method == "logistic":
-        logits = tuned_baselines(split)
-    else:
-        logits = {method: fit(method, split.X, split.Y).decision_function(split.X_test)}
-    result = {label: measure(split, values) for label, values in logits.items()}
+    with ProcessPoolExecutor(1) as process:
+        result = process.submit(evaluate, method, draw(options, pool, size, repeat)).result()
     if options.cache:
         options.cache.mkdir(parents=True, exist_ok=True)
         (options.cache / name).write_text(json.dumps(result))
@@ -169,93 +222,81 @@ def run(options: argparse.Namespace, pool: Split, method: str, size: int, repeat
 
 
 def curves(options: argparse.Namespace) -> None:
-    """Print mean metrics, and paired differences in average precision from the better baseline."""
+    """Print mean metrics, and paired gains in average precision over the best baseline."""
     pool = load(options)
-    print("| Documents | Method |", " | ".join(METRICS), "| micro-AP gain | macro-AP gain |")
-    print("|---" * (4 + len(METRICS)) + "|")
+    columns = [*METRICS, "CPU seconds", "peak MiB", "macro-AP gain", "micro-AP gain"]
+    print("| Documents | Method |", " | ".join(columns), "|")
+    print("|---" * (2 + len(columns)) + "|")
     for size in options.sizes:
         results = {}
         for method in options.methods:
             runs = [run(options, pool, method, size, repeat) for repeat in range(options.repeats)]
             results |= {name: np.array([each[name] for each in runs]) for name in runs[0]}
-        baselines = [results[name] for name in BASELINES if name in results]
+        baselines = [values for name, values in results.items() if name not in MODELS]
         for name, values in results.items():
-            cells = [f"{mean:.3f}" for mean in values.mean(axis=0)[:-1]]
-            cells.append(f"{values[:, -1].mean():.4f}")
-            for metric in (METRICS.index("micro-AP"), METRICS.index("macro-AP")):
-                if name in BASELINES or not baselines:
+            means = zip(values.mean(axis=0), (3, 3, 3, 3, 3, 4, 1, 0), strict=True)
+            cells = ["" if np.isnan(mean) else f"{mean:.{digits}f}" for mean, digits in means]
+            for metric in (METRICS.index("macro-AP"), METRICS.index("micro-AP")):
+                if name not in MODELS or not baselines:
                     cells.append("")
                     continue
                 gains = values[:, metric] - max((b[:, metric] for b in baselines), key=np.mean)
                 error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
-                cells.append(f"{gains.mean():+.3f} ± {error:.3f}")
+                cells.append(f"{gains.mean():+.4f} ± {error:.4f}")
             print(f"| {size} | {name} |", " | ".join(cells), "|", flush=True)
 
 
 def sparsity(options: argparse.Namespace) -> None:
-    """Print how many latent weights are not zero at 100 documents, with a component per label."""
-    pool, counts, in_use = load(options), [], []
+    """Print, for 100 documents and a component per label, what more non-zero latent weights cost.
+
+    The first row has the penalties that cross-validation chooses. The others keep its intercept
+    and mean penalties, and set the two that are given.
+    """
+    pool, rows = load(options), {}
     for repeat in range(options.repeats):
-        split = draw(options.corpus, pool, 100, options.unlabelled, repeat)
-        nonzero = fit("point", split.X, split.Y, n_components=split.Y.shape[1]).latent_ != 0
-        counts.append(nonzero.sum(axis=1))
-        in_use.append(nonzero.any(axis=0).sum())
-    print(f"Components in use: {np.mean(in_use):.1f} of {pool.Y.shape[1]}")
-    print(f"Non-zero latent weights per label: mean {np.mean(counts):.2f}, most {np.max(counts)}")
-    print(
-        "Share of labels with 0, 1, ...:",
-        (np.bincount(np.ravel(counts)) / np.size(counts)).round(3),
-    )
-
-
-def one_cost(options: argparse.Namespace, method: str, size: int) -> tuple[float, float, tuple]:
-    """Return a fit's CPU seconds, the process's peak memory in MiB, and the problem's shape."""
-    pool = load(options)
-    if size > len(pool.Y):
-        # Nothing is scored here, so the test rows can make up the number.
-        X = sparse.vstack([pool.X, pool.X_test], format="csr")
-        pool = Split(X, np.vstack([pool.Y, pool.Y_test]), pool.X_test, pool.Y_test)
-    split = draw(options.corpus, pool, size, options.unlabelled, 0)
-    with threadpool_limits(1):
-        start = time.process_time()
-        if method == "logistic":
-            cross_validate(split.X, split.Y)
-        else:
-            fit(method, split.X, split.Y)
-        seconds = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak /= 2**20 if sys.platform == "darwin" else 2**10
-    return seconds, peak, (*split.X.shape, split.Y.shape[1])
-
-
-def cost(options: argparse.Namespace) -> None:
-    """Print time and peak memory, each from a fresh process. The baseline's is its search alone."""
-    print("| Documents x words x labels | Method | CPU seconds | Peak MiB | Time / baseline's |")
-    print("|---" * 5 + "|")
-    for size in options.sizes:
-        results = {}
-        for method in options.methods:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[method] = process.submit(one_cost, options, method, size).result()
-        for method, (seconds, peak, shape) in results.items():
-            ratio = f"{seconds / results['logistic'][0]:.2f}" if "logistic" in results else ""
-            dimensions = " x ".join(f"{n:,}" for n in shape)
-            print(f"| {dimensions} | {method} | {seconds:.1f} | {peak:.0f} | {ratio} |", flush=True)
+        split = draw(options, pool, 100, repeat)
+        settings = {"n_components": split.Y.shape[1], "prior": "laplace"}
+        chosen = fit(split, inference="point", **settings)
+        kept = {"intercept_penalty": chosen.intercept_penalty_}
+        kept["mean_penalty"] = chosen.mean_penalty_
+        models = {"chosen": chosen}
+        for task, latent in zip(options.penalties[::2], options.penalties[1::2], strict=True):
+            penalties = PointEstimation(task, latent, **kept)
+            models[f"{task:g}, {latent:g}"] = fit(split, inference=penalties, **settings)
+        for name, model in models.items():
+            counts = np.count_nonzero(model.latent_, axis=1)
+            in_use = model.latent_.any(axis=0).sum()
+            metrics = measure(split, model.decision_function(split.X_test))
+            rows.setdefault(name, []).append([counts.mean(), np.median(counts), in_use, *metrics])
+    columns = ["Non-zero per label", "Their median", "Components in use", *METRICS]
+    print("| Task and latent penalties |", " | ".join(columns), "|")
+    print("|---" * (1 + len(columns)) + "|")
+    for name, values in rows.items():
+        print(f"| {name} |", " | ".join(f"{mean:.4g}" for mean in np.mean(values, axis=0)), "|")
 
 
 def main() -> None:
-    commands = {"curves": curves, "sparsity": sparsity, "cost": cost}
+    commands = {"curves": curves, "sparsity": sparsity}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("command", choices=commands)
     parser.add_argument("corpus", choices=["reuters", "rcv1"])
     parser.add_argument("--rcv1", type=Path, help="an npz to use in place of fetch_rcv1")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 200, 500, 1000])
-    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1000])
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--unlabelled", type=float, default=0.0, help="share of cells to hide")
     parser.add_argument(
-        "--methods", nargs="+", choices=["logistic", *MODELS], default=["logistic", "auto"]
+        "--stem", action="store_true", help="Reuters: stem, and drop words seen under three times"
+    )
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        choices=["separate", *MODELS],
+        default=["separate", "joint", "default"],
+    )
+    parser.add_argument(
+        "--penalties", type=float, nargs="+", default=[], help="pairs of task and latent penalties"
     )
     parser.add_argument("--cache", type=Path, help="a folder of results to reuse and add to")
     options = parser.parse_args()

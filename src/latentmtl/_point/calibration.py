@@ -15,7 +15,7 @@ from latentmtl._point.objective import Parameters, PenalisedProblem
 from latentmtl._typing import Array
 
 # A normal prior about no correction. A few tasks cannot tell the last two numbers apart.
-_NO_CORRECTION, _PRIOR_STD = np.array([1.0, 1.0, 0.0]), np.array([1.0, 0.25, 2.0])
+_NO_CORRECTION, _PRIOR_STD = np.array([1.0, 1.0, 0.0]), np.array([1.0, 0.5, 1.0])
 # Positive gains keep every ranking, and let `adapt` undo the correction.
 _LEAST_GAIN = 0.01
 

@@ -36,6 +36,9 @@ _MOST_SHARED = 0.95
 _CLEAR_GAIN = 0.03
 # The numbers of components to try, below the largest, for tasks that share nearly everything.
 _SIZES = (1, 2, 3, 5, 8, 13)
+# The share of their prior variance that components keep for new tasks. On text, a tenth of this
+# transfers less, and ten times as much drowns a new label's own words.
+_LEAST_OF_PRIOR = 0.02
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,19 @@ def _measure(problem: PenalisedProblem, separate: Penalties) -> Correlations:
     return Correlations.measure(problem, fit.weights)
 
 
+def _centred_on_training_rows(
+    train: PenalisedProblem, test: PenalisedProblem
+) -> tuple[PenalisedProblem, PenalisedProblem]:
+    # About the centre of all rows, the held-out ones mirror the rest, as new rows will not.
+    if not train.varying.constant:
+        return train, test
+    center = train.observations.row_shares() @ train.varying.matrix
+    return (
+        replace(train, varying=replace(train.varying, center=center)),
+        replace(test, varying=replace(test.varying, center=center)),
+    )
+
+
 class CalibratedFolds(Folds):
     """Folds that take s from their own training rows, and score a candidate once calibrated."""
 
@@ -113,6 +129,7 @@ class CalibratedFolds(Folds):
         may_shift: bool,
     ) -> None:
         super().__init__(problem, rng)
+        self.splits = [_centred_on_training_rows(*split) for split in self.splits]
         self.may_shift = may_shift
         self.correlations = [_measure(train, separate) for train, _ in self.splits]
         self._calibrations: dict[tuple[float, ...], Calibration] = {}
@@ -190,6 +207,7 @@ def fit_by_correlation(
     rng: np.random.Generator,
     *,
     may_shift: bool,
+    regularization: float,
     max_iter: int,
     tol: float,
     report: Callable[[float], None],
@@ -210,6 +228,7 @@ def fit_by_correlation(
     folds = CalibratedFolds(single_precision(problem), separate, rng, may_shift=may_shift)
     variances = _Variances(separate, given, float(imitation))
     best = _search(folds, variances, shared, count, is_fixed=n_components is not None)
+    best = best.having(regularization=regularization)
     solution = _fit_given_latent(problem, correlations, best, max_iter, tol, report)
     weights = _for_adapting(problem, best.penalties, solution.weights)
     return best, replace(solution, weights=weights), folds.calibration(best)
@@ -220,15 +239,15 @@ def _for_adapting(
 ) -> Parameters:
     """Restate θ in the components and latent weights that `adapt` needs. No prediction changes.
 
-    The most probable Λ is far shorter than a draw from its prior, so a new task would hardly use
-    it. Its slopes are stretched to their prior share of the predictor's variance, and each task
-    then gets the best s for its θ.
+    Under weak penalties the most probable Λ is far shorter than a draw from its prior, and a new
+    task would hardly use it. So it is stretched if need be, and each task gets the best s for its θ.
     """
     power = problem.varying.power[1:]
     present = (power @ weights.mixing[1:] ** 2).sum()
-    expected = power.sum() * len(weights.latent) / penalties.latent
+    least = _LEAST_OF_PRIOR * power.sum() * len(weights.latent) / penalties.latent
     mixing = weights.mixing.copy()
-    mixing[1:] *= np.sqrt(expected / present) if present else 1.0
+    if 0 < present < least:
+        mixing[1:] *= np.sqrt(least / present)
     weighted = penalties.on_deviations(len(mixing)) * mixing
     precision = weighted.T @ mixing + penalties.latent * np.eye(len(weights.latent))
     differences = weights.coef - weights.task_feature_coef @ problem.covariates

@@ -116,11 +116,12 @@ def fit_point(
     if sharing == "correlation":
         chosen, solution, calibration = fit_by_correlation(
             problem,
-            replace(without_mean(weak), regularization=regularization),
+            without_mean(weak),
             given,
             n_components,
             for_folds,
             may_shift=has_level,
+            regularization=regularization,
             max_iter=max_iter,
             tol=tol,
             report=report,

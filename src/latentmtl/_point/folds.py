@@ -34,7 +34,7 @@ class Candidate:
         """What tells candidates apart, rounding errors aside."""
         penalties = self.penalties
         logs = np.log([penalties.task, penalties.intercept, penalties.mean, penalties.latent])
-        return (self.n_components, *logs.round(6))
+        return (self.n_components, penalties.regularization, *logs.round(6))
 
     def having(self, **penalties: Any) -> "Candidate":
         """Return a copy with some other penalties."""

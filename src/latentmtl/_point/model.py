@@ -118,7 +118,8 @@ class PointModel:
             self.mean_penalty,
             self.latent_penalty,
         )
-        problem = self._problem(rows, task_features, likelihood)
+        problem = self._problem(rows, active, task_features, likelihood)
+        index = index[active]
         shared_by_all = np.vstack([self.mean, self.task_feature_coef])
         start = Parameters(
             latent=latent[index].T,
@@ -134,10 +135,10 @@ class PointModel:
         problem = replace(problem, earlier_loss=EarlierLoss(start.coef, slope, curvature[index].T))
         weights = _refit(problem, penalties, start)
 
-        change = (weights.coef - start.coef).T[active] * self._gains
+        change = (weights.coef - start.coef).T * self._gains
         change[:, 0] -= change[:, 1:] @ self.center[self.varying]
-        coef[np.ix_(index[active], np.r_[True, self.varying])] += change
-        latent[index[active]] = weights.latent.T[active]
+        coef[np.ix_(index, np.r_[True, self.varying])] += change
+        latent[index] = weights.latent.T
         bend = problem.log_density(weights)[2]
         curvature[index] += diagonal_curvature(problem.varying, problem.observations, bend)
         return replace(self, coef=coef, latent=latent, curvature=curvature)
@@ -155,20 +156,27 @@ class PointModel:
         intercepts = weights[:, 0] + weights[:, 1:] @ self.center
         return np.vstack([intercepts, weights[:, 1:][:, self.varying].T]) / self._gains[:, None]
 
-    def _problem(self, rows: Rows, task_features: Array, likelihood: Any) -> PenalisedProblem:
+    def _problem(
+        self, rows: Rows, active: Array, task_features: Array, likelihood: Any
+    ) -> PenalisedProblem:
+        """Return the problem of the tasks that have rows, in the units of the fit."""
         X, observations = gather(rows, np.random.default_rng(0))
         shared_coef = np.where(self.varying, 0, self.mean[1:])
         shared_coef /= (self.calibration or Calibration()).slope_gain
         offset = observations.offset + (X @ shared_coef)[observations.row]
         observations = replace(
-            observations, y=observations.y / self.scale, offset=offset / self.scale
+            observations,
+            task=(np.cumsum(active) - 1)[observations.task],
+            n_tasks=int(active.sum()),
+            y=observations.y / self.scale,
+            offset=offset / self.scale,
         )
         shares = observations.row_shares()
         varying = centered(
             X[:, self.varying], self.center[self.varying], shares, self.fit_intercept
         )
         shared = centered(X[:, :0], np.zeros(0), shares, False)
-        covariates = np.vstack([np.ones(rows.n_tasks), task_features.T])
+        covariates = np.vstack([np.ones(rows.n_tasks), task_features.T])[:, active]
         return PenalisedProblem(observations, varying, shared, covariates, likelihood)
 
 
