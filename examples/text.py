@@ -6,7 +6,6 @@ Downloads Reuters-21578 (28 MB, for research only) on first use.
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import average_precision_score, f1_score
-from sklearn.pipeline import make_pipeline
 
 from latentmtl import LatentMTL
 from latentmtl.datasets import fetch_reuters
@@ -18,20 +17,20 @@ chosen = np.random.default_rng(0).choice(len(stories), N_STORIES, replace=False)
 texts, Y = [stories[i] for i in chosen], labels.iloc[chosen]
 test_texts, Y_test = fetch_reuters(subset="test", return_X_y=True)
 
-pipeline = make_pipeline(
-    TfidfVectorizer(stop_words="english", sublinear_tf=True),
-    LatentMTL(likelihood="logistic", prior="laplace", random_state=0),
-).fit(texts, Y)
-words, model = pipeline[0].get_feature_names_out(), pipeline[-1]
-print(f"{len(words):,} words, {model.n_components_} components, inference: {model.inference_}\n")
+vectorizer = TfidfVectorizer(stop_words="english", sublinear_tf=True)
+X, words = vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
 
+# Under the Laplace prior each topic uses few components, so they are easy to read.
+model = LatentMTL(likelihood="logistic", prior="laplace", random_state=0).fit(X, Y)
+print(f"{len(words):,} words, {model.n_components_} components, inference: {model.inference_}\n")
 for component, uses in zip(model.components_, model.latent_.T, strict=True):
     topics = ", ".join(f"{model.tasks_[k]} ({uses[k]:+.1f})" for k in np.flatnonzero(uses))
     print(f"{topics}:\n    {' '.join(words[np.argsort(-component)[:8]])}")
 
-# Few training stories make every probability timid, so 0.5 flags too little. Instead, let each
-# topic flag the share of stories that it had in training. This needs no labels for the new stories.
-probabilities = pipeline.predict_proba(test_texts)
+# The default predicts better. A cut at 0.5 flags too few stories of a rare topic, so also let each
+# topic flag the share that it had in training. This needs no labels for the new stories.
+model = LatentMTL(likelihood="logistic", random_state=0).fit(X, Y)
+probabilities = model.predict_proba(vectorizer.transform(test_texts))
 print(f"\n{'topic':10} threshold  F1 at 0.5  F1 at threshold  average precision")
 for topic, probability in zip(model.tasks_, probabilities.T, strict=True):
     threshold, truth = np.quantile(probability, 1 - Y[topic].mean()), Y_test[topic]

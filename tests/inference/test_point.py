@@ -35,6 +35,7 @@ LOGISTIC = SimpleNamespace(
 )
 kinds = pytest.mark.parametrize("kind", ["l2", "l1", "one_hot"])
 likelihoods = pytest.mark.parametrize("likelihood", [GAUSSIAN, LOGISTIC], ids=["gauss", "logit"])
+PENALTIES = ["task_penalty", "latent_penalty", "intercept_penalty", "mean_penalty"]
 EXACT = {"tol": 1e-14, "max_iter": 5000}
 
 
@@ -251,7 +252,7 @@ def test_more_starts_are_no_worse(kind):
 @kinds
 def test_the_chosen_penalties_repeat_the_fit(kind):
     rows, model = searched(kind)
-    settings = PointEstimation(**{p: getattr(model, p) for p in PointEstimation().get_params()})
+    settings = PointEstimation(**{name: getattr(model, name) for name in PENALTIES})
     assert_array_equal(fit(rows, kind, settings=settings).coef, model.coef)
 
 
@@ -424,7 +425,7 @@ def test_a_new_label_learns_words_that_the_fit_never_saw():
     assert_array_equal(adapted.coef[5], model.mean)
 
 
-@pytest.mark.parametrize("name", PointEstimation().get_params())
+@pytest.mark.parametrize("name", PENALTIES)
 @pytest.mark.parametrize("value", [0, -1.0, np.nan, np.inf, "big", None, True, [1.0]])
 def test_bad_penalties_are_refused(name, value):
     with pytest.raises(ValueError, match=f"{name}=.*above 0"):

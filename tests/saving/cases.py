@@ -47,6 +47,11 @@ CASES = {
         {"inference": PENALTIES, "likelihood": "logistic", "prior": "laplace"},
         "long",
     ),
+    "point_correlation": (
+        LatentMTL,
+        {"inference": PointEstimation(sharing="correlation"), "likelihood": "logistic"},
+        "columns",
+    ),
     "bottleneck": (BottleneckMTL, {"n_components": 0}, "long"),
     "bottleneck_classical": (BottleneckMTL, {"n_components": 0, "prior": None}, "long"),
 }

@@ -140,6 +140,8 @@ class LatentMTL(TaskEstimator):
         The inference that was used.
     task_penalty_, latent_penalty_, intercept_penalty_, mean_penalty_ : float
         The penalties that point estimation used.
+    sharing_ : {"joint", "correlation"}
+        How point estimation found the latent weights. See :class:`PointEstimation`.
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.
     classes_ : ndarray

@@ -36,8 +36,8 @@ _MOST_SHARED = 0.95
 _CLEAR_GAIN = 0.03
 # The numbers of components to try, below the largest, for tasks that share nearly everything.
 _SIZES = (1, 2, 3, 5, 8, 13)
-# The share of their prior variance that components keep for new tasks. On text, a tenth of this
-# transfers less, and ten times as much drowns a new label's own words.
+# The share of their prior variance that components keep for new tasks. On text, much less
+# transfers nothing, and much more drowns a new label's own words.
 _LEAST_OF_PRIOR = 0.02
 
 
@@ -240,7 +240,7 @@ def _for_adapting(
     """Restate θ in the components and latent weights that `adapt` needs. No prediction changes.
 
     Under weak penalties the most probable Λ is far shorter than a draw from its prior, and a new
-    task would hardly use it. So it is stretched if need be, and each task gets the best s for its θ.
+    task would hardly use it. So it is stretched if need be. Each task gets the best s for its θ.
     """
     power = problem.varying.power[1:]
     present = (power @ weights.mixing[1:] ** 2).sum()

@@ -19,7 +19,7 @@ class PointEstimation(BaseEstimator):
     should be in comparable units. A Gaussian target is standardised and given unit noise.
 
     Penalties left at ``"auto"`` are chosen by cross-validation on the training rows, to minimise
-    the squared error or log loss. Giving the chosen values back repeats the fit.
+    the squared error or log loss. Giving the chosen values back, with ``sharing``, repeats the fit.
 
     Parameters
     ----------
@@ -35,6 +35,13 @@ class PointEstimation(BaseEstimator):
     mean_penalty : float or "auto", default="auto"
         Multiplies half the squared length of the mean weights and of the effects of task features.
         Shared features get the smaller of this and a weak penalty set from their scale.
+    sharing : {"auto", "joint", "correlation"}, default="auto"
+        "joint" minimises over the components and ``s`` together, as the paper does. "correlation"
+        takes ``s`` from the correlation between the tasks' separate fits and minimises over the
+        rest. It then rescales slopes and intercepts to calibrate held-out probabilities. It is for
+        labels under the normal prior, with no ``components_l1``. "auto" chooses it for those when
+        there are more features than rows, the tasks do not clearly gain from a common mean, and
+        neither a penalty nor ``n_components`` is given.
 
     Examples
     --------

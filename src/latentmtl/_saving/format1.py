@@ -17,6 +17,9 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}
     if model["kind"] == "variational_model":
         model = _with_every_weight_as_given(model)
+    # Point estimates were never calibrated.
+    if model["kind"] == "plug_in_model":
+        model = model | {"point": model["point"] | {"calibration": None}}
     # A network's layer stood beside the model, and a flat Psi marked the classical network.
     if "layer" in saved:
         is_classical = model["population"]["covariance_type"] == "flat"

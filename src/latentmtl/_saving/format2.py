@@ -20,6 +20,7 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
+from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.model import VariationalModel
@@ -178,7 +179,7 @@ def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
 
 
 def _point_model(saved: Saved) -> PlugInModel:
-    point = saved["point"]
+    point, calibration = saved["point"], saved["point"]["calibration"]
     return PlugInModel(
         prior=saved["prior"],
         given_likelihood=saved["likelihood"],
@@ -203,5 +204,11 @@ def _point_model(saved: Saved) -> PlugInModel:
             center=point["center"],
             scale=point["scale"],
             curvature=point["curvature"],
+            calibration=calibration
+            and Calibration(
+                slope_gain=calibration["slope_gain"],
+                intercept_gain=calibration["intercept_gain"],
+                shift=calibration["shift"],
+            ),
         ),
     )

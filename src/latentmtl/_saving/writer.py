@@ -228,5 +228,11 @@ def _point_model(model: PlugInModel) -> dict[str, Any]:
             "center": point.center,
             "scale": point.scale,
             "curvature": point.curvature,
+            "calibration": point.calibration
+            and {
+                "slope_gain": point.calibration.slope_gain,
+                "intercept_gain": point.calibration.intercept_gain,
+                "shift": point.calibration.shift,
+            },
         },
     }

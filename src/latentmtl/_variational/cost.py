@@ -17,7 +17,7 @@ TEXT_FROM = 1000
 """Features above which wide labels get point estimation by default, however few the rows.
 
 Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
-penalties chosen by cross-validation: see docs/benchmarks/text.md.
+point estimation: see docs/benchmarks/text.md.
 """
 
 
