@@ -63,6 +63,7 @@ nav:
       - benchmarks/bottleneck.md
       - benchmarks/intervals.md
       - benchmarks/noise.md
+      - benchmarks/likelihoods.md
       - benchmarks/lme4.md
       - benchmarks/speed.md
       - benchmarks/growth.md

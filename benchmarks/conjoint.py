@@ -2,6 +2,7 @@
 
     python benchmarks/conjoint.py curve
     python benchmarks/conjoint.py table
+    python benchmarks/conjoint.py ordinal
 
 docs/benchmarks/survey.md has the method and the results.
 """
@@ -121,11 +122,42 @@ def table(X: np.ndarray, y: np.ndarray, repeats: int) -> None:
             print(f"| {n_old} | {m} | {' | '.join(cells)} |", flush=True)
 
 
+def absolute_errors(X: np.ndarray, y: np.ndarray, n_old: int) -> np.ndarray:
+    """Return MAEs for each of SHOTS: Gaussian, the same rounded to a rating, and ordinal."""
+    old, X, y = long(X[:n_old], y[:n_old]), X[n_old:], y[n_old:]
+    models = [
+        LatentMTL(likelihood=each, unknown_task="prior", random_state=0).fit(**old)
+        for each in ("gaussian", "ordinal")
+    ]
+    result = []
+    for m in SHOTS:
+        shots, test = long(X[:, :m], y[:, :m], n_old), long(X[:, m:], y[:, m:], n_old)
+        gaussian, ordered = (model.adapt(**shots) if m else model for model in models)
+        mean = gaussian.predict(test["X"], task=test["task"])
+        median = ordered.predict_quantile(test["X"], 0.5, task=test["task"])
+        result.append(np.abs([mean, mean.round().clip(0, 10), median] - test["y"]).mean(1))
+    return np.array(result)
+
+
+def ordinal(X: np.ndarray, y: np.ndarray, repeats: int) -> None:
+    print("MAE. The gain is the ordinal's over the Gaussian on the same draws.")
+    print("| K | m | Gaussian | Rounded | Ordinal | Gain | Paper |\n|---|---|---|---|---|---|---|")
+    for n_old, paper in PAPER.items():
+        seeds = (np.random.default_rng([n_old, repeat]) for repeat in range(repeats))
+        runs = np.array([absolute_errors(*shuffled(X, y, rng), n_old) for rng in seeds])
+        columns = SHOTS, *summary(runs), *summary(runs[..., 0] - runs[..., 2]), paper
+        for m, means, error, gain, gain_error, theirs in zip(*columns, strict=True):
+            cells = f"{means[0]:.3f} | {means[1]:.3f} | {means[2]:.3f} ± {error[2]:.3f}"
+            print(f"| {n_old} | {m} | {cells} | {gain:.3f} ± {gain_error:.3f} | {theirs[1]:.2f} |")
+
+
 def main() -> None:
-    experiments = {"curve": (curve, 20), "table": (table, 100)}
+    experiments = {"curve": (curve, 20), "table": (table, 100), "ordinal": (ordinal, 20)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("experiment", choices=experiments)
-    parser.add_argument("--repeats", type=int, help="by default the paper's: 20 and 100")
+    parser.add_argument(
+        "--repeats", type=int, help="by default 20, but the paper's 100 for the table"
+    )
     options = parser.parse_args()
     survey = fetch_computer_survey()
     X = survey.data[survey.feature_names].to_numpy().reshape(190, 20, 13)

@@ -12,6 +12,7 @@ from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._variational import cost
 from latentmtl._variational.fit import fit_variational
+from latentmtl._variational.rivals import with_best_rival
 
 
 def fit_model(
@@ -34,7 +35,10 @@ def fit_model(
             )
         if inference == "variational" or obstacle or plan.is_affordable:
             cost.check_memory(plan, len(source.counts), len(specification.varying))
-            return fit_variational(source, specification, plan, subset, rng, report)
+            specification = with_best_rival(source, specification, plan, subset)
+            model = fit_variational(source, specification, plan, subset, rng, report)
+            has_mean_intercept = specification.fit_intercept and specification.fit_mean
+            return model.with_intercept_absorbed() if has_mean_intercept else model
     if obstacle or source.rows is None:
         raise ValueError(f"Point estimation cannot serve {obstacle}. Use inference='variational'.")
     point = fit_point(

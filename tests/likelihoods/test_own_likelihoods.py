@@ -215,11 +215,14 @@ def test_a_missing_or_wrong_column_is_named(sized):
         LatentMTL(likelihood=Normal("area"), task_column="task").fit(frame, y)
 
 
-def test_the_negative_binomial_uses_public_names_only():
-    source = Path(inspect.getsourcefile(NegativeBinomialLikelihood.expectation))
+@pytest.mark.parametrize(
+    "name", ["Binomial", "CensoredGaussian", "Gamma", "NegativeBinomial", "Ordinal", "StudentT"]
+)
+def test_our_own_use_public_names_only(name):
+    source = Path(inspect.getsourcefile(getattr(likelihoods, f"{name}Likelihood").expectation))
     nodes = list(ast.walk(ast.parse(source.read_text(encoding="utf-8"))))
     ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("latentmtl")]
     assert {node.module for node in ours} == {"latentmtl.likelihoods"}
     assert {alias.name for node in ours for alias in node.names} <= set(likelihoods.__all__)
-    private = {name for name in dir(Likelihood) if name.startswith("_")}
+    private = {name for name in dir(Likelihood) if name.startswith("_")} - {"__init__"}
     assert not private & {getattr(n, "attr", getattr(n, "name", None)) for n in nodes}

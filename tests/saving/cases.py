@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from latentmtl import BottleneckMTL, LatentMTL, PointEstimation
-from latentmtl.likelihoods import GaussianLikelihood
+from latentmtl.likelihoods import BinomialLikelihood, CensoredGaussianLikelihood, GaussianLikelihood
 from latentmtl.priors import DirichletProcessPrior, MultinomialPrior
 
 PENALTIES = PointEstimation(1.0, 1.0, intercept_penalty=1.0, mean_penalty=0.1)
@@ -37,6 +37,12 @@ CASES = {
     "poisson": (LatentMTL, {"likelihood": "poisson", **ROLES}, "frame"),
     "negative_binomial": (LatentMTL, {"likelihood": "negative_binomial"}, "long"),
     "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
+    "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
+    "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
+    "ordinal": (LatentMTL, {"likelihood": "ordinal"}, "long"),
+    "binomial": (LatentMTL, {"likelihood": BinomialLikelihood("trials")}, "frame"),
+    "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
+    "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -73,6 +79,10 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = (y > 0).astype(int) if layout == "columns" else np.where(y > 0, "yes", "no")
     elif likelihood in ("poisson", "negative_binomial"):
         y = rng.poisson(np.exp(0.5 * y))
+    elif likelihood == "gamma":
+        y = np.exp(y)
+    elif likelihood == "ordinal":
+        y = np.digitize(y, [-1, 0, 1])
     if layout == "spells":  # A column that differs far more between tasks than within them.
         X[:, 1] += 100.0 * (task % 8)
         y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
@@ -80,6 +90,13 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         store = np.array([f"store {k}" for k in task], object)
         offset = rng.normal(0, 0.1, len(task))
         X = {"store": store, "x0": X[:, 0], "x1": X[:, 1], "size": task % 4.0, "offset": offset}
+        if isinstance(likelihood, BinomialLikelihood):
+            X["trials"] = rng.integers(1, 20, len(y))
+            y = rng.binomial(X["trials"], 1 / (1 + np.exp(-y)))
+        elif isinstance(likelihood, CensoredGaussianLikelihood):
+            X["side"], y = np.sign(y) * (np.abs(y) > 1), np.clip(y, -1, 1)
+        elif isinstance(likelihood, GaussianLikelihood):
+            X["precision"] = rng.gamma(2, 5, len(y))
     if layout == "dates":
         task = np.datetime64("2024-01-01") + 7 * task
     return X, y, None if layout in ("frame", "columns", "single") else task

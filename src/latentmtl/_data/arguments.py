@@ -70,7 +70,9 @@ class Arguments:
             split.for_likelihood,
         )
         long = rows.by_observation()[0] if ids is None else rows
-        likelihood.with_columns(long.columns).check_targets(long.y)
+        likelihood = likelihood.with_columns(long.columns)
+        likelihood.check_columns()
+        likelihood.check_targets(long.y)
         if likelihood.log_link:
             self._check_log_offset()
         return rows

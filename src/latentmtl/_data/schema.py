@@ -49,7 +49,7 @@ class Schema:
         is_long = roles.has_task_column or task is not None
         given = Arguments.read(X, y, sample_weight, task, roles, is_long)
         columns, target = given.columns, given.target
-        classes = targets.find_classes(target.values) if likelihood.is_classifier else None
+        classes = targets.find_classes(target, likelihood) if likelihood.is_classifier else None
         layout = "long" if is_long else "columns" if target.values.ndim == 2 else "single"
         ids = given.split.ids or _unlabelled_tasks(target, columns)
         rows = given.rows(likelihood, classes, None if layout == "columns" else ids)
@@ -191,7 +191,9 @@ class Schema:
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:
         """Read rows that come without targets, and so without the columns that only those need."""
         needed = likelihood.column_names(has_targets=False)
-        return self.columns.read(X, self.columns.places.likelihood.keys() - needed.keys())
+        split = self.columns.read(X, self.columns.places.likelihood.keys() - needed.keys())
+        likelihood.with_columns(split.for_likelihood).check_columns()
+        return split
 
     def known(self, tasks: Any) -> Array:
         """Return the places of tasks that the user names."""

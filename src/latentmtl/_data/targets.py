@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from latentmtl._data import ratings
 from latentmtl._data.ids import kind_of, read_names
 from latentmtl._data.tables import as_frame
 from latentmtl._data.task_index import TaskIndex
@@ -33,6 +34,7 @@ class Target:
 
     values: Array
     names: list[Any] | None  # of the columns, or of a named series
+    order: list[Any] | None = None  # the categories of an ordered categorical
 
 
 def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
@@ -63,7 +65,7 @@ def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
         warn(message, DataConversionWarning)
         values = values[:, 0]
-    return Target(values, names)
+    return Target(values, names, ratings.declared_order(y))
 
 
 def _stack(columns: list[Array]) -> Array:
@@ -120,51 +122,70 @@ def observed_cells(values: Array) -> Array:
     return observed
 
 
-def find_classes(values: Array) -> Array:
-    """Return the two labels of a classification target."""
+def distinct_labels(values: Array) -> Array:
+    """Return the labels that occur, sorted."""
     labels = values[observed_cells(values)]
     if labels.dtype == object and len({issubclass(each, str) for each in types_in(labels)}) > 1:
         raise ValueError("y mixes text with other labels. Convert them all to one type.")
     classes = np.unique(labels)
     if classes.dtype == object and not isinstance(classes[0], str):
-        classes = np.array(classes.tolist())
+        listed = np.array(classes.tolist())
+        classes = listed if listed.shape == classes.shape else classes
     if classes.dtype.kind == "f":
         _check_size(classes)
-    if classes.dtype.kind == "f" and (classes != np.round(classes)).any():
+    return classes
+
+
+def _check_binary(classes: Array) -> None:
+    """Refuse distinct labels that are fractions, or more than two."""
+    if classes.dtype.kind == "f" and len(fractions := classes[classes != np.round(classes)]):
         raise ValueError(
-            "Unknown label type: y is continuous, but the logistic likelihood needs two classes. "
-            "Use likelihood='gaussian', or weighted rows of 0 and 1 for proportions."
+            f"Unknown label type: y is continuous, with values such as {fractions[0]:g}, but the "
+            "logistic likelihood needs two classes. Use likelihood='gaussian', or for proportions "
+            "BinomialLikelihood on the successes."
         )
     if len(classes) > 2:
         raise ValueError(
             f"Only binary classification is supported. y has {len(classes)} classes, such as "
             f"{classes[:5].tolist()}; give a 2-D y with a column of 0 and 1 for each, or wrap the "
-            "model in OneVsRestClassifier."
+            "model in OneVsRestClassifier. For ratings use likelihood='ordinal', and for successes "
+            "out of trials BinomialLikelihood."
         )
-    if values.ndim == 2 and classes.dtype.kind in "fiub" and np.isin(classes, (0, 1)).all():
+
+
+def find_classes(target: Target, likelihood: Likelihood) -> Array:
+    """Return the labels of a classification target: two, or any number in their order."""
+    values, classes = target.values, distinct_labels(target.values)
+    if likelihood.is_ordered:
+        classes = ratings.in_order(classes, target.order)
+    else:
+        _check_binary(classes)
+    is_multilabel = values.ndim == 2 and not likelihood.is_ordered
+    if is_multilabel and classes.dtype.kind in "fiub" and np.isin(classes, (0, 1)).all():
         return np.array([0, 1], dtype=int if classes.dtype.kind == "f" else classes.dtype)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}. Single tasks may, but the data as a "
-            "whole needs both."
+            "whole needs at least two."
         )
     return classes
 
 
 def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Array:
-    """Return y as floats: 0 and 1 for classes, and NaN for an unobserved cell."""
+    """Return y as floats: the numbers of any classes, and NaN for an unobserved cell."""
     observed = observed_cells(values)
     if classes is not None:
         labels = values[observed]
-        is_second = labels == classes[1]
-        unknown = labels[~is_second & (labels != classes[0])]
-        if len(unknown):
+        codes = np.full(len(labels), -1)
+        for code, label in enumerate(classes):
+            codes[labels == label] = code
+        if len(unknown := labels[codes < 0]):
             raise ValueError(
                 f"y holds the label {unknown[:1].tolist()[0]!r}, but the model's classes are "
                 f"{classes.tolist()}. Use those."
             )
         y = np.full(values.shape, np.nan)
-        y[observed] = is_second
+        y[observed] = codes
         return y
     if (found := first_non_number(values)) is not None:
         for column in values.reshape(len(values), -1).T:
@@ -173,7 +194,7 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
         reason = "Complex data not supported. " if values.dtype.kind == "c" else ""
         raise ValueError(
             f"{reason}y holds labels such as {found!r}, but {type(likelihood).__name__} needs real "
-            "numbers. For classes, use likelihood='logistic'."
+            "numbers. For classes, use likelihood='logistic', or 'ordinal' if they have an order."
         )
     y = as_floats(values)
     _check_size(y if y.ndim == 1 else y[observed])
@@ -190,12 +211,12 @@ def _check_size(numbers: Array) -> None:
 
 def paired(
     y: Any, predicted: Array, sample_weight: Any, tasks: Array
-) -> tuple[Array, Array, Array | None]:
-    """Return the target, prediction and weight of each observed cell, for scoring."""
+) -> tuple[Array, Array, Array | None, Array]:
+    """Return the target, prediction, weight and row of each observed cell, for scoring."""
     target = read_target(y, len(predicted), "score", is_long=predicted.ndim == 1)
     values, sample_weight = target.values, read_weights(sample_weight, len(predicted))
     if predicted.ndim == 1:
-        return values, predicted, sample_weight
+        return values, predicted, sample_weight, np.arange(len(values))
     values = values.reshape(len(values), -1)
     predicted = predicted[:, _scored_tasks(target.names, values.shape[1], tasks)]
     row, column = np.nonzero(observed_cells(values))
@@ -203,6 +224,7 @@ def paired(
         values[row, column],
         predicted[row, column],
         None if sample_weight is None else sample_weight[row],
+        row,
     )
 
 

@@ -45,7 +45,10 @@ def learn(
     task_features = describe_tasks(stacked, ids, columns)
     classes = None
     if likelihood.is_classifier:
-        classes = targets.find_classes(_join([survey.classes for survey in surveys]))
+        is_agreed = all(survey.order == surveys[0].order for survey in surveys)
+        labels = _join([survey.classes for survey in surveys])
+        target = targets.Target(labels, None, surveys[0].order if is_agreed else None)
+        classes = targets.find_classes(target, likelihood)
     schema = Schema.of(columns, layout, ids, classes, ordered, task_features)
     subset = schema.select(ids, task_features)
 

@@ -66,7 +66,7 @@ def predict_lazily(
 
     columns = schema.classes.tolist() if columns is None else columns
     names = [columns] if isinstance(columns, str) else list(columns)
-    is_labels = method == "predict" and schema.classes is not None
+    is_labels = schema.classes is not None and method not in ("predict_proba", "decision_function")
     dtype = pd.Series(schema.classes).dtype if is_labels else float
     empty = pd.DataFrame(index=X._meta.index, columns=names, dtype=dtype)
     # The copy is safe from a later fit, and as a key of its own it reaches each worker once.

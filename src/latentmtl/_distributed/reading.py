@@ -14,12 +14,15 @@ from latentmtl._data.schema import describe_tasks
 from latentmtl._distributed.guards import check_paired
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments
+from latentmtl._model.preparation import wants_summary
 from latentmtl._model.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
 Partition = tuple[Any, Any, Any, Any]
 """X, y, sample_weight and task, as pandas objects or constants."""
+_MOST_LABELS = 1000
+"""A partition reports no more labels than this, which is enough for the client to refuse them."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Survey:
     counts: Array
     task_features: Array
     classes: Array | None  # those that occur here
-    moments: tuple[Moments, Moments] | None  # None while y's classes are not known
+    order: list[Any] | None  # the categories of an ordered y
+    moments: tuple[Moments, Moments] | None  # None if the likelihood must first see all rows
     fingerprint: int
 
 
@@ -62,8 +66,8 @@ class Reader:
             return len(partition[0])
         ids, classes, moments = _ids(given), None, None
         if self.likelihood.is_classifier:
-            classes = _classes_in(given.target.values)
-        else:
+            classes = targets.distinct_labels(given.target.values)[:_MOST_LABELS].copy()
+        elif not wants_summary(self.likelihood):
             moments = LocalSource(given.rows(self.likelihood, None, ids)).moments(self.likelihood)
         counts = np.bincount(ids.codes, given.sample_weight, len(ids.labels)).astype(float)
         task_features = describe_tasks(given.split.task_features, ids, self.columns)
@@ -74,6 +78,7 @@ class Reader:
             counts,
             task_features,
             classes,
+            given.target.order,
             moments,
             _fingerprint(ids),
         )
@@ -106,12 +111,6 @@ def _ids(given: Arguments) -> Ids:
 def _is_all_zero(sample_weight: Any) -> bool:
     values = np.asarray(sample_weight)
     return values.dtype.kind in "fiub" and not values.any()
-
-
-def _classes_in(values: Array) -> Array:
-    """Return the labels that occur. One alone is no fault in a partition."""
-    targets.observed_cells(values)
-    return values[:1].copy() if (values == values[0]).all() else targets.find_classes(values)
 
 
 def _fingerprint(ids: Ids) -> int:

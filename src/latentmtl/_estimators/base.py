@@ -36,6 +36,7 @@ from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl._warnings import DataWarning, warn
 from latentmtl.likelihoods import Likelihood, Predictor
+from latentmtl.likelihoods._classes import likeliest
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.priors._base import Prior
 
@@ -49,7 +50,8 @@ def likelihood_of(estimator: Any) -> Likelihood:
 
 
 def _has_quantiles(estimator: Any) -> bool:
-    if likelihood_of(estimator).is_classifier:
+    likelihood = likelihood_of(estimator)
+    if likelihood.is_classifier and not likelihood.is_ordered:
         raise AttributeError("Labels have no quantiles. Use predict_proba.")
     return True
 
@@ -167,9 +169,9 @@ class TaskEstimator(BaseEstimator):
         return Report(self._schema, self._model, self.coef_names_)
 
     def _predict(self, query: Query, integrate: bool = True) -> Array:
-        """Return predictive means, or the number of the likelier class."""
-        predicted = self._model.predict(query, integrate)
-        return predicted if self._schema.classes is None else (predicted > 0).astype(np.intp)
+        """Return predictive means, or the number of the likeliest class."""
+        predicted, classes = self._model.predict(query, integrate), self._schema.classes
+        return predicted if classes is None else likeliest(predicted, len(classes))
 
     def predict(
         self, X: Any, *, task: Any = None, return_std: bool = False, integrate: bool = True
@@ -222,7 +224,8 @@ class TaskEstimator(BaseEstimator):
         def quantiles(likelihood: Likelihood, predictor: Predictor) -> Array:
             return np.stack([likelihood.quantile(predictor, q) for q in levels], axis=-1)
 
-        return model.evaluate(query, quantiles)
+        found, classes = model.evaluate(query, quantiles), self._schema.classes
+        return found if classes is None else classes[found.astype(np.intp)]
 
     @available_if(_has_quantiles)
     def predict_quantile(self, X: Any, q: Any, *, task: Any = None) -> Array:
@@ -241,7 +244,8 @@ class TaskEstimator(BaseEstimator):
         -------
         ndarray
             Shaped like the result of ``predict``, with a last axis for a sequence of levels.
-            Under clusters it is the mixture's quantile; for counts, a whole number.
+            Under clusters it is the mixture's quantile; for counts, a whole number; for ratings,
+            one of ``classes_``.
         """
         levels = np.atleast_1d(q).tolist()
         for level in levels or [q]:
@@ -300,13 +304,16 @@ class TaskEstimator(BaseEstimator):
         """
         refuse_dask("score", X, y, sample_weight, task, instead=", or compare y with predict(X)")
         predicted = self._predict(self._query(X, task))
-        truth, predicted, sample_weight = targets.paired(
+        truth, predicted, sample_weight, row = targets.paired(
             y, predicted, sample_weight, self._schema.tasks.labels
         )
         encoded = targets.encode(truth, self.likelihood_, self._schema.classes)
-        if not self.likelihood_.column_names(has_targets=True):
-            self.likelihood_.check_targets(encoded)
-        return self.likelihood_.score(encoded, predicted, sample_weight)
+        likelihood = self.likelihood_
+        if likelihood.column_names(has_targets=True):
+            columns = self._schema.columns.read(X).for_likelihood
+            likelihood = likelihood.with_columns({k: v[row] for k, v in columns.items()})
+        likelihood.check_targets(encoded)
+        return likelihood.score(encoded, predicted, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
         """Return a copy that has also seen these rows, with the shared parameters frozen.

@@ -15,6 +15,7 @@ from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
+from latentmtl._model.preparation import prepare
 from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._typing import Array
@@ -49,7 +50,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
     n_components : int or "auto", default="auto"
         The number of clusters or factors in the prior. "auto" chooses it by the evidence.
     likelihood : str or Likelihood, default="gaussian"
-        "gaussian", "poisson", or an object such as ``GaussianLikelihood(noise="task")``.
+        Any that ``LatentMTL`` takes, except those for labels and ratings.
     task_column : str, default=None
         The name of the column of X that holds the task ids.
     task_features : list of str or int, default=None
@@ -208,7 +209,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         self._check_size(rows)
         specification = Specification(
             prior=prior,
-            likelihood=likelihood,
+            likelihood=prepare(likelihood, source, has_mean_intercept=True),
             n_components=settings.or_default(self.n_components, None),
             covariance_type="full" if self.covariance_type == "auto" else self.covariance_type,
             varying=np.ones(self.n_hidden, bool),
@@ -239,7 +240,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             return
         is_plain = isinstance(likelihood, GaussianLikelihood) and likelihood.noise == "shared"
         needs_prior = {
-            "likelihood": not is_plain,
+            "likelihood": not is_plain or likelihood.column_names(has_targets=True),
             "n_components": self.n_components not in ("auto", 0),
             "task_features": self.task_features is not None and np.size(self.task_features),
             "covariance_type": self.covariance_type != "auto",

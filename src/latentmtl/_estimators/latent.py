@@ -3,9 +3,9 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_option
@@ -13,11 +13,13 @@ from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator, likelihood_of
 from latentmtl._inference import fit_model
+from latentmtl._model.preparation import prepare
 from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._classes import probabilities
 from latentmtl.priors import Prior
 
 _MAX_COVARIANCE_ORDER = 10_000
@@ -46,8 +48,8 @@ class LatentMTL(TaskEstimator):
         "normal", "multinomial", "laplace", "dirichlet_process", "markov", or an object from
         :mod:`latentmtl.priors`.
     likelihood : str or Likelihood, default="gaussian"
-        "gaussian", "logistic", "poisson", "negative_binomial", or an object from
-        :mod:`latentmtl.likelihoods`.
+        "gaussian", "logistic", "poisson", "negative_binomial", "student_t", "gamma", "ordinal",
+        or an object from :mod:`latentmtl.likelihoods`.
     inference : {"auto", "variational", "point"} or PointEstimation, default="auto"
         "auto" is variational wherever that is affordable. Point estimates have no uncertainty.
     task_column : str, default=None
@@ -145,8 +147,8 @@ class LatentMTL(TaskEstimator):
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.
     classes_ : ndarray
-        The two labels. For a 2-D y it numbers the columns, as scikit-learn's scorers expect.
-        For a y of one column it is a row of the two labels.
+        The two labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
+        as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -214,9 +216,13 @@ class LatentMTL(TaskEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if likelihood_of(self).is_classifier:
+        likelihood = likelihood_of(self)
+        if likelihood.is_classifier:
             tags.estimator_type, tags.regressor_tags = "classifier", None
-            tags.classifier_tags = ClassifierTags(multi_class=False, multi_label=True)
+            ordered = likelihood.is_ordered  # Such a model scores poorly on unordered classes.
+            tags.classifier_tags = ClassifierTags(
+                poor_score=ordered, multi_class=ordered, multi_label=not ordered
+            )
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
@@ -253,7 +259,7 @@ class LatentMTL(TaskEstimator):
         )
         specification = Specification(
             prior=prior,
-            likelihood=likelihood,
+            likelihood=prepare(likelihood, source, bool(self.fit_intercept and self.fit_mean)),
             n_components=settings.or_default(self.n_components, None),
             covariance_type=self.covariance_type,
             varying=self._varying(schema),
@@ -303,6 +309,10 @@ class LatentMTL(TaskEstimator):
             )
         return varying
 
+    def _n_classes(self) -> int:
+        check_is_fitted(self)
+        return 0 if self._schema.classes is None else len(self._schema.classes)
+
     @available_if(_is_classifier)
     def decision_function(self, X: Any, *, task: Any = None, integrate: bool = True) -> Array:
         """Return the logit of ``predict_proba``.
@@ -320,12 +330,14 @@ class LatentMTL(TaskEstimator):
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_tasks)
-            The log-odds of the second class.
+            The log-odds of the second class. With more than two classes, their log-probabilities
+            on a further axis.
         """
         check_flag("integrate", integrate)
         if _distributed.is_dask(X, task):
+            names = "log_odds" if self._n_classes() == 2 else None
             return _distributed.predict_lazily(
-                self, "decision_function", X, task, "log_odds", integrate=integrate
+                self, "decision_function", X, task, names, integrate=integrate
             )
         query = self._query(X, task)
         return self._model.predict(query, integrate)
@@ -346,8 +358,9 @@ class LatentMTL(TaskEstimator):
 
         Returns
         -------
-        ndarray of shape (n_rows, 2) or (n_rows, n_tasks)
-            A column for each class or, after a fit on a 2-D y, for each task.
+        ndarray of shape (n_rows, n_classes) or (n_rows, n_tasks)
+            A column for each of ``classes_`` or, after a fit on a 2-D y, for each task. More than
+            two classes in a 2-D y give the shape (n_rows, n_tasks, n_classes).
         """
         check_flag("integrate", integrate)
         if _distributed.is_dask(X, task):
@@ -355,7 +368,8 @@ class LatentMTL(TaskEstimator):
                 self, "predict_proba", X, task, None, integrate=integrate
             )
         odds = self.decision_function(X, task=task, integrate=integrate)
-        return expit(odds if odds.ndim == 2 else np.column_stack([-odds, odds]))
+        result = probabilities(odds, self._n_classes())
+        return result[..., 1].copy() if result.shape[2:] == (2,) else result
 
     def coef_covariance(self, task: Any) -> Array:
         """Return the posterior covariance of one task's weights.

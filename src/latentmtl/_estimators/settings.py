@@ -24,6 +24,9 @@ LIKELIHOODS: dict[str, type[likelihoods.Likelihood]] = {
     "logistic": likelihoods.LogisticLikelihood,
     "poisson": likelihoods.PoissonLikelihood,
     "negative_binomial": likelihoods.NegativeBinomialLikelihood,
+    "student_t": likelihoods.StudentTLikelihood,
+    "gamma": likelihoods.GammaLikelihood,
+    "ordinal": likelihoods.OrdinalLikelihood,
 }
 
 

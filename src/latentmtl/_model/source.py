@@ -82,12 +82,14 @@ class LocalSource(Source):
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         rows = self.rows
-        long, by_row = rows, rows.sample_weight
-        if rows.task is None:  # A row counts once for each task that observes it, as in long form.
-            long, row = rows.by_observation()
-            by_row = np.bincount(row, long.sample_weight, len(rows.y)).astype(float)
-        response = likelihood.with_columns(long.columns).working_response(long.y, long.offset)
-        return Moments.of(rows.X, by_row), Moments.of(response[:, None], long.sample_weight)
+        long, row = rows.by_observation() if rows.task is None else (rows, None)
+        likelihood, sizes = likelihood.with_columns(long.columns), long.sample_weight
+        if (own := likelihood.row_sizes()) is not None:
+            sizes = own if sizes is None else own * sizes
+        # A row counts once for each task that observes it, as in long form.
+        by_row = sizes if row is None else np.bincount(row, sizes, len(rows.y)).astype(float)
+        response = likelihood.working_response(long.y, long.offset)
+        return Moments.of(rows.X, by_row), Moments.of(response[:, None], sizes)
 
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         return RowTable(self.rows, scaling) if in_row_space else WeightTable(self.rows, scaling)

@@ -53,11 +53,17 @@ def bounded_newton_step(
 ) -> Array:
     """Move uphill by at most one in each entry, within limits, where the function may be convex."""
     is_held = ((point <= low) & (gradient < 0)) | ((point >= high) & (gradient > 0))
-    free = np.flatnonzero(~is_held)
-    values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)])
-    step = np.zeros(len(point))
-    step[free] = vectors @ (gradient[free] @ vectors / np.maximum(np.abs(values), 1e-12))
-    return np.clip(point + step / max(1.0, np.abs(step).max()), low, high)
+    result = point.copy()
+    while len(free := np.flatnonzero(~is_held)):
+        values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)])
+        step = vectors @ (gradient[free] @ vectors / np.maximum(np.abs(values), 1e-12))
+        result[free] = point[free] + step / max(1.0, np.abs(step).max())
+        is_out = ~is_held & ((result < low) | (result > high))
+        if not is_out.any():
+            break
+        # The other entries' steps counted on a move that the limits cut short.
+        result, is_held = np.clip(result, low, high), is_held | is_out
+    return np.clip(result, low, high)
 
 
 def invert_cdf(

@@ -36,7 +36,7 @@ def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
         "n_iter_": len(found.objectives),
         "converged_": found.converged,
         "likelihood_": _fitted(found.likelihood, found.likelihood_attributes),
-        "classes_": _classes(schema),
+        "classes_": schema.classes if found.likelihood.is_ordered else _classes(schema),
         "n_features_in_": columns.width,
     }
     if found.coef_std is not None:

@@ -12,6 +12,7 @@ from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
+from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
 from latentmtl._text import one_line
 from latentmtl._typing import Array
@@ -46,6 +47,7 @@ def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str,
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,
+        check_ignored_tasks(schema, source, model, n_rows),
     )
     return tuple(filter(None, messages))
 

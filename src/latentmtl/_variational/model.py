@@ -62,6 +62,21 @@ class VariationalModel(FittedModel):
     def describe(self) -> Description:
         return describe(self.population, self.states, self.record)
 
+    def with_intercept_absorbed(self) -> Self:
+        """Move the mean intercept into the likelihood, if that has a location of its own."""
+        population, scaling = self.population, self.population.scaling
+        if not self.likelihood._defines("absorbing"):
+            return self
+        inside = replace(population, scaling=replace(scaling, y_origin=0.0))
+        origin = -float(describe(inside, self.states, self.record).mean[0])
+        likelihood, coef = self.likelihood.absorbing(scaling.y_origin - origin), self.states.coef
+        if likelihood is None:
+            return self
+        coef = np.column_stack([coef[:, 0] + (origin - scaling.y_origin), coef[:, 1:]])
+        scaling = replace(scaling, y_origin=origin)
+        population = replace(population, likelihood=likelihood, scaling=scaling)
+        return replace(self, population=population, states=replace(self.states, coef=coef))
+
     def population_variances(self) -> PopulationVariances:
         return population_variances(self.population, self.states, self.record)
 

@@ -1,26 +1,24 @@
 """The interface that every likelihood shares."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from copy import copy
-from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import logit
-from sklearn.base import BaseEstimator
-from sklearn.metrics import r2_score
 
 from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._numerics.solvers import bounded_newton_step
 from latentmtl._typing import Array
 from latentmtl.likelihoods import _numerical
 from latentmtl.likelihoods._approximation import QuadraticApproximation
-from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._parameter_prior import PenalisedApproximation
+from latentmtl.likelihoods._target_model import TargetModel
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 
-class Likelihood(BaseEstimator, ABC):
+class Likelihood(TargetModel):
     """Base class of the likelihoods.
 
     A subclass gives :meth:`log_probability`, :meth:`working_response` and
@@ -32,10 +30,17 @@ class Likelihood(BaseEstimator, ABC):
     ----------
     parameters_ : ndarray of shape (n_parameters,)
         The current values of what :meth:`initial_parameters` starts.
+    regularization_ : float
+        The estimator's ``regularization``, but at most a quarter of the number of rows.
+    least_noise_ : float
+        The least noise variance, over the squared spread, at which rounding does not decide the
+        fit. It is larger where the weights can pass through all the rows.
     columns_ : mapping of str to ndarray
         The :meth:`column_names` in the rows at hand, shaped to broadcast against them.
     is_classifier : bool
-        Whether y holds two classes, which the likelihood sees as 0 and 1.
+        Whether y holds classes, which the likelihood sees as 0, 1 and so on.
+    is_ordered : bool
+        Whether the classes have an order, and so quantiles. There may then be more than two.
     is_discrete : bool
         Whether quantiles are whole numbers.
     non_negative : bool
@@ -51,15 +56,13 @@ class Likelihood(BaseEstimator, ABC):
         A bound on minus the second derivative, which point estimation needs.
     """
 
-    is_classifier: ClassVar[bool] = False
-    is_discrete: ClassVar[bool] = False
-    non_negative: ClassVar[bool] = False
     log_link: ClassVar[bool] = False
     scale_free: ClassVar[bool] = False
     max_curvature: ClassVar[float | None] = None
 
     parameters_: Array = np.zeros(0)
-    columns_: Mapping[str, Array] = MappingProxyType({})
+    regularization_ = 0.0
+    least_noise_ = 1e-7
     _spread = 1.0  # The size of a typical change in the linear predictor.
 
     @property
@@ -70,53 +73,73 @@ class Likelihood(BaseEstimator, ABC):
     def check(self) -> None:
         """Raise ``ValueError`` if a setting is not valid."""
 
-    def column_names(self, has_targets: bool) -> dict[str, Any]:
-        """Name the columns of X that the likelihood reads. They are not features.
+    def summarised(self, y: Array, offset: Array | None) -> Array | None:
+        """Return a number for each row, whose distribution :meth:`prepared` needs.
 
         Parameters
         ----------
-        has_targets : bool
-            False for rows that are only to be predicted, which may need fewer columns.
+        y : ndarray
+            Targets.
+        offset : ndarray or None
+            What is added to the linear predictor.
 
         Returns
         -------
-        dict
-            Takes the name of each argument, as ``"trials_column"``, to the column that it names.
+        ndarray or None
+            By default None, and ``prepared`` is then not called.
         """
-        return {}
+        return None
 
-    def with_columns(self, columns: Mapping[str, Array]) -> Self:
-        """Return a copy that is about some rows.
+    def prepared(self, summary: TrainingSummary) -> Self:
+        """Return a copy that suits the training rows as a whole, before anything is fitted.
 
         Parameters
         ----------
-        columns : mapping of str to ndarray
-            The copy's ``columns_``.
+        summary : TrainingSummary
+            The distribution of the numbers from :meth:`summarised`.
 
         Returns
         -------
         Likelihood
-            The copy.
+            The one to fit.
         """
-        if not columns:
-            return self
-        result = copy(self)
-        result.columns_ = columns
-        return result
+        return self
 
-    def check_targets(self, y: Array) -> None:
-        """Raise ``ValueError`` for a target that the likelihood cannot hold.
+    def rivals(self) -> Sequence[Self]:
+        """Return copies of the prepared likelihood that may lead to other optima.
+
+        Returns
+        -------
+        sequence of Likelihood
+            Each is fitted roughly, and replaces this one if it does clearly better. Empty by
+            default.
+        """
+        return ()
+
+    def absorbing(self, intercept: float) -> Self | None:
+        """Take over the fitted mean intercept, if the likelihood has a location of its own.
 
         Parameters
         ----------
-        y : ndarray of shape (n_observations,)
-            Finite targets.
+        intercept : float
+            What is to be subtracted from every linear predictor.
+
+        Returns
+        -------
+        Likelihood or None
+            A copy that gives the same probabilities after that. By default None: it stays.
         """
-        if self.non_negative and (y < 0).any():
-            raise ValueError(
-                f"y has negative values such as {y.min():g}, but {type(self).__name__} needs "
-                "counts from 0 up. Correct them, or use likelihood='gaussian'."
-            )
+        return None
+
+    def row_sizes(self) -> Array | None:
+        """Return how many observations each row sums, which weighs it when X is standardised.
+
+        Returns
+        -------
+        ndarray or None
+            Numbers from 0 up, not all zero, from ``columns_``. By default None, for one each.
+        """
+        return None
 
     @abstractmethod
     def working_response(self, y: Array, offset: Array | None) -> Array:
@@ -136,9 +159,10 @@ class Likelihood(BaseEstimator, ABC):
         """
 
     def log_probability(self, y: Array, predictor: Array) -> Array:
-        """Evaluate each row's log-likelihood, which should be concave in the linear predictor.
+        """Evaluate each row's log-likelihood.
 
-        A subclass that gives :meth:`log_density` or :meth:`expectation` need not give this.
+        A subclass that gives :meth:`log_density` or :meth:`expectation` need not give this. If it
+        is not concave in the predictor, ``expectation`` must be a bound of positive curvature.
 
         Parameters
         ----------
@@ -193,6 +217,26 @@ class Likelihood(BaseEstimator, ABC):
         return _numerical.average_over_normal(
             lambda point: self.log_density(y, point), mean, variance
         )
+
+    def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
+        """Stand in for :meth:`expectation` before there is any posterior.
+
+        The default expands the log-likelihood about the working response, which cannot overshoot.
+
+        Parameters
+        ----------
+        y, mean : ndarray
+            Targets, and the linear predictor of a model that has only their overall level.
+
+        Returns
+        -------
+        value, slope, curvature : ndarray
+            Those of a quadratic, at ``mean``.
+        """
+        guess = self.working_response(y, None)
+        value, slope, curvature = self.log_density(y, guess)
+        gap = mean - guess
+        return value + gap * (slope - 0.5 * curvature * gap), slope - curvature * gap, curvature
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Likelihood, method)
@@ -258,10 +302,29 @@ class Likelihood(BaseEstimator, ABC):
             By default, from finite differences: the expected log-likelihood's derivative in each
             parameter, then the entries of minus its Hessian, row by row.
         """
+        if self._defines("expectation_and_statistics"):
+            return self.expectation_and_statistics(y, mean, variance)[1]
         return _numerical.gradient_and_curvature(
             lambda point: self.with_parameters(point).expectation(y, mean, variance)[0],
             self.parameters_,
         )
+
+    def expectation_and_statistics(
+        self, y: Array, mean: Array, variance: Array
+    ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
+        """Return all that an iteration needs of the rows. Define it where the two share work.
+
+        Parameters
+        ----------
+        y, mean, variance : ndarray
+            As in :meth:`expectation`.
+
+        Returns
+        -------
+        expectation, statistics : sequence of ndarray
+            By default the results of :meth:`expectation` and :meth:`parameter_statistics`.
+        """
+        return self.expectation(y, mean, variance), self.parameter_statistics(y, mean, variance)
 
     def update_parameters(self, sums: Array) -> Array:
         """Improve the parameters: the likelihood's M-step.
@@ -280,6 +343,16 @@ class Likelihood(BaseEstimator, ABC):
         gradient, curvature = sums[:size], sums[size:].reshape(size, size)
         limits = self.parameter_limits(self._spread)
         return bounded_newton_step(self.parameters_, gradient, curvature, *limits)
+
+    def parameter_penalty(self) -> float:
+        """Return minus the log prior of the parameters. ``update_parameters`` must allow for it.
+
+        Returns
+        -------
+        float
+            Zero by default. It should be a multiple of ``regularization_``.
+        """
+        return 0.0
 
     def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
         """Return terms whose means over the rows tell how well the finished fit suits them.
@@ -313,122 +386,18 @@ class Likelihood(BaseEstimator, ABC):
         """
         return {}, None
 
-    @abstractmethod
-    def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
-        """Return the mean and variance of a new target.
-
-        Parameters
-        ----------
-        predictor : Predictor
-            The distribution of each row's linear predictor.
-
-        Returns
-        -------
-        mean, variance : ndarray
-            One value for each row. A classifier's mean is the probability of the second class.
-        """
-
-    def log_odds(self, predictor: Predictor) -> Array:
-        """Return a classifier's log-odds of the second class.
-
-        Parameters
-        ----------
-        predictor : Predictor
-            The distribution of each row's linear predictor.
-
-        Returns
-        -------
-        ndarray
-            One value for each row; by default the logit of the predictive mean.
-        """
-        return logit(np.clip(self.predictive_moments(predictor)[0], 1e-300, 1 - 1e-16))
-
-    def cdf(self, y: Array, predictor: Array) -> Array:
-        """Return the probability of a target up to y. Quantiles and intervals follow from it.
-
-        Parameters
-        ----------
-        y, predictor : ndarray
-            Targets and known linear predictors.
-
-        Returns
-        -------
-        ndarray
-            The probabilities.
-        """
-        raise NotImplementedError(f"{type(self).__name__} has no quantiles: it defines no cdf.")
-
-    def quantile(self, predictor: Predictor, level: float) -> Array:
-        """Return a quantile of a new target.
-
-        Parameters
-        ----------
-        predictor : Predictor
-            The distribution of each row's linear predictor.
-        level : float
-            Between 0 and 1.
-
-        Returns
-        -------
-        ndarray
-            One value for each row; by default from :meth:`cdf`.
-        """
-        return _numerical.mixture_quantile(self, predictor, level)
-
-    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
-        """Draw targets, as ``check_prior`` does.
-
-        Parameters
-        ----------
-        predictor : ndarray
-            Known linear predictors.
-        rng : numpy.random.Generator
-            The only source of randomness.
-
-        Returns
-        -------
-        ndarray
-            A target for each.
-        """
-        raise ValueError(
-            f"check_prior cannot simulate targets under {self!r}, which defines no sample method. "
-            "Compare priors by evidence_scorer instead."
-        )
-
-    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Score predictions; higher is better.
-
-        Parameters
-        ----------
-        y, predicted : ndarray of shape (n_rows,)
-            Targets and what ``predict`` gave.
-        weight : ndarray of shape (n_rows,) or None
-            Sample weights.
-
-        Returns
-        -------
-        float
-            What the estimator's ``score`` returns: by default accuracy or R squared.
-        """
-        if self.is_classifier:
-            return float(np.average(y == predicted, weights=weight))
-        return float(r2_score(y, predicted, sample_weight=weight))
-
     # The rest is how the engine holds a likelihood. Only the Gaussian, whose evidence is exact,
-    # and the logistic, whose targets suggest no predictor, have reason to change it.
+    # has reason to change it.
 
     _has_exact_evidence: ClassVar[bool] = False
 
-    def _first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
-        """Expand the log-likelihood about the working response, which cannot overshoot."""
-        guess = self.working_response(y, None)
-        value, slope, curvature = self.log_density(y, guess)
-        gap = mean - guess
-        return value + gap * (slope - 0.5 * curvature * gap), slope - curvature * gap, curvature
-
     def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
         """Return the likelihood's term in the bound for these rows, with parameters to learn."""
-        return QuadraticApproximation.learning(self, table)
+        own = copy(self)
+        own.regularization_ = min(regularization, float(table.counts.sum()) / 4)
+        if regularization and table.counts.sum() < 2 * table.scaling.n_weights:
+            own.least_noise_ = 1e-4
+        return PenalisedApproximation.learning(own, table)
 
     def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
         """Return the term for further rows of a fitted model, whose parameters stay as they are."""

@@ -1,9 +1,12 @@
 """Real targets with normal noise."""
 
-from typing import Any
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from sklearn.metrics import r2_score
 
 from latentmtl._checks import check_option
 from latentmtl._evidence.interface import Evidence, Table
@@ -13,6 +16,7 @@ from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._gaussian_noise import noise_term
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 
 class GaussianLikelihood(Likelihood):
@@ -23,11 +27,15 @@ class GaussianLikelihood(Likelihood):
     noise : {"shared", "task"}, default="shared"
         One noise variance, or one for each task. The tasks' precisions then have a gamma prior
         whose level and strength are learned, so a task with few rows stays near the shared level.
+    precision_column : str or int, default=None
+        A column of X with a positive precision for each row, which divides its noise variance:
+        lme4's ``weights``. For a mean of n measurements it is n. It is not a feature, and rows to
+        predict need it too.
 
     Attributes
     ----------
     noise_variance_ : float or ndarray of shape (n_tasks,)
-        The noise variance, or each task's.
+        The noise variance, or each task's, in a row whose precision is one.
     shared_noise_variance_ : float
         The noise variance of a task with no rows.
     noise_strength_ : float
@@ -37,8 +45,12 @@ class GaussianLikelihood(Likelihood):
     scale_free = True
     _has_exact_evidence = True
 
-    def __init__(self, noise: str = "shared") -> None:
+    precision_column: str | int | None = None  # Pickles from before this argument lack it.
+    _typical_precision = 1.0  # The engine's noise is that of such a row, and so of the order of y.
+
+    def __init__(self, noise: str = "shared", precision_column: str | int | None = None) -> None:
         self.noise = noise
+        self.precision_column = precision_column
 
     @property
     def max_curvature(self) -> float | None:  # type: ignore[override]
@@ -49,10 +61,57 @@ class GaussianLikelihood(Likelihood):
         """Refuse an unknown kind of noise."""
         check_option("noise", self.noise, ("shared", "task"))
 
+    def column_names(self, has_targets: bool) -> dict[str, Any]:
+        """Name the column of precisions, if there is one."""
+        return {} if self.precision_column is None else {"precision_column": self.precision_column}
+
+    def _precision(self) -> Array:
+        """Return the rows' precisions over the typical one."""
+        if "precision_column" not in self.columns_:
+            return np.ones(1)
+        return self.columns_["precision_column"] / self._typical_precision
+
+    def check_columns(self) -> None:
+        """Refuse a precision that is not positive."""
+        precision = self.columns_.get("precision_column", np.ones(1))
+        if (precision <= 0).any():
+            raise ValueError(
+                f"The precision_column {self.precision_column!r} holds {precision.min():g}, but a "
+                "precision must be positive. To leave a row out, give it a sample_weight of 0."
+            )
+
+    def summarised(self, y: Array, offset: Array | None) -> Array | None:
+        """Return the precisions, if there are any."""
+        return self.columns_.get("precision_column")
+
+    def prepared(self, summary: TrainingSummary) -> Self:
+        """Take the precisions' geometric mean as their unit."""
+        result = copy(self)
+        result._typical_precision = float(np.exp(summary.shares @ np.log(summary.values)))
+        return result
+
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return minus half the expected squared error. The noise rescales it later."""
         residual = y - mean
-        return -0.5 * (residual * residual + variance), residual, np.ones(residual.shape[-1:])
+        value = -0.5 * (residual * residual + variance)
+        if "precision_column" not in self.columns_:
+            return value, residual, np.ones(residual.shape[-1:])
+        precision = self._precision()
+        return precision * value, precision * residual, np.broadcast_to(precision, value.shape)
+
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return minus half the squared error and its derivatives, times any precision."""
+        value, slope, curvature = self.expectation(y, predictor, np.zeros(1))
+        unit = self._typical_precision
+        return (
+            (value, slope, curvature)
+            if unit == 1
+            else (unit * value, unit * slope, unit * curvature)
+        )
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the precisions' part of the log-likelihood, which the noise must not rescale."""
+        return [0.5 * np.log(self._precision())] if "precision_column" in self.columns_ else []
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return y itself."""
@@ -61,11 +120,11 @@ class GaussianLikelihood(Likelihood):
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Add the noise to the predictor's variance."""
         mean, variance = predictor.moments()
-        return mean, variance + predictor.noise[0]
+        return mean, variance + predictor.noise[0] / self._precision()
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Invert the mixture's distribution function. Uncertain noise gives Student's tails."""
-        noise, freedom = predictor.noise
+        noise, freedom = predictor.noise[0] / self._precision(), predictor.noise[1]
         scale = np.sqrt(predictor.variance + noise)
         is_normal = self.noise == "shared"
         freedom = freedom * (scale**2 / noise) ** 2  # Satterthwaite's approximation.
@@ -86,8 +145,18 @@ class GaussianLikelihood(Likelihood):
         return invert_cdf(cdf, level, low, high, is_discrete=False).reshape(each.shape[1:])
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
-        """Draw targets with unit noise."""
-        return rng.normal(predictor)
+        """Draw targets with unit noise in a typical row."""
+        return rng.normal(predictor, self._precision() ** -0.5)
+
+    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
+        """Return R squared, with the rows weighted by their precisions."""
+        if "precision_column" in self.columns_:
+            weight = self._precision() * (1.0 if weight is None else weight)
+        return float(r2_score(y, predicted, sample_weight=weight))
+
+    def loss(self, y: Array, predicted: Array) -> Array:
+        """Return the squared error, times any precision."""
+        return self.columns_.get("precision_column", 1.0) * (y - predicted) ** 2
 
     def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
         return noise_term(self, table, None, regularization, per_task=self.noise == "task")
@@ -103,9 +172,10 @@ class GaussianLikelihood(Likelihood):
         return np.array([level, 2 * shape[0] if shape else np.inf])
 
     def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
-        level = float(np.exp(parameters[0]) * y_scale**2)
+        unit = y_scale**2 * self._typical_precision
+        level = float(np.exp(parameters[0]) * unit)
         attributes: dict[str, Any] = {"noise_variance_": level, "shared_noise_variance_": level}
         if self.noise == "task":
-            attributes["noise_variance_"] = noise[0] * y_scale**2
+            attributes["noise_variance_"] = noise[0] * unit
             attributes["noise_strength_"] = float(2 * np.exp(parameters[1]))
         return attributes

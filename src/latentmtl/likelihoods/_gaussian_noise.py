@@ -36,15 +36,17 @@ def noise_term(
     per_task: bool,
 ) -> LikelihoodTerm:
     """Sum the rows' squares and products, once, and add them to any from earlier rows."""
-    function = StandardisedLikelihood(likelihood, table.scaling.y_scale).expectation
+    function = StandardisedLikelihood(likelihood, table.scaling.y_scale).learning_terms
     (squares,) = table.evidence_for_each(function, [None])
     sums = SufficientStatistics((squares.evidence,), table.counts)
     sums = sums if earlier is None else earlier + sums
     power = min(regularization * _PRIOR_POWER, sums.counts.sum() / 4)
+    constant = squares.statistics.sum(0)
     if per_task:
-        return _TaskNoise(likelihood, sums, power)
+        return _TaskNoise(likelihood, sums, constant, power)
     has_few_rows = regularization and table.counts.sum() < 2 * table.scaling.n_weights
-    return _SharedNoise(likelihood, sums, power, _SHORT_LOG_FLOOR if has_few_rows else _LOG_FLOOR)
+    log_floor = _SHORT_LOG_FLOOR if has_few_rows else _LOG_FLOOR
+    return _SharedNoise(likelihood, sums, constant, power, log_floor)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class _SharedNoise:
 
     likelihood: "Likelihood"
     sums: SufficientStatistics  # If they come with parameters, those are frozen.
+    constant: Array  # (K,) half the sum of the log precisions, over the rows that are new
     prior_power: float
     log_floor: float = _LOG_FLOOR
 
@@ -66,7 +69,7 @@ class _SharedNoise:
 
     def evidence(self, state: Array) -> list[Evidence]:
         log_noise = max(state[0], self.log_floor)
-        constant = -0.5 * self.sums.counts * (np.log(2 * np.pi) + log_noise)
+        constant = self.constant - 0.5 * self.sums.counts * (np.log(2 * np.pi) + log_noise)
         return [self.sums.evidence[0].rescaled(np.exp(-log_noise), constant)]
 
     def likelihood_at(self, state: Array) -> "Likelihood":
@@ -125,7 +128,7 @@ class _TaskNoise(_SharedNoise):
         (level, shape), half = np.exp(self._shared(state)), 0.5 * self.sums.counts
         noise, own = self.noise(state)[0], shape + half
         # E[log precision] cancels between the likelihood and the divergence from the prior.
-        constant = gammaln(own) - gammaln(shape) + shape * np.log(shape * level)
+        constant = self.constant + gammaln(own) - gammaln(shape) + shape * np.log(shape * level)
         constant += own * (1 - np.log(own * noise)) - shape * level / noise
         return [self.sums.evidence[0].rescaled(1 / noise, constant - half * np.log(2 * np.pi))]
 

@@ -45,8 +45,8 @@ class LogisticLikelihood(Likelihood):
             return _jaakkola_jordan(y, mean, variance)
         return expected_log_likelihood(y, mean, variance)
 
-    def _first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
-        # The fit starts from a predictor that is uncertain by about this variance.
+    def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
+        """Start from an uncertain predictor, since a label suggests no value for it."""
         variance = np.full(1, 2.0)
         first = expected_log_likelihood if self.bound == "quadrature" else _jaakkola_jordan
         value, slope, curvature = first(y, mean, variance)

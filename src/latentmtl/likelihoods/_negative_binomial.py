@@ -7,7 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc, digamma, expit, gammaln, polygamma
 
-from latentmtl.likelihoods import Likelihood, LogisticLikelihood, PoissonLikelihood, Predictor
+from latentmtl.likelihoods import (
+    Likelihood,
+    LogisticLikelihood,
+    PoissonLikelihood,
+    Predictor,
+    on_counts,
+)
 
 Array = NDArray[Any]
 
@@ -46,37 +52,40 @@ class NegativeBinomialLikelihood(Likelihood):
         """Return the logarithm of the count plus a half."""
         return PoissonLikelihood().working_response(y, offset)
 
-    def _softplus(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Average ``log(1 + m / shape)`` and its first two derivatives over the predictor."""
-        log_odds = mean - self.parameters_[0]
-        value, slope, curvature = LogisticLikelihood().expectation(
-            np.zeros(log_odds.shape), log_odds, variance
-        )
-        return -value, -slope, curvature
-
     def _constant(self, y: Array) -> Array:
         shape = self._shape
         return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) - y * self.parameters_[0]
 
+    def _in_log_shape(self, y: Array) -> Array:
+        """Return the constant, and the gamma functions' part of the two derivatives."""
+        shape = self._shape
+        first = shape * (digamma(y + shape) - digamma(shape))
+        second = shape**2 * (polygamma(1, y + shape) - polygamma(1, shape))
+        return np.stack([self._constant(y), first, second])
+
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
         log_odds, total = predictor - self.parameters_[0], y + self._shape
-        value = self._constant(y) + y * predictor - total * np.logaddexp(0.0, log_odds)
+        value = on_counts(self._constant, y) + y * predictor - total * np.logaddexp(0.0, log_odds)
         return value, y - total * expit(log_odds), total * expit(log_odds) * expit(-log_odds)
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood: that of y successes and ``shape`` failures."""
-        softplus, share, bend = self._softplus(mean, variance)
-        total = y + self._shape
-        return self._constant(y) + y * mean - total * softplus, y - total * share, total * bend
+        return self.expectation_and_statistics(y, mean, variance)[0]
 
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the slope and the curvature in the logarithm of the shape."""
-        shape, (softplus, share, bend) = self._shape, self._softplus(mean, variance)
-        direct = shape * (digamma(y + shape) - digamma(shape) - softplus)
-        trigamma = shape**2 * (polygamma(1, y + shape) - polygamma(1, shape))
-        slope = direct + (y + shape) * share - y
-        return slope, (y + shape) * bend - 2 * shape * share - direct - trigamma
+    def expectation_and_statistics(
+        self, y: Array, mean: Array, variance: Array
+    ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
+        """Add the slope and the curvature in the logarithm of the shape."""
+        shape, log_odds = self._shape, mean - self.parameters_[0]
+        failure, failure_slope, bend = LogisticLikelihood().expectation(
+            np.zeros(log_odds.shape), log_odds, variance
+        )
+        constant, first, second = on_counts(self._in_log_shape, y)
+        total, direct = y + shape, first + shape * failure
+        slope, curvature = y + total * failure_slope, total * bend
+        statistics = direct - slope, curvature + 2 * shape * failure_slope - direct - second
+        return (constant + y * mean + total * failure, slope, curvature), statistics
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the shape."""

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latentmtl._numerics.solvers import invert_cdf
-from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
-from latentmtl.likelihoods._predictor import NODE_SHARES, NODES, Predictor
+from latentmtl.likelihoods._predictor import NODE_SHARES, NODES, Predictor, averaged_cdf
 
 if TYPE_CHECKING:
-    from latentmtl.likelihoods._base import Likelihood
+    from latentmtl.likelihoods._target_model import TargetModel
 
 _STEP = 1e-4
 _LEAST_CURVATURE = 1e-9
-_REACH, _MOST_NODES = 5.6, 1024
-"""The trapezoid rule covers this many standard deviations each way, with at most so many steps."""
 
 
 def differentiate(
@@ -66,7 +63,7 @@ def gradient_and_curvature(function: Callable[[Array], Array], point: Array) -> 
 
 
 def cantelli_limits(
-    likelihood: "Likelihood", predictor: Predictor, level: float
+    likelihood: "TargetModel", predictor: Predictor, level: float
 ) -> tuple[Array, Array]:
     """Return flat arrays between which a new target's quantile lies, by Cantelli's inequality."""
     mean, variance = (part.ravel() for part in likelihood.predictive_moments(predictor))
@@ -78,37 +75,17 @@ def cantelli_limits(
     return low, high
 
 
-def mixture_quantile(likelihood: "Likelihood", predictor: Predictor, level: float) -> Array:
+def mixture_quantile(likelihood: "TargetModel", predictor: Predictor, level: float) -> Array:
     """Average the likelihood's distribution function over the predictor, and invert it."""
-    shape, n_branches = predictor.mean.shape[1:], len(predictor.mean)
-    probability, mean, deviation = (
-        np.reshape(part, (n_branches, -1))
-        for part in (predictor.weights, predictor.mean, np.sqrt(predictor.variance))
-    )
+    shape = predictor.mean.shape[1:]
     columns = {name: np.broadcast_to(v, shape).ravel() for name, v in likelihood.columns_.items()}
-    n_steps = _trapezoid_steps(likelihood, predictor)
 
-    def cdf(values: Array, index: Array) -> Array:
-        result = np.empty(len(index))
-        for count in np.unique(n_steps[index]):
-            nodes = np.linspace(-_REACH, _REACH, count + 1)
-            shares = np.exp(-0.5 * nodes**2) / np.exp(-0.5 * nodes**2).sum()
-            alike = np.flatnonzero(n_steps[index] == count)
-            for places in (alike[block] for block in blocks(len(alike), count * n_branches)):
-                rows = index[places]
-                bound = likelihood.with_columns({name: v[rows] for name, v in columns.items()})
-                points = mean[:, rows] + nodes[:, None, None] * deviation[:, rows]
-                by_branch = np.tensordot(shares, bound.cdf(values[places], points), 1)
-                result[places] = (probability[:, rows] * by_branch).sum(0)
-        return result
+    def cdf(y: Array, points: Array, rows: Array) -> Array:
+        bound = likelihood.with_columns({name: v[rows] for name, v in columns.items()})
+        return bound.cdf(y, points)
 
-    limits = cantelli_limits(likelihood, predictor, level)
-    return invert_cdf(cdf, level, *limits, likelihood.is_discrete).reshape(shape)
-
-
-def _trapezoid_steps(likelihood: "Likelihood", predictor: Predictor) -> Array:
-    """Take more steps in rows where the predictor's spread is large beside the noise."""
     total = likelihood.predictive_moments(predictor)[1]
     noise = likelihood.predictive_moments(Predictor.known(predictor.moments()[0]))[1]
-    needed = 2 * _REACH * np.sqrt(total / np.maximum(noise, 1e-100)).ravel()
-    return 2 ** np.ceil(np.log2(np.clip(needed, 16, _MOST_NODES))).astype(int)
+    averaged = averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
+    limits = cantelli_limits(likelihood, predictor, level)
+    return invert_cdf(averaged, level, *limits, likelihood.is_discrete).reshape(shape)

@@ -47,13 +47,13 @@ class StandardisedLikelihood:
     def learning_terms(self, y: Array, mean: Array, variance: Array, columns: Columns) -> RowTerms:
         """Return the expectation, with the statistics that update the parameters."""
         bound = self.likelihood.with_columns(columns)
-        statistics = bound.parameter_statistics(*self._to_user(y, mean, variance))
-        return self.expectation(y, mean, variance, columns)._replace(statistics=statistics)
+        terms, statistics = bound.expectation_and_statistics(*self._to_user(y, mean, variance))
+        return self._from_user(*terms)._replace(statistics=statistics)
 
     def first_terms(self, y: Array, mean: Array, variance: Array, columns: Columns) -> RowTerms:
         """Approximate the log-likelihood before there is any posterior."""
         bound = self.likelihood.with_columns(columns)
-        return self._from_user(*bound._first_expectation(*self._to_user(y, mean, variance)[:2]))
+        return self._from_user(*bound.first_expectation(*self._to_user(y, mean, variance)[:2]))
 
     def diagnostics(self, y: Array, mean: Array, variance: Array, columns: Columns) -> RowTerms:
         """Return the diagnostic statistics alone."""
@@ -65,6 +65,8 @@ class StandardisedLikelihood:
         self, y: Array, predictor: Array, columns: Columns
     ) -> tuple[Array, Array, Array]:
         """Evaluate each row's log-likelihood, slope and curvature at a known predictor."""
+        if self.likelihood._has_exact_evidence:  # At the unit noise of a typical row.
+            return self.expectation(y, predictor, np.zeros(1), columns)[:3]
         bound = self.likelihood.with_columns(columns)
         return self._from_user(*bound.log_density(y * self.unit, predictor * self.unit))[:3]
 

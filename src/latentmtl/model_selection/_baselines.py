@@ -59,9 +59,9 @@ def compare_baselines(
         a 2-D y. None is 5. A splitter gets the task ids as ``groups``.
     scoring : str or scorer, default=None
         A scorer's name, or the result of ``make_scorer``, applied to the held-out predictions of
-        all folds together. None is minus the mean squared error, log loss or Poisson deviance, as
-        suits the likelihood. Single tasks are always judged by that loss, which exists for tasks
-        of one row or one class too.
+        all folds together. None is minus the likelihood's mean loss: the squared error, log loss
+        or deviance, as suits it. Single tasks are always judged by that loss, which exists for
+        tasks of one row or one class too.
     task : array-like of shape (n_rows,), default=None
         Task ids, for a model without a ``task_column``.
     random_state : int, RandomState or Generator, default=None
@@ -161,12 +161,16 @@ class _Ridge:
         return linear + test.offset[:, None]
 
     def predict(self, train: _Data, test: _Data, penalties: Array) -> Array:
-        """Return the test rows' means, or log-odds."""
-        linear = self.linear(train, test, penalties)
-        if self.likelihood.is_classifier or self.likelihood.identity_link:
+        """Return the test rows' means in the user's units, or their log-odds."""
+        linear, likelihood = self.y_scale * self.linear(train, test, penalties), self._of(test)
+        if likelihood.identity_link:
             return linear
-        likelihood = self.likelihood.with_columns({k: v[:, None] for k, v in test.columns.items()})
+        if likelihood.is_classifier:
+            return likelihood.log_odds(Predictor.known(linear))
         return likelihood.predictive_moments(Predictor.known(linear))[0]
+
+    def _of(self, data: _Data) -> Likelihood:
+        return self.likelihood.with_columns({k: v[:, None] for k, v in data.columns.items()})
 
     def tune(self, data: _Data, fold: Array) -> Array:
         """Return the penalty with the least loss over inner folds, in an array of one."""
@@ -174,7 +178,7 @@ class _Ridge:
         for each in range(fold.max() + 1):
             train, test = data.take(fold != each), data.take(fold == each)
             predicted = self.predict(train, test, _PENALTIES)
-            total += _metrics.losses(self.likelihood, test.y[:, None], predicted).sum(0)
+            total += self._of(test).loss(self.y_scale * test.y[:, None], predicted).sum(0)
         return _PENALTIES[[total.argmin()]]
 
 
@@ -185,7 +189,8 @@ class _Fold:
     labels: Array  # of each observation's task
     sizes: Array  # that task's observations in the training and the test rows together
     y: Array
-    predicted: Array  # (3, n) in the order of METHODS
+    predicted: Array  # (3, n, ...) in the order of METHODS
+    losses: Array  # (3, n)
     penalties: list[float]
 
     @classmethod
@@ -207,10 +212,12 @@ class _Fold:
         is_train = np.arange(len(y)) < len(codes[0])
 
         # The solver's tolerance is in log-likelihood, so real targets get a unit of their own.
-        unit = (float(y[is_train].std()) or 1.0) if likelihood.identity_link else 1.0
+        guess = likelihood.with_columns(columns).working_response(y, offset)[is_train]
+        unit = (float(guess.std()) or 1.0) if likelihood.identity_link else 1.0
         scaled, offset, zeros = y / unit, offset / unit, np.zeros(len(y), np.intp)
         if intercept:  # Intercepts then start from the overall level.
-            level = _Data(np.ones((len(y), 1)), scaled, offset, zeros, columns)
+            start = offset + guess.mean() / unit
+            level = _Data(np.ones((len(y), 1)), scaled, start, zeros, columns)
             offset = _Ridge(likelihood, unit, True, 1).linear(
                 level.take(is_train), level, np.ones(1)
             )[:, 0]
@@ -228,10 +235,12 @@ class _Fold:
                 data.take(is_train),
             )
             best = ridge.tune(train, inner)
-            predicted.append(unit * ridge.predict(train, data.take(~is_train), best)[:, 0])
+            predicted.append(ridge.predict(train, data.take(~is_train), best)[:, 0])
             penalties.append(float(best[0]))
         sizes = np.bincount(task)[task[~is_train]]
-        return cls(held_out.labels[codes[1]], sizes, parts[1].y, np.array(predicted), penalties)
+        truth, judge = parts[1].y, likelihood.with_columns(parts[1].columns)
+        losses = np.array([judge.loss(truth, each) for each in predicted])
+        return cls(held_out.labels[codes[1]], sizes, truth, np.array(predicted), losses, penalties)
 
 
 def _standardise(X: Matrix, is_train: Array, intercept: bool) -> sparse.csr_array:
@@ -253,14 +262,16 @@ def _summarise(folds: list[_Fold], estimator: TaskEstimator, scoring: Any) -> Co
     likelihood, schema = estimator.likelihood_, estimator._schema
     labels, task = np.unique(np.concatenate([fold.labels for fold in folds]), return_inverse=True)
     y = np.concatenate([fold.y for fold in folds])
+    losses = np.hstack([fold.losses for fold in folds])
     predicted = np.hstack([fold.predicted for fold in folds])
     sizes = np.zeros(len(labels), int)
     np.maximum.at(sizes, task, np.concatenate([fold.sizes for fold in folds]))
-    loss = np.array([np.bincount(task, each) for each in _metrics.losses(likelihood, y, predicted)])
-    loss = loss / np.bincount(task)
+    loss = np.array([np.bincount(task, each) for each in losses]) / np.bincount(task)
     is_worse = dict(zip(METHODS[1:], loss[0] > loss[1:], strict=True))
 
     def score(method: int, rows: Any) -> float:
+        if scoring is None:
+            return -float(losses[method, rows].mean())
         return _metrics.score(scoring, likelihood, schema.classes, y[rows], predicted[method, rows])
 
     quartile = np.searchsorted(np.quantile(sizes, [0.25, 0.5, 0.75]), sizes)
@@ -276,7 +287,7 @@ def _summarise(folds: list[_Fold], estimator: TaskEstimator, scoring: Any) -> Co
         by_size[f"worse_than_{name}"] = [worse[group].mean() for group in groups]
     penalties = np.transpose([fold.penalties for fold in folds]).tolist()
     return Comparison(
-        scoring=f"neg_{_metrics.loss_name(likelihood)}" if scoring is None else str(scoring),
+        scoring=f"neg_{likelihood.loss_name}" if scoring is None else str(scoring),
         scores={name: score(method, slice(None)) for method, name in enumerate(METHODS)},
         worse_than={name: float(worse.mean()) for name, worse in is_worse.items()},
         penalties=dict(zip(METHODS[1:], penalties, strict=True)),

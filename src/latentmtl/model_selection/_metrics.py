@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, xlogy
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils import Tags
 
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._classes import likeliest, probabilities
 
 
 def check_scoring(scoring: Any) -> None:
@@ -29,22 +29,6 @@ def check_scoring(scoring: Any) -> None:
     get_scorer(scoring)
 
 
-def loss_name(likelihood: Likelihood) -> str:
-    """Name what :func:`losses` computes, as scikit-learn does."""
-    if likelihood.is_classifier:
-        return "log_loss"
-    return "mean_poisson_deviance" if likelihood.non_negative else "mean_squared_error"
-
-
-def losses(likelihood: Likelihood, y: Array, predicted: Array) -> Array:
-    """Return each observation's loss. A classifier's predictions are log-odds."""
-    if likelihood.is_classifier:
-        return np.logaddexp(0.0, predicted) - y * predicted
-    if likelihood.non_negative:
-        return 2 * (xlogy(y, y / predicted) - y + predicted)
-    return (y - predicted) ** 2
-
-
 def score(
     scoring: Any,
     likelihood: Likelihood,
@@ -53,9 +37,12 @@ def score(
     predicted: Array,
     sample_weight: Array | None = None,
 ) -> float:
-    """Apply a scorer to predictions, or return minus their mean loss. Classes are 0 and 1 in y."""
+    """Apply a scorer to predictions, or return minus their mean loss.
+
+    Classes are numbered in y, and the likelihood holds these rows' columns.
+    """
     if scoring is None:
-        return -float(np.average(losses(likelihood, y, predicted), weights=sample_weight))
+        return -float(np.average(likelihood.loss(y, predicted), weights=sample_weight))
     model = _Regressor() if classes is None else _Classifier(classes)
     truth = y if classes is None else classes[y.astype(np.intp)]
     extra = {} if sample_weight is None else {"sample_weight": sample_weight}
@@ -75,10 +62,10 @@ class _Regressor(BaseEstimator):
 
 
 class _Classifier(BaseEstimator):
-    """The same for log-odds."""
+    """The same for log-odds. Its classes are sorted, since scikit-learn's metrics assume so."""
 
     def __init__(self, classes: Array) -> None:
-        self.classes = self.classes_ = classes
+        self.classes, self.classes_ = classes, np.sort(classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -86,10 +73,11 @@ class _Classifier(BaseEstimator):
         return tags
 
     def decision_function(self, X: Array) -> Array:
-        return X[:, 0]
+        order = np.argsort(self.classes)
+        return X[:, 0] * (order[1] - order[0]) if len(order) == 2 else X[:, 0, order]
 
     def predict_proba(self, X: Array) -> Array:
-        return expit(np.hstack([-X, X]))
+        return probabilities(self.decision_function(X), len(self.classes))
 
     def predict(self, X: Array) -> Array:
-        return self.classes[(X[:, 0] > 0).astype(np.intp)]
+        return self.classes[likeliest(X[:, 0], len(self.classes))]

@@ -165,21 +165,21 @@ class _TransferScorer(_TaskScorer):
 
     def _score(self, sample: Sample) -> float:
         estimator, (row, task, y) = sample.estimator, sample.rows.observations()
-        predicted, is_tested = np.empty(len(y)), np.zeros(len(y), bool)
-        for test in self._tests(task):
+        tests, parts = self._tests(task), []
+        for test in tests:
             model = estimator._model
             if not test.all():
                 model = model.adapt(sample.only(~test), sample.subset)
-            predicted[test] = sample.predict(model)[test]
-            is_tested |= test
-        sample_weight = sample.rows.sample_weight
+            parts.append(sample.predict(model)[test])
+        tested = np.concatenate([np.flatnonzero(test) for test in tests])
+        beside = sample.rows.beside(row[tested])
         return _metrics.score(
             self.scoring,
-            estimator.likelihood_,
+            estimator.likelihood_.with_columns(beside.columns),
             estimator._schema.classes,
-            y[is_tested],
-            predicted[is_tested],
-            None if sample_weight is None else sample_weight[row[is_tested]],
+            y[tested],
+            np.concatenate(parts),
+            beside.sample_weight,
         )
 
 
@@ -203,8 +203,8 @@ def make_transfer_scorer(
         tested. None runs five inner folds, so that every row is predicted once.
     scoring : str or scorer, default=None
         A scorer's name, or the result of ``make_scorer``. It is applied once, to the predictions
-        of all tasks together. None is minus the mean squared error, log loss or Poisson deviance,
-        as suits the likelihood.
+        of all tasks together. None is minus the likelihood's mean loss: the squared error, log
+        loss or deviance, as suits it.
     random_state : int, RandomState or Generator, default=None
         Seeds the choice of rows. With None or an int, all candidates get the same rows.
 

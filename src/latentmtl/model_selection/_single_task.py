@@ -78,6 +78,8 @@ class Separate:
 
         def evaluate(weights: Array) -> tuple[Array, Array, Array]:
             value, slope, curvature = log_density(y, self.apply(weights) + shift)
+            # Where an outlier bends the log-likelihood upwards, its squared slope is a safe guide.
+            curvature = np.where(curvature < 0, slope**2, curvature)
             objective = self.members @ (share * value) - 0.5 * _dot(penalty * weights, weights)
             return objective, self.pull(share * slope) - penalty * weights, share * curvature
 

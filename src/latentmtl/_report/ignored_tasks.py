@@ -1,0 +1,60 @@
+"""Tasks that a likelihood with heavy tails has set aside whole, as if their rows were errors."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.special import bdtrc
+
+from latentmtl._data.schema import Schema
+from latentmtl._evidence.rows import Rows
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import linear_predictor
+from latentmtl._model.source import Source
+from latentmtl._text import counted, one_line, task_names
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods import Likelihood
+
+_FAR = 10.0
+"""A residual of this many times the noise's scale has next to no influence."""
+
+
+def check_ignored_tasks(
+    schema: Schema, source: Source, model: FittedModel, n_rows: Array
+) -> str | None:
+    """Warn if most rows of some tasks are gross outliers, and chance does not explain it."""
+    if not (model.likelihood.identity_link and len(model.likelihood.parameters_)):
+        return None
+    coef, n_far = model.describe().coef, np.zeros(len(n_rows))
+    # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
+    features = np.asarray if source.rows is None else model.features
+    count = partial(_count_far, model.likelihood, features)
+    for tasks, part in source.map(lambda tasks: partial(count, coef[tasks])):
+        n_far[tasks] += part
+    tasks = np.flatnonzero(n_far > n_rows / 2)
+    by_chance = bdtrc(n_far[tasks] - 1, n_rows[tasks].astype(int), n_far.sum() / n_rows.sum())
+    tasks = tasks[by_chance * len(n_rows) < 1e-3]
+    if not len(tasks):
+        return None
+    names = ", ".join(one_line(name, 20) for name in task_names(schema.tasks.labels[tasks[:3]]))
+    return (
+        f"Most rows of {counted(len(tasks), 'task')}, such as {names}, lie so far from the fit "
+        "that they count as errors, so predictions for them may be far off. If those tasks are "
+        "simply much larger or noisier, use likelihood='gamma', the logarithm of y, or "
+        "GaussianLikelihood(noise='task')."
+    )
+
+
+def _count_far(
+    likelihood: Likelihood, features: Callable[[Matrix], Matrix], coef: Array, rows: Rows
+) -> Array:
+    """Count each task's rows that are far off, and where the log-likelihood bends upwards."""
+    long, row = rows.by_observation()
+    task = long.observations()[1]
+    fitted = linear_predictor(features(rows.X), rows.task, coef)
+    fitted = fitted if rows.task is not None else fitted[row, task]
+    fitted = fitted + (0.0 if long.offset is None else long.offset)
+    likelihood = likelihood.with_columns(long.columns)
+    curvature, at_peak = (likelihood.log_density(long.y, each)[2] for each in (fitted, long.y))
+    is_far = (curvature < 0) & ((long.y - fitted) ** 2 * at_peak > _FAR**2)
+    return np.bincount(task, is_far, rows.n_tasks)

@@ -1,0 +1,202 @@
+"""Ordered ratings."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_expit, logit
+
+from latentmtl.likelihoods import Likelihood, LogisticLikelihood, Predictor, TrainingSummary
+
+Array = NDArray[Any]
+
+_LOG_GAPS = (-16.0, 6.0)
+
+
+class OrdinalLikelihood(Likelihood):
+    """Ordered classes, by the cumulative logit: ``logit P(y <= k) = thresholds_[k] - predictor``.
+
+    y holds numbers, of which only the order counts, or is an ordered categorical. The model is a
+    classifier: ``predict`` gives the likeliest class, and ``predict_quantile(X, 0.5)`` the median,
+    which has the least absolute error.
+
+    Thresholds and a mean intercept cannot be told apart. So, as in R's ``clmm``, the thresholds
+    carry the level, ``mean_intercept_`` is 0, and ``intercept_`` is a task's departure from it.
+
+    Attributes
+    ----------
+    thresholds_ : ndarray of shape (n_classes - 1,)
+        Where the linear predictor makes it an even chance that y is above each of ``classes_``.
+    """
+
+    is_classifier = True
+    is_ordered = True
+    is_discrete = True
+
+    # The parameters are the logarithms of the gaps between thresholds, after a shift of them all
+    # if no mean intercept does that. The thresholds' weighted mean is the anchor plus the shift.
+    _shares: Array  # of the classes in the training rows
+    _has_shift: bool
+    _anchor = 0.0
+
+    def summarised(self, y: Array, offset: Array | None) -> Array:
+        """Return the classes' numbers."""
+        return y
+
+    def prepared(self, summary: TrainingSummary) -> Self:
+        """Learn how many classes there are, and how frequent."""
+        result = copy(self)
+        result._shares = np.zeros(max(2, int(summary.values[-1]) + 1))
+        result._shares[summary.values.astype(np.intp)] = summary.shares
+        result._shares = np.maximum(result._shares, 1e-12)
+        result._has_shift = not summary.has_mean_intercept
+        result._anchor = float(result._centring() @ result._pooled_thresholds())
+        return result
+
+    def absorbing(self, intercept: float) -> Self:
+        """Move the thresholds in place of the intercept."""
+        result = copy(self)
+        result._anchor = self._anchor - intercept
+        return result
+
+    def _pooled_thresholds(self) -> Array:
+        """Return the thresholds that give the classes' shares at a predictor of zero."""
+        return np.log(np.cumsum(self._shares[:-1]) / np.cumsum(self._shares[:0:-1])[::-1])
+
+    def _centring(self) -> Array:
+        """Weigh the thresholds by what they say of the level, which gaps then leave alone."""
+        pooled = self._pooled_thresholds()
+        information = (self._shares[:-1] + self._shares[1:]) * expit(pooled) * expit(-pooled)
+        return information / information.sum()
+
+    def _in_gaps(self) -> Array:
+        """Return the slope of each threshold, on the first axis, in each gap."""
+        above = np.tri(len(self._shares) - 1, len(self._shares) - 2, -1)
+        return above - self._centring() @ above
+
+    def _gaps(self) -> Array:
+        return np.exp(self.parameters_[int(self._has_shift) :])
+
+    def _thresholds(self) -> Array:
+        shift = self.parameters_[0] if self._has_shift else 0.0
+        return self._anchor + shift + self._in_gaps() @ self._gaps()
+
+    def initial_parameters(self, spread: float) -> Array:
+        """Start from the thresholds of the pooled rows."""
+        log_gaps = np.clip(np.log(np.diff(self._pooled_thresholds())), *_LOG_GAPS)
+        return np.concatenate([np.zeros(int(self._has_shift)), log_gaps])
+
+    def parameter_limits(self, spread: float) -> tuple[Any, Any]:
+        """Keep the gaps finite, which between classes that X separates they are not."""
+        limits = [(-np.inf, np.inf)] * self._has_shift + [_LOG_GAPS] * (len(self._shares) - 2)
+        low, high = np.reshape(limits, (-1, 2)).T
+        return low, high
+
+    def working_response(self, y: Array, offset: Array | None) -> Array:
+        """Return the logit of the middle of the class's ranks, as a share of all rows."""
+        middle = (np.cumsum(self._shares) - 0.5 * self._shares) / self._shares.sum()
+        guess = logit(np.clip(middle, 1e-12, 1 - 1e-12))[y.astype(np.intp)]
+        return guess if offset is None else guess - offset
+
+    def _parts(self, y: Array, mean: Array, average: Any) -> tuple[Array, list[Array], list[Array]]:
+        """Split the log-likelihood into a constant and two logistic terms, exactly.
+
+        ``expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b))``. ``average`` gives the
+        value, slope and curvature of ``log(expit(-x))``, which are those of a label of 0.
+        """
+        thresholds, index = self._thresholds(), y.astype(np.intp)
+        constant = np.r_[0.0, np.log(-np.expm1(-self._gaps())), 0.0].take(index)
+        # The end classes lack one term each: their other threshold is as good as infinite.
+        upper = average(mean - np.append(thresholds, 1e5).take(index))
+        lower = average(np.append(-1e5, thresholds).take(index) - mean)
+        return constant, upper, lower
+
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood and its derivatives."""
+        constant, upper, lower = self._parts(
+            y, predictor, lambda x: LogisticLikelihood().log_density(np.zeros(1), x)
+        )
+        return constant + upper[0] + lower[0], upper[1] - lower[1], upper[2] + lower[2]
+
+    def _expected_parts(self, y: Array, mean: Array, variance: Array) -> tuple[Any, Any, Any]:
+        constant, upper, lower = self._parts(
+            y, mean, lambda x: LogisticLikelihood().expectation(np.zeros(x.shape), x, variance)
+        )
+        terms = constant + upper[0] + lower[0], upper[1] - lower[1], upper[2] + lower[2]
+        return terms, upper, lower
+
+    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+        """Return the expected log-likelihood."""
+        return self._expected_parts(y, mean, variance)[0]
+
+    def expectation_and_statistics(
+        self, y: Array, mean: Array, variance: Array
+    ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
+        """Add a one that counts the row, and the logistic terms' derivatives in each threshold."""
+        terms, upper, lower = self._expected_parts(y, mean, variance)
+        statistics = [np.ones(1)]
+        is_above = y == 0
+        for k in range(1, len(self._shares)):
+            is_below, is_above = is_above, y == k
+            statistics.append(is_above * lower[1] - is_below * upper[1])
+            statistics.append(is_above * lower[2] + is_below * upper[2])
+        return terms, statistics
+
+    def update_parameters(self, sums: Array) -> Array:
+        """Take a Newton step, with the log-likelihood's curvature in the thresholds."""
+        gaps, counts, first = self._gaps(), sums[0] * self._shares[1:-1], int(self._has_shift)
+        change = np.column_stack([np.ones((len(gaps) + 1, first)), self._in_gaps() * gaps])
+        gradient, curvature = sums[1::2] @ change, (change.T * sums[2::2]) @ change
+        pull = gaps / np.expm1(gaps)  # The slope of log(1 - exp(-gap)) in the log of the gap.
+        gradient[first:] += counts * pull
+        curvature[first:, first:] += np.diag(counts * pull * (pull + gaps))
+        return super().update_parameters(np.append(gradient, curvature))
+
+    def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
+        """Report the thresholds."""
+        return {"thresholds_": self._thresholds()}, None
+
+    def _cumulative_log_odds(self, predictor: Predictor) -> Array:
+        """Return ``logit P(y <= k)``, with all classes but the last on a last axis."""
+        beyond = (replace(predictor, mean=each - predictor.mean) for each in self._thresholds())
+        return np.stack([LogisticLikelihood().log_odds(each) for each in beyond], axis=-1)
+
+    def log_odds(self, predictor: Predictor) -> Array:
+        """Return the classes' log-probabilities or, for two, the log-odds of the second."""
+        below = self._cumulative_log_odds(predictor)
+        if below.shape[-1] == 1:
+            return -below[..., 0]
+        result = np.zeros((*below.shape[:-1], below.shape[-1] + 1))
+        result[..., :-1] += log_expit(below)
+        result[..., 1:] += log_expit(-below)
+        result[..., 1:-1] += np.log(-np.expm1(-np.maximum(np.diff(below), 1e-300)))
+        return result
+
+    def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
+        """Return the moments of the class's number, counted from 0."""
+        above = expit(-self._cumulative_log_odds(predictor))
+        mean = above.sum(-1)
+        return mean, np.maximum(above @ (2 * np.arange(above.shape[-1]) + 1.0) - mean**2, 0.0)
+
+    def cdf(self, y: Array, predictor: Array) -> Array:
+        """Return the probability of a class whose number is up to y."""
+        edges = np.r_[-np.inf, self._thresholds(), np.inf]
+        return expit(edges.take(np.floor(y).astype(np.intp) + 1, mode="clip") - predictor)
+
+    def quantile(self, predictor: Predictor, level: float) -> Array:
+        """Return the number of the first class whose cumulative probability reaches the level."""
+        return (self._cumulative_log_odds(predictor) < logit(level)).sum(-1).astype(float)
+
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw the classes' numbers."""
+        return np.searchsorted(self._thresholds(), rng.logistic(predictor)).astype(float)
+
+    def loss(self, y: Array, predicted: Array) -> Array:
+        """Return the log loss."""
+        if len(self._shares) == 2:
+            return super().loss(y, predicted)
+        index = np.broadcast_to(y, predicted.shape[:-1]).astype(np.intp)
+        return -np.take_along_axis(predicted, index[..., None], -1)[..., 0]

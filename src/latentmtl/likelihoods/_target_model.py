@@ -1,0 +1,206 @@
+"""The half of a likelihood's interface that faces the user: reading, predicting and scoring."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from copy import copy
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import logit, xlogy
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+
+from latentmtl._typing import Array
+from latentmtl.likelihoods import _numerical
+from latentmtl.likelihoods._predictor import Predictor
+
+
+class TargetModel(BaseEstimator, ABC):
+    """What kind of target it is, and what a linear predictor says of it. See ``Likelihood``."""
+
+    is_classifier: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False
+    non_negative: ClassVar[bool] = False
+
+    columns_: Mapping[str, Array] = MappingProxyType({})
+
+    def column_names(self, has_targets: bool) -> dict[str, Any]:
+        """Name the columns of X that the likelihood reads. They are not features.
+
+        Parameters
+        ----------
+        has_targets : bool
+            False for rows that are only to be predicted, which may need fewer columns.
+
+        Returns
+        -------
+        dict
+            Takes the name of each argument, as ``"trials_column"``, to the column that it names.
+        """
+        return {}
+
+    def with_columns(self, columns: Mapping[str, Array]) -> Self:
+        """Return a copy that is about some rows.
+
+        Parameters
+        ----------
+        columns : mapping of str to ndarray
+            The copy's ``columns_``.
+
+        Returns
+        -------
+        Likelihood
+            The copy.
+        """
+        if not columns:
+            return self
+        result = copy(self)
+        result.columns_ = columns
+        return result
+
+    def check_columns(self) -> None:
+        """Raise ``ValueError`` for a value in ``columns_`` that is not valid."""
+
+    def check_targets(self, y: Array) -> None:
+        """Raise ``ValueError`` for a target that the likelihood cannot hold.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_observations,)
+            Finite targets.
+        """
+        if self.non_negative and (y < 0).any():
+            raise ValueError(
+                f"y has negative values such as {y.min():g}, but {type(self).__name__} needs "
+                "values from 0 up. Correct them, or use likelihood='gaussian' or 'student_t'."
+            )
+
+    @abstractmethod
+    def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
+        """Return the mean and variance of a new target.
+
+        Parameters
+        ----------
+        predictor : Predictor
+            The distribution of each row's linear predictor.
+
+        Returns
+        -------
+        mean, variance : ndarray
+            One value for each row. A classifier's mean is the probability of the second class.
+        """
+
+    def log_odds(self, predictor: Predictor) -> Array:
+        """Return a classifier's log-odds of the second class, or each class's log-probability.
+
+        Parameters
+        ----------
+        predictor : Predictor
+            The distribution of each row's linear predictor.
+
+        Returns
+        -------
+        ndarray
+            One value for each row; by default the logit of the predictive mean. More than two
+            classes add a last axis, and have their log-probabilities on it.
+        """
+        return logit(np.clip(self.predictive_moments(predictor)[0], 1e-300, 1 - 1e-16))
+
+    def cdf(self, y: Array, predictor: Array) -> Array:
+        """Return the probability of a target up to y. Quantiles and intervals follow from it.
+
+        Parameters
+        ----------
+        y, predictor : ndarray
+            Targets and known linear predictors.
+
+        Returns
+        -------
+        ndarray
+            The probabilities.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no quantiles: it defines no cdf.")
+
+    def quantile(self, predictor: Predictor, level: float) -> Array:
+        """Return a quantile of a new target.
+
+        Parameters
+        ----------
+        predictor : Predictor
+            The distribution of each row's linear predictor.
+        level : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray
+            One value for each row; by default from :meth:`cdf`.
+        """
+        return _numerical.mixture_quantile(self, predictor, level)
+
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw targets, as ``check_prior`` does.
+
+        Parameters
+        ----------
+        predictor : ndarray
+            Known linear predictors.
+        rng : numpy.random.Generator
+            The only source of randomness.
+
+        Returns
+        -------
+        ndarray
+            A target for each.
+        """
+        raise ValueError(
+            f"check_prior cannot simulate targets under {self!r}, which defines no sample method. "
+            "Compare priors by evidence_scorer instead."
+        )
+
+    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
+        """Score predictions; higher is better.
+
+        Parameters
+        ----------
+        y, predicted : ndarray of shape (n_rows,)
+            Targets and what ``predict`` gave.
+        weight : ndarray of shape (n_rows,) or None
+            Sample weights.
+
+        Returns
+        -------
+        float
+            What the estimator's ``score`` returns: by default accuracy or R squared.
+        """
+        if self.is_classifier:
+            return float(np.average(y == predicted, weights=weight))
+        return float(r2_score(y, predicted, sample_weight=weight))
+
+    @property
+    def loss_name(self) -> str:
+        """The name of the mean :meth:`loss`, in the style of scikit-learn's metrics."""
+        if self.is_classifier:
+            return "log_loss"
+        return "mean_poisson_deviance" if self.non_negative else "mean_squared_error"
+
+    def loss(self, y: Array, predicted: Array) -> Array:
+        """Return the loss by which ``compare_baselines`` and the transfer scorer judge each row.
+
+        Parameters
+        ----------
+        y, predicted : ndarray
+            Targets, and predictive means or a classifier's :meth:`log_odds`.
+
+        Returns
+        -------
+        ndarray
+            By default the log loss of two classes, the Poisson deviance or the squared error.
+        """
+        if self.is_classifier:
+            return np.logaddexp(0.0, predicted) - y * predicted
+        if self.non_negative:
+            return 2 * (xlogy(y, y / predicted) - y + predicted)
+        return (y - predicted) ** 2
