@@ -37,13 +37,18 @@ C_VALUES = (3, 10, 30, 100, 1000)
 ALPHAS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 RCV1_TEST_SIZE = 3000
 METRICS = ("macro-AP", "micro-AP", "macro-F1", "micro-F1", "macro-F1 at 0.5", "log loss")
-PAPER = {"n_components": 9, "prior": "laplace", "inference": "variational"}
 MODELS = {
     "default": {},
     "joint": {"inference": PointEstimation(sharing="joint")},
     "laplace": {"prior": "laplace"},
-    "paper": PAPER | {"fit_mean": False},
-    "paper-with-mean": PAPER,
+    "paper": {"n_components": 9, "prior": "laplace", "inference": "variational", "fit_mean": False},
+}
+WEAK = PointEstimation(10.0, 0.06, intercept_penalty=0.06, mean_penalty=6e4)
+SPARSITY = {
+    "chosen penalties": {"inference": "point"},
+    "weak latent penalty": {"inference": WEAK},
+    # Exact zeros in the components converge slowly, so this fit is cut short.
+    "and components_l1=1": {"inference": WEAK, "components_l1": 1.0, "max_iter": 100},
 }
 
 
@@ -247,29 +252,21 @@ def curves(options: argparse.Namespace) -> None:
 
 
 def sparsity(options: argparse.Namespace) -> None:
-    """Print, for 100 documents and a component per label, what more non-zero latent weights cost.
-
-    The first row has the penalties that cross-validation chooses. The others keep its intercept
-    and mean penalties, and set the two that are given.
-    """
+    """Print the non-zero latent weights and their cost, at 100 documents and H = K."""
     pool, rows = load(options), {}
     for repeat in range(options.repeats):
         split = draw(options, pool, 100, repeat)
-        settings = {"n_components": split.Y.shape[1], "prior": "laplace"}
-        chosen = fit(split, inference="point", **settings)
-        kept = {"intercept_penalty": chosen.intercept_penalty_}
-        kept["mean_penalty"] = chosen.mean_penalty_
-        models = {"chosen": chosen}
-        for task, latent in zip(options.penalties[::2], options.penalties[1::2], strict=True):
-            penalties = PointEstimation(task, latent, **kept)
-            models[f"{task:g}, {latent:g}"] = fit(split, inference=penalties, **settings)
-        for name, model in models.items():
+        for name, settings in SPARSITY.items():
+            start = time.process_time()
+            model = fit(split, n_components=split.Y.shape[1], prior="laplace", **settings)
+            seconds = time.process_time() - start
             counts = np.count_nonzero(model.latent_, axis=1)
             in_use = model.latent_.any(axis=0).sum()
             metrics = measure(split, model.decision_function(split.X_test))
-            rows.setdefault(name, []).append([counts.mean(), np.median(counts), in_use, *metrics])
-    columns = ["Non-zero per label", "Their median", "Components in use", *METRICS]
-    print("| Task and latent penalties |", " | ".join(columns), "|")
+            row = [counts.mean(), np.median(counts), in_use, *metrics, seconds]
+            rows.setdefault(name, []).append(row)
+    columns = ["Non-zero per label", "Their median", "Components in use", *METRICS, "CPU seconds"]
+    print("| Setting |", " | ".join(columns), "|")
     print("|---" * (1 + len(columns)) + "|")
     for name, values in rows.items():
         print(f"| {name} |", " | ".join(f"{mean:.4g}" for mean in np.mean(values, axis=0)), "|")
@@ -294,9 +291,6 @@ def main() -> None:
         nargs="+",
         choices=["separate", *MODELS],
         default=["separate", "joint", "default"],
-    )
-    parser.add_argument(
-        "--penalties", type=float, nargs="+", default=[], help="pairs of task and latent penalties"
     )
     parser.add_argument("--cache", type=Path, help="a folder of results to reuse and add to")
     options = parser.parse_args()
