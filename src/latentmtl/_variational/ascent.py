@@ -80,6 +80,8 @@ class Ascent:
             tried = self._try(state)
             if state is plain:
                 self._plain_loss = np.inf if tried is None else before - tried.objective
+            elif tried is not None and tried.rounding > max(1e-3, 100 * self._rounding):
+                tried = None  # So far out that an apparent gain may be rounding error.
             if tried is not None and tried.objective >= before:
                 self._accept(tried)
                 break

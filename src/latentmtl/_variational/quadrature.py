@@ -182,21 +182,21 @@ class ExactLikelihood:
     def _log_prior(self, point: Array) -> _LocalQuadratic:
         prior, state = self._problem.loadings_prior, self._last.state
         n_loadings = int(self._free.sum())
-        of_root = slice(n_loadings, len(point) - self._n_parameters)
+        rest = slice(n_loadings, None)  # L and the likelihood's parameters
         gradient, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
         value = 0.0
         if not self._has_components:
 
-            def log_prior(root: Array) -> Array:
+            def log_prior(values: Array) -> Array:
                 moved = point.copy()
-                moved[of_root] = root
+                moved[rest] = values
                 return -np.asarray(self._problem._penalty(self.state_at(moved)))
 
-            state, size = self.state_at(point), len(point[of_root])
-            value = float(log_prior(point[of_root]))
-            derivatives = np.array(gradient_and_curvature(log_prior, point[of_root]))
-            gradient[of_root] = derivatives[:size]
-            curvature[of_root, of_root] = derivatives[size:].reshape(size, size)
+            state, size = self.state_at(point), len(point[rest])
+            value = float(log_prior(point[rest]))
+            derivatives = np.array(gradient_and_curvature(log_prior, point[rest]))
+            gradient[rest] = derivatives[:size]
+            curvature[rest, rest] = derivatives[size:].reshape(size, size)
         free = np.zeros(state.loadings.shape, bool)
         free[:, : self._n_known] = self._free
         gradient[:n_loadings] = prior.gradient(state.loadings, state.roots)[free]

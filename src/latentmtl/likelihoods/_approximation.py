@@ -102,7 +102,7 @@ class QuadraticApproximation:
         return np.concatenate([parameters, *(each.values for each in refit.evidence)])
 
     def penalty(self, state: Array) -> float:
-        return 0.0
+        return self.likelihood_at(state).parameter_penalty()
 
     def noise(self, state: Array) -> Array:
         return np.zeros((2, len(self.table.counts)))

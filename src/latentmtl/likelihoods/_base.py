@@ -12,7 +12,6 @@ from latentmtl._numerics.solvers import bounded_newton_step
 from latentmtl._typing import Array
 from latentmtl.likelihoods import _numerical
 from latentmtl.likelihoods._approximation import QuadraticApproximation
-from latentmtl.likelihoods._parameter_prior import PenalisedApproximation
 from latentmtl.likelihoods._target_model import TargetModel
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 from latentmtl.likelihoods._training_summary import TrainingSummary
@@ -397,7 +396,7 @@ class Likelihood(TargetModel):
         own.regularization_ = min(regularization, float(table.counts.sum()) / 4)
         if regularization and table.counts.sum() < 2 * table.scaling.n_weights:
             own.least_noise_ = 1e-4
-        return PenalisedApproximation.learning(own, table)
+        return QuadraticApproximation.learning(own, table)
 
     def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
         """Return the term for further rows of a fitted model, whose parameters stay as they are."""
