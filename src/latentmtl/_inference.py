@@ -30,11 +30,11 @@ def fit_model(
         if plan.is_wide and source.rows is None:
             raise ValueError(
                 f"Wide data needs its rows in memory, but X is a Dask DataFrame with "
-                f"{len(specification.varying):,} features and {source.counts.mean():,.0f} rows for "
-                "each task. Use X.compute(), or fewer features."
+                f"{len(specification.may_vary):,} features and {source.counts.mean():,.0f} rows "
+                "for each task. Use X.compute(), or fewer features."
             )
         if inference == "variational" or obstacle or plan.is_affordable:
-            cost.check_memory(plan, len(source.counts), len(specification.varying))
+            cost.check_memory(plan, len(source.counts), len(specification.may_vary))
             specification = with_best_rival(source, specification, plan, subset)
             model = fit_variational(source, specification, plan, subset, rng, report)
             has_mean_intercept = specification.fit_intercept and specification.fit_mean
@@ -48,7 +48,7 @@ def fit_model(
         likelihood=specification.likelihood,
         n_components=specification.n_components,
         task_features=subset.task_features,
-        varying=specification.varying,
+        varying=specification.may_vary,
         fit_intercept=specification.fit_intercept,
         fit_mean=specification.fit_mean,
         regularization=specification.regularization,

@@ -35,7 +35,7 @@ def main_directions(
     result[live] = rng.standard_normal((len(live), n_hidden))
     if len(live):
         rows = inputs.rows
-        linear = replace(specification, covariance_type="auto", varying=np.ones(size - 1, bool))
+        linear = replace(specification, covariance_type="auto", may_vary=np.ones(size - 1, bool))
         model = fit_model(LocalSource(rows), linear, "auto", subset, rng, lambda value: None)
         coef = np.zeros((size, rows.n_tasks))
         coef[live] = (model.describe().coef[:, live] / scaling.factor[live - 1]).T

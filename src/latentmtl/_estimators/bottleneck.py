@@ -212,7 +212,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             likelihood=prepare(likelihood, source, has_mean_intercept=True),
             n_components=settings.or_default(self.n_components, None),
             covariance_type="full" if self.covariance_type == "auto" else self.covariance_type,
-            varying=np.ones(self.n_hidden, bool),
+            may_vary=np.ones(self.n_hidden, bool),
             fit_intercept=True,
             fit_mean=True,
             regularization=float(settings.or_default(self.regularization, 1.0)),

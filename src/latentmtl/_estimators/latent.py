@@ -262,7 +262,7 @@ class LatentMTL(TaskEstimator):
             likelihood=prepare(likelihood, source, bool(self.fit_intercept and self.fit_mean)),
             n_components=settings.or_default(self.n_components, None),
             covariance_type=self.covariance_type,
-            varying=self._varying(schema),
+            may_vary=self._may_vary(schema),
             fit_intercept=bool(self.fit_intercept),
             fit_mean=bool(self.fit_mean),
             regularization=float(settings.or_default(self.regularization, 1.0)),
@@ -296,18 +296,18 @@ class LatentMTL(TaskEstimator):
                 "set components_l1=0."
             )
 
-    def _varying(self, schema: Schema) -> Array:
+    def _may_vary(self, schema: Schema) -> Array:
         names = schema.columns.feature_names
-        varying = np.ones(len(names), bool)
-        varying[list(schema.columns.locate_features("shared_features", self.shared_features))] = (
+        may_vary = np.ones(len(names), bool)
+        may_vary[list(schema.columns.locate_features("shared_features", self.shared_features))] = (
             False
         )
-        if not (self.fit_intercept or varying.any()):
+        if not (self.fit_intercept or may_vary.any()):
             raise ValueError(
                 "No weight is left to differ between tasks. Set fit_intercept=True, or take a "
                 "feature out of shared_features."
             )
-        return varying
+        return may_vary
 
     def _n_classes(self) -> int:
         check_is_fitted(self)

@@ -20,7 +20,7 @@ class Design:
     positions: Array  # (K,) steps under an ordered prior, and otherwise zeros
     gate_inputs: Array  # (K, Z) standardised task features if they choose the cluster, or (K, 0)
     fit_intercept: bool
-    varying: Array  # (1 + F,) whether a weight may differ between tasks
+    may_vary: Array  # (1 + F,) whether a weight may differ between tasks
     has_variance: Array  # (1 + F,) whether the fit found that it does
     centre: Array  # (F,) the features' means, or zeros for a model with no intercept
     units: (

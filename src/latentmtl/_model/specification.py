@@ -15,7 +15,7 @@ class Specification:
     likelihood: Likelihood
     n_components: int | None  # None: choose
     covariance_type: str
-    varying: Array  # (F,) False for a shared feature
+    may_vary: Array  # (F,) False for a shared feature
     fit_intercept: bool
     fit_mean: bool
     regularization: float

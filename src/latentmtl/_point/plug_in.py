@@ -63,7 +63,7 @@ class PlugInModel(FittedModel):
         )
 
     @property
-    def _varying(self) -> Array:
+    def _may_vary(self) -> Array:
         return np.append(self.point.fit_intercept, self.point.varying)
 
     def describe(self) -> Description:
@@ -77,8 +77,8 @@ class PlugInModel(FittedModel):
                 positions=np.zeros(self.n_tasks, np.int64),
                 gate_inputs=np.zeros((self.n_tasks, 0)),
                 fit_intercept=point.fit_intercept,
-                varying=self._varying,
-                has_variance=self._varying,
+                may_vary=self._may_vary,
+                has_variance=self._may_vary,
                 centre=point.center,
                 units=np.ones(len(point.mean)),
             ),
@@ -97,7 +97,7 @@ class PlugInModel(FittedModel):
             components=point.components - centre,
             latent=point.latent,
             labels=point.latent.argmax(1) if has_clusters else None,
-            task_covariance=point.task_variance[self._varying],
+            task_covariance=point.task_variance[self._may_vary],
             objectives=point.objectives,
             bound=float(point.objectives[-1]),
             converged=point.converged,
@@ -116,7 +116,7 @@ class PlugInModel(FittedModel):
     def population_variances(self) -> PopulationVariances:
         point = self.point
         errors = np.full((1 + len(point.task_feature_coef), len(point.mean)), np.nan)
-        return PopulationVariances(point.coef.var(0) * self._varying, errors)
+        return PopulationVariances(point.coef.var(0) * self._may_vary, errors)
 
     def shrinkage(self) -> Array:
         return np.full(self.point.coef.shape, np.nan)

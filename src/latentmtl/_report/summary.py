@@ -25,7 +25,7 @@ def summarise(fit: Report, max_rows: int) -> Summary:
         "task_std": spread[present],
         "varies": fit.design.has_variance[present],
     }
-    moved, count = np.flatnonzero(fit.design.varying), len(found.task_feature_coef)
+    moved, count = np.flatnonzero(fit.design.may_vary), len(found.task_feature_coef)
     factor = fit.schema.task_feature_factor[:count, None]
     effects = {
         "task_feature": np.repeat(fit.task_feature_names[:count], len(moved)),
@@ -98,7 +98,7 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
     )
     notes = _cut(len(shown), len(fit.present), "weights")
     notes += fit.description.method.notes_on_weights
-    if (fit.design.varying & ~fit.design.has_variance)[shown].any():
+    if (fit.design.may_vary & ~fit.design.has_variance)[shown].any():
         count = counted(fit.design.has_variance.sum(), "weight")
         notes.append(
             f"The evidence supports a variance between tasks for {count}. Those marked "
@@ -122,7 +122,7 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
 
 
 def _spread_cell(fit: Report, place: int, spread: float) -> str:
-    if not fit.design.varying[place]:
+    if not fit.design.may_vary[place]:
         return "shared"
     return number(spread) if fit.design.has_variance[place] else "none found"
 

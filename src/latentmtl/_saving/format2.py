@@ -22,7 +22,7 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
-from latentmtl._variational.extrapolation import ColumnRange
+from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.task_states import TaskStates

@@ -40,8 +40,8 @@ class Plan:
 
 def plan(source: Source, specification: Specification) -> Plan:
     """Resolve the form of Psi and choose the cheaper space."""
-    n_tasks, n_weights = len(source.counts), len(specification.varying) + 2.0
-    is_wide = bool(specification.varying.sum() > max(WIDE_FROM, source.counts.mean()))
+    n_tasks, n_weights = len(source.counts), len(specification.may_vary) + 2.0
+    is_wide = bool(specification.may_vary.sum() > max(WIDE_FROM, source.counts.mean()))
     form = specification.covariance_type
     if form == "auto":
         form = "spherical" if is_wide else "diag"
@@ -59,7 +59,7 @@ def plan(source: Source, specification: Specification) -> Plan:
         row_work = n_marginals * (sizes**3).sum() + 10 * n_tasks * unknowns
         if row_work < work:
             row_memory = copies / 2 * (sizes**2).sum() + 48 * n_tasks * n_weights + 400 * unknowns
-            is_text = not is_exact and specification.varying.sum() > TEXT_FROM
+            is_text = not is_exact and specification.may_vary.sum() > TEXT_FROM
             budget = 0.0 if is_text else AFFORDABLE_WORK
             return Plan(form, is_wide, True, row_work, row_memory, budget)
     # Many narrow tasks take memory in proportion to their rows, which the user already holds.

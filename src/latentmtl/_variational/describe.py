@@ -74,7 +74,7 @@ def _design(population: Population, states: TaskStates) -> Design:
         positions=states.position,
         gate_inputs=states.design[:, 1:] if population.prior.gates else states.design[:, :0],
         fit_intercept=scaling.intercept,
-        varying=population.varying_with_intercept,
+        may_vary=population.may_vary_with_intercept,
         has_variance=np.r_[np.zeros(int(not scaling.intercept), bool), population.varying],
         centre=scaling.origin,
         units=np.r_[1.0, spread],
@@ -125,7 +125,7 @@ def _typical_latent(population: Population, design: Array, size: int) -> Array:
 def task_covariance(population: Population) -> Array:
     """Return Psi in the user's units: a matrix, or its diagonal for wide data."""
     scaling, varying = population.scaling, population.varying
-    shown = population.varying_with_intercept
+    shown = population.may_vary_with_intercept
     result = []
     for root in population.roots:
         if root.ndim == 1 and (population.is_wide or population.in_row_space):

@@ -1,8 +1,9 @@
 """One iteration of variational EM: rows, evidence, prior, update. It asks no part what it is.
 
 Task k has the weights ``theta = W t + e``. The *loadings* W are shared. The *regressors*
-``t = [1, z, s]`` hold the task features z and the latent variable s. The task's own deviation e
-has the covariance Psi. A *branch* is one normal in a mixture posterior over s, such as a cluster.
+``t = [1, z, s]`` hold a *known* part, which is a one and the task's features and centres z, and the
+latent variable s. The task's own deviation e has the covariance Psi. A *branch* is one normal in a
+mixture posterior over s, such as a cluster.
 """
 
 from dataclasses import dataclass, field

@@ -10,8 +10,8 @@ from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
 from latentmtl._numerics import compiled
 from latentmtl._variational.building import build_model
+from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.cost import Plan
-from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.search import Search
 from latentmtl._variational.setup import Setup

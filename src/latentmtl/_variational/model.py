@@ -21,9 +21,9 @@ from latentmtl._model.source import LocalSource
 from latentmtl._typing import Array, Matrix
 from latentmtl._variational import prediction
 from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
-from latentmtl._variational.extrapolation import ColumnRange
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.standard_errors import population_variances
 from latentmtl._variational.task_states import TaskStates

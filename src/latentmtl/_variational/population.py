@@ -81,7 +81,7 @@ class Population:
         return self.prior.infer_frozen(nothing, self.prior_state, tasks)
 
     @property
-    def varying_with_intercept(self) -> Array:
+    def may_vary_with_intercept(self) -> Array:
         """Which of the user's weights may vary. Those start with an intercept, even if it is 0."""
         return self.may_vary if self.scaling.intercept else np.r_[False, self.may_vary]
 

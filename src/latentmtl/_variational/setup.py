@@ -109,4 +109,4 @@ class Setup:
 
 
 def _may_vary(specification: Specification) -> Array:
-    return np.concatenate([np.ones(int(specification.fit_intercept), bool), specification.varying])
+    return np.concatenate([np.ones(int(specification.fit_intercept), bool), specification.may_vary])

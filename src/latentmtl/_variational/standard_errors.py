@@ -57,7 +57,7 @@ def _psi_diagonal(population: Population, responsibilities: Array) -> Array:
     """Return Psi's diagonal over all weights, averaged over clusters that have their own."""
     psi, has_several = task_covariance(population), len(population.roots) > 1
     psi, shares = (psi, responsibilities.mean(1)) if has_several else (psi[None], np.ones(1))
-    varying = population.varying_with_intercept
+    varying = population.may_vary_with_intercept
     result = np.zeros(len(varying))
     result[varying] = shares @ (psi if psi.ndim == 2 else np.einsum("gii->gi", psi))
     return result

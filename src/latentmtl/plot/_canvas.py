@@ -85,7 +85,7 @@ def choose_weight(fit: Report, feature: Any) -> int:
     """Find a weight; by default the slope that differs most between tasks."""
     if feature is not None:
         return fit.locate(feature)
-    slopes = np.flatnonzero(fit.design.varying[1:]) + 1
+    slopes = np.flatnonzero(fit.design.may_vary[1:]) + 1
     return int(fit.largest(fit.description.coef.std(0), 1, slopes)[0]) if len(slopes) else 0
 
 

@@ -39,7 +39,7 @@ def components(
     fit = _canvas.read_with_components(model, "components")
     check_flag("standardize", standardize)
     check_number("max_features", max_features, 1, integer=True)
-    places, mixing = np.flatnonzero(fit.design.varying), fit.description.components
+    places, mixing = np.flatnonzero(fit.design.may_vary), fit.description.components
     values = (fit.comparable(mixing) if standardize else mixing)[:, places]
     by_turns = np.argsort(-np.abs(values), axis=1, kind="stable")[:, :max_features].T.ravel()
     shown = by_turns[np.sort(np.unique(by_turns, return_index=True)[1])][:max_features]

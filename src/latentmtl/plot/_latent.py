@@ -92,7 +92,7 @@ def _columns(components: Any, size: int) -> list[int] | None:
 
 def _principal_axes(fit: Report, index: Array) -> tuple[Array, list[str]]:
     weights = fit.comparable(fit.description.coef[index])
-    weights = (weights - weights.mean(0))[:, fit.design.varying]
+    weights = (weights - weights.mean(0))[:, fit.design.may_vary]
     left, lengths, _ = randomized_svd(weights, min(2, *weights.shape), random_state=0)
     shares = lengths**2 / ((weights**2).sum() or 1.0)
     names = [f"principal axis {h + 1} of the weights, {s:.0%}" for h, s in enumerate(shares)]

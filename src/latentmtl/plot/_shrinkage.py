@@ -45,7 +45,7 @@ def shrinkage(
     posterior = model._posterior("plot.shrinkage")
     check_number("max_tasks", max_tasks, 1, integer=True)
     place = _canvas.choose_weight(fit, feature)
-    if not fit.design.varying[place]:
+    if not fit.design.may_vary[place]:
         raise ValueError(
             f"feature={feature!r} is in shared_features, so no task has its own weight for it. "
             "Choose another feature."
