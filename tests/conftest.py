@@ -13,12 +13,17 @@ os.environ.setdefault("LATENTMTL_FAST", "never")
 # Beginnings of test ids. These tests lean on other packages' interfaces, or take each numerical
 # path once, so CI runs them on the oldest supported versions too.
 OLDEST = (
-    "data/",
+    "data/test_awkward",
+    "data/test_containers.py",
+    "data/test_ids.py",
+    "data/test_layouts.py",
+    "data/test_timeline.py",
     "datasets/test_download.py",
     "datasets/test_loaders.py",
-    "datasets/test_real_data.py::test_tables_are_ready_to_fit",
+    "datasets/test_real_data.py::test_tables_are_ready_to_fit[fetch_computer_survey",
+    "datasets/test_real_data.py::test_tables_are_ready_to_fit[fetch_school",
     "datasets/test_simulation.py::test_frames_and_arrays_agree",
-    "distributed/test_cluster.py::test_losing_a_worker",
+    "distributed/test_cluster.py::test_fit_and_predictions",
     "distributed/test_fit.py::test_kinds_of_ids",
     "distributed/test_fit.py::test_parquet",
     "distributed/test_predict.py",
@@ -27,21 +32,26 @@ OLDEST = (
     "evidence/test_row_space.py::test_uncertainty",
     "fast/test_kernels.py::test_a_two_dimensional_y",
     "hard_inputs/test_equalities.py::test_frames_and_arrays",
-    "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows",
+    "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows[normal",
+    "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows[point",
     "hard_inputs/test_refusals.py",
     "inference/test_lme4.py",
     "likelihoods/test_expectations.py",
     "model_selection/test_baselines.py",
     "model_selection/test_scorers.py::test_ids_are_routed",
     "model_selection/test_split.py",
-    "plot/",
+    "plot/test_plot.py::test_every_plot_that_applies_draws_on_the_given_axes[normal",
+    "plot/test_plot.py::test_names_stay_text",
     "report/",
-    "saving/",
+    "saving/test_saved_models.py",
     "test_bottleneck.py::test_names_its_output",
     "test_bottleneck.py::test_sparse_rows",
     "test_estimator.py",
     "test_public_api.py",
-    "test_sklearn.py",
+    "test_sklearn.py::test_estimator_checks[gaussian",
+    "test_sklearn.py::test_estimator_checks[logistic",
+    "test_sklearn.py::test_grid_search[gaussian",
+    "test_sklearn.py::test_cross_val",
     "test_text.py::test_one_line",
     "test_text.py::test_sparse_labels",
     "test_transfer.py::test_quantiles",
@@ -62,3 +72,11 @@ def real_data():
     if not folder:
         pytest.skip("needs the real data: set LATENTMTL_DATA to a cache that holds it")
     return Path(folder).expanduser()
+
+
+@pytest.fixture(scope="module")
+def without_quadrature():
+    """Skip the final correction, for tests that are not about it. It is much of a small fit."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("latentmtl.likelihoods.Likelihood._is_refined", False)
+        yield

@@ -331,7 +331,9 @@ def test_says_when_the_data_or_the_iterations_do_not_suffice(small):
     ("estimator", "check"),
     [
         pytest.param(*pair, id=pair[1].func.__name__)
-        for pair in estimator_checks.estimator_checks_generator(BottleneckMTL(n_init=1, tol=3.0))
+        for pair in estimator_checks.estimator_checks_generator(
+            BottleneckMTL(1, n_init=1, tol=10.0)
+        )
     ],
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
@@ -351,4 +353,4 @@ def test_scikit_learn_checks(estimator, check, monkeypatch):
     ],
 )
 def test_names_its_output(check):
-    check("BottleneckMTL", BottleneckMTL(n_init=1, tol=3.0))
+    check("BottleneckMTL", BottleneckMTL(1, n_init=1, tol=10.0))

@@ -178,7 +178,8 @@ def test_log_evidence_is_a_close_lower_bound_for_labels_and_counts(likelihood):
     _, (mean,), covariance = prior_mixture(model)
     nodes = np.linspace(-6, 6, 61)
     grid = np.stack(np.meshgrid(nodes, nodes, nodes), -1).reshape(-1, 3)
-    eta, y = (mean + grid @ np.linalg.cholesky(covariance).T) @ design(X).T, y.to_numpy()
+    variances, axes = np.linalg.eigh(covariance)  # A slope that does not vary makes it singular.
+    eta, y = (mean + grid @ (axes * np.sqrt(np.abs(variances))).T) @ design(X).T, y.to_numpy()
     each = (
         stats.poisson.logpmf(y, np.exp(eta))
         if likelihood == "poisson"

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import KernelPCA
 
-from latentmtl import BottleneckMTL, LatentMTL
+from latentmtl import BottleneckMTL, LatentMTL, PointEstimation
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::latentmtl.DataWarning"
@@ -21,7 +21,7 @@ MODELS = {
     "wide": (200, LatentMTL(0, **QUICK)),
     "wide labels": (200, LatentMTL(0, likelihood="logistic", **QUICK)),
     "wide counts": (200, LatentMTL(0, likelihood="poisson", offset_column=0, **QUICK)),
-    "point": (20, LatentMTL(1, inference="point", **QUICK)),
+    "point": (20, LatentMTL(1, inference=PointEstimation(1.0, 1.0), **QUICK)),
     "bottleneck": (2, BottleneckMTL(1, n_init=1, **QUICK)),
     "preprocessor": (3, LatentMTL(0, preprocessor=KernelPCA(2, copy_X=False), **QUICK)),
 }

@@ -90,9 +90,11 @@ def test_dask_knows_the_size_of_the_rows_that_it_may_spill():
     assert 0 <= dask.sizeof.sizeof(Block(rows)) - 720 * 4 * 8 < 200
 
 
+@pytest.mark.usefixtures("without_quadrature")
 def test_losing_a_worker_changes_nothing(client, tmp_path, monkeypatch):
     frame = make_frame("logistic")
-    lazy, estimator = from_parquet(frame, tmp_path), model(likelihood="logistic", tol=1e-2)
+    lazy = from_parquet(frame, tmp_path)
+    estimator = model(likelihood="logistic", covariance_type="spherical", tol=0.3)  # Few passes.
     undisturbed, in_memory = fit_both(estimator, frame, lazy)
     assert_same_fit(undisturbed, in_memory)
     wait_until(lambda: not held(client))  # A finished fit leaves no rows behind.

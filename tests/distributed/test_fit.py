@@ -32,8 +32,17 @@ PRIORS = {
 }
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "logistic", "poisson"])
-@pytest.mark.parametrize("prior", PRIORS)
+# Only the number of a prior's branches changes the passes over rows that are not Gaussian.
+@pytest.mark.parametrize(
+    ("prior", "likelihood"),
+    [
+        *((prior, "gaussian") for prior in PRIORS),
+        ("normal", "poisson"),
+        ("markov", "logistic"),
+        ("multinomial", "poisson"),
+        ("dirichlet_process", "logistic"),
+    ],
+)
 def test_every_prior_and_likelihood_equals_the_fit_in_memory(prior, likelihood):
     frame = make_frame(likelihood)
     size, prior = PRIORS[prior]

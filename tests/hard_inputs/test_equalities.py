@@ -207,8 +207,9 @@ def test_predict_is_the_product_with_the_weights(name):
         )
 
 
-@models()
-@pytest.mark.filterwarnings("ignore:.*it has no finite mean")
+@pytest.mark.parametrize(
+    "name", [n for n in MODELS if n.endswith("gaussian") or n.startswith(("normal", "multinomial"))]
+)
 def test_one_seed_gives_one_model_on_any_number_of_threads(name, monkeypatch):
     monkeypatch.setattr(threads, "BLOCK_SIZE", 400)  # So that there are blocks to share out.
     data = simulate(name, sizes=(20, 5, 9, 20, 14, 3) * 2)

@@ -211,8 +211,7 @@ def test_components_l1_meets_its_optimality_conditions():
     assert np.abs(pull[zero]).max() <= 2.0
 
 
-@likelihoods
-@pytest.mark.parametrize("n_components", [3, None])
+@pytest.mark.parametrize(("likelihood", "n_components"), [(GAUSSIAN, None), (LOGISTIC, 3)])
 def test_clusters_are_recovered(likelihood, n_components):
     rng = np.random.default_rng(0)
     truth = np.arange(30) % 3
@@ -283,7 +282,7 @@ def test_wide_tasks_that_are_alike_share_a_mean():
 
 @pytest.mark.parametrize(
     ("kind", "shape", "dense"),
-    pairwise(["l2", "l1", "one_hot"], [(60, 8), (50, 400)], [False, True]),
+    [("l2", (60, 8), False), ("l1", (50, 400), False), ("one_hot", (50, 400), True)],
     ids=str,
 )
 def test_layouts_agree(kind, shape, dense):

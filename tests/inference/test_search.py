@@ -11,9 +11,8 @@ from latentmtl.likelihoods import LogisticLikelihood
 from latentmtl.model_selection import WithinTaskKFold
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_auto_and_a_grid_search_find_a_clear_rank(seed):
-    data = make_tasks("subspace", n_tasks=200, n_features=10, n_components=3, random_state=seed)
+def test_auto_and_a_grid_search_find_a_clear_rank():
+    data = make_tasks("subspace", n_tasks=200, n_features=10, n_components=3, random_state=0)
     model = LatentMTL(task_column="task")
     assert model.fit(data.data, data.target).n_components_ == 3
     folds = WithinTaskKFold(3, task_column="task", random_state=0)

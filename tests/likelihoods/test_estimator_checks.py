@@ -1,4 +1,6 @@
-"""scikit-learn's checks under the named likelihoods that tests/test_sklearn.py leaves out."""
+"""scikit-learn's checks of the target, under the likelihoods that test_sklearn.py leaves out."""
+
+import re
 
 import numpy as np
 import pytest
@@ -6,6 +8,9 @@ from sklearn.datasets import make_regression
 from sklearn.utils import estimator_checks
 
 from latentmtl import LatentMTL
+
+# The other checks are about X and the settings, which no likelihood reads.
+OF_THE_TARGET = re.compile("check_(regressor|classifier|supervised|requires_y|.*pickle|.*on_dense)")
 
 
 def positive_regression(**arguments):
@@ -24,6 +29,7 @@ def positive_regression(**arguments):
         for estimator, check in estimator_checks.estimator_checks_generator(
             LatentMTL(0, likelihood=likelihood)
         )
+        if OF_THE_TARGET.match(check.func.__name__)
     ],
 )
 def test_estimator_checks(estimator, check, monkeypatch):

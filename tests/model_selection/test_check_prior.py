@@ -19,6 +19,7 @@ def check(X, y, size, **settings):
     return check_prior(make_pipeline(model).fit(X, y), X, y, n_simulations=59, random_state=0)
 
 
+@pytest.mark.usefixtures("without_quadrature")
 @pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
 def test_clusters_fail_a_normal_prior_and_pass_their_own(likelihood):
     # A valid test rejects the truth one time in twenty, so a single draw cannot decide.
@@ -27,7 +28,7 @@ def test_clusters_fail_a_normal_prior_and_pass_their_own(likelihood):
         for seed in range(3)
     ]
     wrong, right = (
-        [check(X, y, size, likelihood=likelihood, prior=prior).pvalue for X, y in draws]
+        [check(X, y, size, likelihood=likelihood, prior=prior, n_init=1).pvalue for X, y in draws]
         for size, prior in ((1, "normal"), (2, "multinomial"))
     )
     assert max(wrong) < 0.001

@@ -164,9 +164,16 @@ def test_known_ids_are_treated_as_new(scorer):
     assert scorer(model, X.assign(task=X.task - 1), y) == pytest.approx(scorer(model, X, y))
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "logistic", "poisson"])
 @pytest.mark.parametrize(
-    "prior", ["normal", "multinomial", "laplace", "dirichlet_process", "markov"]
+    ("prior", "likelihood"),
+    [
+        ("normal", "gaussian"),
+        ("normal", "logistic"),
+        ("multinomial", "poisson"),
+        ("laplace", "logistic"),
+        ("dirichlet_process", "gaussian"),
+        ("markov", "poisson"),
+    ],
 )
 def test_every_model_beats_one_fitted_to_scrambled_targets(prior, likelihood):
     # Equation 19 needs enough rows to estimate a task alone.

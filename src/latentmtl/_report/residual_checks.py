@@ -103,7 +103,8 @@ def _residuals(
     precision = likelihood.with_columns(long.columns).log_density(some, some)[2]
     size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation[task])
     robust = np.quantile(size[:: 1 + len(size) // _MOST_SORTED], 0.9) / _FAR[0]
-    gross, worst = size[size > _GROSS * max(robust, 1e-6)], int(size.argmax())
+    # In an exact fit the noise is at its floor, and what is left within it is no error.
+    gross, worst = size[size > max(_GROSS * robust, 1.0)], int(size.argmax())
     return Residuals(
         n_far=np.bincount(task[size > _FAR[0]], minlength=rows.n_tasks),
         n_near=np.bincount(task[size < near[task]], minlength=rows.n_tasks),
