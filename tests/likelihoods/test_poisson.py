@@ -57,9 +57,9 @@ def test_agrees_with_glmer_on_grouseticks(group):
     with pytest.warns(UserWarning, match="overdispersed"):
         model.fit(pd.DataFrame(fixed | {"task": ticks[group]}), ticks.TICKS)
 
-    assert_allclose([model.mean_intercept_, *model.mean_coef_], peer["fixed"], atol=0.005)
-    assert_allclose(model.summary().weights["std_error"], peer["std_error"], rtol=0.05)
-    assert_allclose(model.task_covariance_, [[peer["variance"]]], rtol=0.03)
+    assert_allclose([model.mean_intercept_, *model.mean_coef_], peer["fixed"], atol=0.001)
+    assert_allclose(model.summary().weights["std_error"], peer["std_error"], rtol=0.005)
+    assert_allclose(model.task_covariance_, [[peer["variance"]]], rtol=0.005)
     exact = peer["logLik"] + stats.poisson.logpmf(ticks.TICKS, ticks.TICKS).sum()
     assert exact - 1 < model.lower_bound_ < exact
     # lme4 reports modes and we report means, which lie lower as the posterior leans left.

@@ -28,6 +28,8 @@ _IMPUTE_IT = "for example with preprocessor=SimpleImputer()"
 
 def as_frame(X: Any) -> Any:
     """Return a narwhals frame for a pandas or polars one, and None for anything else."""
+    if isinstance(X, np.ndarray):  # narwhals is slow to say no.
+        return None
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"Got a lazy {type(X).__name__}. Collect it into a data frame first.")

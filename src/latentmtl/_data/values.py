@@ -17,6 +17,8 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 def as_series(values: Any) -> Any:
     """Return a narwhals series for a pandas, polars or Arrow one, and None for anything else."""
+    if isinstance(values, np.ndarray):  # narwhals is slow to say no.
+        return None
     arrow = sys.modules.get("pyarrow")
     if arrow is not None and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])

@@ -119,7 +119,8 @@ class TaskEstimator(BaseEstimator):
     def _finish_fit(self, schema: Schema, source: Source, model: FittedModel) -> Self:
         """Give the fit's warnings, then take the model. A warning that is an error stops that."""
         description = model.describe()
-        schema = replace(schema, warnings=schema.warnings + check_data(schema, source, model))
+        found = check_data(schema, source, model, description)
+        schema = replace(schema, warnings=schema.warnings + found)
         for message in (*schema.warnings, *description.warnings):
             warn(message, DataWarning)
         if not description.converged:

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
+from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
@@ -25,9 +26,11 @@ _ALIASED = 1e-12
 _MOST_NAMED = 6
 
 
-def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str, ...]:
+def check_data(
+    schema: Schema, source: Source, model: FittedModel, description: Description
+) -> tuple[str, ...]:
     """Return a message for each fault that the training rows show under the fitted model."""
-    residuals_for = residual_reader(source, model)
+    residuals_for = residual_reader(source, model, description)
     parts = list(
         source.map(
             lambda tasks: partial(_read_part, residuals_for(tasks), model.likelihood.is_classifier)
@@ -38,7 +41,6 @@ def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str,
         sums[:, tasks] += part
     residuals = [(tasks, part) for tasks, (_, part) in parts if part is not None]
     n_rows, n_fractional, totals, squares = sums
-    description = model.describe()
     # On a chain, its neighbours show what a single row cannot.
     is_chain = description.prior is not None and description.prior.ordered
     messages = (
@@ -47,7 +49,7 @@ def check_data(schema: Schema, source: Source, model: FittedModel) -> tuple[str,
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,
-        check_ignored_tasks(schema, source, model, n_rows),
+        check_ignored_tasks(schema, source, model, description.coef, n_rows),
     )
     return tuple(filter(None, messages))
 

@@ -20,12 +20,12 @@ _FAR = 10.0
 
 
 def check_ignored_tasks(
-    schema: Schema, source: Source, model: FittedModel, n_rows: Array
+    schema: Schema, source: Source, model: FittedModel, coef: Array, n_rows: Array
 ) -> str | None:
     """Warn if most rows of some tasks are gross outliers, and chance does not explain it."""
     if not (model.likelihood.identity_link and len(model.likelihood.parameters_)):
         return None
-    coef, n_far = model.describe().coef, np.zeros(len(n_rows))
+    n_far = np.zeros(len(n_rows))
     # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
     features = np.asarray if source.rows is None else model.features
     count = partial(_count_far, model.likelihood, features)

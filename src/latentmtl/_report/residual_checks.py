@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
+from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import linear_predictor
 from latentmtl._model.source import Source
@@ -42,10 +43,10 @@ class Residuals:
 
 
 def residual_reader(
-    source: Source, model: FittedModel
+    source: Source, model: FittedModel, description: Description
 ) -> Callable[[Array], Callable[[Rows], Residuals] | None]:
     """Return what ``Source.map`` needs to summarise the residuals, if they can say anything."""
-    description, counts = model.describe(), source.counts
+    counts = source.counts
     noise = description.likelihood_attributes.get("noise_variance_")
     if noise is None or counts.sum() < 4 * description.coef.shape[1]:
         return lambda tasks: None
