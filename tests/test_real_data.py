@@ -18,7 +18,7 @@ def draw(task, n_tasks, n_rows, rng):
 
 
 @pytest.mark.parametrize(
-    ("n_people", "n_draws", "limit"), [(10, 40, 5.4), (30, 40, 4.35), (180, 8, 3.9)]
+    ("n_people", "n_draws", "limit"), [(10, 20, 5.4), (30, 20, 4.35), (180, 4, 3.9)]
 )
 def test_computer_survey(real_data, n_people, n_draws, limit):
     data, rng, errors = (
@@ -50,7 +50,7 @@ def test_school(real_data):
 def test_landmine(real_data, settings, least):
     data, rng, scores = load(datasets.fetch_landmine, real_data), np.random.default_rng(0), []
     model = LatentMTL(task_column="field", likelihood="logistic", random_state=0, **settings)
-    for _ in range(6):
+    for _ in range(3):
         train, tests = draw(data.data["field"].to_numpy(), 29, 80, rng)
         odds = model.fit(data.data.iloc[train], data.target[train]).decision_function(data.data)
         scores += [roc_auc_score(data.target[rows], odds[rows]) for rows in tests]

@@ -50,6 +50,7 @@ def test_other_text_is_not_taken_for_numbers(cells):
         LatentMTL(0).fit(pd.DataFrame({"x": cells}), np.arange(3.0), task=[0, 0, 1])
 
 
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this polars has no 128-bit integers")
 def test_wide_integers_and_mixed_sparse_columns_are_numbers():
     counts, flag = np.rint(3 * FRAME["b"].to_numpy()).astype(int), FRAME["a"].to_numpy() > 0
     y, weight = np.rint(Y).astype(int), 1 + TASK % 2

@@ -129,11 +129,17 @@ def test_blank_ids_are_missing(blank, form):
         read_ids(form(["a", blank]), "task")
 
 
+def in_128_bits(ids):
+    if not hasattr(pl, "Int128"):
+        pytest.skip("this polars has no 128-bit integers")
+    return pl.Series(ids, dtype=pl.Int128)
+
+
 @pytest.mark.parametrize(
     ("first", "form"),
     [
-        (10**30, lambda ids: pl.Series(ids, dtype=pl.Int128)),
-        (5, lambda ids: pl.Series(ids, dtype=pl.Int128)),
+        (10**30, in_128_bits),
+        (5, in_128_bits),
         (10**17, lambda ids: pd.Series(map(Decimal, ids))),
         (10**30, lambda ids: pl.Series([Decimal(each) for each in ids])),
         (10**20, lambda ids: in_arrow([Decimal(each) for each in ids])),

@@ -132,7 +132,7 @@ def test_tasks_under_other_names(name):
 
 @examples(25)
 @given(
-    name=st.sampled_from(["normal-gaussian", "multinomial-gaussian", "point-gaussian"]),
+    name=st.sampled_from(["normal-gaussian", "full-gaussian"]),
     labels=st.one_of(
         st.lists(kind, min_size=6, max_size=6, unique_by=lambda label: "".join(str(label).split()))
         for kind in (

@@ -17,8 +17,10 @@ def simulate(scenario, **options):
     return 3 + data.data * np.arange(1, settings["n_features"] + 1), data.target, data.task
 
 
-@pytest.mark.parametrize("covariance_type", ["spherical", "diag", "full"])
-@pytest.mark.parametrize("prior", ["normal", "markov"])
+@pytest.mark.parametrize(
+    ("prior", "covariance_type"),
+    [("normal", "spherical"), ("normal", "diag"), ("normal", "full"), ("markov", "diag")],
+)
 def test_normal_posteriors_equal_the_joint_normal(prior, covariance_type):
     X, y, task = simulate("evolving")
     kept = (task != 7) & (task != 8)

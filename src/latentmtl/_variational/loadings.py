@@ -34,7 +34,7 @@ class LoadingsPrior:
     conjugate: Array  # (D,) which weights have the conjugate prior
     conjugate_strengths: tuple[float, float]  # for the mean, and for each other column
     l1: float
-    mean_precision: Array | None  # (D, D) a learned prior on the mean, in place of all others
+    mean_precision: Array | None  # (D, D) a learned prior on the mean, in place of the ridge
 
     def free(self, shape: tuple[int, ...]) -> Array:
         """Return the mask of the entries that are learned."""
@@ -50,19 +50,19 @@ class LoadingsPrior:
     def precision(self, loadings: Array, roots: Array) -> Array:
         """Return the normal prior's precision for each entry."""
         result = self.ridge[:, None].repeat(loadings.shape[1], axis=1)
+        if self.mean_precision is not None:
+            result[:, 0] = 0.0
         if self.conjugate.any():
             inverses = [1 / forms.variances(root, self.varying)[self.conjugate] for root in roots]
             strengths = self._strengths(loadings.shape[1]) / len(roots)
             result[self.conjugate] += np.outer(sum(inverses), strengths)
-        if self.mean_precision is not None:
-            result[:, 0] = 0.0
         return result
 
     def _times(self, precision: Array, values: Array) -> Array:
         """Multiply by the whole precision matrix of the normal prior."""
         result = precision * values
         if self.mean_precision is not None:
-            result[:, 0] = self.mean_precision @ values[:, 0]
+            result[:, 0] += self.mean_precision @ values[:, 0]
         return result
 
     def gradient(self, loadings: Array, roots: Array) -> Array:
@@ -73,7 +73,7 @@ class LoadingsPrior:
         """Return the normal prior's precision matrix over the flattened loadings."""
         result = np.diag(self.precision(loadings, roots).ravel())
         if self.mean_precision is not None:
-            result[:: loadings.shape[1], :: loadings.shape[1]] = self.mean_precision
+            result[:: loadings.shape[1], :: loadings.shape[1]] += self.mean_precision
         return result
 
     def conjugate_squares(self, loadings: Array, n_roots: int) -> Array:

@@ -94,6 +94,9 @@ class Setup:
         n_slopes = (conjugate[first:] & (self.table.scaling.factor != 0)).sum()
         scarcity = 3 * n_slopes / np.array([counts.sum(), len(counts)])
         by_rows, by_tasks = strength * np.minimum(scarcity, 1.0) ** 2
+        # A chain can explain nearly all that a few tasks do. This prior then keeps Psi off zero.
+        if self.mean_precision is not None and not specification.prior.ordered:
+            by_rows = 0.0
         return LoadingsPrior(
             may_vary=_may_vary(specification),
             varying=self.varying,
@@ -102,7 +105,7 @@ class Setup:
             n_between=n_between,
             ridge=ridge,
             conjugate=conjugate,
-            conjugate_strengths=(by_rows if self.mean_precision is None else 0.0, by_tasks),
+            conjugate_strengths=(by_rows, by_tasks),
             l1=specification.components_l1,
             mean_precision=self.mean_precision,
         )
