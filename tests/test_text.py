@@ -84,7 +84,7 @@ def test_sparse_features_are_never_made_dense(inference, long):
     y = rng.integers(2, size=n_rows if long else (n_rows, 2))
     task = np.arange(n_rows) % 2 if long else None
     tracemalloc.start()
-    model = classifier(n_components=1, inference=inference, tol=10.0).fit(X, y, task=task)
+    model = classifier(n_components=1, inference=inference, tol=1e-2).fit(X, y, task=task)
     model.predict_proba(X, task=task)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
