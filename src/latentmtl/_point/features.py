@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, sparse
 
-from latentmtl._point.observations import Observations, column_range
+from latentmtl._evidence.rows import column_extremes
+from latentmtl._point.observations import Observations
 from latentmtl._typing import Array, Matrix
 
 _MAX_ROTATED_COLUMNS = 200
@@ -139,7 +140,7 @@ def choose_coordinates(
     X: Matrix, mask: Array, shares: Array, *, center: bool, intercept: bool, rotate: bool
 ) -> Coordinates:
     """Choose working coordinates for the columns in ``mask``, given each row's share of weight."""
-    low, high = column_range(X)
+    low, high = column_extremes(X)
     index = np.flatnonzero(mask & (high > low if center else (high != 0) | (low != 0)))
     matrix = X[:, index]
     removed, mean = np.zeros(len(index)), np.zeros(len(index))

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.rows import Rows, column_extremes
 from latentmtl._typing import Array, Matrix
 
 # A product for every row and task beats one per observation until this many are thrown away.
@@ -73,15 +73,6 @@ class Observations:
         return observations, used
 
 
-def column_range(X: Matrix) -> tuple[Array, Array]:
-    """Return each column's least and greatest value."""
-    if sparse.issparse(X) and X.shape[1]:
-        return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
-    if sparse.issparse(X):
-        return np.zeros(0), np.zeros(0)
-    return X.min(axis=0), X.max(axis=0)
-
-
 def gather(rows: Rows, rng: np.random.Generator) -> tuple[Matrix, Observations]:
     """Return the distinct observed rows of X, in a random order, and the distinct observations.
 
@@ -112,7 +103,7 @@ def gather(rows: Rows, rng: np.random.Generator) -> tuple[Matrix, Observations]:
 
 def _fingerprints(X: Matrix, rng: np.random.Generator) -> Array:
     """Return two random projections of each row, as a complex number."""
-    low, high = column_range(X)
+    low, high = column_extremes(X)
     differs = high > low
     directions = np.zeros((X.shape[1], 2))
     draws = np.random.default_rng(rng.integers(2**63)).standard_normal((differs.sum(), 2))

@@ -9,8 +9,8 @@ from scipy.special import bdtrc
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import linear_predictor
 from latentmtl._model.source import Source
+from latentmtl._report.training_rows import feature_map, fitted_observations
 from latentmtl._text import counted, one_line, task_names
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood
@@ -26,9 +26,7 @@ def check_ignored_tasks(
     if not (model.likelihood.identity_link and len(model.likelihood.parameters_)):
         return None
     n_far = np.zeros(len(n_rows))
-    # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
-    features = np.asarray if source.rows is None else model.features
-    count = partial(_count_far, model.likelihood, features)
+    count = partial(_count_far, model.likelihood, feature_map(source, model))
     for tasks, part in source.map(lambda tasks: partial(count, coef[tasks])):
         n_far[tasks] += part
     tasks = np.flatnonzero(n_far > n_rows / 2)
@@ -49,11 +47,8 @@ def _count_far(
     likelihood: Likelihood, features: Callable[[Matrix], Matrix], coef: Array, rows: Rows
 ) -> Array:
     """Count each task's rows that are far off, and where the log-likelihood bends upwards."""
-    long, row = rows.by_observation()
+    long, _, fitted = fitted_observations(features, coef, rows)
     task = long.observations()[1]
-    fitted = linear_predictor(features(rows.X), rows.task, coef)
-    fitted = fitted if rows.task is not None else fitted[row, task]
-    fitted = fitted + (0.0 if long.offset is None else long.offset)
     likelihood = likelihood.with_columns(long.columns)
     curvature, at_peak = (likelihood.log_density(long.y, each)[2] for each in (fitted, long.y))
     is_far = (curvature < 0) & ((long.y - fitted) ** 2 * at_peak > _FAR**2)

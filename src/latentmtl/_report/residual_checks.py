@@ -11,8 +11,8 @@ from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import linear_predictor
 from latentmtl._model.source import Source
+from latentmtl._report.training_rows import feature_map, fitted_observations
 from latentmtl._text import counted, one_line, task_names
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
@@ -54,8 +54,7 @@ def residual_reader(
     # A task's own weights take up some of its residuals.
     left = 1 - description.design.has_variance.sum() / np.maximum(counts, 1)
     near = _NEAR[0] * np.sqrt(np.maximum(left, 0.0))
-    # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
-    features = np.asarray if source.rows is None else model.features
+    features = feature_map(source, model)
     return lambda tasks: partial(
         _residuals,
         model.likelihood,
@@ -95,11 +94,9 @@ def _residuals(
     near: Array,
     rows: Rows,
 ) -> Residuals:
-    long, row = rows.by_observation()
+    long, row, fitted = fitted_observations(features, coef, rows)
     task = long.observations()[1]
-    fitted = linear_predictor(features(rows.X), rows.task, coef)
-    fitted = fitted if rows.task is not None else fitted[row, task]
-    residual = long.y - fitted - (0.0 if long.offset is None else long.offset)
+    residual = long.y - fitted
     some = long.y if long.columns else long.y[:1]
     precision = likelihood.with_columns(long.columns).log_density(some, some)[2]
     size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation[task])

@@ -1,0 +1,28 @@
+"""A fitted model's linear predictor on its own training rows, for the checks of the data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from latentmtl._evidence.rows import Rows
+from latentmtl._model.fitted import FittedModel
+from latentmtl._model.query import linear_predictor
+from latentmtl._model.source import Source
+from latentmtl._typing import Array, Matrix
+
+
+def feature_map(source: Source, model: FittedModel) -> Callable[[Matrix], Matrix]:
+    """Return what turns a part's X into the columns that the weights multiply."""
+    # Partitions get no copy of the model. Only a network changes the columns, and it is in memory.
+    return np.asarray if source.rows is None else model.features
+
+
+def fitted_observations(
+    features: Callable[[Matrix], Matrix], coef: Array, rows: Rows
+) -> tuple[Rows, Array, Array]:
+    """Return the observations, the row of X for each, and its linear predictor with any offset."""
+    long, row = rows.by_observation()
+    fitted = linear_predictor(features(rows.X), rows.task, coef)
+    if rows.task is None:
+        fitted = fitted[row, long.observations()[1]]
+    return long, row, fitted if long.offset is None else fitted + long.offset
