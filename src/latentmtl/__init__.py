@@ -16,4 +16,4 @@ __all__ = [
     "UnseenTaskWarning",
 ]
 
-_publish(__name__, "latentmtl.likelihoods", "latentmtl.priors")
+_publish(__name__, "latentmtl.effects", "latentmtl.likelihoods", "latentmtl.priors")

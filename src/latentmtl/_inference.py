@@ -27,6 +27,11 @@ def fit_model(
     obstacle = _obstacle_to_point_estimation(source, specification)
     if inference in ("auto", "variational"):
         plan = cost.plan(source, specification)
+        if specification.layout is not None and (plan.is_wide or plan.in_row_space):
+            raise ValueError(
+                f"effects need narrow data, but X has {len(specification.may_vary):,} features and "
+                f"{source.counts.mean():,.0f} rows for each task. Use at most {cost.WIDE_FROM - 2}."
+            )
         if plan.is_wide and source.rows is None:
             raise ValueError(
                 f"Wide data needs its rows in memory, but X is a Dask DataFrame with "
@@ -63,6 +68,8 @@ def fit_model(
 
 
 def _obstacle_to_point_estimation(source: Source, specification: Specification) -> str | None:
+    if specification.layout is not None:
+        return "effects"
     if specification.prior.point_penalty is None:
         return f"prior={specification.prior!r}"
     likelihood = specification.likelihood

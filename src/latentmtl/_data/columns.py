@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import RolePlaces, Roles, locate
-from latentmtl._data.tables import as_frame, as_matrix, as_table, length, take_columns
+from latentmtl._data.tables import as_frame, as_matrix, as_table, length, take_column, take_columns
 from latentmtl._typing import Array, Matrix
 from latentmtl._warnings import warn
 
@@ -31,6 +31,7 @@ class SplitColumns:
     offset: Array | None
     task_features: Array  # (n_rows, Z)
     for_likelihood: dict[str, Array]
+    for_effects: dict[Any, Any]  # as they came, by what an effect calls them
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class ColumnLayout:
             moved(old.offset),
             tuple(map(moved, old.task_features)),
             {name: moved(j) for name, j in old.likelihood.items() if name not in unused},
+            {name: moved(j) for name, j in old.effects.items()},
+            tuple(map(moved, old.only_effects)),
         )
         return replace(self, names=kept, width=len(kept), places=places)
 
@@ -124,8 +127,8 @@ class ColumnLayout:
         if taken := [self.name(j) for j in found if j in self.places.taken]:
             raise ValueError(
                 f"{argument} holds {taken[0]!r}, which is the task_column, the offset_column or a "
-                "task feature, or belongs to the likelihood, and so has no weight. Name it only "
-                "once."
+                "task feature, or belongs to the likelihood or an effect, and so has no weight. "
+                "Name it only once."
             )
         return tuple(np.searchsorted(self.feature_places, found).tolist()) if found else ()
 
@@ -170,7 +173,7 @@ class ColumnLayout:
                 f"X {has} feature names, but {self.owner} was fitted {had} feature names. Its "
                 "columns are read by position.",
             )
-        if self.preprocessor is not None and not self.places.taken:
+        if self.preprocessor is not None and not (self.places.taken or self.places.effects):
             return X
         table = as_table(X) if frame is None else frame
         if table.shape[1] != self.width:
@@ -213,7 +216,8 @@ class ColumnLayout:
             for argument, j in self.places.likelihood.items()
             if argument not in unused
         }
-        return SplitColumns(matrix, ids, offset, task_features, for_likelihood)
+        for_effects = {name: take_column(table, j) for name, j in self.places.effects.items()}
+        return SplitColumns(matrix, ids, offset, task_features, for_likelihood, for_effects)
 
 
 def _check_rows(output: Any, n_rows: int) -> None:

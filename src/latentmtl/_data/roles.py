@@ -1,9 +1,11 @@
 """The arguments that name columns of X, and finding the columns that they mean."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
+
+from latentmtl.effects import Effect
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,14 @@ class RolePlaces:
     offset: int | None
     task_features: tuple[int, ...]
     likelihood: dict[str, int]  # by the argument that names the column
+    effects: dict[Any, int] = field(default_factory=dict)  # by what an effect calls the column
+    only_effects: tuple[int, ...] = ()  # those of the last that are not features too
 
     @property
     def taken(self) -> list[int]:
         """All of them."""
         each = (self.task, self.offset, *self.task_features, *self.likelihood.values())
-        return [j for j in each if j is not None]
+        return [j for j in (*each, *self.only_effects) if j is not None]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Roles:
     offset_column: Any = None
     preprocessor: Any = None
     likelihood_columns: dict[str, Any] = field(default_factory=dict)  # by argument
+    effects: tuple[Effect, ...] = ()
 
     def find(self, names: tuple[Any, ...] | None, width: int | None) -> RolePlaces:
         """Find the columns that have a role, each of which may have only one."""
@@ -52,7 +57,24 @@ class Roles:
                 f"Column {twice[0]!r} can be only one of {arguments} and task_features. Copy it "
                 "under another name to use it twice."
             )
-        return found
+        return self._with_effects(found, names, width)
+
+    def _with_effects(self, found: RolePlaces, names: Any, width: int | None) -> RolePlaces:
+        """Add the effects' columns. Labels and times are features only if some effect says so."""
+        places, hidden, kept = {}, set(), set(found.taken)
+        for effect in self.effects:
+            columns = effect.columns()
+            own = [*columns.levels, *([] if columns.time is None else [columns.time])]
+            for name in (*own, *columns.values):
+                places[name] = locate(effect.name, [name], names, width)[0]
+            if [places[name] for name in columns.levels] == [found.task]:
+                raise ValueError(
+                    f"{effect.name} groups by the task_column, whose levels already have their own "
+                    "intercept and slopes. Leave it out of effects."
+                )
+            hidden |= {places[name] for name in own}
+            kept |= {places[name] for name in columns.values}
+        return replace(found, effects=places, only_effects=tuple(sorted(hidden - kept)))
 
     @property
     def has_task_column(self) -> bool:
@@ -63,7 +85,7 @@ class Roles:
     def picks_numbers(self) -> bool:
         """Whether some columns are read as numbers, without passing through the preprocessor."""
         has_none = self.offset_column is None and self.task_features is None
-        return bool(self.likelihood_columns) or not has_none
+        return bool(self.likelihood_columns or self.effects) or not has_none
 
 
 def _find_task_column(name: Any, names: tuple[Any, ...] | None) -> int:

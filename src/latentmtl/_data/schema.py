@@ -10,13 +10,14 @@ from latentmtl._checks import check_unknown_task
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments, given_ids
 from latentmtl._data.columns import ColumnLayout, SplitColumns
+from latentmtl._data.effects import EffectReader, Reading, gathered
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
 from latentmtl._data.roles import Roles
 from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments, reciprocal
 from latentmtl._model.query import Query, TaskSubset
-from latentmtl._model.source import LocalSource
+from latentmtl._model.source import LocalSource, source_of
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning, warn
 from latentmtl.likelihoods import Likelihood
@@ -33,6 +34,7 @@ class Schema:
     task_feature_origin: Array
     task_feature_factor: Array
     warnings: tuple[str, ...] = ()  # the text of each DataWarning about the model's data
+    effects: tuple[EffectReader, ...] = ()
 
     @classmethod
     def learn(
@@ -55,8 +57,18 @@ class Schema:
         rows = given.rows(likelihood, classes, None if layout == "columns" else ids)
         task_features = describe_tasks(given.split.task_features, ids, columns)
         schema = cls.of(columns, layout, ids, classes, ordered, task_features)
-        rows, subset = schema._in_model_order(rows, ids, task_features)
-        return schema, LocalSource(rows), subset
+        if roles.effects and layout == "columns":
+            raise ValueError(
+                f"{roles.effects[0].name} needs each row to belong to one task, but y has a column "
+                "for each. Give the data in long form, with task_column; DataFrame.melt makes it."
+            )
+        arguments = (given.split.for_effects, len(rows.y), given.sample_weight)
+        effects, found = gathered([EffectReader.learn(each, *arguments) for each in roles.effects])
+        schema = replace(schema, effects=effects, warnings=schema.warnings + found.warnings)
+        rows, subset = schema._in_model_order(
+            replace(rows, blocks=found.blocks), ids, task_features
+        )
+        return schema, source_of(rows), subset
 
     @classmethod
     def of(
@@ -140,8 +152,14 @@ class Schema:
         labels = ids.labels[ids.codes] if by_column else ids.labels
         new = labels[self.tasks.find(labels) < 0]
         tasks = self.tasks.extended(new, ids.categories)
-        warnings = self.warnings + tasks.look_alikes(new)
-        return replace(self, tasks=tasks, warnings=warnings), rows, subset
+        effects, found = self._read_effects(given.split)
+        warnings = self.warnings + tasks.look_alikes(new) + found.warnings
+        schema = replace(self, tasks=tasks, warnings=warnings, effects=effects)
+        return schema, replace(rows, blocks=found.blocks), subset
+
+    def _read_effects(self, split: SplitColumns) -> tuple[tuple[EffectReader, ...], Reading]:
+        n_rows = split.features.shape[0]
+        return gathered([each.read(split.for_effects, n_rows) for each in self.effects])
 
     def _column_names(self, names: Any, count: int, as_new: bool) -> Any:
         """Return the tasks that the columns of a 2-D y stand for."""
@@ -162,11 +180,12 @@ class Schema:
         X: Any,
         task: Any,
         likelihood: Likelihood,
-        on_unseen: Callable[[Ids, Array, tuple[str, ...]], None],
+        policy: str,
+        deliver: Callable[..., None],
     ) -> Query:
         """Read the arguments of a prediction.
 
-        ``on_unseen`` hears which rows are of new tasks, and any warnings about their ids.
+        ``policy`` is ``unknown_task``, and ``deliver`` takes a warning's message and class.
         """
         given = given_ids(task, X, self.columns.has_task_column)
         split = self.read_unlabelled(X, likelihood)
@@ -178,7 +197,9 @@ class Schema:
         is_new = self.tasks.find(ids.labels) < 0
         is_unseen = is_new[ids.codes]
         if is_unseen.any():
-            on_unseen(ids, is_unseen, self.tasks.look_alikes(ids.labels[is_new]))
+            report_unseen(
+                ids, is_unseen, self.tasks.look_alikes(ids.labels[is_new]), policy, deliver
+            )
             if split.task_features.size:  # Each row of a new task is described by its own values.
                 keys = np.column_stack([ids.codes, split.task_features * is_unseen[:, None]])
                 _, first, codes = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -186,7 +207,10 @@ class Schema:
         task_features = np.empty((len(ids.labels), split.task_features.shape[1]))
         task_features[ids.codes] = split.task_features
         subset = self.select(ids, task_features)
-        return Query(split.features, split.offset, ids.codes, subset, split.for_likelihood)
+        found = self._read_effects(split)[1]
+        found.report(policy, deliver)
+        columns = split.for_likelihood
+        return Query(split.features, split.offset, ids.codes, subset, columns, found.blocks)
 
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:
         """Read rows that come without targets, and so without the columns that only those need."""

@@ -82,6 +82,13 @@ def take_columns(table: Any, positions: Sequence[int]) -> Any:
     return table if count == table.shape[1] else table[:, first : first + count]
 
 
+def take_column(table: Any, position: int) -> Any:
+    """Select one column, as a narwhals series or a flat array."""
+    if isinstance(table, nw.DataFrame):
+        return table[:, position]
+    return table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
+
+
 def as_matrix(
     X: Any, names: Sequence[Any] | None, advice: str = _ENCODE_IT, filling: str = _IMPUTE_IT
 ) -> Matrix:

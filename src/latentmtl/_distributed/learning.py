@@ -71,6 +71,11 @@ def learn(
 
 def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles) -> None:
     check_frame(X)
+    if roles.effects:
+        raise ValueError(
+            f"{roles.effects[0].name} cannot be fitted on a Dask DataFrame, as no effect can: it "
+            "needs the rows in memory. Use X.compute(), or leave out effects."
+        )
     if roles.preprocessor is not None:
         raise ValueError(
             f"preprocessor={roles.preprocessor!r} cannot be fitted on a Dask DataFrame. Transform "

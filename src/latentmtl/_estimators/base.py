@@ -1,7 +1,6 @@
 """What the estimators do once they are fitted."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_probability
 from latentmtl._data import targets
 from latentmtl._data.roles import Roles
-from latentmtl._data.schema import Schema, report_unseen
+from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._evidence.rows import Rows
@@ -35,6 +34,7 @@ from latentmtl._saving import restore, save
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl._warnings import DataWarning, warn
+from latentmtl.effects import Effect
 from latentmtl.likelihoods import Likelihood, Predictor
 from latentmtl.likelihoods._classes import likeliest
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
@@ -99,7 +99,14 @@ class TaskEstimator(BaseEstimator):
         restore(self, state)
 
     def _read_training_data(
-        self, X: Any, y: Any, sample_weight: Any, task: Any, prior: Prior, likelihood: Likelihood
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        task: Any,
+        prior: Prior,
+        likelihood: Likelihood,
+        effects: tuple[Effect, ...] = (),
     ) -> tuple[Schema, Any, TaskSubset]:
         """Return what is to be remembered of the data, a ``Source`` of its rows, and its tasks."""
         roles = Roles(
@@ -109,6 +116,7 @@ class TaskEstimator(BaseEstimator):
             self.offset_column,
             self.preprocessor,
             likelihood.column_names(has_targets=True),
+            effects,
         )
         learn = _distributed.learn if is_dask(X, y, sample_weight, task) else Schema.learn
         return learn(X, y, sample_weight, task, roles, likelihood, prior.ordered)
@@ -145,8 +153,8 @@ class TaskEstimator(BaseEstimator):
 
     def _query(self, X: Any, task: Any) -> Query:
         check_is_fitted(self)
-        on_unseen = partial(report_unseen, policy=self.unknown_task, deliver=self._deliver_warning)
-        query = self._schema.query(X, task, self._model.likelihood, on_unseen)
+        likelihood, deliver = self._model.likelihood, self._deliver_warning
+        query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
         X = self._model.features(query.X)
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self.coef_names_), DataWarning)

@@ -9,14 +9,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_option
+from latentmtl._data.effects import fitted_effects
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator, likelihood_of
 from latentmtl._inference import fit_model
+from latentmtl._model.description import Description
 from latentmtl._model.preparation import prepare
 from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
+from latentmtl._report.training_rows import with_effects_as_offset
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._classes import probabilities
@@ -50,6 +53,9 @@ class LatentMTL(TaskEstimator):
     likelihood : str or Likelihood, default="gaussian"
         "gaussian", "logistic", "poisson", "negative_binomial", "student_t", "gamma", "ordinal",
         or an object from :mod:`latentmtl.likelihoods`.
+    effects : list of Effect or str, default=None
+        What else moves y: objects from :mod:`latentmtl.effects`. A column's name is short for
+        ``Group`` of it.
     inference : {"auto", "variational", "point"} or PointEstimation, default="auto"
         "auto" is variational wherever that is affordable. Point estimates have no uncertainty.
     task_column : str, default=None
@@ -146,6 +152,8 @@ class LatentMTL(TaskEstimator):
         How point estimation found the latent weights. See :class:`PointEstimation`.
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.
+    effects_ : list of Effect
+        Fitted copies of the effects, with their own figures.
     classes_ : ndarray
         The two labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
         as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
@@ -191,6 +199,7 @@ class LatentMTL(TaskEstimator):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        effects: Any = None,
     ) -> None:
         self.n_components = n_components
         self.prior = prior
@@ -213,6 +222,7 @@ class LatentMTL(TaskEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.effects = effects
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -255,7 +265,7 @@ class LatentMTL(TaskEstimator):
                 "DataFrame. Use inference='variational', or X.compute()."
             )
         schema, source, subset = self._read_training_data(
-            X, y, sample_weight, task, prior, likelihood
+            X, y, sample_weight, task, prior, likelihood, settings.resolve_effects(self.effects)
         )
         specification = Specification(
             prior=prior,
@@ -271,10 +281,15 @@ class LatentMTL(TaskEstimator):
             max_iter=self.max_iter,
             tol=self.tol,
             adds_starts=self.n_init == "auto",
+            layout=source.layout,
         )
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
             model = fit_model(source, specification, self.inference, subset, rng, report)
-        return self._finish_fit(schema, source, model)
+        return self._finish_fit(schema, with_effects_as_offset(source, model, subset), model)
+
+    def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
+        effects = fitted_effects(schema.effects, description.blocks)
+        return super()._attributes(schema, description) | {"effects_": effects}
 
     def _check_settings(self, prior: Prior) -> None:
         settings.check_common(self, prior)

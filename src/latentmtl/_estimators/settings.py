@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from latentmtl import likelihoods, priors
+from latentmtl import effects, likelihoods, priors
 from latentmtl._checks import check_number, check_option, check_unknown_task
 
 PRIORS: dict[str, type[priors.Prior]] = {
@@ -47,6 +47,26 @@ def resolve_prior(value: Any) -> priors.Prior:
 def resolve_likelihood(value: Any) -> likelihoods.Likelihood:
     """Return a checked copy of a likelihood given by name or as an object."""
     return _resolve("likelihood", value, LIKELIHOODS, likelihoods.Likelihood)
+
+
+def resolve_effects(value: Any) -> tuple[effects.Effect, ...]:
+    """Return checked copies of the effects. A column's name, or a tuple of names, is a Group."""
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    result: list[effects.Effect] = []
+    for item in items:
+        if not isinstance(item, str | list | tuple | effects.Effect):
+            raise ValueError(
+                f"effects holds {item!r}, which is not an effect. Give a list of column names or of "
+                "objects from latentmtl.effects, such as [Group('school')]."
+            )
+        effect = clone(item) if isinstance(item, effects.Effect) else effects.Group(item)
+        effect.check()
+        if any(
+            effect.columns() == each.columns() and repr(effect) == repr(each) for each in result
+        ):
+            raise ValueError(f"effects holds {effect!r} twice. Give it once.")
+        result.append(effect)
+    return tuple(result)
 
 
 def check_common(estimator: Any, prior: priors.Prior) -> None:

@@ -38,6 +38,12 @@ class Centring:
         """Return each task's mean of the centred columns; zero for a task with no rows."""
         return column_means(rows, scaling, self.columns - 1)
 
+    def offsets(self, centres: Array) -> Array:
+        """Return what centring subtracts from each column of each task's design."""
+        result = np.zeros((len(centres), self.reliability.shape[1]))
+        result[:, self.columns] = centres
+        return result
+
     def centred(self, evidence: Any, shift: Array) -> WeightEvidence:
         """Re-express evidence for columns from which ``shift``, of shape (K, C), is subtracted."""
         matrix = evidence.matrix.copy()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.blocks import Block
 from latentmtl._typing import Array, Matrix
 
 
@@ -26,6 +27,8 @@ class Rows:
         Positive frequency weights, and a term added to the linear predictor.
     columns : dict of ndarray of shape (n_rows,)
         The likelihood's own columns, by the name of the argument that names each.
+    blocks : tuple of Block
+        Those of all effects, in their order.
     """
 
     X: Matrix
@@ -35,6 +38,7 @@ class Rows:
     sample_weight: Array | None = None
     offset: Array | None = None
     columns: dict[str, Array] = field(default_factory=dict)
+    blocks: tuple[Block, ...] = ()
 
     def observations(self) -> tuple[Array, Array, Array]:
         """Return the row, task and target of each observation."""
@@ -64,12 +68,13 @@ class Rows:
         )
 
     def beside(self, index: Array) -> "Rows":
-        """Select the sample weights, offsets and columns of some rows, and leave the rest."""
+        """Select the sample weights, offsets, columns and blocks of some rows, and leave the rest."""
         return replace(
             self,
             sample_weight=None if self.sample_weight is None else self.sample_weight[index],
             offset=None if self.offset is None else self.offset[index],
             columns={name: values[index] for name, values in self.columns.items()},
+            blocks=tuple(block.take(index) for block in self.blocks),
         )
 
     def by_observation(self) -> tuple["Rows", Array]:

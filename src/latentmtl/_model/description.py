@@ -7,6 +7,7 @@ tasks, F features, Z task features and H components.
 from dataclasses import dataclass, field
 from typing import Any
 
+from latentmtl._evidence.blocks import BlockEstimate
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.priors import Prior
@@ -65,6 +66,7 @@ class Description:
     # The slope between tasks of each column that is centred within them, by its weight's place.
     between_coef: dict[int, float] = field(default_factory=dict)
     layer_coef: Array | None = None  # (F, n_inputs) if the features are hidden units
+    blocks: tuple[BlockEstimate, ...] = ()  # of all effects, in their order
 
 
 @dataclass(frozen=True)

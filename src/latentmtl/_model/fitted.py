@@ -46,6 +46,10 @@ class FittedModel(ABC):
         """Return the most probable weights, laid out like the mean ones."""
         return self.mean_weights(subset)
 
+    def block_parts(self, query: Query) -> list[Array]:
+        """Return what each of the effects' blocks adds to the mean linear predictor."""
+        return []
+
     @abstractmethod
     def predictor(self, query: Query) -> Predictor:
         """Return the distribution of each row's linear predictor."""
@@ -58,10 +62,10 @@ class FittedModel(ABC):
         """Return each row's predictive mean or, for a classifier, its log-odds."""
         likelihood = query.likelihood_for_rows(self.likelihood)
         if not integrate:
-            linear = query.linear(self.modal_weights(query.subset))
+            linear = sum(self.block_parts(query), query.linear(self.modal_weights(query.subset)))
             return _mean_or_log_odds(likelihood, Predictor.known(linear))
         if likelihood.identity_link:
-            return query.linear(self.mean_weights(query.subset))
+            return sum(self.block_parts(query), query.linear(self.mean_weights(query.subset)))
         return self.evaluate(query, _mean_or_log_odds, for_mean=True)
 
     @abstractmethod

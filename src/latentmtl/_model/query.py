@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.blocks import Block
+from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.linalg import dot
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array, Matrix
@@ -37,6 +39,12 @@ class Query:
     task: Array | None  # codes into the subset; None: every row in every task
     subset: TaskSubset
     columns: dict[str, Array]  # the likelihood's own
+    blocks: tuple[Block, ...] = ()  # as in Rows
+
+    @classmethod
+    def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
+        """Ask about rows that have targets."""
+        return cls(rows.X, rows.offset, rows.task, subset, rows.columns, rows.blocks)
 
     def by_row(self, values: Array) -> Array:
         """Spread values, with tasks on the second of two axes, over the predictions."""

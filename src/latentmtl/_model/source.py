@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
+from latentmtl._evidence.centring import CentredTable, Centring
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.row_space import RowTable
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
 from latentmtl._evidence.weight_table import WeightTable
+from latentmtl._joint.layout import Layout, Placement
+from latentmtl._joint.table import JointTable
 from latentmtl._model.profile import ColumnProfile, column_sums, no_extremes, widened_extremes
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
@@ -25,6 +29,7 @@ class Source(ABC):
     counts: Array  # (K,) each task's total sample weight
     rows: Rows | None = None  # if they are in memory, which wide data needs
     profile: ColumnProfile | None = None  # once ``profile_columns`` has made it
+    layout: Layout | None = None  # of the effects' blocks, if the rows have any
 
     @abstractmethod
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
@@ -33,6 +38,10 @@ class Source(ABC):
     @abstractmethod
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         """Standardise the rows and lay them out."""
+
+    def centred_table(self, scaling: Scaling, centring: Centring, centres: Array) -> Table:
+        """Lay out the rows with each task's centres subtracted."""
+        return CentredTable(self.table(scaling, False), centring, centres)
 
     @abstractmethod
     def map(
@@ -94,8 +103,37 @@ class LocalSource(Source):
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         return RowTable(self.rows, scaling) if in_row_space else WeightTable(self.rows, scaling)
 
+    def with_offset(self, offset: Array) -> "LocalSource":
+        """Return the same rows with another offset."""
+        return LocalSource(replace(self.rows, offset=offset))
+
     def map(
         self, function_for: Callable[[Array], Callable[[Rows], Result]]
     ) -> Iterable[tuple[Array, Result]]:
         tasks = np.arange(self.rows.n_tasks)
         return [(tasks, function_for(tasks)(self.rows))]
+
+
+class JointSource(LocalSource):
+    """Rows in memory and in long form, whose effects have coefficients."""
+
+    def __init__(self, rows: Rows, placement: Placement | None = None) -> None:
+        super().__init__(rows)
+        self.placement = placement or Placement.of(
+            rows.blocks, rows.observations()[1], rows.n_tasks
+        )
+        self.layout = self.placement.layout
+
+    def table(self, scaling: Scaling, in_row_space: bool) -> Table:
+        return JointTable(self.rows, scaling, self.placement)
+
+    def centred_table(self, scaling: Scaling, centring: Centring, centres: Array) -> Table:
+        return JointTable(self.rows, scaling, self.placement, centring.offsets(centres))
+
+    def with_offset(self, offset: Array) -> "JointSource":
+        return JointSource(replace(self.rows, offset=offset), self.placement)
+
+
+def source_of(rows: Rows) -> LocalSource:
+    """Return the source that suits rows in memory."""
+    return JointSource(rows) if rows.blocks else LocalSource(rows)

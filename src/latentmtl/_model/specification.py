@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from latentmtl._joint.layout import Layout
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.priors import Prior
+
+ROUGH_BUDGET, _USUAL_BUDGET, _MAXIMUM_LIKELIHOOD_BUDGET = 1e6, 2e7, 3e8
+"""See _joint/ordering.py. They pay for about 500, 1,600 and 4,200 crossed coefficients."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +28,11 @@ class Specification:
     max_iter: int
     tol: float
     adds_starts: bool = False  # beyond n_init, until clusters are found repeatedly
+    layout: Layout | None = None  # of the effects' blocks, if there are any
+
+    @property
+    def finishing_budget(self) -> float | None:
+        """The work allowed to each factorisation of the effects in the last run, if any."""
+        if self.layout is None:
+            return None
+        return _USUAL_BUDGET if self.regularization else _MAXIMUM_LIKELIHOOD_BUDGET

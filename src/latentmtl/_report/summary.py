@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._data.effects import fitted_effects
 from latentmtl._report.layout import Section, Summary
 from latentmtl._report.report import Report
 from latentmtl._report.structure import latent_sections
@@ -37,6 +38,8 @@ def summarise(fit: Report, max_rows: int) -> Summary:
     if count:
         size = np.abs(found.task_feature_coef * fit.design.units)[:, moved].ravel()
         sections.append(_effects(effects, size, -(-max_rows // 2)))
+    if fit.schema.effects:
+        sections.append(_other_effects(fit))
     return Summary(weights, effects, (*sections, *latent_sections(fit, max_rows)))
 
 
@@ -137,6 +140,15 @@ def _effects(effects: dict[str, Array], size: Array, max_rows: int) -> Section:
     notes.append("The population weights hold at the mean of the task features.")
     header = ("task feature", "moves", "per unit", "std error")
     return Section("Effects of task features", header, rows, "<<>>", tuple(notes))
+
+
+def _other_effects(fit: Report) -> Section:
+    rows = tuple(
+        (one_line("" if j else effect.name, 30), one_line(term, 24), number(std), remark)
+        for effect in fitted_effects(fit.schema.effects, fit.description.blocks)
+        for j, (term, std, remark) in enumerate(effect.summary_rows())
+    )
+    return Section("Effects", ("effect", "term", "std", ""), rows, "<<><")
 
 
 def _cut(shown: int, total: int, attribute: str) -> list[str]:

@@ -1,12 +1,14 @@
 """A fitted model's linear predictor on its own training rows, for the checks of the data."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import linear_predictor
+from latentmtl._model.query import Query, TaskSubset, linear_predictor
 from latentmtl._model.source import Source
 from latentmtl._typing import Array, Matrix
 
@@ -26,3 +28,14 @@ def fitted_observations(
     if rows.task is None:
         fitted = fitted[row, long.observations()[1]]
     return long, row, fitted if long.offset is None else fitted + long.offset
+
+
+def with_effects_as_offset(source: Source, model: FittedModel, subset: TaskSubset) -> Source:
+    """Return the training rows with what the effects' blocks add to them in their offset."""
+    if source.rows is None or not source.rows.blocks:
+        return source
+    query = Query.of(source.rows, subset)
+    result = copy(source)
+    offset = query.shifted(np.sum(model.block_parts(query), axis=0))
+    result.rows = replace(source.rows, offset=offset, blocks=())
+    return result

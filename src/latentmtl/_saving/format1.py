@@ -11,8 +11,9 @@ from latentmtl._saving.format2 import Saved
 def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
     schema, model = saved["schema"], saved["model"]
-    # No likelihood had columns of its own.
-    schema = schema | {"columns": schema["columns"] | {"likelihood_columns": {}}}
+    # No likelihood had columns of its own, and there were no effects.
+    added = {"likelihood_columns": {}, "effects": [], "only_effects": ()}
+    schema = schema | {"columns": schema["columns"] | added, "effects": []}
     # Neither warnings about the data nor the ids' time zone were recorded.
     schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}
     if model["kind"] == "variational_model":

@@ -22,7 +22,9 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
+from latentmtl._saving.effects import read_effects, read_estimate, read_reader
 from latentmtl._variational.column_range import ColumnRange
+from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.task_states import TaskStates
@@ -35,11 +37,24 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
     readers: dict[str, Callable[[Saved], FittedModel]] = {
         "variational_model": _variational_model,
+        "joint_model": _joint_model,
         "bottleneck_model": partial(_network, BottleneckModel),
         "classical_model": partial(_network, ClassicalModel),
         "plug_in_model": _point_model,
     }
     return _schema(saved["schema"]), readers[saved["model"]["kind"]](saved["model"])
+
+
+def _joint_model(saved: Saved) -> JointModel:
+    given = _variational_model(saved)
+    return JointModel(
+        given.population,
+        given.states,
+        given.record,
+        column_range=given.column_range,
+        effects=read_effects(saved["effects"]),
+        estimates=tuple(map(read_estimate, saved["estimates"])),
+    )
 
 
 def _network(cls: type[BottleneckModel], saved: Saved) -> BottleneckModel:
@@ -61,6 +76,8 @@ def _schema(saved: Saved) -> Schema:
                 offset=columns["offset"],
                 task_features=columns["descriptors"],
                 likelihood=columns["likelihood_columns"],
+                effects=dict(columns["effects"]),
+                only_effects=columns["only_effects"],
             ),
             preprocessor=columns["preprocessor"],
             feature_names=columns["feature_names"],
@@ -79,6 +96,7 @@ def _schema(saved: Saved) -> Schema:
         task_feature_origin=saved["descriptor_origin"],
         task_feature_factor=saved["descriptor_factor"],
         warnings=saved["warnings"],
+        effects=tuple(map(read_reader, saved["effects"])),
     )
 
 

@@ -14,8 +14,10 @@ from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point.plug_in import PlugInModel
+from latentmtl._saving.effects import write_effects, write_estimate, write_reader
 from latentmtl._saving.mixing import without_rows
 from latentmtl._typing import Matrix
+from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import Population
 from latentmtl._variational.task_states import TaskStates
@@ -40,6 +42,8 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "offset": columns.places.offset,
             "descriptors": columns.places.task_features,
             "likelihood_columns": columns.places.likelihood,
+            "effects": list(columns.places.effects.items()),
+            "only_effects": columns.places.only_effects,
             "preprocessor": columns.preprocessor,
             "feature_names": columns.feature_names,
         },
@@ -59,6 +63,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "descriptor_origin": schema.task_feature_origin,
         "descriptor_factor": schema.task_feature_factor,
         "warnings": schema.warnings,
+        "effects": [write_reader(each) for each in schema.effects],
     }
 
 
@@ -84,6 +89,15 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "n_tasks": record.n_tasks,
             "warnings": record.warnings,
         },
+    }
+
+
+@_model.register
+def _joint_model(model: JointModel) -> dict[str, Any]:
+    return _variational_model(model) | {
+        "kind": "joint_model",
+        "effects": write_effects(model.effects),
+        "estimates": [write_estimate(each) for each in model.estimates],
     }
 
 

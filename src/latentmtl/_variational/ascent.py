@@ -21,10 +21,10 @@ class Ascent:
         self, problem: FrozenProblem, start: State, report: Callable[[float], None]
     ) -> None:
         self.problem, self._report = problem, report
-        self._shapes = [part.shape for part in start]
-        self._edges = np.cumsum([0] + [part.size for part in start])
         with np.errstate(all="ignore"):
             self._accept(problem.e_step(start))
+        self._shapes = [part.shape for part in self.state]
+        self._edges = np.cumsum([0] + [part.size for part in self.state])
         if not np.isfinite(self.objective):
             raise FloatingPointError(
                 "The likelihood is not finite at the start of the fit. Look for extreme values in "
@@ -32,7 +32,7 @@ class Ascent:
             )
         self.objectives: list[float] = []
         self.converged = False
-        self._extrapolator = Anderson(_metric(start))
+        self._extrapolator = Anderson(_metric(self.state))
         self._gains = [np.inf] * 3
         self._stretch = 1.0
         self._plain_loss = 0.0  # By how much the last plain step lowered the objective.
@@ -114,7 +114,7 @@ class Ascent:
         # A quadratic approximation of the likelihood can overshoot. A short step in it alone gains.
         for length in (0.5, 0.2, 0.05):
             yield self._unflatten(here + length * step)
-        step = np.where(np.arange(len(step)) < self._edges[-2], 0.0, step)
+        step = _flatten(self.state._replace(likelihood=plain.likelihood)) - here
         for length in (0.5, 0.1, 0.01, 1e-3, 1e-5):
             yield self._unflatten(here + length * step)
 

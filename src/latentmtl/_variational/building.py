@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from latentmtl._variational.ascent import Ascent
-from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem
+from latentmtl._variational.em import EStep, LearningProblem
+from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.new_tasks import dormant_periods, new_task_correction
 from latentmtl._variational.population import FitRecord, Population
@@ -23,7 +24,9 @@ def build_model(
     specification, plan, table = setup.specification, setup.plan, setup.table
     has_components = run.state.loadings.shape[1] > setup.problem.known.shape[1]
     # A run with no components is made under a plain prior, in place of the one that was asked for.
-    problem: Any = run.problem if has_components else setup.problem
+    problem: Any = run.problem
+    if not has_components:
+        problem = replace(problem, prior=setup.problem.prior, tasks=setup.problem.tasks)
     last, mean_covariance = _oriented(run, problem), None
     if refines and can_integrate(setup, problem, last):
         last, mean_covariance = refine_by_quadrature(setup, run.problem, last)
@@ -64,14 +67,18 @@ def build_model(
         diagnostics=np.append(diagnostics, table.counts.sum()),
         n_tasks=len(problem.tasks),
     )
-    states = TaskStates.of(population, problem, last, setup.centres)
+    states = TaskStates.of(population, problem, last.given_effects(), setup.centres)
     if refines and likelihood.log_link and not plan.in_row_space:
         if problem.prior.ordered:
             record = replace(record, warnings=dormant_periods(table, last))
         else:
             correction = new_task_correction(population, table, problem, last)
             population = replace(population, new_task_correction=correction)
-    return VariationalModel(population, states, record)
+    model = VariationalModel(population, states, record)
+    if specification.layout is None:
+        return model
+    free, _, precision = problem.free_loadings(state)
+    return JointModel.of(model, problem, last, free, precision)
 
 
 def _untempered_bound(setup: Setup, problem: LearningProblem, last: EStep) -> float:
@@ -79,10 +86,7 @@ def _untempered_bound(setup: Setup, problem: LearningProblem, last: EStep) -> fl
     if setup.dispersion == 1:
         return last.bound
     tempered: Any = setup.table
-    term = setup.specification.likelihood._term(tempered.table)
-    frozen = FrozenProblem(
-        term, problem.prior, problem.tasks, problem.varying, between=problem.between
-    )
+    frozen = problem.frozen(setup.specification.likelihood._term(tempered.table))
     start = last.state._replace(
         prior=np.array(problem.prior.freeze(last.latent, last.state.prior)),
         likelihood=last.state.likelihood * setup.dispersion,

@@ -6,10 +6,10 @@ latent variable s. The task's own deviation e has the covariance Psi. A *branch*
 mixture posterior over s, such as a cluster.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class State(NamedTuple):
     roots: Array  # (n_covariances, ...) L in ``Psi = L L'``
     prior: Array
     likelihood: Array
+    effects: Array = np.zeros(0)  # the parameters of the blocks' priors; see joint_em.py
+    effect_means: Array = np.zeros(0)  # their coefficients
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,25 @@ class BranchMarginals:
         pairs = zip(self.branches, regressors, strict=True)
         return reduce(add, (marginal.loadings_bound(loadings, t) for marginal, t in pairs))
 
+    def information(self) -> Array:
+        """Return minus the Hessian of the first branch in each task's prior mean weights."""
+        marginal: Any = self.branches[0]
+        return marginal.matrix[:, :-1, :-1].copy()
+
+    def without_rows(self, roots: Array, varying: Array) -> "BranchMarginals":
+        """Return the marginals that the same tasks would have if they had no rows."""
+        marginal: Any = self.branches[0]
+        nothing = marginal.evidence.take(np.full(len(self.known), -1))
+        return BranchMarginals.of([nothing], roots, varying, self.known)
+
+    def given_effects(self) -> "BranchMarginals":
+        """Return the marginals that would hold if any effects were known."""
+        return self
+
+    def with_effects(self, latent: LatentPosterior) -> LatentPosterior:
+        """Add the uncertainty of any effects to a posterior over s."""
+        return latent
+
 
 @dataclass(frozen=True)
 class EStep:
@@ -95,6 +116,10 @@ class EStep:
         """Return the posteriors over the weights."""
         return self.marginals.posteriors(self.state.loadings, self.regressors)
 
+    def given_effects(self) -> "EStep":
+        """Return the E-step that would hold if any effects were known."""
+        return replace(self, marginals=self.marginals.given_effects())
+
     @property
     def rounding(self) -> float:
         """How much of a change in the objective may be rounding error."""
@@ -116,6 +141,10 @@ class FrozenProblem:
         """The observed part of t."""
         design = self.prior.mean_design(self.tasks)
         return design if self.between is None else np.hstack([design, self.between])
+
+    def frozen(self, term: LikelihoodTerm) -> "FrozenProblem":
+        """Return the problem of the same tasks under this term, with nothing shared to learn."""
+        return FrozenProblem(term, self.prior, self.tasks, self.varying, between=self.between)
 
     def _infer(self, evidence: LatentEvidence, state: State) -> LatentPosterior:
         return self.prior.infer_frozen(evidence, state.prior, self.tasks)
@@ -160,13 +189,14 @@ class LearningProblem(FrozenProblem):
             + self.term.penalty(state.likelihood)
         )
 
+    def _refitted_marginals(self, last: EStep) -> BranchMarginals:
+        if last.refit.evidence is last.evidence:
+            return last.marginals
+        return BranchMarginals.of(last.refit.evidence, last.state.roots, self.varying, self.known)
+
     def m_step(self, last: EStep) -> State:
         """Update the loadings, then the likelihood and Psi, then the prior."""
-        state, marginals, regressors = last.state, last.marginals, last.regressors
-        if last.refit.evidence is not last.evidence:
-            marginals = BranchMarginals.of(
-                last.refit.evidence, state.roots, self.varying, self.known
-            )
+        state, marginals, regressors = last.state, self._refitted_marginals(last), last.regressors
         bound = marginals.loadings_bound(state.loadings, regressors)
         loadings = self.loadings_prior.updated(state.loadings, state.roots, bound)
 
@@ -175,11 +205,12 @@ class LearningProblem(FrozenProblem):
         roots = self._updated_roots(state.roots, loadings, posteriors)
 
         transform = np.eye(loadings.shape[1] - self.known.shape[1])
-        expansion = transform.size and self.prior.expansion(last.latent, state.prior, self.tasks)
+        latent = marginals.with_effects(last.latent)
+        expansion = transform.size and self.prior.expansion(latent, state.prior, self.tasks)
         if expansion:
             loadings, transform = self.loadings_prior.expanded(loadings, roots, expansion)
-        prior = self.prior.update(last.latent, state.prior, self.tasks, transform)
-        return State(loadings, roots, prior, likelihood)
+        prior = self.prior.update(latent, state.prior, self.tasks, transform)
+        return state._replace(loadings=loadings, roots=roots, prior=prior, likelihood=likelihood)
 
     def _updated_roots(self, roots: Array, loadings: Array, posteriors: list[Posterior]) -> Array:
         """Update one Psi from all branches, or each branch's own."""

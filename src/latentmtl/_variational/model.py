@@ -250,6 +250,10 @@ class VariationalModel(FittedModel):
                 result[chosen[likeliest == g]] = self._reported(own, some).mean[likeliest == g]
         return self.population.scaling.weights(result)
 
+    def _of_effects(self, query: Query, known: Array) -> Any:
+        """Return what effects add to each row, as ``prediction.predictor_of`` takes it."""
+        return 0.0, 0.0, 0.0
+
     def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
         """Return the distribution of each row's linear predictor."""
         marginals, latent, noise = self._latent(query.subset)
@@ -258,7 +262,10 @@ class VariationalModel(FittedModel):
             for own in self._branches(marginals, latent)
         )
         has_no_rows, is_new = self._has_no_rows(query.subset), query.subset.index >= self.n_tasks
-        result = prediction.predictor_of(self.population, branches, noise, query, has_no_rows)
+        of_effects = self._of_effects(query, marginals.known)
+        result = prediction.predictor_of(
+            self.population, branches, noise, query, has_no_rows, of_effects
+        )
         if not is_new.any():
             return result
         return prediction.with_prior_tails(

@@ -86,7 +86,7 @@ def _without_components(problem: LearningProblem, last: EStep) -> InitialFit:
 
 
 def _moved(problem: LearningProblem, last: EStep, move: Move) -> State:
-    loadings, roots, _, likelihood = last.state
+    loadings, roots, _, likelihood = last.state[:4]
     if move.mixing is not None:
         mixing = np.zeros((len(loadings), move.mixing.shape[1]))
         mixing[problem.varying] = move.mixing
@@ -98,4 +98,4 @@ def _moved(problem: LearningProblem, last: EStep, move: Move) -> State:
     if len(last.evidence) > 1:  # Each branch has its own approximation of the likelihood.
         inherited = replace(last.refit, evidence=[last.refit.evidence[g] for g in move.parents])
         likelihood = problem.term.update(likelihood, inherited, last.posteriors)
-    return State(loadings, roots, move.state, likelihood)
+    return State(loadings, roots, move.state, likelihood, *last.state[4:])

@@ -13,7 +13,7 @@ import numpy as np
 
 from latentmtl._evidence.interface import Posterior, RowTerms, Table
 from latentmtl._typing import Array
-from latentmtl._variational.em import BranchMarginals, EStep, LearningProblem
+from latentmtl._variational.em import EStep, LearningProblem
 from latentmtl._variational.population import Population
 from latentmtl._variational.row_sums import sum_statistics
 
@@ -24,8 +24,7 @@ def new_task_correction(
     population: Population, table: Table, problem: LearningProblem, last: EStep
 ) -> tuple[float, float]:
     """Return what to add to a new task's mean predictor, and the factor on its variance."""
-    nothing = [last.evidence[0].take(np.full(len(problem.tasks), -1))]
-    marginals = BranchMarginals.of(nothing, population.roots, population.varying, problem.known)
+    marginals = last.marginals.without_rows(population.roots, population.varying)
     regressors = marginals.regressors(population.latent_without_rows(problem.tasks), by_branch=True)
     as_new = marginals.posteriors(population.loadings, regressors)
 

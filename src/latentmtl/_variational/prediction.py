@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -28,15 +29,20 @@ def predictor_of(
     noise: Array,
     query: Query,
     has_no_rows: Array,
+    of_effects: tuple[Any, Any, Any],
 ) -> Predictor:
-    """Apply each branch's posterior, before and after it is widened, to the rows."""
+    """Apply each branch's posterior, before and after it is widened, to the rows.
+
+    ``of_effects`` is what those add to the mean, to the variance, and further to the widened one.
+    """
     scaling, parts = population.scaling, []
     for narrow, widened in branches:
         mean, variance = widened.predictor(scaling, query.X, query.task)
+        mean, variance = mean + of_effects[0], np.maximum(variance + sum(of_effects[1:]), 0.0)
         if population.likelihood.log_link:
             # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
             # a normal error in the logarithm would make a rate near zero explode.
-            own = narrow.predictor(scaling, query.X, query.task)[1]
+            own = narrow.predictor(scaling, query.X, query.task)[1] + of_effects[1]
             added = np.log1p(np.maximum(variance - own, 0.0))
             shift, factor = population.new_task_correction
             applies = query.by_row(has_no_rows[None])[0]
@@ -118,4 +124,5 @@ def _part(query: Query, rows: Array, tasks: Array, task: Array | None) -> Query:
         task=task,
         subset=query.subset.take(tasks),
         columns={name: values[rows] for name, values in query.columns.items()},
+        blocks=tuple(block.take(rows) for block in query.blocks),
     )

@@ -23,7 +23,7 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._numerics.linalg import dot, outer, square_root, transpose
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
-from latentmtl._variational.em import EStep, FrozenProblem, LearningProblem, State
+from latentmtl._variational.em import EStep, LearningProblem, State
 from latentmtl._variational.row_sums import exact_sums
 from latentmtl._variational.setup import Setup
 from latentmtl.likelihoods._base import Likelihood
@@ -51,6 +51,7 @@ def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
         likelihood._is_refined
         and not likelihood._has_exact_evidence
         and not (setup.plan.is_wide or setup.plan.in_row_space)
+        and setup.specification.layout is None
         and is_normal
         and count in _NODES_EACH
         and is_worthwhile
@@ -80,10 +81,7 @@ def refine_by_quadrature(setup: Setup, problem: Any, last: EStep) -> tuple[EStep
 def _e_step_at(problem: Any, state: State) -> EStep:
     """Fit the normal posteriors to new shared parameters."""
     parameters, evidence = np.split(state.likelihood, [problem.term.n_learned])
-    term = problem.term.held_at(parameters)
-    frozen = FrozenProblem(
-        term, problem.prior, problem.tasks, problem.varying, between=problem.between
-    )
+    frozen = problem.frozen(problem.term.held_at(parameters))
     run = Ascent(frozen, state._replace(likelihood=evidence), lambda objective: None)
     evidence = run.advance(1e-6, 100).state.likelihood
     return problem.e_step(state._replace(likelihood=np.concatenate([parameters, evidence])))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
@@ -96,6 +97,9 @@ class Search:
 
     def finish(self, run: Ascent) -> Ascent:
         """Take a rough run to the tolerance that was asked for."""
+        if (finishing := self.specification.finishing_budget) is not None:
+            problem: Any = run.release().problem
+            run = Ascent(replace(problem, budget=finishing), run.state, self.report)
         tolerance = self.specification.tol * max(1.0, len(self.problem.tasks) / 1000)
         return run.advance(tolerance, self.specification.max_iter)
 
@@ -140,7 +144,7 @@ class Search:
             mixing = mixing @ varimax(mixing)
         padded = np.zeros((len(problem.varying), size))
         padded[problem.varying] = mixing
-        return State(
+        return state._replace(
             loadings=np.hstack([state.loadings, padded]),
             roots=np.repeat(0.5 * state.roots, prior.n_covariances(size), axis=0),
             prior=own,

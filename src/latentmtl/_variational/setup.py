@@ -10,10 +10,11 @@ from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
 from latentmtl._model.query import TaskSubset
-from latentmtl._model.specification import Specification
+from latentmtl._model.specification import ROUGH_BUDGET, Specification
 from latentmtl._typing import Array
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import LearningProblem
+from latentmtl._variational.joint_em import LearningJointProblem
 from latentmtl._variational.loadings import LoadingsPrior
 from latentmtl.likelihoods._term import LikelihoodTerm
 from latentmtl.priors._base import Tasks
@@ -81,9 +82,10 @@ class Setup:
         loadings_prior = self._loadings_prior(
             ridge, tasks, 0 if between is None else between.shape[1]
         )
-        return LearningProblem(
-            self.term, specification.prior, tasks, varying, form, loadings_prior, between=between
-        )
+        parts = (self.term, specification.prior, tasks, varying, form, loadings_prior)
+        if (layout := specification.layout) is None:
+            return LearningProblem(*parts, between=between)
+        return LearningJointProblem(*parts, between=between, layout=layout, budget=ROUGH_BUDGET)
 
     def _loadings_prior(self, ridge: Array, tasks: Tasks, n_between: int) -> LoadingsPrior:
         specification, first, counts = self.specification, self.first_slope, self.table.counts

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._evidence.centring import CentredTable
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import reciprocal
 from latentmtl._evidence.tempering import TemperedTable
@@ -161,7 +160,7 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
-        table = CentredTable(self.source.table(scaling, False), centring, centres)
+        table = self.source.centred_table(scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
         setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
         centred = self._with_mean_prior(setup, _centred_correlation(profile, features))

@@ -86,8 +86,8 @@ class _VarianceCurves:
 
     def __init__(self, setup: Setup, last: EStep) -> None:
         prior, state = setup.problem.loadings_prior, last.state
-        posterior: Any = last.posteriors()[0]
-        self._information = posterior.marginal.matrix[:, :-1, :-1].copy()  # (K, D, D)
+        posterior: Any = last.given_effects().posteriors()[0]
+        self._information = last.marginals.information()  # (K, D, D)
         self._score = posterior.score.copy()  # (K, D)
         self._psi = forms.variances(state.roots[0], setup.varying)
         self._mean_slope = prior.gradient(state.loadings, state.roots)[:, 0]

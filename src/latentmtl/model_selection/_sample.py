@@ -93,5 +93,5 @@ class Sample:
     def predict(self, model: FittedModel) -> Array:
         """Return each observation's predictive mean, or its log-odds under a classifier."""
         rows = self.rows
-        result = model.predict(Query(rows.X, rows.offset, rows.task, self.subset, rows.columns))
+        result = model.predict(Query.of(rows, self.subset))
         return result if rows.task is not None else result[rows.observations()[:2]]

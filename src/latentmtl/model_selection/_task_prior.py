@@ -17,6 +17,11 @@ _SMALLEST_VARIANCE = 1e-10
 def narrow_posterior(sample: Sample, purpose: str) -> VariationalModel:
     """Return the model, refusing one whose tasks have too many weights to estimate alone."""
     model = sample.estimator._posterior(purpose)
+    if sample.rows.blocks:
+        raise ValueError(
+            f"{purpose} estimates each task's weights on its own, which effects that tie rows "
+            "together do not allow. Use evidence_scorer or make_transfer_scorer."
+        )
     count = model.population.scaling.n_weights
     if count > MAX_WEIGHTS:
         raise ValueError(

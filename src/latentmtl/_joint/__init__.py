@@ -1,0 +1,1 @@
+"""The tasks' weights and the effects' coefficients as one sparse normal distribution."""
