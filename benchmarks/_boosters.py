@@ -14,7 +14,7 @@ _PATIENCE = 20
 
 
 def _coded(X: pd.DataFrame, like: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
-    """Number the levels, with a gap for any that ``like`` lacks."""
+    """Give each level a number, with a gap for any that ``like`` lacks."""
     codes = {c: pd.Index(like[c].dropna().unique()).get_indexer(X[c]) for c in categorical}
     return X.assign(**{c: np.where(v < 0, np.nan, v) for c, v in codes.items()}).astype(float)
 
@@ -88,55 +88,50 @@ def gpboost_linear(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
 
 
 def gpboost_trees(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
-    """Search the trees' depth and step, beside an intercept for each task and group."""
+    """Search the trees' depth, with a second grouping as intercepts or as one of the features."""
     import gpboost as gpb
 
-    ids, inner = _ids(table), split(X[table.task], 100, 0.8)
-    features = X.drop(columns=ids)
-    categorical = _text(features)
-    coded = _coded(features, features, categorical)
-    places = [list(features).index(c) for c in categorical]
+    inner, ids = split(X[table.task], 100, 0.8), _ids(table)
+    # Its steps are scaled by the noise variance, so they suit a target of unit spread.
+    origin, unit = (y.mean(), y.std()) if table.kind == "real" else (0.0, 1.0)
+    categorical = list(dict.fromkeys(ids[1:] + _text(X.drop(columns=table.task))))
 
-    def data(rows: Any, **more: Any) -> Any:
-        return gpb.Dataset(coded.to_numpy()[rows], y[rows], categorical_feature=places, **more)
+    def features(rows: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
+        return _coded(rows.drop(columns=table.task), X, categorical).drop(columns=groups[1:])
 
-    # With thousands of crossed levels, learning the variances in every round takes an hour.
-    is_slow = len(ids) > 1 and X[ids].nunique().min() >= 500
-    variances = _mixed_model(table, X[ids]).fit(y=y, X=np.ones(len(y))) if is_slow else None
-
-    def mixed_model(rows: Any) -> Any:
-        model = _mixed_model(table, X.loc[rows, ids])
-        if variances is not None:
-            model.set_optim_params({"init_cov_pars": np.ravel(variances.get_cov_pars())})
-        return model
+    def data(rows: Any, groups: list[str], **more: Any) -> Any:
+        coded = features(X.loc[rows], groups)
+        places = [j for j, column in enumerate(coded) if column in categorical]
+        target = (y[rows] - origin) / unit
+        return gpb.Dataset(coded.to_numpy(), target, categorical_feature=places, **more)
 
     trials = []
-    for depth, searches_step in ((2, False), (5, False), (3, True)):
+    for depth, rate, groups in ((2, 0.1, ids[:1]), (4, 0.1, ids), (6, 0.02, ids[:1])):
         settings = {"max_depth": depth, "num_leaves": 2**depth, "min_data_in_leaf": 10}
-        settings |= {"learning_rate": 0.1, "verbose": -1, "num_threads": 1}
-        settings |= {"train_gp_model_cov_pars": not is_slow}
-        settings |= {
-            "line_search_step_length": searches_step,
-            "reuse_learning_rates_gp_model": True,
-        }
-        model, training = mixed_model(inner), data(inner)
-        model.set_prediction_data(group_data_pred=X.loc[~inner, ids].astype(str).to_numpy())
+        settings |= {"learning_rate": rate, "verbose": -1, "num_threads": 1}
+        model, training = _mixed_model(table, X.loc[inner, groups]), data(inner, groups)
+        model.set_prediction_data(group_data_pred=X.loc[~inner, groups].astype(str).to_numpy())
         fit = gpb.train(
             settings,
             training,
             500,
             gp_model=model,
-            valid_sets=data(~inner, reference=training),
+            valid_sets=data(~inner, groups, reference=training),
             early_stopping_rounds=_PATIENCE // 2,
             verbose_eval=False,
         )
-        trials.append((min(fit.best_score["valid_0"].values()), settings, fit.best_iteration))
-    _, settings, rounds = min(trials, key=lambda trial: trial[0])
-    final = gpb.train(settings, data(slice(None)), rounds, gp_model=mixed_model(slice(None)))
-    return lambda rows: final.predict(
-        _coded(rows.drop(columns=ids), features, categorical).to_numpy(),
-        group_data_pred=rows[ids].astype(str).to_numpy(),
-    )["response_mean"]
+        loss = min(fit.best_score["valid_0"].values())
+        trials.append((loss, settings, groups, fit.best_iteration))
+    _, settings, groups, rounds = min(trials, key=lambda trial: trial[0])
+    model = _mixed_model(table, X[groups])
+    final = gpb.train(settings, data(slice(None), groups), rounds, gp_model=model)
+
+    def predict(rows: pd.DataFrame) -> np.ndarray:
+        labels = rows[groups].astype(str).to_numpy()
+        found = final.predict(features(rows, groups).to_numpy(), group_data_pred=labels)
+        return origin + unit * found["response_mean"]
+
+    return predict
 
 
 PEERS = {"LightGBM": lightgbm, "GPBoost linear": gpboost_linear, "GPBoost trees": gpboost_trees}

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from latentmtl import UnseenTaskWarning
-from latentmtl._distributed.reading import Block
+from latentmtl._distributed.reading import PartitionRows
 from latentmtl._distributed.source import PartitionedTable
 from latentmtl._evidence.rows import Rows
 from tests.distributed.frames import FEATURES, assert_same_fit, cut, fit_both, make_frame, model
@@ -87,7 +87,7 @@ def wait_until(condition):
 def test_dask_knows_the_size_of_the_rows_that_it_may_spill():
     frame = make_frame()
     rows = Rows(frame[["a", "b"]].to_numpy(), frame["y"].to_numpy(), frame["task"].to_numpy(), 24)
-    assert 0 <= dask.sizeof.sizeof(Block(rows)) - 720 * 4 * 8 < 200
+    assert 0 <= dask.sizeof.sizeof(PartitionRows(rows)) - 720 * 4 * 8 < 200
 
 
 @pytest.mark.usefixtures("without_quadrature")

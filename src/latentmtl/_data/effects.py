@@ -161,6 +161,7 @@ def fitted_effects(
     result = []
     for reader, own in zip(readers, by_effect(readers, estimates), strict=True):
         levels = reader.levels.all_labels() if len(reader.levels) else None
-        result.append(effect := copy(reader.effect))
+        effect: Any = copy(reader.effect)
         vars(effect).update(effect.describe(own, levels))
+        result.append(effect)
     return result

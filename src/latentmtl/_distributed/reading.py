@@ -41,7 +41,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Block:
+class PartitionRows:
     """A partition's rows, which tell Dask their size so that it can spill them."""
 
     rows: Rows
@@ -83,7 +83,7 @@ class Reader:
             _fingerprint(ids),
         )
 
-    def block(self, fingerprint: int, partition: Partition) -> Block:
+    def block(self, fingerprint: int, partition: Partition) -> PartitionRows:
         """Read a surveyed partition again. Its tasks are numbered as in the survey."""
         given = self._read(partition)
         if given is None or _fingerprint(_ids(given)) != fingerprint:
@@ -91,7 +91,7 @@ class Reader:
                 "A partition of X held other rows when it was read again. A fit reads the data "
                 "more than once, so seed any random step, or call .persist() on the frame first."
             )
-        return Block(given.rows(self.likelihood, self.classes, _ids(given)))
+        return PartitionRows(given.rows(self.likelihood, self.classes, _ids(given)))
 
     def _read(self, partition: Partition) -> Arguments | None:
         """Read the rows whose weight is not zero, if there are any."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._distributed.partitions import Partitions
-from latentmtl._distributed.reading import Block
+from latentmtl._distributed.reading import PartitionRows
 from latentmtl._evidence.interface import RowFunction, RowSums
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments, Scaling
@@ -79,7 +79,7 @@ class PartitionedTable:
         blocks = self._kept if is_repeated else self.source.blocks
         use_kernels = is_repeated and compiled.kernels() is not None
 
-        def work(number: int) -> Callable[[Block], Any]:
+        def work(number: int) -> Callable[[PartitionRows], Any]:
             own = tasks[number]
             own_posteriors = [
                 None if each is None else NormalWeights(each.mean[own], each.covariance[own])
@@ -101,11 +101,11 @@ class PartitionedTable:
         return [RowSums(WeightEvidence(t), s) for t, s in zip(totals, statistics, strict=True)]
 
 
-def _moments(likelihood: Likelihood, block: Block) -> tuple[Moments, Moments]:
+def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:
     return LocalSource(block.rows).moments(likelihood)
 
 
-def _on_rows(function: Callable[[Rows], Result], block: Block) -> Result:
+def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:
     return function(block.rows)
 
 
@@ -114,7 +114,7 @@ def _evidence(
     function: RowFunction,
     own_posteriors: Sequence[NormalWeights | None],
     use_kernels: bool,
-    block: Block,
+    block: PartitionRows,
 ) -> tuple[list[Array], Array]:
     if use_kernels:  # A worker follows the client's judgement that the kernels will pay.
         compiled.prepare(np.inf)

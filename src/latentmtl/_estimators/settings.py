@@ -56,8 +56,8 @@ def resolve_effects(value: Any) -> tuple[effects.Effect, ...]:
     for item in items:
         if not isinstance(item, str | list | tuple | effects.Effect):
             raise ValueError(
-                f"effects holds {item!r}, which is not an effect. Give a list of column names or of "
-                "objects from latentmtl.effects, such as [Group('school')]."
+                f"effects holds {item!r}, which is not an effect. Give a list of column names or "
+                "of objects from latentmtl.effects, such as [Group('school')]."
             )
         effect = clone(item) if isinstance(item, effects.Effect) else effects.Group(item)
         effect.check()

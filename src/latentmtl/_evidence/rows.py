@@ -68,7 +68,7 @@ class Rows:
         )
 
     def beside(self, index: Array) -> "Rows":
-        """Select the sample weights, offsets, columns and blocks of some rows, and leave the rest."""
+        """Select some rows' sample weights, offsets, columns and blocks, and leave the rest."""
         return replace(
             self,
             sample_weight=None if self.sample_weight is None else self.sample_weight[index],

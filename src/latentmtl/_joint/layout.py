@@ -111,7 +111,9 @@ class Placement:
             new.append(place[len(old) :])
 
         sizes = [n_tasks, *map(len, levels)]
-        cells, of_rows, of_earlier = {}, {}, {}
+        cells: dict[Pair, Cells] = {}
+        of_rows: dict[Pair, Array] = {}
+        of_earlier: dict[Pair, Array] = {}
         for a, b in list(combinations_with_replacement(range(len(sizes)), 2))[1:]:
             counts = (n_tasks, sizes[a], sizes[b])
             if a == b:  # These cells are those that the block has with the tasks.
@@ -121,12 +123,13 @@ class Placement:
                 continue
             members = np.array([task, new[a], new[b]])
             if earlier is not None:
-                old = earlier.cells[a, b]
+                was = earlier.cells[a, b]
                 members = np.hstack(
-                    [[old.task, moved[a][old.first], moved[b][old.second]], members]
+                    [[was.task, moved[a][was.first], moved[b][was.second]], members]
                 )
             example, place = _distinct(members, counts, is_task_first=a == 0)
-            cells[a, b] = Cells(*members[:, example], counts=counts)
+            of_task, first, second = members[:, example]
+            cells[a, b] = Cells(of_task, first, second, counts)
             of_earlier[a, b], of_rows[a, b] = np.split(place, [len(place) - len(task)])
         layout = Layout(n_tasks, tuple(levels), cells)
         return cls(layout, of_rows, of_earlier, 0 if earlier is None else earlier.n_tasks)

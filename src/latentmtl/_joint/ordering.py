@@ -102,7 +102,8 @@ def _affordable_stages(
 def _stages(links: Matrix, widths: Array, sets: Sequence[NodeSet], budget: float) -> list[Stage]:
     """Eliminate the sets in turn, or return nothing once the budget is spent."""
     nodes = np.concatenate([each.nodes for each in sets])
-    links, stages = links[nodes][:, nodes], []
+    links = links[nodes][:, nodes]
+    stages: list[Stage] = []
     for each in sets:
         count = len(each.nodes)
         stage = _fronts(links, count, is_chain=each.is_chain and not stages)

@@ -8,6 +8,7 @@ its own u, scaled by the root of its responsibility, and the coefficients are co
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class _Pattern:
     def __init__(self, layout: Layout, n_branches: int, n_own: int, budget: float) -> None:
         tasks = np.arange(n_branches * layout.n_tasks).reshape(n_branches, -1)
         first_nodes = np.cumsum([tasks.size, *map(len, layout.levels)])
-        nodes = [np.arange(*ends) for ends in zip(first_nodes, first_nodes[1:], strict=False)]
+        nodes = [np.arange(*ends) for ends in pairwise(first_nodes)]
         sets = [NodeSet(tasks.ravel(), n_own, False)]
         groups: dict[Any, tuple[Array, Array]] = {}
         for g, own in enumerate(tasks):

@@ -42,7 +42,7 @@ def updated_parameters(
             trace = change.trace_with(found.levels[b], found.with_next[b])
             slopes.append(0.5 * (change.log_determinant - square - trace))
         under_prior.append(
-            np.tensordot(columns, levels.covariance_times(own, columns), [(0, 1)] * 2)
+            np.tensordot(columns, levels.covariance_times(own, columns), ((0, 1), (0, 1)))
         )
         of_penalty.append(strength * _slope_and_bend(levels.penalty, own))
 
@@ -60,8 +60,9 @@ def _precision_changes(levels: Levels, parameters: Array) -> list[Precision]:
     """Differentiate the precision in each parameter."""
     result = []
     for step in _STEP * np.eye(len(parameters)):
-        above, below = levels.precision(parameters + step), levels.precision(parameters - step)
-        changes: Any = (np.subtract(*pair) / (2 * _STEP) for pair in zip(above, below, strict=True))
+        above: Any = levels.precision(parameters + step)
+        below: Any = levels.precision(parameters - step)
+        changes = ((a - b) / (2 * _STEP) for a, b in zip(above, below, strict=True))
         result.append(Precision(*changes))
     return result
 

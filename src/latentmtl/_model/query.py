@@ -40,6 +40,7 @@ class Query:
     subset: TaskSubset
     columns: dict[str, Array]  # the likelihood's own
     blocks: tuple[Block, ...] = ()  # as in Rows
+    doubt: Array | None = None  # variance to add to each row's predictor, for what fit never saw
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":

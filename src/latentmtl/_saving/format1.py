@@ -12,7 +12,7 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
     schema, model = saved["schema"], saved["model"]
     # No likelihood had columns of its own, and there were no effects.
-    added = {"likelihood_columns": {}, "effects": [], "only_effects": ()}
+    added: Saved = {"likelihood_columns": {}, "effects": [], "only_effects": ()}
     schema = schema | {"columns": schema["columns"] | added, "effects": []}
     # Neither warnings about the data nor the ids' time zone were recorded.
     schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}

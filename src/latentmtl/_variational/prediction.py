@@ -48,6 +48,9 @@ def predictor_of(
             applies = query.by_row(has_no_rows[None])[0]
             mean = mean - 0.5 * added + shift * applies
             variance = own * np.where(applies, factor, 1.0) + added
+        if query.doubt is not None:
+            doubt = query.doubt[:, None] if query.task is None else query.doubt
+            variance = variance + doubt / scaling.y_scale**2
         parts.append((narrow.regressors.responsibility, mean, variance))
     weights, mean, variance = (np.array(part) for part in zip(*parts, strict=True))
     noise = noise * [[scaling.y_scale**2], [1.0]]
@@ -121,6 +124,7 @@ def _part(query: Query, rows: Array, tasks: Array, task: Array | None) -> Query:
         query,
         X=query.X[rows],
         offset=None if query.offset is None else query.offset[rows],
+        doubt=None if query.doubt is None else query.doubt[rows],
         task=task,
         subset=query.subset.take(tasks),
         columns={name: values[rows] for name, values in query.columns.items()},
