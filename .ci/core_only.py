@@ -4,7 +4,7 @@ import importlib.util
 
 from latentmtl import BottleneckMTL, LatentMTL, datasets, model_selection, plot  # noqa: F401
 
-for name in ("pandas", "polars", "matplotlib", "numba", "dask"):
+for name in ("pandas", "polars", "matplotlib", "dask"):
     assert importlib.util.find_spec(name) is None, f"{name} is installed"
 X, y, task = datasets.make_tasks(as_frame=False, return_X_y=True, random_state=0)
 model = LatentMTL().fit(X, y, task=task)

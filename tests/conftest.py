@@ -7,8 +7,6 @@ import pytest
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
-# Loaded kernels serve every later fit, which would tie results to the order of the tests.
-os.environ.setdefault("LATENTMTL_FAST", "never")
 
 # Beginnings of test ids. These tests lean on other packages' interfaces, or take each numerical
 # path once, so CI runs them on the oldest supported versions too.
@@ -29,7 +27,8 @@ OLDEST = (
     "distributed/test_refusals.py",
     "evidence/test_linear_algebra.py",
     "evidence/test_row_space.py::test_the_fits_agree[normal-gaussian",
-    "fast/test_kernels.py::test_a_two_dimensional_y",
+    "fast/test_fits.py::test_a_two_dimensional_y",
+    "fast/test_twins.py",
     "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows[normal",
     "hard_inputs/test_equalities.py::test_shuffled_sparse_weighted_rows[point",
     "hard_inputs/test_refusals.py",

@@ -1,37 +1,45 @@
-"""A Numba that cannot be used leaves the work to NumPy, unless it was demanded."""
+"""Kernels that cannot be used leave the work to NumPy, unless they were demanded."""
 
+import importlib
+from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
+from latentmtl import LatentMTL
 from latentmtl._numerics import compiled
+from latentmtl.datasets import make_tasks
 
 
-@pytest.mark.parametrize(
-    ("module", "error", "reason"),
-    [
-        ("numba", ImportError("Numba needs NumPy 2.0 or less"), "needs NumPy 2.0"),
-        ("numba", OSError("Could not load libllvmlite"), "libllvmlite"),
-        (compiled._MODULE, RuntimeError("cannot cache function"), "cannot cache"),
-        (None, None, "NUMBA_DISABLE_JIT is set"),
-    ],
-)
-def test_an_unusable_numba(monkeypatch, module, error, reason):
-    imported = []
+def fit():
+    X, y, task = make_tasks(n_tasks=20, as_frame=False, return_X_y=True, random_state=0)
+    return LatentMTL(0).fit(X, y, task=task).score(X, y, task=task)
 
-    def import_module(name):
-        imported.append(name)
-        if name == module:
-            raise error
-        return SimpleNamespace(config=SimpleNamespace(DISABLE_JIT=module is None))
 
-    monkeypatch.setattr(compiled, "importlib", SimpleNamespace(import_module=import_module))
-    monkeypatch.setattr(compiled, "_failure", None)
-    monkeypatch.setenv("LATENTMTL_FAST", "auto")
-    compiled.prepare(np.inf)
-    assert compiled.kernels() is None
+def test_a_missing_or_stale_binary_is_not_loaded(monkeypatch):
+    def load(import_module):
+        monkeypatch.setattr(compiled, "importlib", SimpleNamespace(import_module=import_module))
+        return compiled.load()
+
+    def built(checksum):
+        return lambda name: SimpleNamespace(CHECKSUM=checksum, INSTRUCTION_SETS={"baseline": {}})
+
+    current = compiled.checksum(Path(compiled.__file__).parent)
+    assert load(built(current)) == ({"baseline": {}}, "")
+    assert load(built(current + 1)) == ({}, "they were built from other sources")
+    sets, reason = load(lambda name: importlib.import_module(name + "_absent"))
+    assert not sets
+    assert "No module named" in reason
+
+
+def test_the_switch_without_kernels(monkeypatch):
+    monkeypatch.setattr(compiled, "_fastest", None)
+    for mode in ("auto", "never"):
+        monkeypatch.setenv("LATENTMTL_FAST", mode)
+        assert fit() > 0.8
     monkeypatch.setenv("LATENTMTL_FAST", "always")
-    with pytest.raises(ImportError, match=f"LATENTMTL_FAST=always.*{reason}"):
-        compiled.prepare(0.0)
-    assert imported.count("numba") == 1
+    with pytest.raises(ImportError, match=r"LATENTMTL_FAST=always.*GCC or Clang"):
+        fit()
+    monkeypatch.setenv("LATENTMTL_FAST", "yes")
+    with pytest.raises(ValueError, match="LATENTMTL_FAST='yes'"):
+        fit()

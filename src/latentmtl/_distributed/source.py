@@ -15,7 +15,6 @@ from latentmtl._evidence.scaling import Moments, Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.weight_table import NormalWeights, WeightMoments, WeightTable
 from latentmtl._model.source import LocalSource, Result, Source
-from latentmtl._numerics import compiled
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
@@ -77,7 +76,6 @@ class PartitionedTable:
         # Evidence about a posterior is asked for at every iteration; the other kind only once.
         is_repeated = posteriors[0] is not None
         blocks = self._kept if is_repeated else self.source.blocks
-        use_kernels = is_repeated and compiled.kernels() is not None
 
         def work(number: int) -> Callable[[PartitionRows], Any]:
             own = tasks[number]
@@ -85,7 +83,7 @@ class PartitionedTable:
                 None if each is None else NormalWeights(each.mean[own], each.covariance[own])
                 for each in posteriors
             ]
-            return partial(_evidence, self.scaling, function, own_posteriors, use_kernels)
+            return partial(_evidence, self.scaling, function, own_posteriors)
 
         totals = [np.zeros((len(self.counts), order, order)) for _ in posteriors]
         limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * len(self.counts))
@@ -113,10 +111,7 @@ def _evidence(
     scaling: Scaling,
     function: RowFunction,
     own_posteriors: Sequence[NormalWeights | None],
-    use_kernels: bool,
     block: PartitionRows,
 ) -> tuple[list[Array], Array]:
-    if use_kernels:  # A worker follows the client's judgement that the kernels will pay.
-        compiled.prepare(np.inf)
     sums: list[Any] = WeightTable(block.rows, scaling).evidence_for_each(function, own_posteriors)
     return [each.evidence.matrix for each in sums], np.array([each.statistics for each in sums])

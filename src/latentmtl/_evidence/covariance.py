@@ -11,19 +11,36 @@ weights vary equally and independently. ``lift`` keeps each scale off zero, as R
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.linalg import solve
+from latentmtl._numerics.linalg import lower_triangle, packed_places, solve
 from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 
 _POOLING = 6.0
 _LIFT = 0.5
-_SOLVED_DIRECTLY = 8
+_SOLVED_DIRECTLY, _SUMMED = 8, 16
+"""The orders of a full Psi up to which its curvature is factored, and is formed at all."""
+
+
+@dataclass(frozen=True)
+class SummedTerms:
+    """Terms that were summed block by block. Iterating forms each task's own after all."""
+
+    curvature: Any  # from CovarianceForm.curvature
+    listed: Callable[[], Iterable[tuple[Array, Array]]]
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        return iter(self.listed())
+
+    def __add__(self, other: "SummedTerms") -> "SummedTerms":
+        return SummedTerms(self.curvature + other.curvature, lambda: (*self, *other))
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class ExpandedStatistics:
     count: float
     gradient: Array  # (V, V)
     scatter: Array  # (V, V) the weighted sum of E[u u']
-    terms: tuple[tuple[Array, Array], ...]  # per branch, each task's Q and its weighted E[u u']
+    terms: Any  # per branch, each task's Q and its weighted E[u u']; or SummedTerms
 
     def __add__(self, other: "ExpandedStatistics") -> "ExpandedStatistics":
         return ExpandedStatistics(
@@ -77,14 +94,6 @@ class CovarianceForm(ABC):
         """The group of each varying weight."""
         return np.minimum(np.arange(len(self.ridge)), int(self.intercept))
 
-    @cached_property
-    def block(self) -> tuple[Any, ...]:
-        """The index that takes the varying weights' block from a stack of evidence matrices."""
-        if self.varying.all():
-            return (..., slice(-1), slice(-1))
-        places = np.flatnonzero(self.varying)
-        return (..., places[:, None], places)
-
     @property
     @abstractmethod
     def pooling(self) -> float:
@@ -104,6 +113,14 @@ class CovarianceForm(ABC):
         """Return minus the regulariser."""
 
     @abstractmethod
+    def curvature(self, entries: Array, moments: Array) -> Any:
+        """Sum over tasks as much of the curvature in L as this form needs.
+
+        The arguments have a column for each task. They are the packed lower triangles of its
+        evidence among the varying weights, and of its weighted ``E[u u']``.
+        """
+
+    @abstractmethod
     def expanded_update(
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
     ) -> Array:
@@ -111,6 +128,15 @@ class CovarianceForm(ABC):
 
         ``conjugate_squares`` is a sum of squares that the objective divides by each variance.
         """
+
+    def _curvature_of(self, terms: Any) -> Any:
+        if isinstance(terms, SummedTerms):
+            return terms.curvature
+        places, (rows, columns) = np.flatnonzero(self.varying), lower_triangle(len(self.ridge))
+        packed = (
+            (q[:, places[rows], places[columns]].T, uu[:, rows, columns].T) for q, uu in terms
+        )
+        return reduce(add, (self.curvature(*each) for each in packed))
 
     def _scale(self, precisions: Array) -> tuple[Array, float]:
         """Return the inverse Wishart scale that touches the regulariser, and the groups' term."""
@@ -167,14 +193,14 @@ class Diagonal(CovarianceForm):
         shared = self.pooling * np.log(psi).sum() + self.ridge @ psi
         return 0.5 * float(shared) + self._scale(1 / psi)[1]
 
+    def curvature(self, entries: Array, moments: Array) -> Array:
+        return (entries[:, None] @ moments[:, :, None]).ravel()
+
     def expanded_update(
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
     ) -> Array:
         gradient = np.diag(expanded.gradient)
-        curvature = sum(
-            np.einsum("kij,kij->ij", matrix[self.block], second)
-            for matrix, second in expanded.terms
-        )
+        curvature = self._curvature_of(expanded.terms)[packed_places(len(root))]
         scale: Array | float = 0.0
         if self.strength:
             psi = root**2
@@ -220,6 +246,13 @@ class Spherical(Diagonal):
         return self.groups
 
 
+@cache
+def _kronecker_places(order: int) -> Array:
+    """Return where each entry of the curvature in L lies among the products of packed entries."""
+    places, size = packed_places(order), order * (order + 1) // 2
+    return (size * places[:, None, :, None] + places[:, None]).reshape(order**2, order**2)
+
+
 class Full(CovarianceForm):
     """Any covariance matrix, singular ones included. The root is a square matrix."""
 
@@ -241,38 +274,41 @@ class Full(CovarianceForm):
         shared = self.pooling * np.linalg.slogdet(root)[1] + 0.5 * self.ridge[0] * (root**2).sum()
         return float(shared) + self._scale(precisions)[1]
 
+    def curvature(self, entries: Array, moments: Array) -> Any:
+        """Return the sums of all products or, if those are too many, a list of their factors."""
+        return entries @ moments.T if len(self.ridge) <= _SUMMED else [(entries, moments)]
+
     def _step(
         self, expanded: ExpandedStatistics, gradient: Array, stiffness: Array, soft: Array
     ) -> Array:
         """Solve ``sum_k A_k step E[u u']_k + stiffness step - soft <soft, step> = gradient``."""
-        order = len(gradient)
-        if order <= _SOLVED_DIRECTLY:
-            size = len(self.varying) + 1
-            summed: Any = sum(
-                second.reshape(len(second), -1).T @ matrix.reshape(len(second), -1)
-                for matrix, second in expanded.terms
-            )
-            tensor = summed.reshape(order, order, size, size)[self.block]
-            tensor[np.arange(order), np.arange(order)] += stiffness
-            matrix = tensor.transpose(2, 0, 3, 1).reshape(order**2, -1) - np.outer(soft, soft)
-            return solve(matrix, gradient.ravel()).reshape(order, order)
+        order, places = len(gradient), packed_places(len(gradient))
+        summed = self._curvature_of(expanded.terms)
+        if order <= _SUMMED:
+            matrix = summed.take(_kronecker_places(order), mode="clip")
+            if order <= _SOLVED_DIRECTLY:
+                if self.strength:
+                    matrix += np.kron(stiffness, np.eye(order)) - np.outer(soft, soft)
+                return solve(matrix, gradient.ravel()).reshape(order, order)
+            typical = summed[:, places.diagonal()].sum(1)
 
-        # With tasks on the middle axis, the sum over them is two plain matrix products.
-        terms = [
-            (q[self.block].swapaxes(0, 1).reshape(-1, order), uu.swapaxes(0, 1).reshape(order, -1))
-            for q, uu in expanded.terms
-        ]
+            def of_tasks(step: Array) -> Array:
+                return (matrix @ step.ravel()).reshape(order, order)
+        else:
+            entries, moments = (np.hstack(part) for part in zip(*summed, strict=True))
+            typical = entries @ moments[places.diagonal()].sum(0)
+            # With tasks on the last axis, the sum over them is two plain matrix products.
+            a, uu = (part[places].reshape(order, -1) for part in (entries, moments))
+
+            def of_tasks(step: Array) -> Array:
+                moved = (step @ uu).reshape(order, order, -1)
+                return a @ moved.swapaxes(0, 1).reshape(order, -1).T
 
         def curvature(step: Array) -> Array:
-            own = sum(a.T @ (step @ uu).reshape(-1, order) for a, uu in terms)
-            return own + stiffness @ step - soft * np.vdot(soft, step)
+            return of_tasks(step) + stiffness @ step - soft * np.vdot(soft, step)
 
         # E[u u'] averages to the identity, which makes the summed evidence a close preconditioner.
-        typical: Any = sum(
-            np.einsum("kii->k", uu) @ q.reshape(len(q), -1) for q, uu in expanded.terms
-        )
-        typical = typical.reshape(len(self.varying) + 1, -1)[self.block] / order
-        inverse = solve(typical + stiffness, np.eye(order))
+        inverse = solve(typical[places] / order + stiffness, np.eye(order))
         return conjugate_gradients(curvature, gradient, inverse.__matmul__, 4, 1e-2)
 
     def expanded_update(

@@ -1,12 +1,15 @@
 """The change of units between the user's rows and the standardised ones inside."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
 
+from latentmtl._numerics.columns import deviation_sums
 from latentmtl._numerics.linalg import times
-from latentmtl._numerics.threads import blocks
+from latentmtl._numerics.threads import blocks, map_blocks
 from latentmtl._typing import Array, Matrix
 
 
@@ -22,21 +25,25 @@ class Moments:
     def of(cls, X: Matrix, sample_weight: Array | None) -> "Moments":
         """Summarise the columns of a dense or sparse matrix that has rows."""
         n_rows, n_columns = X.shape
-        share = np.ones(n_rows) if sample_weight is None else sample_weight
-        total = float(share.sum())
+        total = float(n_rows if sample_weight is None else sample_weight.sum())
         if sparse.issparse(X):
+            share = np.ones(n_rows) if sample_weight is None else sample_weight
             mean = X.T @ share / total
             by_entry = np.repeat(share, np.diff(X.indptr))
             stored = np.bincount(X.indices, by_entry * (X.data - mean[X.indices]) ** 2, n_columns)
             is_full = np.bincount(X.indices, minlength=n_columns) == n_rows
             zeros = np.where(is_full, 0.0, total - np.bincount(X.indices, by_entry, n_columns))
             return cls(total, mean, (stored + np.maximum(zeros, 0.0) * mean**2) / total)
+
         # Measuring from the first row keeps the digits of shifted columns, and constants exact.
-        first, second = np.zeros((2, n_columns))
-        for block in blocks(n_rows, n_columns):
-            deviation = np.subtract(X[block].T, X[0][:, None], order="C")
-            first += deviation @ share[block]
-            second += np.square(deviation, out=deviation) @ share[block]
+        def work(block: slice) -> Array:
+            sums = np.empty((2, n_columns))
+            deviation_sums(
+                X[block], 1.0 if sample_weight is None else sample_weight[block], X[0], sums
+            )
+            return sums
+
+        first, second = reduce(add, map_blocks(work, blocks(n_rows, n_columns // 4)))
         first /= total
         return cls(total, X[0] + first, np.maximum(second / total - first**2, 0.0))
 

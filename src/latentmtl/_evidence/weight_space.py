@@ -1,31 +1,49 @@
 """Evidence and posteriors as one small matrix over the weights for each task."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from latentmtl._evidence import covariance as forms
+from latentmtl._evidence import task_kernels
 from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.scaling import Scaling
-from latentmtl._numerics.compiled import kernels
+from latentmtl._evidence.task_kernels import with_constant
+from latentmtl._numerics.compiled import are_small, kernels
 from latentmtl._numerics.linalg import (
     apply,
-    diagonal,
     dot,
-    gram,
     outer,
-    quadratic_forms,
-    sandwich,
-    second_moments,
+    packed_places,
+    sandwiches,
     square_root,
-    times,
     transpose,
-    whitener,
 )
 from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
 from latentmtl._typing import Array, Matrix
+
+
+def _blocks_of(matrices: Array) -> list[slice]:
+    """Cut a stack into blocks of tasks. A kernel works on eight at a time, however large."""
+    return blocks(len(matrices), matrices.shape[1] ** 2, multiple=8)
+
+
+def _part(values: Any, block: slice) -> Any:
+    """Select a block's values, unless one serves all tasks."""
+    return values[block] if getattr(values, "size", 1) > 1 else values
+
+
+def _second_moments(regressors: Regressors, block: slice) -> Array:
+    """Return ``E[t t']``, flat, with a column for each task, which makes every loop a long one."""
+    mean, first = np.ascontiguousarray(regressors.mean[block].T), regressors.n_known
+    result = mean[:, None] * mean
+    if first < len(mean):
+        result[first:, first:] += regressors.covariance[block].transpose(1, 2, 0)
+    return result.reshape(len(mean) ** 2, -1)
 
 
 @dataclass(frozen=True)
@@ -69,45 +87,15 @@ class WeightEvidence:
     def integrate(self, root: Array, varying: Array) -> "WeightMarginal":
         factor = forms.factor(root, varying)
         n_tasks, size = self.matrix.shape[:2]
-        padded = np.zeros((size, len(root)))
-        padded[:-1] = factor
-        eliminate = fast.integrate if (fast := kernels(size)) else _integrate
-        scale = np.full(n_tasks, self.scale)
         marginal = np.empty((n_tasks, size, size))
         spread = np.empty((n_tasks, len(root), len(root)))
 
         def work(block: slice) -> None:
-            matrix = np.ascontiguousarray(self.matrix[block])
-            eliminate(matrix, scale[block], padded, marginal[block], spread[block])
+            own = self.matrix[block], _part(self.scale, block), _part(self.constant, block)
+            task_kernels.integrate(*own, factor, marginal[block], spread[block])
 
-        run_blocks(work, blocks(n_tasks, 2 * size * size))
-        marginal[:, -1, -1] -= 2 * self.constant
+        run_blocks(work, _blocks_of(marginal))
         return WeightMarginal(self, root, varying, factor, marginal, spread)
-
-
-def _integrate(matrix: Array, scale: Array, factor: Array, marginal: Array, spread: Array) -> None:
-    """Eliminate u from ``theta = m + L u`` by Cholesky, which needs no inverse of Psi."""
-    np.multiply(matrix, scale[:, None, None], out=marginal)
-    crossed = transpose(times(marginal, factor))
-    precision = times(crossed, factor)
-    diagonal(precision)[:] += 1.0
-    root, log_determinant = whitener(precision)
-    whitened = root @ crossed
-    marginal -= gram(whitened)
-    marginal[:, -1, -1] += log_determinant
-    gram(root, out=spread)
-
-
-def _inflated(covariance: Array, inflation: float) -> Array:
-    """Add the error that a posterior mean has when its standard normal prior is too narrow."""
-    return covariance + inflation * (covariance @ covariance) if inflation else covariance
-
-
-def _with_constant(loadings: Array) -> Array:
-    """Return the matrix that takes t, whose first entry is one, to ``[W t, 1]``."""
-    result = np.zeros((loadings.shape[0] + 1, loadings.shape[1]))
-    result[:-1], result[-1, 0] = loadings, 1.0
-    return result
 
 
 @dataclass(frozen=True)
@@ -122,18 +110,29 @@ class WeightMarginal:
     spread: Array  # (K, V, V)
 
     def quadratic(self, loadings: Array) -> Array:
-        extended = _with_constant(loadings)
-        if loadings.shape[1] == 1:  # One product over the flattened matrices is quicker.
-            flat = self.matrix.reshape(len(self.matrix), -1)
-            return (flat @ (extended * extended.T).ravel())[:, None, None]
-        return sandwich(self.matrix, extended)
+        extended, width = with_constant(loadings), loadings.shape[1]
+        result = np.empty((len(self.matrix), width, width))
+
+        def work(block: slice) -> None:
+            if width > 1:
+                sandwiches(self.matrix[block], extended, result[block])
+            else:  # One product over the flattened matrices is quicker.
+                flat = self.matrix[block].reshape(-1, len(extended) ** 2)
+                np.dot(flat, (extended * extended.T).ravel(), out=result[block, 0, 0])
+
+        run_blocks(work, _blocks_of(self.matrix))
+        return result
 
     def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
-        n_tasks, size = self.matrix.shape[:2]
-        width = loadings.shape[1]
-        second = regressors.second_moment.reshape(n_tasks, -1) * regressors.responsibility[:, None]
-        summed = (self.matrix.reshape(n_tasks, -1).T @ second).reshape(size, size, width, width)
-        gradient = -np.einsum("ijab,jb->ia", summed[:-1], _with_constant(loadings))
+        size, width = self.matrix.shape[1], loadings.shape[1]
+
+        def work(block: slice) -> Array:
+            second = _second_moments(regressors, block) * regressors.responsibility[block]
+            return second @ self.matrix[block].reshape(-1, size * size)
+
+        summed = reduce(add, map_blocks(work, _blocks_of(self.matrix)))
+        summed = summed.T.reshape(size, size, width, width)
+        gradient = -np.einsum("ijab,jb->ia", summed[:-1], with_constant(loadings))
         matrix = summed[:-1, :-1].transpose(0, 2, 1, 3).reshape(loadings.size, loadings.size)
         return LoadingsBound(
             gradient,
@@ -143,9 +142,7 @@ class WeightMarginal:
         )
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "WeightPosterior":
-        pulled = times(self.matrix, -_with_constant(loadings))[:, :-1]
-        score = apply(pulled, regressors.mean)
-        return WeightPosterior(self, loadings, regressors, score, pulled[..., regressors.n_known :])
+        return WeightPosterior(self, loadings, regressors)
 
 
 @dataclass(frozen=True)
@@ -155,89 +152,108 @@ class WeightPosterior:
     marginal: WeightMarginal
     loadings: Array
     regressors: Regressors
-    score: Array  # (K, D) mean of g
-    score_gain: Array  # (K, D, H) slope of g in s
+    _: KW_ONLY
     uncertainty: Array | None = None  # (D, T, D, T)
     inflation: tuple[float, float] = (0.0, 0.0)  # about the spread of e and of s
+    _by_products: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def _psi(self) -> Array:
         return self.marginal.factor @ self.marginal.factor.T
 
     @cached_property
+    def _scores(self) -> tuple[Array, Array]:
+        mean, n_latent = self.regressors.mean, self.regressors.covariance.shape[1]
+        return task_kernels.scores(self.marginal.matrix, self.loadings, mean, n_latent)
+
+    @property
+    def score(self) -> Array:
+        """The mean of g, of shape (K, D)."""
+        return self._scores[0]
+
+    @property
+    def score_gain(self) -> Array:
+        """The slope of g in s, of shape (K, D, H)."""
+        return self._scores[1]
+
+    def _arguments(self, block: slice) -> tuple[Array, ...]:
+        """Return what defines some tasks' posteriors, as the kernels take it."""
+        marginal, t = self.marginal, self.regressors
+        own = marginal.matrix[block], marginal.spread[block]
+        return *own, marginal.factor, self.loadings, t.mean[block], t.covariance[block]
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        matrix, size = self.marginal.matrix, len(self.loadings)
+        mean, covariance = np.empty((len(matrix), size)), np.empty((len(matrix), size, size))
+        inflation = np.array(self.inflation)
+        if self.uncertainty is not None:
+            by_regressors = self.uncertainty.transpose(1, 3, 0, 2).reshape(-1, size * size)
+
+        def work(block: slice) -> None:
+            results = mean[block], covariance[block]
+            task_kernels.posterior_moments(*self._arguments(block), inflation, *results)
+            if self.uncertainty is not None:
+                error = _second_moments(self.regressors, block).T @ by_regressors
+                task_kernels.add_shared_error(
+                    matrix[block], self._psi, error.reshape(-1, size, size), covariance[block]
+                )
+
+        run_blocks(work, _blocks_of(matrix))
+        return mean, covariance
+
+    @cached_property
     def mean(self) -> Array:
+        if are_small(self.marginal.matrix) and kernels():  # The covariance then costs little more.
+            return self._moments[0]
         return self.regressors.mean @ self.loadings.T + self.score @ self._psi
 
     @cached_property
-    def _gain(self) -> Array:
-        """Slope of the mean weights in s."""
-        return self.loadings[:, self.regressors.n_known :] + self._psi @ self.score_gain
-
-    @cached_property
     def covariance(self) -> Array:
-        result = np.empty((len(self.score), *self._psi.shape))
-
-        def work(block: slice) -> None:
-            spread = _inflated(self.marginal.spread[block], self.inflation[0])
-            result[block] = sandwich(spread, self.marginal.factor.T)
-            if self.score_gain.size:
-                gain = self._gain[block]
-                latent = _inflated(self.regressors.covariance[block], self.inflation[1])
-                result[block] += gain @ latent @ transpose(gain)
-            if self.uncertainty is not None:
-                # An error in W t reaches theta as far as the task's own rows do not undo it.
-                passed = np.eye(len(self._psi)) - times(
-                    self.marginal.matrix[block, :-1, :-1], self._psi
-                )
-                second = self.regressors.second_moment[block]
-                error = np.tensordot(second, self.uncertainty, ((1, 2), (1, 3)))
-                result[block] += transpose(passed) @ error @ passed
-
-        run_blocks(work, blocks(len(result), 2 * self._psi.size))
-        return result
+        return self._moments[1]
 
     def expected(self, evidence: WeightEvidence | None = None) -> Array:
-        own = evidence is None
+        if evidence is None and "squares" in self._by_products:
+            return self.marginal.evidence.constant - 0.5 * self._by_products["squares"]
         evidence = evidence or self.marginal.evidence
-        matrix, mean, precision = evidence.matrix, self.mean, evidence.matrix[:, :-1, :-1]
-        if not own:
-            covariance = self.covariance
-
-            def work(block: slice) -> Array:
-                spread = np.einsum("kij,kij->k", precision[block], covariance[block])
-                return quadratic_forms(matrix[block], mean[block]) + spread
-
-            square = np.concatenate(list(map_blocks(work, blocks(len(mean), matrix[0].size))))
-            return evidence.constant - 0.5 * evidence.scale * square
-        square = quadratic_forms(matrix, mean)
-        if self.score_gain.size:
-            spread = self._gain @ self.regressors.covariance
-            square += np.einsum("kih,kih->k", precision @ self._gain, spread)
-        # tr(A C) = V - tr(Cov u) spares us the covariance of the weights.
-        fitted = len(self.marginal.root) - np.einsum("kii->k", self.marginal.spread)
-        return evidence.constant - 0.5 * (evidence.scale * square + fitted)
+        matrix, (mean, covariance) = evidence.matrix, self._moments
+        squares = np.empty(len(matrix))
+        run_blocks(
+            lambda at: task_kernels.expected_squares(
+                matrix[at], mean[at], covariance[at], squares[at]
+            ),
+            _blocks_of(matrix),
+        )
+        return evidence.constant - 0.5 * evidence.scale * squares
 
     def psi_statistics(self, form: forms.CovarianceForm) -> forms.ExpandedStatistics:
-        marginal, responsibility = self.marginal, self.regressors.responsibility
-        n_tasks, size = marginal.matrix.shape[:2]
-        mean, covariance = self.score @ marginal.factor, marginal.spread
-        information = (responsibility @ marginal.matrix.reshape(n_tasks, -1)).reshape(size, size)
-        gradient = (self.score.T * responsibility) @ mean - information[:-1, :-1] @ marginal.factor
-        if self.score_gain.size:
-            gain = marginal.factor.T @ self.score_gain
-            carried = self.regressors.covariance @ transpose(gain)
-            covariance = covariance + gain @ carried
-            weighted = transpose(self.score_gain) * responsibility[:, None, None]
-            gradient += weighted.reshape(-1, size - 1).T @ carried.reshape(-1, mean.shape[1])
-        scale = marginal.evidence.scale
-        second = second_moments(mean, covariance, responsibility * scale)
-        scatter = (np.ones(n_tasks) / scale) @ second.reshape(n_tasks, -1)
-        return forms.ExpandedStatistics(
-            count=float(responsibility.sum()),
-            gradient=gradient[marginal.varying],
-            scatter=scatter.reshape(second.shape[1:]),
-            terms=((marginal.evidence.matrix, second),),
-        )
+        """Return the statistics of Psi. The same pass finds what ``expected()`` returns."""
+        evidence, order = self.marginal.evidence, len(self.marginal.root)
+        squares = np.empty(len(evidence.matrix))
+
+        def work(block: slice) -> tuple[Any, ...]:
+            gradient, scatter, entries, moments = self._update_sums(block, squares[block])
+            return gradient, scatter, form.curvature(entries, moments)
+
+        def listed() -> list[tuple[Array, Array]]:
+            moments = self._update_sums(slice(None), squares)[3]
+            return [(evidence.matrix, moments.T[:, packed_places(order)])]
+
+        parts = zip(*map_blocks(work, _blocks_of(evidence.matrix)), strict=True)
+        gradient, scatter, curvature = (reduce(add, each) for each in parts)
+        self._by_products["squares"] = squares
+        count, terms = self.regressors.responsibility.sum(), forms.SummedTerms(curvature, listed)
+        return forms.ExpandedStatistics(float(count), gradient, scatter, terms)
+
+    def _update_sums(self, block: slice, squares: Array) -> tuple[Array, ...]:
+        evidence, places = self.marginal.evidence, self.marginal.varying.nonzero()[0]
+        share, order = self.regressors.responsibility[block], len(places)
+        given = evidence.matrix[block], _part(evidence.scale, block), share, places
+        gradient, scatter = np.empty(self.marginal.factor.shape), np.empty((order, order))
+        entries, moments = np.empty((2, order * (order + 1) // 2, len(share)))
+        results = squares, gradient, scatter, entries, moments
+        task_kernels.update_sums(*self._arguments(block), *given, *results)
+        return gradient[places], scatter, entries, moments
 
     def with_uncertainty(
         self, uncertainty: Array | None, inflation: tuple[float, float]

@@ -8,12 +8,12 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics
+from latentmtl._evidence.interface import RowFunction, RowSums
+from latentmtl._evidence.row_kernels import row_moments, standardised, sum_quadratics
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.batches import Batch, batches
-from latentmtl._numerics.compiled import kernels
 from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks
 from latentmtl._typing import Array
 
@@ -48,6 +48,12 @@ class _Rectangle:
     sample_weight: Array | None
     offset: Array | float
     columns: dict[str, Array]
+
+    @cached_property
+    def places(self) -> Array | slice:
+        """The tasks, as a slice if they are consecutive, since that copies nothing."""
+        is_run = (self.tasks[1:] - self.tasks[:-1] == 1).all()
+        return slice(self.tasks[0], self.tasks[-1] + 1) if is_run else self.tasks
 
 
 class WeightTable:
@@ -105,19 +111,12 @@ class WeightTable:
         key = (*rectangle.index.shape, int(rectangle.index[0, 0]))
         if key in self._designs:
             return self._designs[key]
-        X, scaling, first = self.rows.X, self.scaling, int(self.scaling.intercept)
-        index = rectangle.index.ravel()
-        is_run = index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all()
-        chosen = X[index[0] : index[-1] + 1] if is_run else X[index]
-        columns = (chosen.toarray() if sparse.issparse(X) else chosen).T
-        if first:
-            columns = columns - scaling.origin[:, None]
-        count, n_rows = rectangle.index.shape
-        design = np.empty((count, scaling.n_weights, n_rows))
-        design[:, :first] = 1.0
-        columns = columns.reshape(-1, count, n_rows).swapaxes(0, 1)
-        np.multiply(columns, scaling.factor[:, None], out=design[:, first:])
-        if keep and not sparse.issparse(X):
+        X, scaling, index = self.rows.X, self.scaling, rectangle.index
+        if is_sparse := sparse.issparse(X):
+            X, index = X[index.ravel()].toarray(), np.arange(index.size).reshape(index.shape)
+        design = np.empty((len(index), scaling.n_weights, index.shape[1]))
+        standardised(X, index, scaling.origin * scaling.intercept, scaling.factor, design)
+        if keep and not is_sparse:
             self._designs[key] = design
         return design
 
@@ -141,15 +140,18 @@ class WeightTable:
             if moments is None:
                 mean = variance = np.zeros(1)
             else:
-                mean, variance = _predictor(design, moments[0][part.tasks], moments[1][part.tasks])
+                mean, variance = np.empty((2, *part.y.shape))
+                row_moments(design, *(each[part.places] for each in moments), mean, variance)
             terms = function(part.y, mean + part.offset, variance, part.columns)
-            summed = _sum(design, *row_quadratics(terms, mean, variance, part.sample_weight))
             share = 1.0 if part.sample_weight is None else part.sample_weight
+            # Where several rectangles add to one task, they must do so in turn.
+            is_in_place = isinstance(part.places, slice) and not self._is_cut
+            summed = matrix[part.places] if is_in_place else np.empty((len(part.y), size, size))
+            sum_quadratics(design, *terms[:3], mean, variance, share, summed)
             totals = [np.broadcast_to(v * share, part.y.shape).sum(1) for v in terms.statistics]
-            if self._is_cut:  # Several rectangles add to one task, so they must do so in turn.
-                return summed, totals
-            matrix[part.tasks] = summed
-            return None, totals
+            if not (is_in_place or self._is_cut):
+                matrix[part.tasks] = summed
+            return summed if self._is_cut else None, totals
 
         by_rectangle = []
         results = map_blocks(work, self._rectangles)
@@ -163,30 +165,4 @@ class WeightTable:
             np.bincount(self._tasks, np.concatenate(totals), len(matrix))
             for totals in zip(*by_rectangle, strict=True)
         ]
-        return RowSums(WeightEvidence(matrix), np.reshape(statistics, (-1, len(matrix))))
-
-
-def _predictor(design: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
-    """Return the mean and variance of each row's linear predictor."""
-    if fast := kernels(2 * design.shape[1]):
-        level, variance = np.empty((2, len(mean), design.shape[2]))
-        fast.predictor(design, mean, covariance, level, variance)
-        return level, variance
-    stacked = np.concatenate([covariance, mean[:, None]], axis=1) @ design
-    variance = np.einsum("...dn,...dn->...n", stacked[:, :-1], design)
-    return np.ascontiguousarray(stacked[:, -1]), np.maximum(variance, 0.0)
-
-
-def _sum(design: Array, curvature: Array, shift: Array, constant: Array) -> Array:
-    """Sum the rows' quadratics by task. Equal rows and curvatures share one Gram matrix."""
-    size = design.shape[1] + 1
-    result = np.empty((len(shift), size, size))
-    if len(design) > 1 and (fast := kernels(2 * size)):
-        if curvature.shape != shift.shape:  # One row of curvatures serves all tasks.
-            curvature = np.ones((1, shift.shape[1])) * curvature
-        fast.sum_quadratics(design, curvature, shift, constant, result)
-        return result
-    result[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
-    result[:, -1, :-1] = result[:, :-1, -1] = -np.einsum("...dn,...n->...d", design, shift)
-    result[:, -1, -1] = -2.0 * np.einsum("kn->k", constant)
-    return result
+        return RowSums(WeightEvidence(matrix), np.array(statistics).reshape(-1, len(matrix)))

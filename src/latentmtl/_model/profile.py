@@ -8,7 +8,7 @@ import numpy as np
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling, reciprocal
 from latentmtl._evidence.wide_rows import dense
-from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.columns import profile_sums
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
@@ -64,29 +64,19 @@ class ColumnProfile:
 def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Array]:
     """Return sums of products, of other powers and within tasks, and the columns' extremes."""
     n_rows, width = rows.X.shape
-    share = np.ones(n_rows) if rows.sample_weight is None else rows.sample_weight
-    if rows.task is None:  # A row counts once for each task that observes it.
-        members = ~np.isnan(rows.y.T) * share
-        share = members.sum(0)
     products, powers = np.zeros((width, width)), np.zeros((3, width))
     by_task, extremes = np.zeros((rows.n_tasks, width)), no_extremes(width)
-    for block in blocks(n_rows, 4 * width):
-        # With the rows on the last axis, every loop is a long one.
-        columns = np.array(dense(rows.X[block]).T, order="C")
-        extremes = widened_extremes(extremes, [columns.min(1), columns.max(1)])
-        columns -= scaling.origin[:, None]
-        columns *= scaling.factor[:, None]
-        weighted = columns * share[block]
-        products += weighted @ columns.T
-        if rows.task is None:
-            by_task += members[:, block] @ columns.T
+    for block in blocks(n_rows, width if rows.task is not None else width + rows.n_tasks):
+        X = dense(rows.X[block])
+        share: Any = 1.0 if rows.sample_weight is None else rows.sample_weight[block]
+        if rows.task is None:  # A row counts once for each task that observes it.
+            members = ~np.isnan(rows.y[block].T) * share
+            by_task += members @ ((X - scaling.origin) * scaling.factor)
+            share, task, totals = members.sum(0), np.zeros(len(X), np.intp), np.zeros((1, width))
         else:
-            _add_by_task(by_task, rows.task[block], weighted)
-        squares = columns * columns
-        powers[1] += dot(weighted, squares)
-        squares *= columns
-        powers[0] += dot(weighted, squares)
-        powers[2] += np.abs(weighted, out=weighted).sum(1)
+            task, totals = rows.task[block], by_task
+        sums = products, powers, totals, extremes
+        profile_sums(X, share, task, scaling.origin, scaling.factor, *sums)
     return products, powers, by_task, extremes
 
 
@@ -98,14 +88,6 @@ def no_extremes(width: int) -> Array:
 def widened_extremes(extremes: Array, others: Any) -> Array:
     """Combine two pairs of least and greatest values."""
     return np.array([np.minimum(extremes[0], others[0]), np.maximum(extremes[1], others[1])])
-
-
-def _add_by_task(totals: Array, task: Array, values: Array) -> None:
-    """Add values, with rows on their last axis, to their tasks' totals."""
-    starts = np.flatnonzero(np.r_[True, task[1:] != task[:-1]])
-    runs = np.add.reduceat(values, starts, axis=1)
-    for total, own in zip(totals.T, runs, strict=True):
-        np.add.at(total, task[starts], own)
 
 
 def within_task_powers(columns: Array, task_means: Array, rows: Rows) -> Array:

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from latentmtl._evidence.blocks import Block
 from latentmtl._evidence.rows import Rows
-from latentmtl._numerics.linalg import dot
-from latentmtl._numerics.threads import blocks
+from latentmtl._numerics.columns import own_predictors
+from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
 
@@ -75,9 +75,12 @@ def linear_predictor(X: Matrix, task: Array | None, weights: Array) -> Array:
         row = np.repeat(np.arange(len(task)), np.diff(X.indptr))
         products = X.data * weights[task[row], X.indices + 1]
         return np.bincount(row, products, len(task)) + weights[task, 0]
-    result = weights[task, 0]
-    for block in blocks(len(result), weights.shape[1]):
-        result[block] += dot(X[block], weights.take(task[block], axis=0)[:, 1:])
+    result = np.empty(len(task))
+    weights = np.ascontiguousarray(weights)
+    run_blocks(
+        lambda block: own_predictors(X[block], task[block], weights, result[block]),
+        blocks(len(task), 1),
+    )
     return result
 
 

@@ -1,9 +1,12 @@
 """Linear algebra on stacks of small matrices, with tasks on the first axis."""
 
+from functools import cache
+
 import numpy as np
 from scipy.linalg import lapack
 
-from latentmtl._numerics.compiled import kernels
+from latentmtl._numerics.compiled import are_small, twin
+from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._typing import Array
 
 _LAPACK_FROM_ORDER = 33
@@ -25,7 +28,17 @@ def times(matrices: Array, common: Array) -> Array:
 
 def sandwich(symmetric: Array, common: Array) -> Array:
     """Return ``common.T @ matrix @ common`` for each symmetric matrix."""
-    return times(transpose(times(symmetric, common)), common)
+    result = np.empty((len(symmetric), common.shape[1], common.shape[1]))
+    sandwiches(symmetric, common, result)
+    return result
+
+
+@twin(are_small)
+def sandwiches(symmetric: Array, common: Array, out: Array) -> None:
+    """Write what :func:`sandwich` returns."""
+    count, size, width = len(symmetric), *common.shape
+    crossed = transpose(times(symmetric, common)).reshape(count * width, size)
+    np.matmul(crossed, common, out=out.reshape(count * width, width))
 
 
 def apply(matrices: Array, vectors: Array) -> Array:
@@ -50,23 +63,24 @@ def diagonal(matrices: Array) -> Array:
     return np.einsum("...ii->...i", matrices)
 
 
-def second_moments(mean: Array, covariance: Array, weight: Array) -> Array:
-    """Return ``weight * (covariance + mean mean')`` for each task."""
-    if fast := kernels():
-        result = np.empty(covariance.shape)
-        fast.second_moments(mean, covariance, np.ascontiguousarray(weight), result)
-        return result
-    result = outer(mean * weight[:, None], mean)
-    result += covariance * (weight[0] if (weight == weight[0]).all() else weight[:, None, None])
+@cache
+def lower_triangle(order: int) -> tuple[Array, Array]:
+    """Return the rows and columns of the entries that a packed symmetric matrix holds."""
+    rows, columns = np.tril_indices(order)
+    return rows, columns
+
+
+@cache
+def packed_places(order: int) -> Array:
+    """Return where each entry of a symmetric matrix lies in its packed lower triangle."""
+    rows, columns = lower_triangle(order)
+    result = np.empty((order, order), np.intp)
+    result[rows, columns] = result[columns, rows] = np.arange(len(rows))
     return result
 
 
 def quadratic_forms(matrices: Array, points: Array) -> Array:
     """Return ``v' matrix v`` for each task, where v is its point followed by a one."""
-    if fast := kernels():
-        result = np.empty(len(points))
-        fast.quadratic_forms(np.ascontiguousarray(matrices), points, result)
-        return result
     extended = np.hstack([points, np.ones((len(points), 1))])
     return dot(apply(matrices, extended), extended)
 
@@ -83,10 +97,17 @@ def whitener(matrices: Array) -> tuple[Array, Array]:
     Returns lower triangular ``R`` with ``R.T @ R`` the inverse, and the log-determinants. A matrix
     that is not positive definite gives NaN, which the caller's guard on the objective rejects.
     """
+    result, log_determinant = np.empty(matrices.shape), np.empty(len(matrices))
+    inverse_roots(matrices, result, log_determinant)
+    return result, log_determinant
+
+
+@twin(are_small)
+def inverse_roots(matrices: Array, roots: Array, log_determinant: Array) -> None:
+    """Write what :func:`whitener` returns."""
     count, order = matrices.shape[:2]
     if order >= _LAPACK_FROM_ORDER or count <= _LAPACK_UP_TO_COUNT:
-        result = np.empty(matrices.shape)
-        for matrix, out in zip(matrices, result, strict=True):
+        for matrix, out in zip(matrices, roots, strict=True):
             factor, failed = lapack.dpotrf(matrix.T, lower=False)
             out[:] = np.nan if failed else lapack.dtrtri(factor, overwrite_c=True)[0].T
     else:
@@ -99,16 +120,26 @@ def whitener(matrices: Array) -> tuple[Array, Array]:
             if j:
                 row -= np.einsum("ik,ilk->lk", work[:j, j], work[:j, j : order + j + 1])
             row *= 1.0 / np.sqrt(row[0])
-        result = np.ascontiguousarray(work[:, order:].transpose(2, 0, 1))
-    return result, -2.0 * np.log(diagonal(result)) @ np.ones(order)
+        roots[:] = work[:, order:].transpose(2, 0, 1)
+    log_determinant[:] = -2.0 * np.log(diagonal(roots)) @ np.ones(order)
 
 
 def invert(matrices: Array) -> tuple[Array, Array]:
     """Return the inverse and log-determinant of each positive definite matrix."""
-    if not matrices.size:
-        return matrices, np.zeros(len(matrices))
-    root, log_determinant = whitener(matrices)
-    return gram(root), log_determinant
+    result, log_determinant = np.empty(matrices.shape), np.zeros(len(matrices))
+    if matrices.size:
+        run_blocks(
+            lambda block: inverses(matrices[block], result[block], log_determinant[block]),
+            blocks(len(matrices), matrices[0].size),
+        )
+    return result, log_determinant
+
+
+@twin(are_small)
+def inverses(matrices: Array, out: Array, log_determinant: Array) -> None:
+    """Write what :func:`invert` returns."""
+    root, log_determinant[:] = whitener(matrices)
+    gram(root, out=out)
 
 
 def square_root(covariances: Array) -> Array:

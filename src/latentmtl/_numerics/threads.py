@@ -70,9 +70,9 @@ def threads(n_jobs: int | None) -> Iterator[None]:
             _pool.reset(token)
 
 
-def blocks(n_items: int, floats_each: int) -> list[slice]:
+def blocks(n_items: int, floats_each: int, multiple: int = 1) -> list[slice]:
     """Cut ``range(n_items)`` into blocks that need about ``BLOCK_SIZE`` floats."""
-    step = max(1, BLOCK_SIZE // max(1, floats_each))
+    step = multiple * max(1, BLOCK_SIZE // max(1, multiple * floats_each))
     return [slice(start, start + step) for start in range(0, n_items, step)]
 
 

@@ -12,6 +12,7 @@ from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.source import Source
+from latentmtl._numerics.columns import tally_sizes
 from latentmtl._report.training_rows import feature_map, fitted_observations
 from latentmtl._text import counted, one_line, task_names
 from latentmtl._typing import Array, Matrix
@@ -96,16 +97,18 @@ def _residuals(
 ) -> Residuals:
     long, row, fitted = fitted_observations(features, coef, rows)
     task = long.observations()[1]
-    residual = long.y - fitted
+    size = np.subtract(long.y, fitted, out=fitted)
     some = long.y if long.columns else long.y[:1]
     precision = likelihood.with_columns(long.columns).log_density(some, some)[2]
-    size = np.abs(residual, out=residual) * (np.sqrt(precision) / deviation[task])
+    n_far, n_near = np.zeros((2, rows.n_tasks))
+    limits = near, np.array(_FAR[:1])
+    tally_sizes(size, np.sqrt(precision), task, deviation, *limits, size, n_far, n_near)
     robust = np.quantile(size[:: 1 + len(size) // _MOST_SORTED], 0.9) / _FAR[0]
     # In an exact fit the noise is at its floor, and what is left within it is no error.
     gross, worst = size[size > max(_GROSS * robust, 1.0)], int(size.argmax())
     return Residuals(
-        n_far=np.bincount(task[size > _FAR[0]], minlength=rows.n_tasks),
-        n_near=np.bincount(task[size < near[task]], minlength=rows.n_tasks),
+        n_far=n_far,
+        n_near=n_near,
         n_gross=len(gross),
         gross_squares=float(gross @ gross),
         squares=float(size @ size),

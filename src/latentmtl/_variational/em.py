@@ -201,8 +201,9 @@ class LearningProblem(FrozenProblem):
         loadings = self.loadings_prior.updated(state.loadings, state.roots, bound)
 
         posteriors = marginals.posteriors(loadings, regressors)
-        likelihood = self.term.update(state.likelihood, last.refit, lambda: posteriors)
+        # Psi's pass over the tasks comes first, because it also finds the noise's squared errors.
         roots = self._updated_roots(state.roots, loadings, posteriors)
+        likelihood = self.term.update(state.likelihood, last.refit, lambda: posteriors)
 
         transform = np.eye(loadings.shape[1] - self.known.shape[1])
         latent = marginals.with_effects(last.latent)

@@ -8,7 +8,6 @@ import numpy as np
 from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
-from latentmtl._numerics import compiled
 from latentmtl._variational.building import build_model
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.cost import Plan
@@ -36,8 +35,6 @@ def fit_variational(
     report: Callable[[float], None],
 ) -> VariationalModel:
     """Choose the structure, search for the best run, and keep what prediction needs."""
-    by_rows = 0.0 if specification.likelihood._has_exact_evidence else 200 * source.counts.sum()
-    compiled.prepare(0.0 if plan.in_row_space else plan.work + by_rows)
     structure = StructureSearch(source, specification, plan, subset, rng, report).choose()
 
     def search_with(form: str) -> tuple[Setup, Search]:

@@ -20,7 +20,8 @@ from scipy.linalg import block_diag
 from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.latent import Regressors
-from latentmtl._numerics.linalg import dot, outer, square_root, transpose
+from latentmtl._evidence.task_kernels import add_node
+from latentmtl._numerics.linalg import dot, square_root, transpose
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import EStep, LearningProblem, State
@@ -217,21 +218,22 @@ class ExactLikelihood:
         total, first = np.zeros(n_tasks), np.zeros((n_tasks, size))
         second, reference = np.zeros((n_tasks, size, size)), None
         nodes, log_shares = _nodes(len(root))
-        draws = (centre + reach @ node for node in nodes)
+        by_entry = reach.reshape(-1, len(root))
+        draws = (centre + (by_entry @ node).reshape(centre.shape) for node in nodes)
         at_nodes = self._at_nodes(likelihood, draws, level, marginal.factor)
-        for node, log_share, (u, value, score, information) in zip(
+        # The likelihood's parameters follow the weights, and no regressor multiplies them.
+        weight = np.r_[self._weight, level.shape[1] + np.arange(self._n_parameters)]
+        regressor = np.r_[self._regressor, np.zeros(self._n_parameters, np.intp)]
+        for node, log_share, (u, value, slope, curvature) in zip(
             nodes, log_shares, at_nodes, strict=True
         ):
-            log_term = value + log_share + 0.5 * (node @ node - dot(u, u))
+            log_term = value + (log_share + 0.5 * (node @ node)) - 0.5 * dot(u, u)
             reference = log_term if reference is None else reference
             term = np.exp(np.minimum(log_term - reference, 300.0))
-            # A node that counts for nothing may have overflowed.
-            is_lost = ~(term > 1e-30)
-            term[is_lost] = score[is_lost] = information[is_lost] = 0.0
+            term[~(term > 1e-30)] = 0.0
             total += term
-            first += term[:, None] * score
-            information -= outer(score, score)
-            second += term[:, None, None] * information
+            factors = np.concatenate([known, u], axis=1).take(regressor, axis=1)
+            add_node(term, slope, curvature, factors, weight, first, second)
         scores = first / total[:, None]
         value = np.log(total) + reference + 0.5 * np.linalg.slogdet(marginal.spread)[1]
         return (
@@ -243,7 +245,7 @@ class ExactLikelihood:
     def _at_nodes(
         self, likelihood: Likelihood, nodes: Iterator[Array], level: Array, factor: Array
     ) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """Yield each node's u, and each task's log-likelihood, score and information there."""
+        """Yield each node's u, and each task's log-likelihood, slope and curvature there."""
         count, n_together = self._n_parameters, max(1, _PASS_FLOATS // (level.size * len(factor)))
         moved = [
             likelihood.with_parameters(likelihood.parameters_ + s) for s in _STEP * np.eye(count)
@@ -255,17 +257,13 @@ class ExactLikelihood:
                 exact_sums(self._table, each, weights, with_parameters=False) for each in moved
             ]
             for u, own, *beside in zip(some, sums, *others, strict=True):
-                factors = np.hstack([self._problem.known, u])[:, self._regressor]
-                score = own.slope[:, self._weight] * factors
-                information = own.curvature[:, self._weight[:, None], self._weight]
-                information *= outer(factors, factors)
+                slope, curvature = own.slope, own.curvature
                 if count:
-                    changes = np.stack([own.slope - each.slope for each in beside], axis=-1)
-                    crossed = changes[:, self._weight] * factors[..., None] / _STEP
+                    crossed = np.stack([slope - each.slope for each in beside], axis=-1) / _STEP
                     among = own.in_parameters[count:].T.reshape(-1, count, count)
-                    information = np.block([[information, crossed], [transpose(crossed), among]])
-                    score = np.hstack([score, own.in_parameters[:count].T])
-                yield u, own.value, score, information
+                    curvature = np.block([[curvature, crossed], [transpose(crossed), among]])
+                    slope = np.hstack([slope, own.in_parameters[:count].T])
+                yield u, own.value, slope, curvature
 
 
 @cache

@@ -54,9 +54,11 @@ class LogisticLikelihood(Likelihood):
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the Bernoulli log-likelihood and its derivatives."""
-        probability = expit(predictor)
-        value = y * predictor - np.logaddexp(0.0, predictor)
-        return value, y - probability, probability * (1 - probability)
+        odds = np.exp(-np.abs(predictor))  # of the rarer class. One exponential serves all three.
+        likelier = 1 / (1 + odds)
+        rarer = odds * likelier
+        value = y * predictor - np.maximum(predictor, 0.0) - np.log1p(odds)
+        return value, y - np.where(predictor > 0, likelier, rarer), rarer * likelier
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return the log-odds' linear approximation about zero."""

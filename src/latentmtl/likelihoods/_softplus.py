@@ -12,7 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.interpolate import CubicSpline
 from scipy.special import expit, log_ndtr, logsumexp, ndtr
 
-from latentmtl._numerics.compiled import kernels
+from latentmtl._numerics.compiled import twin
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
@@ -87,23 +87,33 @@ def _spline_by_cell() -> tuple[Array, Array]:
 
 def expected_log_likelihood(y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
     """Return ``E[y eta - softplus(eta)]``, its slope in the mean and its curvature."""
-    if (fast := kernels()) and y.shape == mean.shape == variance.shape:
-        result = np.empty((3, y.size))
-        fast.logistic(*_spline_by_cell(), y.ravel(), mean.ravel(), variance.ravel(), result)
-        return tuple(result.reshape(3, *y.shape))
-    width = np.sqrt(variance + _BASE_VARIANCE)
-    across = np.fmin(np.abs(mean) / width * (_RATIO_CELLS / _MAX_RATIO), _RATIO_CELLS - 1e-9)
-    up = np.fmin(_SHARE_CELLS * np.sqrt(_BASE_VARIANCE) / width, _SHARE_CELLS - 1e-9)
+    if not y.shape == mean.shape == variance.shape:
+        y, mean, variance = np.broadcast_arrays(y, mean, variance)
+    result = np.empty((3, *y.shape))
+    flat = y.ravel(), mean.ravel(), variance.ravel(), result.reshape(3, -1)
+    logistic_terms(*_spline_by_cell(), *flat)
+    return result[0], result[1], result[2]
+
+
+@twin(lambda cells: True)
+def logistic_terms(
+    cells: Array, grid: Array, y: Array, mean: Array, variance: Array, out: Array
+) -> None:
+    """Write what :func:`expected_log_likelihood` returns, from a row of coefficients a cell."""
+    base, density, n_across, n_up = grid
+    width = np.sqrt(variance + base)
+    across = np.fmin(np.abs(mean) / width * density, n_across - 1e-9)
+    up = np.fmin(n_up * np.sqrt(base) / width, n_up - 1e-9)
     column, row = np.floor(across), np.floor(up)
-    c = spline().take((column * _SHARE_CELLS + row).astype(np.intp), axis=1, mode="clip")
-    c = c.reshape(4, 4, *c.shape[1:])
+    c = cells.take((column * n_up + row).astype(np.intp), axis=0, mode="clip")
+    c = np.ascontiguousarray(c.T).reshape(4, 4, len(y))
     a, b = across - column, up - row
     by_share, along_ratio = _cubic(c, a)
     value, along_share = _cubic(by_share, b)
     along_ratio = ((along_ratio[0] * b + along_ratio[1]) * b + along_ratio[2]) * b + along_ratio[3]
-    slope = y - 0.5 - np.copysign(0.5 + along_ratio * (_RATIO_CELLS / _MAX_RATIO), mean)
-    curvature = (value - across * along_ratio - up * along_share) / width
-    return y * mean - np.maximum(mean, 0.0) - width * value, slope, np.maximum(curvature, 1e-9)
+    out[0] = y * mean - np.maximum(mean, 0.0) - width * value
+    out[1] = y - 0.5 - np.copysign(0.5 + along_ratio * density, mean)
+    out[2] = np.maximum((value - across * along_ratio - up * along_share) / width, 1e-9)
 
 
 def _cubic(c: Array, x: Array) -> tuple[Array, Array]:

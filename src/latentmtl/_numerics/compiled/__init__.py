@@ -1,55 +1,80 @@
-"""Optional Numba versions of the few hot loops, and the rule for when to use them.
+"""The hot loops in C, which the install compiles, and the rule for when they serve.
 
-Importing Numba costs more than a small fit does. So the kernels are loaded by the first fit that
-is large enough to repay it, and serve every fit from then on. ``LATENTMTL_FAST=always`` or
-``never`` overrides the rule. Where Numba cannot be used, the NumPy twins serve.
+Each kernel has a NumPy twin with the same name and arguments, which writes its results into the
+last of them. The twins serve where the kernels were not built, or under ``LATENTMTL_FAST=never``.
 """
 
 import importlib
 import os
-import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from latentmtl._checks import check_option
+from latentmtl._numerics.compiled.checksum import checksum
 
-WORTHWHILE_WORK = 5e7
-"""Multiplications in one iteration from which loading the kernels pays."""
-MAX_ORDER = 48
+Kernel: TypeAlias = Callable[..., None]
+
+MAX_ORDER = 64
 """Above this many weights, BLAS on single matrices is faster."""
-
-_MODULE = "latentmtl._numerics.compiled.loops"
-_active: Any = None
-_failure: str | None = None  # why the kernels could not be loaded, which is tried only once
+TWINS: dict[str, Kernel] = {}
+"""The NumPy twin of each kernel."""
 
 
-def prepare(work: float) -> None:
-    """Load the kernels if a fit with this much work in each iteration should have them."""
-    global _active
+def load() -> tuple[dict[str, dict[str, Kernel]], str]:
+    """Return the kernels of each instruction set that this CPU has, or why there are none."""
+    try:
+        module = importlib.import_module(f"{__name__}._kernels")
+    except ImportError as error:
+        return {}, str(error)
+    # An editable install keeps its binary when the sources change.
+    folder = Path(__file__).parent
+    if (folder / "module.c").exists() and checksum(folder) != module.CHECKSUM:
+        return {}, "they were built from other sources"
+    return module.INSTRUCTION_SETS, ""
+
+
+INSTRUCTION_SETS, _failure = load()
+_fastest = next(reversed(INSTRUCTION_SETS.values()), None)
+
+
+def kernels() -> dict[str, Kernel] | None:
+    """Return the kernels by name, or None if the twins are to serve."""
     mode = os.environ.get("LATENTMTL_FAST", "auto")
+    if mode == "auto":
+        return _fastest
     check_option("LATENTMTL_FAST", mode, ("auto", "always", "never"))
-    pays = _MODULE in sys.modules or work >= WORTHWHILE_WORK
-    _active = _load() if mode == "always" or (mode == "auto" and pays) else None
-    if mode == "always" and _active is None:
+    if mode == "always" and _fastest is None:
         raise ImportError(
-            f"LATENTMTL_FAST=always, but the Numba kernels cannot be loaded ({_failure}). They "
-            "need the 'fast' extra, NUMBA_DISABLE_JIT unset, and a writable cache folder, which "
-            "NUMBA_CACHE_DIR can name. Or set LATENTMTL_FAST=auto, which falls back to NumPy."
+            f"LATENTMTL_FAST=always, but the compiled kernels cannot be loaded ({_failure}). "
+            "Install latentmtl again where GCC or Clang is on the path. Or set "
+            "LATENTMTL_FAST=auto, which falls back to NumPy."
         )
+    return _fastest if mode == "always" else None
 
 
-def _load() -> Any:
-    """Import the kernels, which compiles them, or note why that fails and return None."""
-    global _failure
-    if _failure is None:
-        try:
-            if not importlib.import_module("numba").config.DISABLE_JIT:
-                return importlib.import_module(_MODULE)
-            _failure = "NUMBA_DISABLE_JIT is set"
-        except Exception as error:  # Numba, LLVM and the cache each fail in their own way.
-            _failure = f"{type(error).__name__}: {error}"
-    return None
+def twin(pays: Callable[[Any], bool]) -> Callable[[Kernel], Kernel]:
+    """Let the kernel of the same name stand in for a function, where it pays.
+
+    ``pays`` is asked about the first argument.
+    """
+
+    def decorate(function: Kernel) -> Kernel:
+        name = function.__name__
+        TWINS[name] = function
+
+        @wraps(function)
+        def either(*arguments: Any) -> None:
+            fast = kernels()
+            (fast[name] if fast and pays(arguments[0]) else function)(*arguments)
+
+        return either
+
+    return decorate
 
 
-def kernels(order: int = 0) -> Any:
-    """Return the module of kernels if it is loaded and suits matrices of this order, or None."""
-    return _active if order <= MAX_ORDER else None
+def are_small(matrices: Any) -> bool:
+    """Say whether a stack of matrices is best worked on side by side, in vector registers."""
+    count, order = matrices.shape[:2]
+    return bool(order <= (MAX_ORDER if count > 2 else MAX_ORDER // 4))

@@ -1,8 +1,4 @@
-"""The Numba kernels equal the NumPy path, and small fits never load them."""
-
-import os
-import subprocess
-import sys
+"""Whole fits give the same results with the compiled kernels and with NumPy."""
 
 import numpy as np
 import pytest
@@ -13,7 +9,7 @@ from latentmtl._numerics import compiled
 from latentmtl.datasets import make_tasks
 from tests.grids import pairwise
 
-pytest.importorskip("numba")
+pytestmark = pytest.mark.skipif(not compiled.INSTRUCTION_SETS, reason="needs the compiled kernels")
 
 
 def both_ways(monkeypatch, fit):
@@ -58,17 +54,3 @@ def test_a_two_dimensional_y(monkeypatch, likelihood):
     Y = np.where(rng.random((25, 40)) < 0.2, np.nan, X @ rng.normal(size=(3, 40)) > 0.3)
     plain, fast = both_ways(monkeypatch, lambda: LatentMTL(0, likelihood=likelihood).fit(X, Y))
     assert_allclose(fast.coef_, plain.coef_, atol=1e-7)
-
-
-def test_only_a_large_fit_imports_numba():
-    program = """
-import sys
-from latentmtl import LatentMTL
-from latentmtl.datasets import make_tasks
-for n_tasks, is_large in ((200, False), (30_000, True)):
-    X, y, task = make_tasks(n_tasks=n_tasks, n_features=12, as_frame=False, return_X_y=True)
-    LatentMTL(0, tol=1e3).fit(X, y, task=task)
-    assert ("numba" in sys.modules) == is_large
-"""
-    environment = os.environ | {"LATENTMTL_FAST": "auto"}
-    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -1,0 +1,58 @@
+"""Passes over a rectangle of k tasks by n rows: the twins of compiled/rows.h.
+
+A *design* has the shape (k, D, n), or (1, D, n) if the tasks share their rows.
+"""
+
+import numpy as np
+
+from latentmtl._evidence.interface import RowTerms, row_quadratics
+from latentmtl._numerics.compiled import twin
+from latentmtl._typing import Array
+
+_MOST_WEIGHTS = 24
+
+
+def _pays(design: Array) -> bool:
+    """Say whether there are tasks to work on side by side, and too few weights for BLAS."""
+    return len(design) > 2 and design.shape[1] <= _MOST_WEIGHTS
+
+
+@twin(lambda X: True)
+def standardised(X: Array, index: Array, origin: Array, factor: Array, design: Array) -> None:
+    """Lay out some rows of X as a design, after a column of ones if there is room for one."""
+    flat, first = index.ravel(), design.shape[1] - X.shape[1]
+    is_run = flat[-1] - flat[0] == len(flat) - 1 and (flat[1:] > flat[:-1]).all()
+    columns = (X[flat[0] : flat[-1] + 1] if is_run else X[flat]).T - origin[:, None]
+    design[:, :first] = 1.0
+    columns = columns.reshape(-1, *index.shape).swapaxes(0, 1)
+    np.multiply(columns, factor[:, None], out=design[:, first:])
+
+
+@twin(_pays)
+def row_moments(
+    design: Array, mean: Array, covariance: Array, level: Array, variance: Array
+) -> None:
+    """Find the mean and variance of each row's linear predictor."""
+    stacked = np.concatenate([covariance, mean[:, None]], axis=1) @ design
+    level[:] = stacked[:, -1]
+    np.maximum(np.einsum("...dn,...dn->...n", stacked[:, :-1], design), 0.0, out=variance)
+
+
+@twin(_pays)
+def sum_quadratics(
+    design: Array,
+    value: Array,
+    slope: Array,
+    curvature: Array,
+    mean: Array,
+    variance: Array,
+    sample_weight: Array | float,
+    out: Array,
+) -> None:
+    """Sum the rows' quadratics by task. Equal rows and curvatures share one Gram matrix."""
+    weight = None if np.all(sample_weight == 1.0) else np.asarray(sample_weight)
+    terms = RowTerms(value, slope, curvature)
+    curvature, shift, constant = row_quadratics(terms, mean, variance, weight)
+    out[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
+    out[:, -1, :-1] = out[:, :-1, -1] = -np.einsum("...dn,...n->...d", design, shift)
+    out[:, -1, -1] = -2.0 * np.einsum("kn->k", constant)

@@ -1,0 +1,30 @@
+/* All kernels, for vectors of LANES floats, in a table called TABLE. */
+
+#include "lanes.h"
+#include "matrices.h"
+#include "tasks.h"
+#include "rows.h"
+#include "columns.h"
+
+#define KERNEL(name, signature) {#name, signature, name}
+
+const Kernel TABLE[] = {
+    KERNEL(inverse_roots, FACTORISE),
+    KERNEL(inverses, FACTORISE),
+    KERNEL(sandwiches, SANDWICHES),
+    KERNEL(integrate, INTEGRATE),
+    KERNEL(posterior_moments, POSTERIOR_MOMENTS),
+    KERNEL(add_shared_error, ADD_SHARED_ERROR),
+    KERNEL(update_sums, UPDATE_SUMS),
+    KERNEL(expected_squares, EXPECTED_SQUARES),
+    KERNEL(add_node, ADD_NODE),
+    KERNEL(standardised, STANDARDISED),
+    KERNEL(row_moments, ROW_MOMENTS),
+    KERNEL(sum_quadratics, SUM_QUADRATICS),
+    KERNEL(logistic_terms, LOGISTIC_TERMS),
+    KERNEL(deviation_sums, DEVIATION_SUMS),
+    KERNEL(profile_sums, PROFILE_SUMS),
+    KERNEL(own_predictors, OWN_PREDICTORS),
+    KERNEL(tally_sizes, TALLY_SIZES),
+    {0, 0, 0},
+};

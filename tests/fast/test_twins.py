@@ -1,0 +1,146 @@
+"""Each kernel equals its NumPy twin in every instruction set, and refuses ill-fitting arrays."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from latentmtl._numerics.compiled import INSTRUCTION_SETS, TWINS
+from latentmtl.likelihoods._softplus import _spline_by_cell
+
+pytestmark = pytest.mark.skipif(not INSTRUCTION_SETS, reason="needs the compiled kernels")
+
+# Tasks, rows in each, weights, those that vary, and components: about each width of vector.
+SIZES = [(1, 1, 1, 1, 0), (3, 7, 3, 2, 1), (8, 8, 5, 5, 0), (21, 37, 9, 7, 3), (5, 70, 19, 19, 9)]
+
+
+def arguments(n_tasks, n_rows, size, order, n_latent):
+    """Return the arguments of every kernel. Outputs start as noise, which a few kernels add to."""
+    rng = np.random.default_rng(n_tasks)
+
+    def draw(*shape):
+        return rng.normal(size=shape)
+
+    def positive(*shape):
+        return rng.uniform(0.5, 2, shape)
+
+    def definite(order):
+        root = draw(n_tasks, order, order + 2)
+        return root @ root.swapaxes(1, 2) / (order + 2)
+
+    count, width, n_packed = n_tasks * n_rows, 2 + n_latent, order * (order + 1) // 2
+    places = np.sort(rng.permutation(size)[:order])
+    factor = np.zeros((size, order))
+    factor[places] = draw(order, order) if n_tasks > 3 else np.diag(positive(order))
+    matrix, covariance, mean = definite(size + 1), definite(size), draw(n_tasks, size)
+    regressors = np.column_stack([np.ones(n_tasks), draw(n_tasks, width - 1)])
+    posterior = matrix, definite(order), factor, draw(size, width), regressors, definite(n_latent)
+    X = np.asarray(draw(count, size), order="F" if n_rows % 2 else "C")
+    index = np.arange(count).reshape(n_tasks, n_rows)
+    index[-1] = index[-1, ::-1]
+    task, design = rng.permutation(np.arange(count) // n_rows), draw(n_tasks, size, n_rows)
+    task = np.sort(task) if n_latent else task
+    scale = positive(n_tasks) if n_latent else 0.7
+    share = positive(count) if n_latent else 1.0
+    by_row, by_task = (n_tasks, n_rows), (n_tasks,)
+    square, extended, among = (n_tasks, size, size), matrix.shape, (n_tasks, order, order)
+    terms = draw(*by_row), draw(*by_row), positive(n_rows), draw(*by_row), np.ones(1)
+    node = positive(n_tasks) * (np.arange(n_tasks) != 2), mean.copy(), covariance
+    node[1][2:3] = np.nan
+    cases = {  # The inputs, and the shapes of the outputs.
+        "inverse_roots": ([covariance], [square, by_task]),
+        "inverses": ([covariance], [square, by_task]),
+        "sandwiches": ([covariance, draw(size, order)], [among]),
+        "integrate": ([matrix, scale, draw(n_tasks), factor], [extended, among]),
+        "posterior_moments": ([*posterior, positive(2) * n_latent], [mean.shape, square]),
+        "update_sums": (
+            [*posterior, definite(size + 1), scale, positive(n_tasks), places],
+            [by_task, factor.shape, (order, order), (n_packed, n_tasks), (n_packed, n_tasks)],
+        ),
+        "add_shared_error": ([matrix, factor @ factor.T, covariance], [definite(size)]),
+        "expected_squares": ([matrix, mean, covariance], [by_task]),
+        "add_node": ([*node, draw(n_tasks, order), places[::-1]], [(n_tasks, order), among]),
+        "standardised": (
+            [X, index, draw(size), draw(size)],
+            [(n_tasks, size + n_rows % 2, n_rows)],
+        ),
+        "row_moments": ([design if n_latent else design[:1], mean, covariance], [by_row, by_row]),
+        "sum_quadratics": ([design, *terms, positive(*by_row) if n_latent else 1.0], [extended]),
+        "logistic_terms": (
+            [*_spline_by_cell(), 1.0 * (draw(count) > 0), draw(count) ** 5, draw(count) ** 8],
+            [(3, count)],
+        ),
+        "deviation_sums": ([X, share, X[0]], [(2, size)]),
+        "profile_sums": (
+            [X, share, task, draw(size), draw(size)],
+            [(size, size), (3, size), mean.shape, (2, size)],
+        ),
+        "own_predictors": ([X, task, draw(n_tasks, size + 1)], [(count,)]),
+        "tally_sizes": (
+            [draw(count), positive(count), task, positive(n_tasks), positive(n_tasks), positive(1)],
+            [(count,), by_task, by_task],
+        ),
+    }
+    return {
+        name: (inputs, [draw(*each) if isinstance(each, tuple) else each for each in outputs])
+        for name, (inputs, outputs) in cases.items()
+    }
+
+
+def results(function, inputs, outputs):
+    outputs = [each.copy() for each in outputs]
+    function(*inputs, *outputs)
+    return outputs
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def kernels(request):
+    return INSTRUCTION_SETS[request.param]
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_kernels_equal_their_twins(kernels, sizes):
+    cases = arguments(*sizes)
+    assert cases.keys() == kernels.keys() == TWINS.keys()
+    for name, case in cases.items():
+        for fast, plain in zip(
+            results(kernels[name], *case), results(TWINS[name], *case), strict=True
+        ):
+            assert np.isfinite(plain).all()
+            assert_allclose(fast, plain, rtol=1e-9, atol=1e-11 * np.abs(plain).max(), err_msg=name)
+
+
+def test_extreme_and_indefinite_matrices(kernels):
+    matrices = np.eye(30) * np.array([1e-200, 1e200, 1.0, -1.0])[:, None, None]
+    inverse, log_determinant = results(kernels["inverses"], [matrices], [matrices, np.zeros(4)])
+    assert_allclose(log_determinant[:3], np.linalg.slogdet(matrices[:3])[1])
+    assert_allclose(inverse[:3], np.linalg.inv(matrices[:3]))
+    assert np.isnan(log_determinant[3])
+
+
+def test_a_nan_reaches_the_logistic_value(kernels):
+    mean, variance = np.array([[np.nan, 0, 0, np.inf], [1, np.nan, -9, 1]])
+    inputs = [*_spline_by_cell(), np.ones(4), mean, variance]
+    assert np.isnan(results(kernels["logistic_terms"], inputs, [np.zeros((3, 4))])[0][0]).all()
+
+
+def test_inputs_of_other_types_are_converted(kernels):
+    X, task, weights = np.arange(12).reshape(6, 2), np.arange(6) % 2, np.arange(6.0).reshape(2, 3)
+    inputs = [X.astype(">f4"), task.astype(np.uint8), np.asfortranarray(weights)]
+    (found,) = results(kernels["own_predictors"], inputs, [np.zeros(6)])
+    assert_array_equal(found, weights[task, 0] + (X * weights[task, 1:]).sum(1))
+
+
+def test_arrays_that_do_not_fit_are_refused(kernels):
+    cases = arguments(*SIZES[3])
+    for name, (inputs, outputs) in cases.items():
+        with pytest.raises(ValueError, match=f"{name} needs the shapes"):
+            kernels[name](*inputs, *outputs[:-1], outputs[-1][1:])
+        with pytest.raises(TypeError, match="output must be"):
+            kernels[name](*inputs, *outputs[:-1], outputs[-1].astype(np.float32))
+        with pytest.raises(TypeError, match=f"{name} takes"):
+            kernels[name](*inputs)
+        for place in (j for j, each in enumerate(inputs) if np.asarray(each).dtype.kind == "i"):
+            for shift in (-10_000, 10_000):
+                moved = [*inputs[:place], inputs[place] + shift, *inputs[place + 1 :]]
+                with pytest.raises(IndexError, match=name):
+                    results(kernels[name], moved, outputs)
