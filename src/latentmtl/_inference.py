@@ -11,8 +11,11 @@ from latentmtl._model.specification import Specification
 from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._variational import cost
+from latentmtl._variational.alternation import learn_offset
 from latentmtl._variational.fit import fit_variational
 from latentmtl._variational.rivals import with_best_rival
+from latentmtl._variational.structure import StructureSearch
+from latentmtl.effects import EffectFeatures, OffsetEffect
 
 
 def fit_model(
@@ -28,10 +31,7 @@ def fit_model(
     if inference in ("auto", "variational"):
         plan = cost.plan(source, specification)
         if specification.layout is not None and (plan.is_wide or plan.in_row_space):
-            raise ValueError(
-                f"effects need narrow data, but X has {len(specification.may_vary):,} features and "
-                f"{source.counts.mean():,.0f} rows for each task. Use at most {cost.WIDE_FROM - 2}."
-            )
+            raise _too_wide(source, specification)
         if plan.is_wide and source.rows is None:
             raise ValueError(
                 f"Wide data needs its rows in memory, but X is a Dask DataFrame with "
@@ -79,3 +79,29 @@ def _obstacle_to_point_estimation(source: Source, specification: Specification) 
     if specification.covariance_type not in ("auto", "spherical"):
         return f"covariance_type={specification.covariance_type!r}, as its penalty is spherical"
     return "a Dask DataFrame" if source.rows is None else None
+
+
+def fit_offset(
+    source: Source,
+    specification: Specification,
+    effect: OffsetEffect,
+    features: EffectFeatures,
+    subset: TaskSubset,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> tuple[OffsetEffect, Source]:
+    """Fit an effect that is an offset. The model is then fitted to the source that is returned."""
+    plan = cost.plan(source, specification)
+    if plan.is_wide:
+        raise _too_wide(source, specification)
+    cost.check_memory(plan, len(source.counts), len(specification.may_vary))
+    specification = with_best_rival(source, specification, plan, subset)
+    search = StructureSearch(source, specification, plan, subset, rng, report)
+    return learn_offset(search, effect, features)
+
+
+def _too_wide(source: Source, specification: Specification) -> ValueError:
+    return ValueError(
+        f"effects need narrow data, but X has {len(specification.may_vary):,} features and "
+        f"{source.counts.mean():,.0f} rows for each task. Use at most {cost.WIDE_FROM - 2}."
+    )

@@ -12,6 +12,7 @@ from latentmtl._data.arguments import Arguments, given_ids
 from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.effects import EffectReader, Reading, gathered
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
+from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import Roles
 from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._evidence.rows import Rows
@@ -35,6 +36,7 @@ class Schema:
     task_feature_factor: Array
     warnings: tuple[str, ...] = ()  # the text of each DataWarning about the model's data
     effects: tuple[EffectReader, ...] = ()
+    offset_reader: OffsetReader | None = None  # if one of those is an offset
 
     @classmethod
     def learn(
@@ -160,6 +162,13 @@ class Schema:
     def _read_effects(self, split: SplitColumns) -> tuple[tuple[EffectReader, ...], Reading]:
         n_rows = split.features.shape[0]
         return gathered([each.read(split.for_effects, n_rows) for each in self.effects])
+
+    def effect_offset(self, query: Query) -> tuple[Array, Array] | None:
+        """Return the mean and the variance that an effect adds as an offset, if one does."""
+        if (reader := self.offset_reader) is None:
+            return None
+        effect: Any = self.effects[reader.place].effect
+        return effect.offset(reader.features(self.columns, query))
 
     def _column_names(self, names: Any, count: int, as_new: bool) -> Any:
         """Return the tasks that the columns of a 2-D y stand for."""

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_probability
 from latentmtl._data import targets
+from latentmtl._data.offset_effect import added
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
@@ -155,6 +156,9 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         likelihood, deliver = self._model.likelihood, self._deliver_warning
         query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
+        if (learned := self._schema.effect_offset(query)) is not None:
+            offset, doubt = added(query.offset, learned[0]), added(query.doubt, learned[1])
+            query = replace(query, offset=offset, doubt=doubt)
         X = self._model.features(query.X)
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self.coef_names_), DataWarning)
@@ -167,6 +171,8 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         likelihood = self._model.likelihood
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
+        if (learned := schema.effect_offset(Query.of(rows, subset))) is not None:
+            rows = replace(rows, offset=added(rows.offset, learned[0]))
         return schema, replace(rows, X=self._model.features(rows.X)), subset
 
     def _posterior(self, purpose: str) -> VariationalModel:

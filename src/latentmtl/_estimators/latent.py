@@ -13,6 +13,7 @@ from latentmtl._data.effects import fitted_effects
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator, likelihood_of
+from latentmtl._estimators.offset_effect import with_offset_effect
 from latentmtl._inference import fit_model
 from latentmtl._model.description import Description
 from latentmtl._model.preparation import prepare
@@ -284,6 +285,7 @@ class LatentMTL(TaskEstimator):
             layout=source.layout,
         )
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
+            schema, source = with_offset_effect(schema, source, specification, subset, rng, report)
             model = fit_model(source, specification, self.inference, subset, rng, report)
         return self._finish_fit(schema, with_effects_as_offset(source, model, subset), model)
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from latentmtl._bottleneck.layer import Layer
 from latentmtl._bottleneck.model import BottleneckModel, ClassicalModel
 from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import RolePlaces
 from latentmtl._data.schema import Schema
 from latentmtl._data.task_index import TaskIndex, Timeline
@@ -97,6 +98,7 @@ def _schema(saved: Saved) -> Schema:
         task_feature_factor=saved["descriptor_factor"],
         warnings=saved["warnings"],
         effects=tuple(map(read_reader, saved["effects"])),
+        offset_reader=saved["offset_reader"] and OffsetReader(*saved["offset_reader"]),
     )
 
 

@@ -64,6 +64,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "descriptor_factor": schema.task_feature_factor,
         "warnings": schema.warnings,
         "effects": [write_reader(each) for each in schema.effects],
+        "offset_reader": (reader := schema.offset_reader) and (reader.place, reader.groups),
     }
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
+from latentmtl._evidence.tempering import TemperedTable
 from latentmtl._model.query import TaskSubset
+from latentmtl._model.source import Source
 from latentmtl._model.specification import ROUGH_BUDGET, Specification
 from latentmtl._typing import Array
 from latentmtl._variational.cost import Plan
@@ -62,6 +64,16 @@ class Setup:
         """Return the same choices for other rows, or for another likelihood."""
         term = specification.likelihood._term(table, specification.regularization)
         return replace(self, table=table, specification=specification, term=term)
+
+    def with_rows(self, source: Source) -> Self:
+        """Return the same choices for rows that differ in their offset alone."""
+        scaling = self.table.scaling
+        if self.centring is None:
+            table = source.table(scaling, self.plan.in_row_space)
+        else:
+            table = source.centred_table(scaling, self.centring, self.centres)
+        table = table if self.dispersion == 1 else TemperedTable(table, self.dispersion)
+        return self.with_table(table, self.specification)
 
     @cached_property
     def problem(self) -> LearningProblem:

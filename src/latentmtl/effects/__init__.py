@@ -2,9 +2,26 @@
 
 from latentmtl._evidence.blocks import Block, BlockEstimate
 from latentmtl.effects._base import Effect, EffectColumns, EffectRows
+from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
 
 # isort: split
 # These are built on the public names above, as a user's own effect is.
+from latentmtl.effects._boosted import Boosted
+from latentmtl.effects._drift import Drift
 from latentmtl.effects._group import Group
+from latentmtl.effects._smooth import Smooth
 
-__all__ = ["Block", "BlockEstimate", "Effect", "EffectColumns", "EffectRows", "Group"]
+__all__ = [
+    "Block",
+    "BlockEstimate",
+    "Boosted",
+    "Drift",
+    "Effect",
+    "EffectColumns",
+    "EffectFeatures",
+    "EffectRows",
+    "Group",
+    "OffsetEffect",
+    "Smooth",
+    "WorkingRows",
+]

@@ -414,6 +414,13 @@ class Likelihood(TargetModel):
         """Return the fitted attributes that give the noise in the user's units."""
         return {}
 
+    def _working_terms(
+        self, y: Array, mean: Array, variance: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        """Return each row's expected slope and curvature in the user's units."""
+        _, slope, curvature = self.expectation(y, mean, variance)
+        return slope, np.broadcast_to(curvature, y.shape)
+
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
     def _wider_family(self) -> "Likelihood | None":

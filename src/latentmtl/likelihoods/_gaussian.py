@@ -171,6 +171,12 @@ class GaussianLikelihood(Likelihood):
         level, *shape = np.exp(statistics.parameters)
         return np.array([level, 2 * shape[0] if shape else np.inf])
 
+    def _working_terms(
+        self, y: Array, mean: Array, variance: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        precision = self._precision() / noise
+        return precision * (y - mean), precision
+
     def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
         unit = y_scale**2 * self._typical_precision
         level = float(np.exp(parameters[0]) * unit)
