@@ -14,8 +14,8 @@ import pytest
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```", re.M | re.S)
-NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb"}
-MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot"]
+NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb", "camera.py"}
+MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot", ".choice"]
 
 
 def name_of(page):

@@ -9,11 +9,11 @@ import latentmtl
 
 LAYERS = [
     {"__init__"},
-    {"plot", "model_selection", "datasets"},
+    {"plot", "model_selection", "datasets", "choice"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},
     {"_data"},
-    {"_bottleneck"},
+    {"_bottleneck", "_softmax"},
     {"_inference"},
     {"_variational", "_point"},
     {"_model"},

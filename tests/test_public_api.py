@@ -8,7 +8,7 @@ from pathlib import Path
 import latentmtl
 
 PINNED = Path(__file__).with_name("public_api.txt")
-PACKAGES = ["datasets", "effects", "likelihoods", "model_selection", "plot", "priors"]
+PACKAGES = ["choice", "datasets", "effects", "likelihoods", "model_selection", "plot", "priors"]
 MODULES = ["latentmtl", *(f"latentmtl.{name}" for name in PACKAGES)]
 
 

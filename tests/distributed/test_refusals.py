@@ -27,7 +27,6 @@ BAD_DATA = {
     "text target": ({}, lambda frame: frame.assign(y="text")),
     "negative count": ({"likelihood": "poisson"}, spoil("y", -1)),
     "one class": ({"likelihood": "logistic"}, spoil("y", 1, start=0)),
-    "three classes, two in each partition": ({"likelihood": "logistic"}, spoil("y", 2, start=700)),
     "continuous classes": ({"likelihood": "logistic"}, lambda frame: frame.assign(y=frame["a"])),
     "task feature varies in a partition": ({"task_features": ["size"]}, spoil("size", 9.0, 30)),
     "task feature varies between partitions": (
@@ -53,6 +52,12 @@ def test_bad_data_gets_the_message_that_it_gets_in_memory(case):
             model("auto", **settings).fit(each[[*FEATURES, "size"]], each["y"], each["w"])
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_three_classes_are_refused_though_each_partition_has_two():
+    lazy = cut(spoil("y", 2, start=700)(make_frame("logistic").astype({"y": float})), 700)
+    with pytest.raises(ValueError, match=r"3 classes need it in memory. Use X.compute"):
+        model("auto", likelihood="logistic").fit(lazy[FEATURES], lazy["y"])
 
 
 def test_a_refusal_says_which_partition():

@@ -93,7 +93,7 @@ def test_text_column(library):
     [
         ("gaussian", ["no", "yes"] * 72, "such as 'no'.*likelihood='logistic'"),
         ("poisson", ["no", "yes"] * 72, "such as 'no'.*likelihood='logistic'"),
-        ("logistic", [0, 1, 2] * 48, "3 classes.*OneVsRestClassifier"),
+        ("logistic", range(144), "over 100 classes.*likelihood='poisson'"),
         ("logistic", [1] * 144, "only one class, 1"),
         ("logistic", [0.2, 0.7] * 72, "continuous.*likelihood='gaussian'"),
         ("poisson", [3, -1] * 72, "negative values such as -1"),

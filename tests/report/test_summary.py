@@ -132,7 +132,7 @@ def test_every_kind_of_model_is_described(name):
     assert all(phrase in text for phrase in EXPECTED.get(name, ["variational"]))
     assert "nan" not in text
     assert max(map(len, text.splitlines())) <= 100
-    assert_allclose(summary.weights["mean"][-len(model.mean_coef_) :], model.mean_coef_)
+    assert_allclose(summary.weights["mean"][-model.mean_coef_.size :], model.mean_coef_.T.ravel())
     has_none = name.startswith(("point", "wide")) or name == "bottleneck_classical"
     errors = summary.weights["std_error"]
     assert (np.isnan(errors) if has_none else errors > 0).all()

@@ -8,7 +8,13 @@ import pandas as pd
 from scipy import sparse
 
 from latentmtl import BottleneckMTL, LatentMTL, PointEstimation
-from latentmtl.likelihoods import BinomialLikelihood, CensoredGaussianLikelihood, GaussianLikelihood
+from latentmtl.likelihoods import (
+    BinomialLikelihood,
+    CensoredGaussianLikelihood,
+    ChoiceLikelihood,
+    GaussianLikelihood,
+    SoftmaxLikelihood,
+)
 from latentmtl.priors import DirichletProcessPrior, MultinomialPrior
 
 PENALTIES = PointEstimation(1.0, 1.0, intercept_penalty=1.0, mean_penalty=0.1)
@@ -40,6 +46,8 @@ CASES = {
     "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
     "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
     "ordinal": (LatentMTL, {"likelihood": "ordinal"}, "long"),
+    "classes": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "long"),
+    "choices": (LatentMTL, {"likelihood": ChoiceLikelihood("visit")}, "frame"),
     "binomial": (LatentMTL, {"likelihood": BinomialLikelihood("trials")}, "frame"),
     "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
     "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
@@ -81,7 +89,7 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = rng.poisson(np.exp(0.5 * y))
     elif likelihood == "gamma":
         y = np.exp(y)
-    elif likelihood == "ordinal":
+    elif likelihood == "ordinal" or isinstance(likelihood, SoftmaxLikelihood):
         y = np.digitize(y, [-1, 0, 1])
     if layout == "spells":  # A column that differs far more between tasks than within them.
         X[:, 1] += 100.0 * (task % 8)
@@ -97,6 +105,11 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
             X["side"], y = np.sign(y) * (np.abs(y) > 1), np.clip(y, -1, 1)
         elif isinstance(likelihood, GaussianLikelihood):
             X["precision"] = rng.gamma(2, 5, len(y))
+        elif isinstance(likelihood, ChoiceLikelihood):
+            size = min(n_rows, 3)
+            X["visit"], y = np.arange(len(y)) // size, y.reshape(-1, size)
+            y = (y == y.max(1, keepdims=True)).ravel()
+            del X["size"]
     if layout == "dates":
         task = np.datetime64("2024-01-01") + 7 * task
     return X, y, None if layout in ("frame", "columns", "single") else task

@@ -67,7 +67,7 @@ class Arguments:
             n_tasks,
             self.sample_weight,
             split.offset,
-            split.for_likelihood,
+            split.likelihood_columns(ids),
         )
         long = rows.by_observation()[0] if ids is None else rows
         likelihood = likelihood.with_columns(long.columns)

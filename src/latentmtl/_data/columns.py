@@ -13,9 +13,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import RolePlaces, Roles, locate
+from latentmtl._data.situations import read_situations, situation_columns
 from latentmtl._data.tables import as_frame, as_matrix, as_table, length, take_column, take_columns
 from latentmtl._typing import Array, Matrix
 from latentmtl._warnings import warn
+from latentmtl.likelihoods._choice import SITUATION
 
 _ENCODE_FIRST = "The preprocessor does not see it, so make it numeric before the fit."
 _FILL_FIRST = "in X itself: a preprocessor does not see this column"
@@ -32,6 +34,11 @@ class SplitColumns:
     task_features: Array  # (n_rows, Z)
     for_likelihood: dict[str, Array]
     for_effects: dict[Any, Any]  # as they came, by what an effect calls them
+    situations: Ids | None = None  # of choices, which mean something only within a task
+
+    def likelihood_columns(self, tasks: Ids | None) -> dict[str, Array]:
+        """Return the likelihood's ``columns_``, given the rows' tasks."""
+        return self.for_likelihood | situation_columns(self.situations, tasks)
 
 
 @dataclass(frozen=True)
@@ -214,10 +221,14 @@ class ColumnLayout:
         for_likelihood = {
             argument: self._numbers(table, [j])[:, 0]
             for argument, j in self.places.likelihood.items()
-            if argument not in unused
+            if argument not in unused and argument != SITUATION
         }
+        place = self.places.likelihood.get(SITUATION)
+        situations = None if place is None else read_situations(table, place, self.name(place))
         for_effects = {name: take_column(table, j) for name, j in self.places.effects.items()}
-        return SplitColumns(matrix, ids, offset, task_features, for_likelihood, for_effects)
+        return SplitColumns(
+            matrix, ids, offset, task_features, for_likelihood, for_effects, situations
+        )
 
 
 def _check_rows(output: Any, n_rows: int) -> None:

@@ -203,6 +203,7 @@ class Schema:
             subset = TaskSubset(np.arange(count), np.zeros((count, 0)), np.zeros(count, np.int64))
             return Query(split.features, split.offset, None, subset, split.for_likelihood)
         ids = self._row_ids(split.ids or given, split.features.shape[0])
+        columns = split.likelihood_columns(ids)
         is_new = self.tasks.find(ids.labels) < 0
         is_unseen = is_new[ids.codes]
         if is_unseen.any():
@@ -218,7 +219,6 @@ class Schema:
         subset = self.select(ids, task_features)
         found = self._read_effects(split)[1]
         found.report(policy, deliver)
-        columns = split.for_likelihood
         return Query(split.features, split.offset, ids.codes, subset, columns, found.blocks)
 
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:

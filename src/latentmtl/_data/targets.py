@@ -27,6 +27,8 @@ from latentmtl._typing import Array
 from latentmtl._warnings import warn
 from latentmtl.likelihoods import Likelihood
 
+_MOST_CLASSES = 100
+
 
 @dataclass(frozen=True)
 class Target:
@@ -136,30 +138,36 @@ def distinct_labels(values: Array) -> Array:
     return classes
 
 
-def _check_binary(classes: Array) -> None:
-    """Refuse distinct labels that are fractions, or more than two."""
+def _check_labels(classes: Array, likelihood: Likelihood) -> None:
+    """Refuse distinct labels that are fractions, or more than the likelihood takes."""
+    likelihood._check_classes(classes)
     if classes.dtype.kind == "f" and len(fractions := classes[classes != np.round(classes)]):
         raise ValueError(
             f"Unknown label type: y is continuous, with values such as {fractions[0]:g}, but the "
-            "logistic likelihood needs two classes. Use likelihood='gaussian', or for proportions "
+            "logistic likelihood needs classes. Use likelihood='gaussian', or for proportions "
             "BinomialLikelihood on the successes."
         )
-    if len(classes) > 2:
+    if len(classes) > 2 and not likelihood._takes_many_classes:
         raise ValueError(
             f"Only binary classification is supported. y has {len(classes)} classes, such as "
-            f"{classes[:5].tolist()}; give a 2-D y with a column of 0 and 1 for each, or wrap the "
-            "model in OneVsRestClassifier. For ratings use likelihood='ordinal', and for successes "
-            "out of trials BinomialLikelihood."
+            f"{classes[:5].tolist()}, but {likelihood!r} takes two. Use likelihood='logistic', "
+            "or 'ordinal' for ratings."
+        )
+    if len(classes) > _MOST_CLASSES:
+        raise ValueError(
+            f"y has over {_MOST_CLASSES} classes, such as {classes[:5].tolist()}, and each would "
+            "need weights of its own. For counts use likelihood='poisson', and for successes out "
+            "of trials BinomialLikelihood. Otherwise merge the rare classes."
         )
 
 
 def find_classes(target: Target, likelihood: Likelihood) -> Array:
-    """Return the labels of a classification target: two, or any number in their order."""
+    """Return the labels of a classification target: sorted or, for ratings, in their order."""
     values, classes = target.values, distinct_labels(target.values)
     if likelihood.is_ordered:
         classes = ratings.in_order(classes, target.order)
     else:
-        _check_binary(classes)
+        _check_labels(classes, likelihood)
     is_multilabel = values.ndim == 2 and not likelihood.is_ordered
     if is_multilabel and classes.dtype.kind in "fiub" and np.isin(classes, (0, 1)).all():
         return np.array([0, 1], dtype=int if classes.dtype.kind == "f" else classes.dtype)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl.likelihoods import ChoiceLikelihood, Likelihood
+
 _SAME_FRAME = (
     "Take both from one Dask DataFrame, after any filter, merge or shuffle: "
     "X, y = frame.drop(columns='y'), frame['y']."
@@ -16,6 +18,15 @@ def is_dask(*values: Any) -> bool:
         hasattr(type(value), "__dask_graph__") and type(value).__module__.startswith("dask")
         for value in values
     )
+
+
+def refuse_dask_choices(likelihood: Likelihood, *arguments: Any) -> None:
+    """Refuse Dask for choices, since the partitions may cut a situation in two."""
+    if isinstance(likelihood, ChoiceLikelihood) and is_dask(*arguments):
+        raise ValueError(
+            f"{likelihood!r} needs each situation's rows together, which the partitions of a Dask "
+            "DataFrame do not promise. Use X.compute()."
+        )
 
 
 def refuse_dask(purpose: str, *values: Any, instead: str = "") -> None:

@@ -11,7 +11,13 @@ from uuid import uuid4
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._distributed.guards import check_frame, check_paired, check_series, is_constant
+from latentmtl._distributed.guards import (
+    check_frame,
+    check_paired,
+    check_series,
+    is_constant,
+    refuse_dask_choices,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ def predict_lazily(
     import pandas as pd
 
     check_is_fitted(estimator)
+    refuse_dask_choices(estimator.likelihood_, X, task)
     check_frame(X)
     if not is_constant(task):
         check_series("task", task, X)

@@ -17,6 +17,7 @@ from latentmtl._data.offset_effect import added
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
+from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
@@ -29,6 +30,7 @@ from latentmtl._report.coef_table import coef_table
 from latentmtl._report.data_checks import check_data, extrapolation_message
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
+from latentmtl._report.segments import segment_table
 from latentmtl._report.selection import SelectableCoef
 from latentmtl._report.summary import summarise
 from latentmtl._saving import restore, save
@@ -37,7 +39,6 @@ from latentmtl._variational.model import VariationalModel
 from latentmtl._warnings import DataWarning, warn
 from latentmtl.effects import Effect
 from latentmtl.likelihoods import Likelihood, Predictor
-from latentmtl.likelihoods._classes import likeliest
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.priors._base import Prior
 
@@ -119,6 +120,7 @@ class TaskEstimator(BaseEstimator):
             likelihood.column_names(has_targets=True),
             effects,
         )
+        refuse_dask_choices(likelihood, X, y, sample_weight, task)
         learn = _distributed.learn if is_dask(X, y, sample_weight, task) else Schema.learn
         return learn(X, y, sample_weight, task, roles, likelihood, prior.ordered)
 
@@ -186,7 +188,9 @@ class TaskEstimator(BaseEstimator):
     def _predict(self, query: Query, integrate: bool = True) -> Array:
         """Return predictive means, or the number of the likeliest class."""
         predicted, classes = self._model.predict(query, integrate), self._schema.classes
-        return predicted if classes is None else likeliest(predicted, len(classes))
+        if classes is None:
+            return predicted
+        return query.likelihood_for_rows(self._model.likelihood)._likeliest(predicted, len(classes))
 
     def predict(
         self, X: Any, *, task: Any = None, return_std: bool = False, integrate: bool = True
@@ -318,14 +322,15 @@ class TaskEstimator(BaseEstimator):
             Higher is better.
         """
         refuse_dask("score", X, y, sample_weight, task, instead=", or compare y with predict(X)")
-        predicted = self._predict(self._query(X, task))
+        query = self._query(X, task)
+        predicted = self._predict(query)
         truth, predicted, sample_weight, row = targets.paired(
             y, predicted, sample_weight, self._schema.tasks.labels
         )
         encoded = targets.encode(truth, self.likelihood_, self._schema.classes)
         likelihood = self.likelihood_
         if likelihood.column_names(has_targets=True):
-            columns = self._schema.columns.read(X).for_likelihood
+            columns = self._schema.columns.read(X).for_likelihood | query.columns
             likelihood = likelihood.with_columns({k: v[row] for k, v in columns.items()})
         likelihood.check_targets(encoded)
         return likelihood.score(encoded, predicted, sample_weight)
@@ -398,6 +403,25 @@ class TaskEstimator(BaseEstimator):
         """
         check_probability("coverage", coverage)
         return coef_table(self._fit_report(), coverage)
+
+    def segment_table(self, coverage: float = 0.95) -> Any:
+        """Return the size and the mean weights of each cluster or atom, as a long frame.
+
+        Parameters
+        ----------
+        coverage : float, default=0.95
+            The probability of the normal interval from ``lower`` to ``upper``.
+
+        Returns
+        -------
+        data frame
+            Its columns are ``segment``, as in ``task_labels_``, ``share``, ``term``, ``estimate``,
+            ``std``, ``lower`` and ``upper``. The share is the mean probability that a task
+            belongs. ``std`` allows for not knowing which tasks do, but takes the number of
+            segments as known. It is NaN for wide data.
+        """
+        check_probability("coverage", coverage)
+        return segment_table(self._fit_report(), coverage)
 
     def log_evidence(self, X: Any, y: Any, *, task: Any = None) -> float:
         """Return the log marginal likelihood of these tasks, all treated as new.

@@ -21,6 +21,7 @@ from latentmtl._model.specification import Specification
 from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
 from latentmtl._report.training_rows import with_effects_as_offset
+from latentmtl._softmax.fit import fit_softmax
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._classes import probabilities
@@ -53,7 +54,7 @@ class LatentMTL(TaskEstimator):
         :mod:`latentmtl.priors`.
     likelihood : str or Likelihood, default="gaussian"
         "gaussian", "logistic", "poisson", "negative_binomial", "student_t", "gamma", "ordinal",
-        or an object from :mod:`latentmtl.likelihoods`.
+        or an object from :mod:`latentmtl.likelihoods`, such as ``ChoiceLikelihood``.
     effects : list of Effect or str, default=None
         What else moves y: objects from :mod:`latentmtl.effects`. A column's name is short for
         ``Group`` of it.
@@ -75,7 +76,8 @@ class LatentMTL(TaskEstimator):
         The form of Psi, for centred features. "spherical" has one variance for all slopes, in
         their own units, and one for the intercept. "auto" is "diag", or "spherical" for wide data.
         Where few weights vary and no factor can express their correlation, it is "full" if the
-        evidence pays for that.
+        evidence pays for that. For choices among three or more it is "full", unless factors
+        are asked for.
     regularization : float or "auto", default="auto"
         The strength of the priors on the shared parameters; "auto" is 1. With any positive
         value the data also decide which slopes vary, and which columns have another slope between
@@ -112,7 +114,9 @@ class LatentMTL(TaskEstimator):
     coef_names_ : ndarray of shape (n_features,)
         The features, after the preprocessor.
     coef_, intercept_ : ndarray of shape (n_tasks, n_features) and (n_tasks,)
-        Each task's posterior mean weights, shared ones included, in the user's units.
+        Each task's posterior mean weights, shared ones included, in the user's units. With three
+        classes or more, these and the other weights have an axis of classes before that of the
+        features, and sum to zero over it.
     coef_std_, intercept_std_ : ndarray
         Their posterior standard deviations. Not under point estimation.
     mean_coef_, mean_intercept_ : ndarray of shape (n_features,) and float
@@ -156,7 +160,7 @@ class LatentMTL(TaskEstimator):
     effects_ : list of Effect
         Fitted copies of the effects, with their own figures.
     classes_ : ndarray
-        The two labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
+        The labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
         as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
     n_features_in_ : int
         The number of columns of X.
@@ -231,8 +235,9 @@ class LatentMTL(TaskEstimator):
         if likelihood.is_classifier:
             tags.estimator_type, tags.regressor_tags = "classifier", None
             ordered = likelihood.is_ordered  # Such a model scores poorly on unordered classes.
+            takes_many = ordered or likelihood._takes_many_classes
             tags.classifier_tags = ClassifierTags(
-                poor_score=ordered, multi_class=ordered, multi_label=not ordered
+                poor_score=ordered, multi_class=takes_many, multi_label=not ordered
             )
         return tags
 
@@ -268,6 +273,14 @@ class LatentMTL(TaskEstimator):
         schema, source, subset = self._read_training_data(
             X, y, sample_weight, task, prior, likelihood, settings.resolve_effects(self.effects)
         )
+        if schema.classes is not None:
+            likelihood = likelihood._for_classes(len(schema.classes))
+        if likelihood._has_alternatives and schema.effects:
+            raise ValueError(
+                f"effects holds {schema.effects[0].effect.name}, but effects add to one linear "
+                "predictor, and choices and several classes have many. Leave it out: a grouping "
+                "can be indicators among the features."
+            )
         specification = Specification(
             prior=prior,
             likelihood=prepare(likelihood, source, bool(self.fit_intercept and self.fit_mean)),
@@ -284,9 +297,10 @@ class LatentMTL(TaskEstimator):
             adds_starts=self.n_init == "auto",
             layout=source.layout,
         )
+        fit = fit_softmax if likelihood._has_alternatives else fit_model
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
             schema, source = with_offset_effect(schema, source, specification, subset, rng, report)
-            model = fit_model(source, specification, self.inference, subset, rng, report)
+            model = fit(source, specification, self.inference, subset, rng, report)
         return self._finish_fit(schema, with_effects_as_offset(source, model, subset), model)
 
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
@@ -399,7 +413,8 @@ class LatentMTL(TaskEstimator):
         Returns
         -------
         ndarray of shape (n_weights, n_weights)
-            The intercept comes first, if the model has one.
+            The intercept comes first, if the model has one. With three classes or more, each
+            weight stands once for each class, as in ``summary()``.
         """
         model = self._posterior("coef_covariance")
         order = model.population.scaling.n_weights
@@ -426,7 +441,8 @@ class LatentMTL(TaskEstimator):
         -------
         ndarray of shape (n_samples, n_tasks, n_weights)
             The intercept comes first, if the model has one. Each task's s is drawn on its own,
-            also under the priors that tie tasks together.
+            also under the priors that tie tasks together. Three classes or more add an axis before
+            the last.
         """
         model = self._posterior("sample_coef")
         check_number("n_samples", n_samples, 1, integer=True)
@@ -435,4 +451,6 @@ class LatentMTL(TaskEstimator):
         else:
             index = self._schema.known([tasks] if np.ndim(tasks) == 0 else tasks)
         draws = model.sample(index, n_samples, settings.generator(random_state))
+        if (design := model.describe().design).n_classes:
+            return design.by_class(draws)[..., int(not design.fit_intercept) :]
         return draws[..., -model.population.scaling.n_weights :]

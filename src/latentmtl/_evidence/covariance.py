@@ -85,14 +85,15 @@ class CovarianceForm(ABC):
     """A family of matrices Psi, and the regulariser on it."""
 
     varying: Array  # (D,) which weights differ between tasks
-    intercept: bool
+    n_intercepts: int
     strength: float
     ridge: Array  # (V,)
 
     @cached_property
     def groups(self) -> Array:
         """The group of each varying weight."""
-        return np.minimum(np.arange(len(self.ridge)), int(self.intercept))
+        is_slope = np.arange(len(self.ridge)) >= self.n_intercepts
+        return is_slope.astype(np.intp) * bool(self.n_intercepts)
 
     @property
     @abstractmethod

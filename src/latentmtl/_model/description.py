@@ -7,6 +7,8 @@ tasks, F features, Z task features and H components.
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from latentmtl._evidence.blocks import BlockEstimate
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
@@ -27,6 +29,20 @@ class Design:
     units: (
         Array  # (1 + F,) makes weights comparable: the features' spread, or one if scales are kept
     )
+    observation: str = "row"  # what ``counts`` counts
+    n_classes: int = 0  # if each has weights of its own. Every weight then stands once for each
+
+    def by_class(self, weights: Array) -> Array:
+        """Split the last axis, over such weights, into (n_classes, 1 + F)."""
+        return by_class(weights, self.n_classes, self.fit_intercept)
+
+
+def by_class(weights: Array, n_classes: int, has_intercepts: bool) -> Array:
+    """Split weights that lie feature by feature. One zero stands for absent intercepts."""
+    if not has_intercepts:
+        weights = np.insert(weights, [0] * (n_classes - 1), 0.0, axis=-1)
+    width = weights.shape[-1] // n_classes
+    return weights.reshape(*weights.shape[:-1], width, n_classes).swapaxes(-1, -2)
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,9 @@ class Description:
     # The slope between tasks of each column that is centred within them, by its weight's place.
     between_coef: dict[int, float] = field(default_factory=dict)
     layer_coef: Array | None = None  # (F, n_inputs) if the features are hidden units
+    memberships: Array | None = None  # (G, K) the probability of each branch
+    # Each number of components that "auto" tried, its bound, and that less its parameters' price.
+    candidates: tuple[tuple[int, float, float], ...] = ()
     blocks: tuple[BlockEstimate, ...] = ()  # of all effects, in their order
 
 

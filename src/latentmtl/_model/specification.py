@@ -28,6 +28,13 @@ class Specification:
     max_iter: int
     tol: float
     adds_starts: bool = False  # beyond n_init, until clusters are found repeatedly
+    n_predictors: int = 1  # with weights of their own, as each class has
+
+    @property
+    def n_intercepts(self) -> int:
+        """The number of weights that come before the slopes."""
+        return self.n_predictors * self.fit_intercept
+
     layout: Layout | None = None  # of the effects' blocks, if there are any
 
     @property

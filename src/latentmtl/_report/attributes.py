@@ -6,29 +6,25 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.schema import Schema
-from latentmtl._model.description import Description
+from latentmtl._model.description import Description, Design
+from latentmtl._typing import Array
 
 
 def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
     """Name a model's figures. An attribute that does not apply to it is left out."""
-    columns = schema.columns
+    columns, design = schema.columns, found.design
     effects = (
         found.task_feature_coef * schema.task_feature_factor[: len(found.task_feature_coef), None]
     )
     result = {
         "tasks_": schema.tasks.labels,
         "coef_names_": columns.feature_names,
-        "coef_": found.coef[:, 1:],
-        "intercept_": found.coef[:, 0],
-        "mean_coef_": found.mean[1:],
-        "mean_intercept_": float(found.mean[0]),
+        **_split("coef_", "intercept_", found.coef, design),
+        **_split("mean_coef_", "mean_intercept_", found.mean, design),
         "n_components_": len(found.components),
-        "components_": found.components[:, 1:],
-        "components_intercept_": found.components[:, 0],
+        **_split("components_", "components_intercept_", found.components, design),
         "latent_": found.latent,
         "task_labels_": found.labels,
-        "task_feature_coef_": effects[:, 1:] if len(effects) else None,
-        "task_feature_intercept_": effects[:, 0] if len(effects) else None,
         "task_covariance_": found.task_covariance,
         "noise_variance_": found.likelihood_attributes.get("noise_variance_"),
         "lower_bound_": found.bound,
@@ -40,12 +36,22 @@ def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
         "n_features_in_": columns.width,
     }
     if found.coef_std is not None:
-        result |= {"coef_std_": found.coef_std[:, 1:], "intercept_std_": found.coef_std[:, 0]}
+        result |= _split("coef_std_", "intercept_std_", found.coef_std, design)
+    if len(effects):
+        result |= _split("task_feature_coef_", "task_feature_intercept_", effects, design)
     if columns.names is not None and all(isinstance(name, str) for name in columns.names):
         result["feature_names_in_"] = np.array(columns.names, dtype=object)
     present = {name: value for name, value in result.items() if value is not None}
     prior = None if found.prior is None else _fitted(found.prior, found.prior_attributes)
     return present | found.attributes | {"prior_": prior, "preprocessor_": columns.preprocessor}
+
+
+def _split(slopes: str, intercept: str, weights: Array, design: Design) -> dict[str, Any]:
+    """Name the two parts of an array over the weights. Classes get an axis of their own."""
+    if design.n_classes:
+        weights = design.by_class(weights)
+    first = weights[..., 0]
+    return {slopes: weights[..., 1:], intercept: first if first.ndim else float(first)}
 
 
 def _fitted(part: Any, attributes: dict[str, Any]) -> Any:
@@ -56,7 +62,7 @@ def _fitted(part: Any, attributes: dict[str, Any]) -> Any:
 
 def _classes(schema: Schema) -> Any:
     """Return the two labels or, for a 2-D y, what scikit-learn's scorers expect of one."""
-    if schema.classes is None or schema.layout != "columns":
+    if schema.classes is None or schema.layout != "columns" or len(schema.classes) > 2:
         return schema.classes
     count = len(schema.tasks.labels)
     if count == 1:  # [0] would be taken for a binary target's only class, and the scores negated.

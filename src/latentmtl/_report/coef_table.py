@@ -13,7 +13,11 @@ from latentmtl._typing import Array
 
 def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
-    backend, found, present = _backend(fit.schema.columns.backend), fit.description, fit.present
+    backend, found, present = (
+        frame_backend(fit.schema.columns.backend),
+        fit.description,
+        fit.present,
+    )
     estimate = found.coef[:, present].ravel()
     std = (
         np.full(found.coef.shape, np.nan)
@@ -47,11 +51,12 @@ def interval_std(fit: Report, given_population: Array) -> Array:
     return np.where(is_certain, np.hypot(given_population, error), given_population)
 
 
-def _backend(fitted_on: str | None) -> str:
+def frame_backend(fitted_on: str | None) -> str:
+    """Name the installed library of frames that is nearest to the one used in fit."""
     for name in ("polars", "pandas") if fitted_on == "polars" else ("pandas", "polars"):
         if find_spec(name) is not None:
             return name
     raise ImportError(
-        "coef_table returns a data frame, which needs pandas or polars. Install one with "
+        "The result is a data frame, which needs pandas or polars. Install one with "
         "`pip install pandas`, or use summary(), coef_ and coef_std_, which need neither."
     )

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.rows import Rows
-from latentmtl._model.description import Description
+from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
@@ -45,6 +45,7 @@ def check_data(
     is_chain = description.prior is not None and description.prior.ordered
     messages = (
         _aliased_columns(source, schema.columns.feature_names, description.design.fit_intercept),
+        _cancelled_columns(schema.columns.feature_names, description.design),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
@@ -89,6 +90,16 @@ def _aliased_columns(source: Source, names: Array, has_intercept: bool) -> str |
         f"These columns are aliased, each being a linear combination of the others and a constant: "
         f"{listed}. Predictions are sound, but the data cannot tell their weights apart. Drop one "
         "column of each set, as drop='first' does for dummies."
+    )
+
+
+def _cancelled_columns(names: Array, design: Design) -> str | None:
+    if design.observation != "situation" or design.units.all():
+        return None
+    return (
+        "These columns are the same for all the alternatives of each situation, and so cancel: "
+        f"{_listed(names[design.units[1:] == 0])}. If they describe the respondent, name them in "
+        "task_features. Otherwise multiply them by an attribute, or drop them."
     )
 
 

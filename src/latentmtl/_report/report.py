@@ -53,7 +53,11 @@ class Report:
     def names(self) -> Array:
         """The name of each weight."""
         intercept = "(intercept)" if (self.features == "intercept").any() else "intercept"
-        return np.concatenate([np.array([intercept], object), self.features])
+        names = np.concatenate([np.array([intercept], object), self.features])
+        if not self.design.n_classes or self.schema.classes is None:
+            return names
+        by_class = [f"{label}: {name}" for name in names for label in self.schema.classes]
+        return np.array(by_class[-len(self.design.units) :], object)
 
     @property
     def task_feature_names(self) -> Array:

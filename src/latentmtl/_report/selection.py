@@ -67,6 +67,8 @@ def _by_column_of_x(estimator: Any) -> Array:
             f"task_features have no column in coef_, so a selector cannot rank them. {_INSTEAD}"
         )
     sources = _source_columns(columns)
+    if coef.ndim == 3:  # A selector adds up rows, which may be tasks or classes alike.
+        coef = coef.reshape(-1, coef.shape[-1])
     result = np.zeros((len(coef), columns.width))
     result[:, sources] = coef
     return result

@@ -4,6 +4,7 @@ import numpy as np
 
 from latentmtl._report.layout import Section
 from latentmtl._report.report import Report
+from latentmtl._report.segments import candidates_section, entropy_note
 from latentmtl._text import number, one_line, task_names
 from latentmtl._typing import Array
 
@@ -23,6 +24,8 @@ def latent_sections(fit: Report, max_rows: int) -> list[Section]:
         sections.append(_largest_weights("component", found.components, sizes, fit.names, max_rows))
     if found.labels is not None:
         sections.append(_groups(fit, found.labels, max_rows))
+        if found.candidates:
+            sections.append(candidates_section(fit))
     if "transition_" in found.prior_attributes:
         sections.append(_transition(found.prior_attributes["transition_"]))
     return sections
@@ -63,6 +66,8 @@ def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
     notes = [f"The largest {len(shown)} of {len(used)} in use."] * (len(shown) < len(used))
     if fit.prior.memberships and len(used) < len(sizes):
         notes.append(f"Empty clusters: {one_line(np.flatnonzero(sizes == 0).tolist(), 60)}.")
+    if fit.description.memberships is not None and len(used) > 1:
+        notes.append(entropy_note(fit.description.memberships, len(sizes)))
     means = [f"mean {one_line(name, 14)}" for name in fit.task_feature_names[: gate.shape[1]]]
     header = (noun, "tasks", "share", *means, "members")
     align = ">" * (len(header) - 1) + "<"

@@ -46,7 +46,8 @@ def summarise(fit: Report, max_rows: int) -> Summary:
 def _overview(fit: Report) -> Section:
     found, counts, method = fit.description, fit.counts, fit.description.method
     sizes = f"{counts.min():,.0f} to {counts.max():,.0f}" if np.ptp(counts) else f"{counts[0]:,.0f}"
-    data = [counted(len(counts), "task"), f"{counted(counts.sum(), 'row')} ({sizes} per task)"]
+    total = counted(counts.sum(), fit.design.observation)
+    data = [counted(len(counts), "task"), f"{total} ({sizes} per task)"]
     size = counted(len(found.components), "cluster" if fit.prior.memberships else "component")
     steps = counted(len(found.objectives), "iteration")
     progress = f"converged in {steps}" if found.converged else f"NOT converged after {steps}"

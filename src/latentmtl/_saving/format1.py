@@ -40,7 +40,7 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
         "new_task_correction": (0.0, 1.0),
     }
     states = model["states"] | {"centres": np.zeros((len(model["states"]["position"]), 0))}
-    record = model["record"] | {"warnings": ()}
+    record = model["record"] | {"warnings": (), "candidates": ()}
     return model | {
         "population": population,
         "states": states,

@@ -24,6 +24,7 @@ from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.effects import read_effects, read_estimate, read_reader
+from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
@@ -41,6 +42,10 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
         "joint_model": _joint_model,
         "bottleneck_model": partial(_network, BottleneckModel),
         "classical_model": partial(_network, ClassicalModel),
+        "choice_model": lambda model: ChoiceModel.of(_variational_model(model)),
+        "multiclass_model": lambda model: MulticlassModel.of(
+            _variational_model(model), model["n_classes"]
+        ),
         "plug_in_model": _point_model,
     }
     return _schema(saved["schema"]), readers[saved["model"]["kind"]](saved["model"])
@@ -119,6 +124,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             diagnostics=record["diagnostics"],
             n_tasks=record["n_tasks"],
             warnings=record["warnings"],
+            candidates=record["candidates"],
         ),
     )
 

@@ -16,6 +16,7 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.effects import write_effects, write_estimate, write_reader
 from latentmtl._saving.mixing import without_rows
+from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._typing import Matrix
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
@@ -89,6 +90,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "diagnostics": record.diagnostics,
             "n_tasks": record.n_tasks,
             "warnings": record.warnings,
+            "candidates": record.candidates,
         },
     }
 
@@ -111,6 +113,16 @@ def _bottleneck_model(model: BottleneckModel) -> dict[str, Any]:
 @_model.register
 def _classical_model(model: ClassicalModel) -> dict[str, Any]:
     return _bottleneck_model(model) | {"kind": "classical_model"}
+
+
+@_model.register
+def _choice_model(model: ChoiceModel) -> dict[str, Any]:
+    return _variational_model(model) | {"kind": "choice_model"}
+
+
+@_model.register
+def _multiclass_model(model: MulticlassModel) -> dict[str, Any]:
+    return _variational_model(model) | {"kind": "multiclass_model", "n_classes": model.n_predictors}
 
 
 def _population(population: Population) -> dict[str, Any]:

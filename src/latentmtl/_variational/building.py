@@ -1,7 +1,8 @@
 """From a finished run to a fitted model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,9 +17,16 @@ from latentmtl._variational.row_sums import mean_diagnostics
 from latentmtl._variational.setup import Setup
 from latentmtl._variational.task_states import TaskStates
 
+Correction: TypeAlias = Callable[[Setup, Any, EStep], EStep]
+"""Takes a run's problem and last E-step to an E-step that the exact likelihood prefers."""
+
 
 def build_model(
-    run: Ascent, setup: Setup, found_dispersion: float = 1.0, refines: bool = False
+    run: Ascent,
+    setup: Setup,
+    found_dispersion: float = 1.0,
+    refines: bool = False,
+    correct: Correction | None = None,
 ) -> VariationalModel:
     """Freeze a finished run. ``refines`` corrects it by the exact likelihood, if possible."""
     specification, plan, table = setup.specification, setup.plan, setup.table
@@ -28,6 +36,8 @@ def build_model(
     if not has_components:
         problem = replace(problem, prior=setup.problem.prior, tasks=setup.problem.tasks)
     last, mean_covariance = _oriented(run, problem), None
+    if correct is not None:
+        last = correct(setup, run.problem, last)
     if refines and can_integrate(setup, problem, last):
         last, mean_covariance = refine_by_quadrature(setup, run.problem, last)
     state = last.state

@@ -59,6 +59,8 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
         likelihood_attributes=noise | of_likelihood,
         warnings=tuple(filter(None, (prior_warning, likelihood_warning, *record.warnings))),
         between_coef=_between_coef(population, size),
+        memberships=states.responsibilities,
+        candidates=record.candidates,
     )
 
 

@@ -122,8 +122,8 @@ class EStep:
 
     @property
     def rounding(self) -> float:
-        """How much of a change in the objective may be rounding error."""
-        return 4e-15 * (self.evidence[0].magnitude + abs(self.objective))
+        """How much of a change in the objective may be numerical error."""
+        return 4e-15 * (self.evidence[0].magnitude + abs(self.objective)) + self.refit.resolution
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from latentmtl._model.query import TaskSubset
 from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
-from latentmtl._variational.building import build_model
+from latentmtl._variational.building import Correction, build_model
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.model import VariationalModel
@@ -33,6 +33,7 @@ def fit_variational(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
+    correct: Correction | None = None,
 ) -> VariationalModel:
     """Choose the structure, search for the best run, and keep what prediction needs."""
     structure = StructureSearch(source, specification, plan, subset, rng, report).choose()
@@ -54,8 +55,14 @@ def fit_variational(
             full = full_search.choose()
             if full.score - cost > best.score:
                 setup, search, best = full_setup, full_search, full
+    units = source.counts.sum() * np.log(setup.table.scaling.y_scale)
+    candidates = tuple(
+        (h, float(bound - units), float(score - units)) for h, bound, score in best.tried
+    )
     best = search.replicated(best)
-    model = build_model(search.finish(best.run), setup, structure.found_dispersion, refines=True)
+    run = search.finish(best.run)
+    model = build_model(run, setup, structure.found_dispersion, refines=True, correct=correct)
+    model = replace(model, record=replace(model.record, candidates=candidates))
     if source.profile is not None and not specification.likelihood.is_classifier:
         column_range = ColumnRange.of(source.profile, model.describe(), model.population)
         model = replace(model, column_range=column_range)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from latentmtl._evidence.centring import CentredTable
-from latentmtl._evidence.interface import Posterior
+from latentmtl._evidence.interface import Posterior, Table
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import reciprocal
@@ -206,6 +206,11 @@ class VariationalModel(FittedModel):
         posteriors = marginals.posteriors(self.population.loadings, regressors)
         return [self._reported(own, subset) for own in posteriors], noise
 
+    def each_posterior(self, subset: TaskSubset) -> Iterator[Posterior]:
+        """Yield the branches of :meth:`posteriors`, so that one is in memory at a time."""
+        marginals, latent, _ = self._latent(subset)
+        return (self._reported(own, subset) for own in self._branches(marginals, latent))
+
     @property
     def mixing(self) -> Array:
         """The columns of the loadings that act on s."""
@@ -319,13 +324,17 @@ class VariationalModel(FittedModel):
                 draws[chosen] = drawn[chosen]
         return self.population.scaling.weights(draws[:, place])
 
+    def _table(self, rows: Rows) -> Table:
+        """Lay out further rows as those of the fit were."""
+        return LocalSource(rows).table(self.population.scaling, self.population.in_row_space)
+
     def _absorb(
         self, rows: Rows, subset: TaskSubset, dispersion: float = 1.0
     ) -> tuple[FrozenProblem, EStep, Array]:
         """Add rows to what is stored for their tasks, and find their posteriors and centres."""
         population, centres = self.population, self._centres(subset)
         _, tasks, statistics = self._stored(subset)
-        table = LocalSource(rows).table(population.scaling, population.in_row_space)
+        table = self._table(rows)
         if (centring := population.centring) is not None:
             share = table.counts * reciprocal(table.counts + statistics.counts)
             shift = share[:, None] * (centring.centres(rows, population.scaling) - centres)

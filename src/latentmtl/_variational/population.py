@@ -96,3 +96,4 @@ class FitRecord:
     diagnostics: Array  # for Likelihood.describe_fit
     n_tasks: int  # before any that ``adapt`` added
     warnings: tuple[str, ...] = ()
+    candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``

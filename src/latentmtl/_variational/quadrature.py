@@ -32,7 +32,7 @@ from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 _NODES_EACH = {1: 15, 2: 7, 3: 3}
 """For each number of varying weights."""
-_MOST_REFINED = 2
+MOST_REFINED = 2
 """With more varying weights than this, only the standard errors are corrected."""
 _FEW_ROWS = 20
 """With more varying weights than can be refined, larger tasks are not worth the passes."""
@@ -47,7 +47,7 @@ def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
     count, size = int(setup.varying.sum()), last.latent.mean.shape[-1]
     likelihood = setup.specification.likelihood
     is_normal = not size or problem.prior.rotation_invariant
-    is_worthwhile = count <= _MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS
+    is_worthwhile = count <= MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS
     return bool(
         likelihood._is_refined
         and not likelihood._has_exact_evidence
@@ -76,10 +76,10 @@ def refine_by_quadrature(setup: Setup, problem: Any, last: EStep) -> tuple[EStep
             break
         point, here, has_moved = point + length * step, there, True
     covariance = likelihood.loadings_covariance(here)
-    return _e_step_at(problem, likelihood.state_at(point)) if has_moved else last, covariance
+    return e_step_at(problem, likelihood.state_at(point)) if has_moved else last, covariance
 
 
-def _e_step_at(problem: Any, state: State) -> EStep:
+def e_step_at(problem: Any, state: State) -> EStep:
     """Fit the normal posteriors to new shared parameters."""
     parameters, evidence = np.split(state.likelihood, [problem.term.n_learned])
     frozen = problem.frozen(problem.term.held_at(parameters))
@@ -119,7 +119,7 @@ class ExactLikelihood:
             [forms.factor(state.roots[0], varying), state.loadings[:, self._n_known :]]
         )[varying]
         self._has_components = factor.shape[1] > count
-        self.is_refined = count <= _MOST_REFINED and not self._has_components
+        self.is_refined = count <= MOST_REFINED and not self._has_components
         is_full = self._has_components or state.roots.ndim == 3
         self._root = np.linalg.qr(factor.T)[1].T if is_full else factor
 

@@ -52,6 +52,7 @@ class BestRun:
     n_components: int
     score: float  # the bound, less the price of the parameters
     labels: tuple[Array, ...] = ()  # each start's clusters; those of ``run`` come first
+    tried: tuple[tuple[int, float, float], ...] = ()  # the size, bound and score of each rival
 
     @property
     def n_agreeing(self) -> int:
@@ -189,6 +190,7 @@ class Search:
         if prior.rotation_invariant and isinstance(problem.form, forms.Full):
             largest = 0
         best = self._best_start(prior.min_components)
+        tried = [(best.n_components, best.run.bound, best.score)]
         # A further cluster may pay only once another has been added too.
         misses, patience = 0, 2 if prior.memberships else 1
         for size in range(prior.min_components + 1, largest + 1):
@@ -198,5 +200,6 @@ class Search:
             best.run.release()
             larger = self._best_start(size)
             larger.run.release()
+            tried.append((size, larger.run.bound, larger.score))
             best, misses = (larger, 0) if larger.score > best.score else (best, misses + 1)
-        return best
+        return replace(best, tried=tuple(tried))

@@ -54,7 +54,7 @@ class Setup:
     @property
     def first_slope(self) -> int:
         """The place of the first weight after the intercept."""
-        return int(self.specification.fit_intercept)
+        return self.specification.n_intercepts
 
     def with_form(self, covariance_type: str) -> Self:
         """Return the same set-up with another form of Psi."""
@@ -86,7 +86,7 @@ class Setup:
         ridge[:first] = strength / _WEIGHT_VARIANCE
         # Over thousands of variances that move as one, the sharing would add up and crush Psi.
         on_psi = np.minimum(ridge, strength / variance) if self.plan.is_wide else ridge
-        form = FORMS[self.plan.covariance_type](varying, bool(first), strength, on_psi[varying])
+        form = FORMS[self.plan.covariance_type](varying, first, strength, on_psi[varying])
 
         ridge[:first] = strength / _INTERCEPT_VARIANCE
         tasks = Tasks.of(self.subset.task_features, self.subset.position, strength)
@@ -126,4 +126,4 @@ class Setup:
 
 
 def _may_vary(specification: Specification) -> Array:
-    return np.concatenate([np.ones(int(specification.fit_intercept), bool), specification.may_vary])
+    return np.concatenate([np.ones(specification.n_intercepts, bool), specification.may_vary])

@@ -128,13 +128,14 @@ class StructureSearch:
         setup = setup.with_form("diag")
         if has_tasks and specification.fit_intercept and self.source.counts.max() > 1:
             # A slope on a column that is constant within each task could only mimic the intercept.
-            setup = replace(setup, varying=setup.varying & np.r_[True, profile.moves_within_tasks])
+            moves = np.r_[np.ones(setup.first_slope, bool), profile.moves_within_tasks]
+            setup = replace(setup, varying=setup.varying & moves)
         if has_tasks and specification.fit_intercept and specification.likelihood.log_link:
             is_safe = ~_reaches_beyond_tasks(profile, self.source.counts)
             setup = replace(setup, varying=setup.varying & np.r_[True, is_safe])
         correlation = profile.correlation_about(specification.fit_intercept)
         fit = self._with_mean_prior(setup, correlation)
-        if has_tasks and specification.fit_intercept:
+        if has_tasks and specification.n_intercepts == 1:
             fit = self._centred_if_it_pays(fit, profile)
         if has_tasks:
             fit = self._with_chosen_slopes(fit, profile)

@@ -12,6 +12,18 @@ class DataSource:
     checksums: dict[str, str]
 
 
+_BAYESM = (
+    "https://raw.githubusercontent.com/cran/bayesm/aa87c96e5c4c1ad25e4a14deb7a0c8ebed97eb0e/data/"
+)
+
+CAMERA = DataSource(
+    folder="camera",
+    base_url=_BAYESM,
+    checksums={
+        "camera.RData": "19fe395c988930b87c4951bb50e498209f85a6e5e707b9ee322c4139e5c5ea86",
+    },
+)
+
 COMPUTER_SURVEY = DataSource(
     folder="computer_survey",
     base_url=(
@@ -38,10 +50,7 @@ LANDMINE = DataSource(
 
 ORANGE_JUICE = DataSource(
     folder="orange_juice",
-    base_url=(
-        "https://raw.githubusercontent.com/cran/bayesm/"
-        "aa87c96e5c4c1ad25e4a14deb7a0c8ebed97eb0e/data/"
-    ),
+    base_url=_BAYESM,
     checksums={
         "orangeJuice.rda": "4418b33f320a1e91124e934d4c7e3e978812e9c60b6924037447ffc44cf71855",
     },

@@ -1,11 +1,13 @@
 """How targets depend on a task's linear predictor."""
 
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._choice import ChoiceLikelihood
 from latentmtl.likelihoods._counts import on_counts
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.likelihoods._logistic import LogisticLikelihood
 from latentmtl.likelihoods._poisson import PoissonLikelihood
 from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._softmax import SoftmaxLikelihood
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
 # isort: split
@@ -20,6 +22,7 @@ from latentmtl.likelihoods._student_t import StudentTLikelihood
 __all__ = [
     "BinomialLikelihood",
     "CensoredGaussianLikelihood",
+    "ChoiceLikelihood",
     "GammaLikelihood",
     "GaussianLikelihood",
     "Likelihood",
@@ -28,6 +31,7 @@ __all__ = [
     "OrdinalLikelihood",
     "PoissonLikelihood",
     "Predictor",
+    "SoftmaxLikelihood",
     "StudentTLikelihood",
     "TrainingSummary",
     "on_counts",

@@ -1,4 +1,4 @@
-"""Two classes."""
+"""Two classes, and the way on to more."""
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -7,18 +7,22 @@ from latentmtl._checks import check_option
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._softmax import SoftmaxLikelihood
 from latentmtl.likelihoods._softplus import expected_log_likelihood, log_mean_sigmoid
 
 
 class LogisticLikelihood(Likelihood):
     """Two classes whose log-odds are the linear predictor.
 
+    Where y has three classes or more, :class:`SoftmaxLikelihood` is fitted in its place.
+
     Parameters
     ----------
     bound : {"auto", "jaakkola_jordan", "quadrature"}, default="auto"
         How the expected log-likelihood is bounded. Jaakkola and Jordan's quadratic, which the
         paper uses, underestimates how much tasks differ. Quadrature computes the expectation
-        itself. "auto" starts with the first and finishes with the second.
+        itself. "auto" starts with the first and finishes with the second. The other two serve
+        only two classes.
     """
 
     is_classifier = True
@@ -34,6 +38,14 @@ class LogisticLikelihood(Likelihood):
     @property
     def _is_refined(self) -> bool:
         return self.bound != "jaakkola_jordan"
+
+    @property
+    def _takes_many_classes(self) -> bool:
+        # The softmax would pass over a chosen bound, and whatever a subclass has changed.
+        return type(self) is LogisticLikelihood and self.bound == "auto"
+
+    def _for_classes(self, n_classes: int) -> Likelihood:
+        return self if n_classes == 2 else SoftmaxLikelihood()._for_classes(n_classes)
 
     def check(self) -> None:
         """Refuse an unknown bound."""

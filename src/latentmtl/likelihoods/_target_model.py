@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 
 from latentmtl._typing import Array
 from latentmtl.likelihoods import _numerical
+from latentmtl.likelihoods._classes import likeliest
 from latentmtl.likelihoods._predictor import Predictor
 
 
@@ -204,3 +205,23 @@ class TargetModel(BaseEstimator, ABC):
         if self.non_negative:
             return 2 * (xlogy(y, y / predicted) - y + predicted)
         return (y - predicted) ** 2
+
+    # The rest is for choices and several classes, whose observations have several predictors.
+
+    _has_alternatives: ClassVar[bool] = False
+    _takes_many_classes: Any = False
+
+    def _check_classes(self, classes: Array) -> None:
+        """Refuse distinct labels of y that mean nothing to this likelihood."""
+
+    def _for_classes(self, n_classes: int) -> Any:
+        """Return the likelihood to fit to this many classes."""
+        return self
+
+    def _likeliest(self, log_odds: Array, n_classes: int) -> Array:
+        """Return the number of the class to predict in each row."""
+        return likeliest(log_odds, n_classes)
+
+    def _is_counted(self, y: Array) -> Array:
+        """Mark one row of each observation: the one that holds its loss."""
+        return np.ones(len(y), bool)

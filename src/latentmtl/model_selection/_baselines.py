@@ -23,6 +23,7 @@ from latentmtl.model_selection import _metrics
 from latentmtl.model_selection._comparison import METHODS, Comparison
 from latentmtl.model_selection._sample import Sample, find_model
 from latentmtl.model_selection._single_task import Separate, log_density_of, weak_penalty
+from latentmtl.model_selection._softmax_baselines import softmax_baselines
 from latentmtl.model_selection._split import WithinTaskKFold, deal_rows
 
 _PENALTIES = 10.0 ** np.array([-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5])
@@ -46,7 +47,8 @@ def compare_baselines(
     intercept. "pooled" is one fit to all rows, task features included. "separate" is a fit for
     each task, and predicts the overall mean for a task with no training rows. Each has one
     penalty, chosen from twelve by five inner folds of the training rows. Dense columns are
-    standardised, and sparse ones keep their relative scales.
+    standardised, and sparse ones keep their relative scales. For choices and several classes
+    they are multinomial logits, and for choices the folds and the loss go by situations.
 
     Parameters
     ----------
@@ -110,7 +112,9 @@ def _splits(cv: Any, model: Any, X: Any, y: Any, task: Any, rng: np.random.Gener
         return check_cv(cv).split(X, y, task)
     n_splits = 5 if cv is None else int(cv)
     if task is not None:
-        return WithinTaskKFold(n_splits, random_state=seed).split(X, groups=task)
+        situations = getattr(model.likelihood, "situation_column", None)
+        splitter = WithinTaskKFold(n_splits, random_state=seed, situation_column=situations)
+        return splitter.split(X, groups=task)
     if model.task_column is None and len(np.shape(y)) == 2:
         return KFold(n_splits, shuffle=True, random_state=seed).split(X)
     raise ValueError(
@@ -172,14 +176,14 @@ class _Ridge:
     def _of(self, data: _Data) -> Likelihood:
         return self.likelihood.with_columns({k: v[:, None] for k, v in data.columns.items()})
 
-    def tune(self, data: _Data, fold: Array) -> Array:
+    def tune(self, data: _Data, fold: Array, penalties: Array) -> Array:
         """Return the penalty with the least loss over inner folds, in an array of one."""
-        total = np.zeros(len(_PENALTIES))
+        total = np.zeros(len(penalties))
         for each in range(fold.max() + 1):
             train, test = data.take(fold != each), data.take(fold == each)
-            predicted = self.predict(train, test, _PENALTIES)
+            predicted = self.predict(train, test, penalties)
             total += self._of(test).loss(self.y_scale * test.y[:, None], predicted).sum(0)
-        return _PENALTIES[[total.argmin()]]
+        return penalties[[total.argmin()]]
 
 
 @dataclass(frozen=True)
@@ -191,56 +195,76 @@ class _Fold:
     y: Array
     predicted: Array  # (3, n, ...) in the order of METHODS
     losses: Array  # (3, n)
+    likeliest: Array  # (3, n) the classes to predict, if there are any
     penalties: list[float]
 
     @classmethod
     def of(cls, seen: Sample, held_out: Sample, rng: np.random.Generator) -> "_Fold":
-        estimator = seen.estimator
-        likelihood, intercept = estimator.likelihood_, getattr(estimator, "fit_intercept", True)
-        samples, parts = (seen, held_out), (seen.long(), held_out.long())
-        stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
-        X, y = stack([part.X for part in parts]), np.concatenate([part.y for part in parts])
-        offset = np.concatenate(
-            [np.zeros(len(part.y)) if part.offset is None else part.offset for part in parts]
+        model, rows = seen.estimator._model, held_out.long()
+        likelihood, classes = (
+            model.likelihood.with_columns(rows.columns),
+            seen.estimator._schema.classes,
         )
-        codes = [sample.rows.observations()[1] for sample in samples]
-        task = np.concatenate([s.subset.index[c] for s, c in zip(samples, codes, strict=True)])
-        described = np.vstack(
-            [s.subset.task_features[c] for s, c in zip(samples, codes, strict=True)]
+        fit = softmax_baselines if likelihood._has_alternatives else _ridge_baselines
+        baselines, penalties = zip(*fit(seen, held_out, _PENALTIES, _INNER_FOLDS, rng), strict=True)
+        predicted = np.array([held_out.predict(model), *baselines])
+        losses = np.array([likelihood.loss(rows.y, each) for each in predicted])
+        likeliest = np.zeros(losses.shape, np.intp)
+        if classes is not None:
+            likeliest[:] = [likelihood._likeliest(each, len(classes)) for each in predicted]
+        everyone = np.concatenate(
+            [each.subset.index[each.situations()[0]] for each in (seen, held_out)]
         )
-        columns = {k: np.concatenate([part.columns[k] for part in parts]) for k in parts[0].columns}
-        is_train = np.arange(len(y)) < len(codes[0])
+        sizes = np.bincount(everyone)[held_out.subset.index[rows.task]]
+        return cls(
+            held_out.labels[rows.task], sizes, rows.y, predicted, losses, likeliest, list(penalties)
+        )
 
-        # The solver's tolerance is in log-likelihood, so real targets get a unit of their own.
-        guess = likelihood.with_columns(columns).working_response(y, offset)[is_train]
-        unit = (float(guess.std()) or 1.0) if likelihood.identity_link else 1.0
-        scaled, offset, zeros = y / unit, offset / unit, np.zeros(len(y), np.intp)
-        if intercept:  # Intercepts then start from the overall level.
-            start = offset + guess.mean() / unit
-            level = _Data(np.ones((len(y), 1)), scaled, start, zeros, columns)
-            offset = _Ridge(likelihood, unit, True, 1).linear(
-                level.take(is_train), level, np.ones(1)
-            )[:, 0]
 
-        design = _standardise(X, is_train, intercept)
-        pooled = sparse.hstack([design, sparse.csr_array(described)], format="csr")
-        inner = deal_rows(codes[0], _INNER_FOLDS, rng)
-        predicted, penalties = [held_out.predict(estimator._model)], []
-        for data in (
-            _Data(pooled, scaled, offset, zeros, columns),
-            _Data(design, scaled, offset, task, columns),
-        ):
-            ridge, train = (
-                _Ridge(likelihood, unit, intercept, data.task.max() + 1),
-                data.take(is_train),
-            )
-            best = ridge.tune(train, inner)
-            predicted.append(ridge.predict(train, data.take(~is_train), best)[:, 0])
-            penalties.append(float(best[0]))
-        sizes = np.bincount(task)[task[~is_train]]
-        truth, judge = parts[1].y, likelihood.with_columns(parts[1].columns)
-        losses = np.array([judge.loss(truth, each) for each in predicted])
-        return cls(held_out.labels[codes[1]], sizes, truth, np.array(predicted), losses, penalties)
+def _ridge_baselines(
+    seen: Sample, held_out: Sample, penalties: Array, n_folds: int, rng: np.random.Generator
+) -> list[tuple[Array, float]]:
+    """Return the pooled and then the separate predictions, each with the penalty that it chose."""
+    estimator = seen.estimator
+    likelihood, intercept = estimator.likelihood_, getattr(estimator, "fit_intercept", True)
+    samples, parts = (seen, held_out), (seen.long(), held_out.long())
+    stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
+    X, y = stack([part.X for part in parts]), np.concatenate([part.y for part in parts])
+    offset = np.concatenate(
+        [np.zeros(len(part.y)) if part.offset is None else part.offset for part in parts]
+    )
+    codes = [sample.rows.observations()[1] for sample in samples]
+    task = np.concatenate([s.subset.index[c] for s, c in zip(samples, codes, strict=True)])
+    described = np.vstack([s.subset.task_features[c] for s, c in zip(samples, codes, strict=True)])
+    columns = {k: np.concatenate([part.columns[k] for part in parts]) for k in parts[0].columns}
+    is_train = np.arange(len(y)) < len(codes[0])
+
+    # The solver's tolerance is in log-likelihood, so real targets get a unit of their own.
+    guess = likelihood.with_columns(columns).working_response(y, offset)[is_train]
+    unit = (float(guess.std()) or 1.0) if likelihood.identity_link else 1.0
+    scaled, offset, zeros = y / unit, offset / unit, np.zeros(len(y), np.intp)
+    if intercept:  # Intercepts then start from the overall level.
+        start = offset + guess.mean() / unit
+        level = _Data(np.ones((len(y), 1)), scaled, start, zeros, columns)
+        offset = _Ridge(likelihood, unit, True, 1).linear(level.take(is_train), level, np.ones(1))[
+            :, 0
+        ]
+
+    design = _standardise(X, is_train, intercept)
+    pooled = sparse.hstack([design, sparse.csr_array(described)], format="csr")
+    inner = deal_rows(codes[0], n_folds, rng)
+    result = []
+    for data in (
+        _Data(pooled, scaled, offset, zeros, columns),
+        _Data(design, scaled, offset, task, columns),
+    ):
+        ridge, train = (
+            _Ridge(likelihood, unit, intercept, data.task.max() + 1),
+            data.take(is_train),
+        )
+        best = ridge.tune(train, inner, penalties)
+        result.append((ridge.predict(train, data.take(~is_train), best)[:, 0], float(best[0])))
+    return result
 
 
 def _standardise(X: Matrix, is_train: Array, intercept: bool) -> sparse.csr_array:
@@ -264,15 +288,17 @@ def _summarise(folds: list[_Fold], estimator: TaskEstimator, scoring: Any) -> Co
     y = np.concatenate([fold.y for fold in folds])
     losses = np.hstack([fold.losses for fold in folds])
     predicted = np.hstack([fold.predicted for fold in folds])
+    likeliest, counted = np.hstack([fold.likeliest for fold in folds]), likelihood._is_counted(y)
     sizes = np.zeros(len(labels), int)
     np.maximum.at(sizes, task, np.concatenate([fold.sizes for fold in folds]))
-    loss = np.array([np.bincount(task, each) for each in losses]) / np.bincount(task)
+    loss = np.array([np.bincount(task, each) for each in losses]) / np.bincount(task, counted)
     is_worse = dict(zip(METHODS[1:], loss[0] > loss[1:], strict=True))
 
     def score(method: int, rows: Any) -> float:
         if scoring is None:
-            return -float(losses[method, rows].mean())
-        return _metrics.score(scoring, likelihood, schema.classes, y[rows], predicted[method, rows])
+            return -float(losses[method, rows].sum() / counted[rows].sum())
+        own, marks = predicted[method, rows], likeliest[method, rows]
+        return _metrics.score(scoring, likelihood, schema.classes, y[rows], own, likeliest=marks)
 
     quartile = np.searchsorted(np.quantile(sizes, [0.25, 0.5, 0.75]), sizes)
     groups = [quartile == each for each in np.unique(quartile)]

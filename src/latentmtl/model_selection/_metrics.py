@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
-from latentmtl.likelihoods._classes import likeliest, probabilities
+from latentmtl.likelihoods._classes import probabilities
 
 
 def check_scoring(scoring: Any) -> None:
@@ -36,14 +36,21 @@ def score(
     y: Array,
     predicted: Array,
     sample_weight: Array | None = None,
+    likeliest: Array | None = None,
 ) -> float:
     """Apply a scorer to predictions, or return minus their mean loss.
 
-    Classes are numbered in y, and the likelihood holds these rows' columns.
+    Classes are numbered in y, and the likelihood holds these rows' columns, or else
+    ``likeliest`` has the classes to predict.
     """
     if scoring is None:
-        return -float(np.average(likelihood.loss(y, predicted), weights=sample_weight))
-    model = _Regressor() if classes is None else _Classifier(classes)
+        counted = likelihood._is_counted(y) * (1.0 if sample_weight is None else sample_weight)
+        return -float(np.average(likelihood.loss(y, predicted), weights=counted))
+    model: BaseEstimator = _Regressor()
+    if classes is not None:
+        if likeliest is None:
+            likeliest = likelihood._likeliest(predicted, len(classes))
+        model = _Classifier(classes, likeliest)
     truth = y if classes is None else classes[y.astype(np.intp)]
     extra = {} if sample_weight is None else {"sample_weight": sample_weight}
     return float(get_scorer(scoring)(model, predicted[:, None], truth, **extra))
@@ -64,8 +71,8 @@ class _Regressor(BaseEstimator):
 class _Classifier(BaseEstimator):
     """The same for log-odds. Its classes are sorted, since scikit-learn's metrics assume so."""
 
-    def __init__(self, classes: Array) -> None:
-        self.classes, self.classes_ = classes, np.sort(classes)
+    def __init__(self, classes: Array, likeliest: Array) -> None:
+        self.classes, self.classes_, self.likeliest = classes, np.sort(classes), likeliest
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -80,4 +87,4 @@ class _Classifier(BaseEstimator):
         return probabilities(self.decision_function(X), len(self.classes))
 
     def predict(self, X: Array) -> Array:
-        return self.classes[likeliest(X[:, 0], len(self.classes))]
+        return self.classes[self.likeliest]

@@ -7,12 +7,14 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from latentmtl._data.situations import first_rows
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._typing import Array
+from latentmtl.likelihoods._choice import SITUATION
 
 
 def find_model(estimator: Any, purpose: str) -> tuple[TaskEstimator, str]:
@@ -80,6 +82,12 @@ class Sample:
             return self.rows
         long, row = self.rows.by_observation()
         return replace(long, X=long.X[row])
+
+    def situations(self) -> tuple[Array, Array]:
+        """Return each situation's task, and each observation's situation. Only choices share."""
+        task = self.rows.observations()[1]
+        situation = self.rows.columns.get(SITUATION, np.arange(len(task)))
+        return task[first_rows(situation)], situation
 
     def only(self, chosen: Array) -> Rows:
         """Keep the observations in a mask, and all tasks."""

@@ -51,7 +51,8 @@ class _EvidenceScorer(_TaskScorer):
 
     It needs no inner split, takes tasks of any size, and compares priors as well as numbers of
     components. It is a lower bound where inference is not exact. Under the Markov prior it is
-    conditional on the fitted tasks. Point estimates have no evidence, and are refused.
+    conditional on the fitted tasks. Point estimates have no evidence, and are refused. For choices
+    it divides by the number of situations.
 
     Parameters
     ----------
@@ -75,7 +76,10 @@ class _EvidenceScorer(_TaskScorer):
 
     def _score(self, sample: Sample) -> float:
         model, rows = sample.estimator._posterior(repr(self)), sample.rows
-        return model.conditional_log_evidence(rows, sample.subset) / float(rows.counts().sum())
+        long = rows.by_observation()[0]
+        counted = model.likelihood._is_counted(long.y)
+        total = counted.sum() if long.sample_weight is None else long.sample_weight @ counted
+        return model.conditional_log_evidence(rows, sample.subset) / float(total)
 
 
 class _CoefficientLikelihoodScorer(_TaskScorer):
@@ -164,8 +168,9 @@ class _TransferScorer(_TaskScorer):
         return [is_test]
 
     def _score(self, sample: Sample) -> float:
-        estimator, (row, task, y) = sample.estimator, sample.rows.observations()
-        tests, parts = self._tests(task), []
+        estimator, (row, _, y) = sample.estimator, sample.rows.observations()
+        task, situation = sample.situations()
+        tests, parts = [test[situation] for test in self._tests(task)], []
         for test in tests:
             model = estimator._model
             if not test.all():
@@ -194,7 +199,7 @@ def make_transfer_scorer(
 
     This is equation 20 of Zhang, Ghahramani and Yang. It serves every prior and likelihood, and
     point estimation too. Use it with :class:`TaskKFold`; a task that the model has seen is
-    treated as new.
+    treated as new. For choices, whole situations take the place of rows.
 
     Parameters
     ----------

@@ -9,7 +9,9 @@ from sklearn.model_selection import BaseCrossValidator
 
 from latentmtl._checks import check_number
 from latentmtl._data.ids import Ids, read_ids
-from latentmtl._data.tables import as_frame, length
+from latentmtl._data.roles import locate
+from latentmtl._data.situations import first_rows, number_situations, read_situations
+from latentmtl._data.tables import as_frame, as_table, length
 from latentmtl._data.targets import check_length
 from latentmtl._estimators.settings import generator
 from latentmtl._typing import Array
@@ -40,6 +42,10 @@ class _TaskSplitter(BaseCrossValidator):
     @abstractmethod
     def _folds(self, ids: Ids, rng: np.random.Generator) -> Array:
         """Return each row's fold, counted from 0 with none empty."""
+
+    def _situations(self, X: Any, ids: Ids) -> Array:
+        """Return a number for each row. Rows with the same one stay together."""
+        return np.arange(len(ids.codes))
 
     def _ids(self, X: Any, groups: Any) -> Ids:
         name, frame = self.task_column, as_frame(X)
@@ -81,9 +87,11 @@ class _TaskSplitter(BaseCrossValidator):
         Yields
         ------
         train, test : ndarray
-            RolePlaces of rows, in rising order.
+            Positions of rows, in rising order.
         """
-        fold = self._folds(self._ids(X, groups), generator(self.random_state))
+        ids = self._ids(X, groups)
+        situation = self._situations(X, ids)
+        fold = self._folds(ids.take(first_rows(situation)), generator(self.random_state))[situation]
         for each in range(fold.max() + 1):
             yield np.flatnonzero(fold != each), np.flatnonzero(fold == each)
 
@@ -103,6 +111,9 @@ class WithinTaskKFold(_TaskSplitter):
         The name of the column of X that holds the task ids. Without it, ``groups`` holds them.
     random_state : int, RandomState or Generator, default=None
         Seeds the shuffle. Pass an int for the same folds on every call.
+    situation_column : str or int, default=None
+        For choices, the column that the likelihood names. Whole situations then take the place of
+        rows.
 
     See Also
     --------
@@ -118,18 +129,35 @@ class WithinTaskKFold(_TaskSplitter):
     ['a', 'b'] ['a', 'b']
     """
 
+    situation_column: str | int | None = None  # for splitters that were saved without one
+
     def __init__(
-        self, n_splits: int = 5, *, task_column: str | None = None, random_state: Any = None
+        self,
+        n_splits: int = 5,
+        *,
+        task_column: str | None = None,
+        random_state: Any = None,
+        situation_column: str | int | None = None,
     ) -> None:
         check_number("n_splits", n_splits, 2, integer=True)
         self.n_splits = n_splits
         self.task_column = task_column
         self.random_state = random_state
+        self.situation_column = situation_column
+
+    def _situations(self, X: Any, ids: Ids) -> Array:
+        if self.situation_column is None:
+            return super()._situations(X, ids)
+        frame, name = as_frame(X), self.situation_column
+        table, names = (as_table(X), None) if frame is None else (frame, frame.columns)
+        (place,) = locate("situation_column", [name], names, table.shape[1])
+        return number_situations(read_situations(table, place, name), ids)
 
     def _folds(self, ids: Ids, rng: np.random.Generator) -> Array:
-        if self.n_splits > len(ids.codes):
+        if self.n_splits > (count := len(ids.codes)):
+            unit = "rows" if self.situation_column is None else "situations"
             raise ValueError(
-                f"n_splits={self.n_splits} is more than the {len(ids.codes)} rows. Use fewer folds."
+                f"n_splits={self.n_splits} is more than the {count} {unit}. Use fewer folds."
             )
         return deal_rows(ids.codes, self.n_splits, rng)
 

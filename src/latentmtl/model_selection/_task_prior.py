@@ -22,6 +22,11 @@ def narrow_posterior(sample: Sample, purpose: str) -> VariationalModel:
             f"{purpose} estimates each task's weights on its own, which effects that tie rows "
             "together do not allow. Use evidence_scorer or make_transfer_scorer."
         )
+    if model.likelihood._has_alternatives:
+        raise ValueError(
+            f"{purpose} estimates weights for one linear predictor, and {model.likelihood!r} has "
+            "one for each alternative. Use evidence_scorer or make_transfer_scorer."
+        )
     count = model.population.scaling.n_weights
     if count > MAX_WEIGHTS:
         raise ValueError(

@@ -1,0 +1,1 @@
+"""Choices and several classes, fitted by the variational engine on tables of situations."""

@@ -1,0 +1,93 @@
+"""Pooled and separate multinomial logits, as baselines for choices and for several classes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.wide_rows import dense
+from latentmtl._numerics.linalg import dot
+from latentmtl._softmax.models import SoftmaxModel
+from latentmtl._typing import Array
+from latentmtl._variational.row_sums import exact_sums
+from latentmtl.model_selection._sample import Sample
+from latentmtl.model_selection._split import deal_rows
+
+_ENOUGH_GAIN, _MOST_STEPS = 1e-3, 100
+
+
+def softmax_baselines(
+    seen: Sample, held_out: Sample, penalties: Array, n_folds: int, rng: np.random.Generator
+) -> list[tuple[Array, float]]:
+    """Return the pooled and then the separate predictions, each with the penalty that it chose."""
+    model: Any = seen.estimator._model
+    n_tasks = max(seen.subset.index.max(), held_out.subset.index.max()) + 1
+    separate = [each.long().renumbered(each.subset.index, n_tasks) for each in (seen, held_out)]
+    pooled = [_pooled(each) for each in (seen, held_out)]
+    task, situation = seen.situations()
+    fold = deal_rows(task, n_folds, rng)[situation]
+
+    result = []
+    for own, (train, test) in (
+        (model.with_features(seen.subset.task_features.shape[1]), pooled),
+        (model, separate),
+    ):
+        ridge, losses = _RidgeLogit(own, own.pooled_level(train)), np.zeros(len(penalties))
+        for each in range(fold.max() + 1):
+            inner, judged = (train.take(np.flatnonzero(m)) for m in (fold != each, fold == each))
+            for j, predicted in enumerate(ridge.predict(inner, judged, penalties)):
+                losses[j] += own.likelihood.loss(judged.y, predicted).sum()
+        best = penalties[[losses.argmin()]]
+        result.append((ridge.predict(train, test, best)[0], float(best[0])))
+    return result
+
+
+def _pooled(sample: Sample) -> Rows:
+    """Make all rows one task's, with their task features as further columns."""
+    rows = sample.long()
+    X = np.hstack([dense(rows.X), sample.subset.task_features[rows.task]])
+    return replace(rows, X=X, task=np.zeros(len(X), np.intp), n_tasks=1)
+
+
+@dataclass(frozen=True)
+class _RidgeLogit:
+    """A ridge fit for each task, in a model's units."""
+
+    model: SoftmaxModel
+    centre: Array  # (D,) the weights towards which the penalty pulls
+
+    def predict(self, train: Rows, test: Rows, penalties: Array) -> list[Array]:
+        """Return the test rows' log-odds under each penalty, which must rise."""
+        table, scaling = self.model._table(train), self.model.population.scaling
+        weights, result = np.tile(self.centre, (train.n_tasks, 1)), []
+        for penalty in penalties[::-1]:
+            weights = self._fit(table, penalty, weights)
+            result.append(self.model.plugged_in(test, scaling.weights(weights)))
+        return result[::-1]
+
+    def _fit(self, table: Any, penalty: float, weights: Array) -> Array:
+        """Take Newton steps, which each task shortens until they gain."""
+
+        def evaluate(at: Array) -> tuple[Array, Array, Array]:
+            (sums,), gap = exact_sums(table, self.model.likelihood, [at], False), at - self.centre
+            slope = sums.slope - penalty * gap
+            step = np.linalg.solve(sums.curvature + penalty * np.eye(at.shape[1]), slope[..., None])
+            return (
+                sums.value - 0.5 * penalty * dot(gap, gap),
+                step[..., 0],
+                dot(slope, step[..., 0]),
+            )
+
+        weights, length = weights.copy(), np.ones(len(weights))
+        here = value, step, promised = evaluate(weights)
+        for _ in range(_MOST_STEPS):
+            if (length * promised).max() < _ENOUGH_GAIN:
+                break
+            tried = weights + length[:, None] * step
+            there = evaluate(tried)
+            gains = there[0] >= value
+            for old, new in zip((weights, *here), (tried, *there), strict=True):
+                old[gains] = new[gains]
+            length = np.where(gains, 1.0, 0.5 * length)
+        return weights
