@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._joint.ordering import Ordering, Stage
-from latentmtl._joint.pivots import ChainPivot, DensePivot
+from latentmtl._joint.pivots import ChainPivot, DensePivot, pivot_of
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array, Matrix
 
@@ -142,7 +142,7 @@ class Factorisation:
             inner, crossing = batch.view(store)
             diagonal = inner[..., 0] if batch.is_chain else np.einsum("kii->ki", inner)
             diagonal[batch.own == elimination.size] = 0.5
-            pivot = ChainPivot(inner) if batch.is_chain else DensePivot(inner)
+            pivot = pivot_of(inner, batch.is_chain)
             gain = pivot.solve(crossing)  # How the own unknowns answer their neighbours.
             update = _product(-0.5 * crossing.swapaxes(1, 2), gain)
             np.add.at(store, updated.ravel(), update.ravel())

@@ -64,29 +64,16 @@ class JointEvidence:
         shift = np.zeros(self.tasks.matrix.shape[:2])
         for (a, b), sums in self.sums.items():
             cells = self.layout.cells[a, b]
-            pulled = apply(sums, coefficients[b - 1][cells.second])
+            pulled = apply(sums, coefficients[b - 1].take(cells.second, axis=0))
             if a == 0:
-                shift += cells.by_task @ pulled
+                shift += cells.by_task(pulled)
             else:
-                square = dot(coefficients[a - 1][cells.first], pulled)
-                shift[:, -1] += (0.5 if a == b else 1.0) * (cells.by_task @ square)
+                square = dot(coefficients[a - 1].take(cells.first, axis=0), pulled)
+                shift[:, -1] += (0.5 if a == b else 1.0) * cells.by_task(square)
         matrix = self.tasks.matrix.copy()
         matrix[:, -1] += shift
         matrix[:, :, -1] += shift
         return replace(self.tasks, matrix=matrix)
-
-    def slopes(self, weights: Array, coefficients: Sequence[Array], share: Array) -> list[Array]:
-        """Return the gradient in each block's coefficients, with each task counted by its share."""
-        sides = [np.column_stack([weights, np.ones(len(weights))]), *coefficients]
-        result, factor = [np.zeros(each.shape) for each in coefficients], share * self.scale
-        for (a, b), sums in self.sums.items():
-            cells = self.layout.cells[a, b]
-            own = factor[cells.task, None]
-            pulled = apply(sums.swapaxes(1, 2), sides[a][cells.first])
-            result[b - 1] -= cells.by_second @ (own * pulled)
-            if 0 < a < b:
-                result[a - 1] -= cells.by_first @ (own * apply(sums, sides[b][cells.second]))
-        return result
 
     def centred(self, centring: Centring, shift: Array) -> "JointEvidence":
         """Re-express it for columns from which ``shift``, of shape (K, C), is subtracted."""

@@ -49,19 +49,25 @@ class FittedEffects:
         """The levels and the cells."""
         return self.evidence[0].layout
 
+    def reuse(self, system: JointSystem) -> None:
+        """Take over the fit's last factorisation, if no branches have to be averaged."""
+        if len(system.branches) == 1:
+            vars(self)["_system"] = system
+
     @cached_property
     def _bordered(self) -> BorderedSystem:
+        return BorderedSystem(self._system, self.known, self.free, self.loadings_precision)
+
+    @cached_property
+    def _system(self) -> JointSystem:
         first, *others = map(JointEvidence.weighted, self.evidence, self.shares)
         branch = Branch(sum(others, first), self.factor, np.ones(len(self.known)))
         pairs = self.layout.with_parameters(self.parameters)
-        system = JointSystem(
-            [branch], [levels.precision(own) for levels, own in pairs], self.budget
-        )
-        return BorderedSystem(system, self.known, self.free, self.loadings_precision)
+        return JointSystem([branch], [levels.precision(own) for levels, own in pairs], self.budget)
 
     @property
     def _branch(self) -> Branch:
-        return self._bordered.system.branches[0]
+        return self._system.branches[0]
 
     @cached_property
     def _passed(self) -> Array:
@@ -81,14 +87,14 @@ class FittedEffects:
 
     def weights_covariance(self, with_loadings: bool) -> Array:
         """Return what the effects add to the covariance of each task's weights: (K, D, D)."""
-        found = self._bordered.system.covariances
+        found = self._system.covariances
         added = EffectUncertainty(self._branch, found.with_own[0], found.among).own_covariance
         result = sandwich(added, self.factor.T)
         if not with_loadings:
             return result
         error, weights = self.loadings_error, self._bordered.weights
         factors = self._bordered.regressors(self.known)[:, None]
-        own = error.response[: self._bordered.system.n_own].reshape(*added.shape[:2], len(weights))
+        own = error.response[: self._system.n_own].reshape(*added.shape[:2], len(weights))
         moved = np.eye(len(self.factor))[:, weights] * factors + self.factor @ own
         given = self._passed[:, :, weights] * factors
         result += moved @ error.covariance @ moved.swapaxes(1, 2)
@@ -102,7 +108,7 @@ class FittedEffects:
 
     def estimates(self, unit: float, with_loadings: bool) -> tuple[BlockEstimate, ...]:
         """Describe each block, for a linear predictor that is standardised by this unit."""
-        system, layout, result = self._bordered.system, self.layout, []
+        system, layout, result = self._system, self.layout, []
         covariances = system.covariances.levels
         if with_loadings:
             error = self.loadings_error
@@ -168,7 +174,7 @@ class FittedEffects:
             prior = dot(block.design @ levels.covariance(parameters), block.design)
             result[0] += found.unexplained * prior
         combination = sparse.hstack(combinations, format="csr")
-        result[0] += self._bordered.system.factorisation.variances(combination)
+        result[0] += self._system.factorisation.variances(combination)
 
         for rows in row_blocks(len(task), design.shape[1] ** 2):
             result[0, rows] -= dot(own[rows], apply(self._branch.spread[0][place[rows]], own[rows]))

@@ -21,10 +21,47 @@ from latentmtl._typing import Array, Matrix
 Pair: TypeAlias = tuple[int, int]
 
 
-def adder(index: Array, count: int) -> Matrix:
-    """Return the matrix that sums rows into ``count`` totals, row i into ``index[i]``."""
-    edges = np.arange(len(index) + 1)
-    return sparse.csc_array((np.ones(len(index)), index, edges), (count, len(index)))
+class Adder:
+    """Sums rows into ``count`` totals, row i into ``index[i]``."""
+
+    def __init__(self, index: Array, count: int) -> None:
+        self._index, self._count = index, count
+        self._is_identity = len(index) == count and bool((index == np.arange(count)).all())
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        size = len(self._index)
+        return sparse.csc_array(
+            (np.ones(size), self._index, np.arange(size + 1)), (self._count, size)
+        )
+
+    def __call__(self, values: Array) -> Array:
+        """Return the totals, with the further axes of the values."""
+        if self._is_identity:
+            return values
+        shape = (self._count, *values.shape[1:])
+        if values.size == len(values):
+            return np.bincount(self._index, values.ravel(), self._count).reshape(shape)
+        return (self._matrix @ values.reshape(len(values), -1)).reshape(shape)
+
+
+def summed_products(left: Array, right: Array, index: Array, count: int) -> Array:
+    """Sum ``left[i] @ right[i].T`` into ``index[i]``, with no matrix for each i.
+
+    The arrays have the shapes (n, a) and (n, b) or, with an inner axis, (n, a, w) and (n, b, w).
+    """
+    if left.ndim == 3:
+        index = np.repeat(index, left.shape[2])
+        left, right = (
+            each.swapaxes(1, 2).reshape(len(index), each.shape[1]) for each in (left, right)
+        )
+    n_rows, width = right.shape
+    if left.shape[1] == width == 1:
+        return np.bincount(index, (left * right).ravel(), count)[:, None, None]
+    places = (index[:, None] * width + np.arange(width)).ravel()
+    edges = width * np.arange(n_rows + 1)
+    spread = sparse.csc_array((right.ravel(), places, edges), (count * width, n_rows))
+    return np.ascontiguousarray((spread @ left).reshape(count, width, left.shape[1]).swapaxes(1, 2))
 
 
 @dataclass(frozen=True)
@@ -37,19 +74,14 @@ class Cells:
     counts: tuple[int, int, int]  # of the tasks, and of the levels on the two sides
 
     @cached_property
-    def by_task(self) -> Matrix:
+    def by_task(self) -> Adder:
         """Sums the cells of each task."""
-        return adder(self.task, self.counts[0])
+        return Adder(self.task, self.counts[0])
 
     @cached_property
-    def by_first(self) -> Matrix:
-        """Sums the cells of each level on the first side."""
-        return adder(self.first, self.counts[1])
-
-    @cached_property
-    def by_second(self) -> Matrix:
+    def by_second(self) -> Adder:
         """Sums the cells of each level on the second side."""
-        return adder(self.second, self.counts[2])
+        return Adder(self.second, self.counts[2])
 
 
 @dataclass(frozen=True, eq=False)

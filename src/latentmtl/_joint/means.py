@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from latentmtl._joint.layout import summed_products
 from latentmtl._joint.system import JointSystem
 from latentmtl._numerics.linalg import apply, outer, solve, times
 from latentmtl._numerics.solvers import conjugate_gradients
@@ -43,16 +44,17 @@ class BorderedSystem:
         system, factors = self.system, self.regressors(self._known)
         own, blocks = [], np.zeros((system.layout.edges[-1], len(self._weight)))
         for branch in system.branches:
-            share = branch.responsibility[:, None]
-            rows = times(branch.curvature[:, self._weight], branch.factor)
-            rows *= (np.sqrt(share) * factors)[..., None]
-            own.append(rows.swapaxes(1, 2))
+            rows = times(branch.curvature, branch.factor)[:, self._weight].swapaxes(1, 2)
+            rows = rows * (np.sqrt(branch.responsibility)[:, None] * factors)[:, None]
+            own.append(rows.reshape(rows.shape[0] * rows.shape[1], len(self._weight)))
+            weighted = (branch.responsibility * branch.evidence.scale)[:, None] * self._known
             for b, total in enumerate(system.layout.by_block(blocks), 1):
-                cells = system.layout.cells[0, b]
-                rows = branch.crossed(b)[:, self._weight] * (share * factors)[cells.task, :, None]
-                summed = cells.by_second @ rows.reshape(len(rows), -1)
-                total += summed.reshape(len(summed), *rows.shape[1:]).swapaxes(1, 2)
-        return np.vstack([*(each.reshape(-1, len(self._weight)) for each in own), blocks])
+                cells, sums = system.layout.cells[0, b], branch.evidence.sums[0, b]
+                flat, regressors = sums.reshape(len(sums), -1), weighted.take(cells.task, axis=0)
+                summed = summed_products(flat, regressors, cells.second, len(total))
+                summed = summed.reshape(len(total), *sums.shape[1:], -1).swapaxes(1, 2)
+                total += summed[:, :, self._weight, self._regressor]
+        return np.vstack([*own, blocks])
 
     @cached_property
     def corner(self) -> Array:
@@ -93,44 +95,45 @@ class BorderedSystem:
         pulled = self.system.times(inner) + self.border @ last
         return np.concatenate([pulled, inner @ self.border + self.corner @ last])
 
-    def solve(self, gradient: Array, tolerance: float) -> Array:
-        """Return the Newton step. Across a cut, it leaves about this much log-likelihood."""
-        step = self._solve_roughly(gradient)
-        if self.system.is_with_tasks.all():
-            return step
-        reduction = tolerance / max(float(step @ gradient), 1e-300)
-        return conjugate_gradients(
-            self._times, gradient, self._solve_roughly, _MOST_STEPS, min(reduction, 0.1)
+    def _solve(self, right: Array, start: Array, tolerance: float) -> Array:
+        """Solve the whole system. Across a cut, this leaves about ``tolerance`` in the bound."""
+        is_with_tasks = np.r_[self.system.is_with_tasks, np.ones(len(self._weight), bool)]
+        if is_with_tasks.all():
+            return self._solve_roughly(right)
+        start = start + self._solve_roughly(is_with_tasks * (right - self._times(start)))
+        left = right - self._times(start)
+        reduction = tolerance / max(float(self._solve_roughly(left) @ left), 1e-300)
+        if reduction >= 1:
+            return start
+        return start + conjugate_gradients(
+            self._times, left, self._solve_roughly, _MOST_STEPS, reduction
         )
 
     def optimum(
-        self, means: Sequence[Array], start: Array, prior_slope: Array, tolerance: float
+        self, means: Sequence[Array], guess: Array, prior_slope: Array, tolerance: float
     ) -> tuple[Array, Array]:
-        """Return the best coefficients, and the best change in the free loadings.
+        """Return the best coefficients, given a guess, and the best change in the free loadings.
 
         ``means`` holds each branch's prior mean weights before that change, and ``prior_slope``
         the gradient there of the loadings' log prior.
         """
-        system, coefficients = self.system, self.system.layout.by_block(start)
-        in_blocks = [
-            -prior.times(own) for prior, own in zip(system.priors, coefficients, strict=True)
-        ]
-        in_loadings = prior_slope.copy()
+        system, layout = self.system, self.system.layout
+        in_own, in_blocks, in_loadings = [], np.zeros(len(guess)), prior_slope.copy()
         for branch, mean in zip(system.branches, means, strict=True):
-            # Each task's u starts at its best, where its own gradient is zero.
-            given = branch.evidence.given(coefficients)
-            slope = -given.matrix[:, :-1, -1] * branch.evidence.scale[:, None]
-            slope -= apply(branch.curvature, mean)
-            own = apply(branch.spread[0], slope @ branch.factor) @ branch.factor.T
-            slope -= apply(branch.curvature, own)
-            in_loadings += branch.responsibility @ (
-                slope[:, self._weight] * self.regressors(self._known)
-            )
-            slopes = branch.evidence.slopes(mean + own, coefficients, branch.responsibility)
-            in_blocks = [total + each for total, each in zip(in_blocks, slopes, strict=True)]
-        gradient = [np.zeros(system.n_own), *(each.ravel() for each in in_blocks), in_loadings]
-        step = self.solve(np.concatenate(gradient), tolerance)[system.n_own :]
-        return start + step[: len(start)], step[len(start) :]
+            # The gradient where every u and every coefficient is zero.
+            evidence, share = branch.evidence, branch.responsibility[:, None]
+            point = -evidence.scale[:, None] * np.column_stack([mean, np.ones(len(mean))])
+            slope = apply(evidence.tasks.matrix[:, :-1], point)
+            in_own.append((np.sqrt(share) * slope @ branch.factor).ravel())
+            in_loadings += ((share * slope).T @ self._known)[self._weight, self._regressor]
+            for b, total in enumerate(layout.by_block(in_blocks), 1):
+                cells = layout.cells[0, b]
+                by_cell = (share * point).take(cells.task, axis=0)
+                total += cells.by_second(apply(evidence.sums[0, b].swapaxes(1, 2), by_cell))
+        start = np.r_[np.zeros(system.n_own), guess, np.zeros(len(in_loadings))]
+        found = self._solve(np.concatenate([*in_own, in_blocks, in_loadings]), start, tolerance)
+        coefficients, change = np.split(found[system.n_own :], [len(guess)])
+        return coefficients, change
 
     def loadings_error(self) -> tuple[Array, Array]:
         """Return the loadings' covariance, and how the system's unknowns move with their error."""
@@ -141,6 +144,6 @@ class BorderedSystem:
         if not self.system.is_with_tasks.all():
             alone = BorderedSystem(self.system, self._known, np.zeros((0, 0)), np.zeros((0, 0)))
             tolerances = 1e-8 * np.abs(np.diag(rest))
-            gain = np.column_stack(list(map(alone.solve, self.border.T, tolerances)))
+            gain = np.column_stack(list(map(alone._solve, self.border.T, gain.T, tolerances)))
             rest = self.corner - self.border.T @ gain
         return solve(0.5 * (rest + rest.T), np.eye(count)), -gain

@@ -6,6 +6,7 @@ unknowns. Nodes come in *sets*, one for the tasks and one for each block.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +16,8 @@ from latentmtl._typing import Array, Matrix
 
 _FLOPS_PER_ENTRY = 300
 """Dense algebra does about this many operations in the time that it takes to scatter one entry."""
-_WORK_PER_ENTRY = 8
-"""Work in proportion to the matrix itself is always allowed, which covers nested groups."""
+_WORK_PER_ENTRY = 15
+"""Work in proportion to the matrix itself is always allowed, since a cut would cost as much."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Ordering:
 
 
 def order(links: Matrix, sets: Sequence[NodeSet], budget: float) -> Ordering:
-    """Keep all links if the budget allows it, and otherwise those of the earliest sets."""
+    """Keep all links if the budget allows it, and otherwise cut the sets into parts."""
     widths = np.zeros(links.shape[0], np.intp)
     for each in sets:
         widths[each.nodes] = each.width
@@ -70,18 +71,36 @@ def order(links: Matrix, sets: Sequence[NodeSet], budget: float) -> Ordering:
 def _cut(
     links: Matrix, widths: Array, sets: Sequence[NodeSet], budget: float
 ) -> list[tuple[list[NodeSet], list[Stage]]]:
-    """Add each set to the first part that can afford it."""
-    parts: list[tuple[list[NodeSet], list[Stage]]] = []
-    for each in sets:
-        for number, (members, _) in enumerate(parts):
-            is_whole = len(members) + 1 == len(sets)  # That has been tried.
-            stages = [] if is_whole else _affordable_stages(links, widths, [*members, each], budget)
-            if stages:
-                parts[number] = ([*members, each], stages)
-                break
+    """Join sets into parts while the budget allows it, the most nearly nested ones first."""
+    counts = np.array([len(each.nodes) for each in sets])
+    members = sparse.csr_array(
+        (
+            np.ones(counts.sum()),
+            np.concatenate([each.nodes for each in sets]),
+            np.r_[0, counts.cumsum()],
+        )
+    )
+    # One where each node of the larger set is linked to a single node of the smaller.
+    crossing = (members @ links @ members.T).toarray() / np.maximum.outer(counts, counts)
+    part_of = [frozenset([j]) for j in range(len(sets))]
+    stages: dict[frozenset[int], list[Stage]] = {}
+    too_costly = [frozenset(range(len(sets)))]
+    for a, b in sorted(combinations(range(len(sets)), 2), key=crossing.__getitem__):
+        joined = part_of[a] | part_of[b]
+        if joined in part_of or any(joined >= each for each in too_costly):
+            continue
+        stages[joined] = _affordable_stages(
+            links, widths, [sets[j] for j in sorted(joined)], budget
+        )
+        if stages[joined]:
+            part_of = [joined if j in joined else own for j, own in enumerate(part_of)]
         else:
-            parts.append(([each], _stages(links, widths, [each], np.inf)))
-    return parts
+            too_costly.append(joined)
+    parts = {part: [sets[j] for j in sorted(part)] for part in part_of}
+    return [
+        (own, stages.get(part) or _stages(links, widths, own, np.inf))
+        for part, own in parts.items()
+    ]
 
 
 def _affordable_stages(

@@ -4,7 +4,7 @@ Both kinds take *half* of each symmetric matrix, whose sum with its transpose is
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from latentmtl._numerics.linalg import dot, invert
 from latentmtl._typing import Array
@@ -17,13 +17,12 @@ class DensePivot:
 
     def __init__(self, halves: Array) -> None:
         matrices = halves + halves.swapaxes(1, 2)
-        if halves.shape[1] == 1:
-            self.inverse, logs = 1 / matrices, np.log(matrices)
-        elif halves.shape[1] < _LARGE:
-            self.inverse, logs = invert(matrices)
-        else:
-            self.inverse, logs = matrices, np.array([_invert_in_place(each) for each in matrices])
+        is_scalar = halves.shape[1] == 1
+        self.inverse, logs = (1 / matrices, np.log(matrices)) if is_scalar else invert(matrices)
         self.log_determinant = float(logs.sum())
+
+    def _whole(self) -> Array:
+        return self.inverse
 
     def solve(self, right: Array) -> Array:
         """Multiply the inverse by an array of shape (k, n, r)."""
@@ -36,18 +35,29 @@ class DensePivot:
     def entries(self, unknowns: Array) -> tuple[Array, Array, Array]:
         """Return the inverse's values, rows and columns, given the unknowns of shape (k, n)."""
         rows, columns = np.broadcast_arrays(unknowns[:, :, None], unknowns[:, None])
-        return self.inverse.ravel(), rows.ravel(), columns.ravel()
+        return self._whole().ravel(), rows.ravel(), columns.ravel()
 
 
-def _invert_in_place(matrix: Array) -> float:
-    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The effects' precision is not positive definite.")
-    log_determinant = 2 * np.log(root.diagonal()).sum()
-    lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
-    lower[np.diag_indices(len(lower))] /= 2
-    matrix[:] = lower + lower.T
-    return float(log_determinant)
+class LargePivot(DensePivot):
+    """The same for large matrices, whose halves must be upper triangles. It spares all copies."""
+
+    def __init__(self, halves: Array) -> None:
+        self.inverse, self.log_determinant = np.ascontiguousarray(halves), 0.0
+        for upper in self.inverse:  # LAPACK takes its transpose as a lower triangle, in place.
+            upper[np.diag_indices(len(upper))] *= 2
+            if lapack.dpotrf(upper.T, lower=True, overwrite_a=True, clean=False)[1]:
+                raise np.linalg.LinAlgError("The effects' precision is not positive definite.")
+            self.log_determinant += 2 * float(np.log(upper.diagonal()).sum())
+            lapack.dpotri(upper.T, lower=True, overwrite_c=True)
+
+    def solve(self, right: Array) -> Array:
+        if not right.size:
+            return right
+        pairs = zip(self.inverse, right, strict=True)
+        return np.array([blas.dsymm(1.0, upper.T, own, lower=True) for upper, own in pairs])
+
+    def _whole(self) -> Array:
+        return self.inverse + np.triu(self.inverse, 1).swapaxes(1, 2)
 
 
 class ChainPivot:
@@ -93,3 +103,10 @@ class ChainPivot:
             np.hstack([unknowns, this, following]).ravel(),
             np.hstack([unknowns, following, this]).ravel(),
         )
+
+
+def pivot_of(halves: Array, is_chain: bool) -> DensePivot | ChainPivot:
+    """Invert a batch in the way that suits it."""
+    if is_chain:
+        return ChainPivot(halves)
+    return LargePivot(halves) if halves.shape[1] >= _LARGE else DensePivot(halves)

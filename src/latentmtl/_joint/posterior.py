@@ -10,9 +10,9 @@ from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.weight_space import WeightPosterior
 from latentmtl._joint.evidence import JointEvidence
-from latentmtl._joint.layout import Pair
+from latentmtl._joint.layout import Pair, summed_products
 from latentmtl._joint.system import Branch
-from latentmtl._numerics.linalg import quadratic_forms, sandwich, times
+from latentmtl._numerics.linalg import invert, quadratic_forms, sandwich, times
 from latentmtl._typing import Array
 
 
@@ -27,13 +27,13 @@ class EffectUncertainty:
     @cached_property
     def _shift_with_own(self) -> Array:
         """The covariance of u with what the effects take from a task's gradient: (K, D, U)."""
-        layout, total = self.branch.evidence.layout, np.zeros(1)
+        evidence = self.branch.evidence
+        total = np.zeros((evidence.layout.n_tasks, *self.branch.factor.shape))
         for pair, covariance in self.with_own.items():
             if covariance.any():
-                products = np.einsum("cdw,cuw->cdu", self.branch.crossed(pair[1]), covariance)
-                total = total + layout.cells[pair].by_task @ products.reshape(len(products), -1)
-        shape = (layout.n_tasks, *self.branch.factor.shape)
-        return total.reshape(shape) if total.ndim > 1 else np.zeros(shape)
+                sums, task = evidence.sums[pair][:, :-1], evidence.layout.cells[pair].task
+                total += summed_products(sums, covariance, task, len(total))
+        return total * evidence.scale[:, None, None]
 
     @cached_property
     def own_covariance(self) -> Array:
@@ -47,6 +47,13 @@ class EffectUncertainty:
         """What each task adds to the bound's gradient in F: (K, D, U)."""
         pulled = times(self.branch.curvature, self.branch.factor) @ self.own_covariance
         return -(pulled + self._shift_with_own)
+
+    @cached_property
+    def curvature(self) -> Array:
+        """Each task's curvature in its weights, with the coefficients integrated out."""
+        branch = self.branch
+        lost = branch.precision - invert(branch.spread[0] + self.own_covariance)[0]
+        return branch.curvature - sandwich(lost, np.linalg.pinv(branch.factor, 1e-6))
 
     @cached_property
     def cost(self) -> Array:
@@ -66,7 +73,7 @@ def _traces(evidence: JointEvidence, covariances: dict[Pair, Array]) -> Array:
     for (a, b), covariance in covariances.items():
         sums = evidence.sums[a, b][:, : covariance.shape[1]]
         by_cell = np.einsum("cij,cij->c", sums, covariance)
-        total += (1 + (a != b)) * (evidence.layout.cells[a, b].by_task @ by_cell)
+        total += (1 + (a != b)) * evidence.layout.cells[a, b].by_task(by_cell)
     return total
 
 
@@ -118,10 +125,13 @@ class JointPosterior:
         share, size = self.regressors.responsibility, len(statistics.scatter)
         spread = added.own_covariance[:, :size, :size] * share[:, None, None]
         gradient = np.tensordot(share, added.factor_gradient, 1)[form.varying, :size]
-        ((matrix, second),) = statistics.terms
+        ((given, second),) = statistics.terms
+        # The curvature at known coefficients would make the step far too short, as under drift.
+        scale, matrix = added.branch.evidence.scale[:, None, None], np.zeros(given.shape)
+        matrix[:, :-1, :-1] = added.curvature / scale
         return replace(
             statistics,
             gradient=statistics.gradient + gradient,
             scatter=statistics.scatter + spread.sum(0),
-            terms=((matrix, second + spread * added.branch.evidence.scale[:, None, None]),),
+            terms=((matrix, second + spread * scale),),
         )

@@ -19,7 +19,7 @@ from latentmtl._joint.evidence import JointEvidence
 from latentmtl._joint.layout import Layout, Pair
 from latentmtl._joint.levels import Precision
 from latentmtl._joint.ordering import NodeSet, order
-from latentmtl._numerics.linalg import invert, sandwich
+from latentmtl._numerics.linalg import invert, sandwich, times
 from latentmtl._typing import Array, Matrix
 
 _PATTERNS_KEPT = 3
@@ -48,11 +48,6 @@ class Branch:
         """Its inverse and its log-determinant."""
         return invert(self.precision)
 
-    def crossed(self, block: int) -> Array:
-        """Minus the Hessian between the weights and a block, by cell: (cells, D, W)."""
-        scale = self.evidence.scale[self.evidence.layout.cells[0, block].task]
-        return self.evidence.sums[0, block][:, :-1] * scale[:, None, None]
-
 
 class _Pattern:
     """The places of the matrix's entries. They come in groups of equal little matrices."""
@@ -79,7 +74,7 @@ class _Pattern:
 
         widths = np.concatenate([np.full(len(each.nodes), each.width) for each in sets])
         links = _links(groups.values(), len(widths))
-        ordering = order(links, [sets[side] for side in _closest_to_tasks(layout)], budget)
+        ordering = order(links, sets, budget)
         starts = widths.cumsum() - widths
         entries = {name: _entries(starts, widths, *pair) for name, pair in groups.items()}
         self.shapes = {name: rows.shape for name, (rows, _) in entries.items()}
@@ -102,16 +97,6 @@ def _links(groups: Iterable[tuple[Array, Array]], n_nodes: int) -> Matrix:
     first, second = map(np.concatenate, zip(*groups, strict=True))
     half = sparse.csr_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
     return sparse.csr_array(half + half.T)
-
-
-def _closest_to_tasks(layout: Layout) -> list[int]:
-    """Order the sides so that those which nest with the tasks are the last to be cut from them."""
-
-    def crossing(side: int) -> float:
-        cells = layout.cells[0, side]
-        return len(cells.task) / max(cells.counts)
-
-    return [0, *sorted(range(1, 1 + len(layout.levels)), key=crossing)]
 
 
 def _entries(starts: Array, widths: Array, first: Array, second: Array) -> Sequence[Array]:
@@ -158,8 +143,11 @@ class JointSystem:
             return self.priors[first - 1].link
         if kind == "crossed":
             branch, task = self.branches[first], self.layout.cells[0, second].task
-            crossed = np.einsum("cdw,du->cuw", branch.crossed(second), branch.factor, optimize=True)
-            return crossed * np.sqrt(branch.responsibility)[task, None, None]
+            padded = np.vstack([branch.factor, np.zeros(branch.factor.shape[1])])
+            crossed = times(branch.evidence.sums[0, second].swapaxes(1, 2), padded).swapaxes(1, 2)
+            return (
+                crossed * (np.sqrt(branch.responsibility) * branch.evidence.scale)[task, None, None]
+            )
         task, total = self.layout.cells[first, second].task, np.zeros(1)
         for branch in self.branches:
             share = (

@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._joint.evidence import JointEvidence
-from latentmtl._joint.layout import Placement
+from latentmtl._joint.layout import Placement, summed_products
 from latentmtl._joint.posterior import JointPosterior
 from latentmtl._numerics.linalg import apply, dot
 from latentmtl._numerics.threads import blocks
@@ -66,11 +65,11 @@ class JointTable:
         weighted = [each * (curvature + zeros)[:, None] for each in designs]
         weighted[0] = np.column_stack([weighted[0], -shift])
         matrix = np.empty((layout.n_tasks, weighted[0].shape[1], weighted[0].shape[1]))
-        matrix[:, :, :-1] = _products(weighted[0], designs[0], task, layout.n_tasks)
+        matrix[:, :, :-1] = summed_products(weighted[0], designs[0], task, layout.n_tasks)
         matrix[:, :-1, -1] = matrix[:, -1, :-1]
         matrix[:, -1, -1] = -2 * np.bincount(task, constant, layout.n_tasks)
         sums = {
-            (a, b): _products(weighted[a], designs[b], cell, len(layout.cells[a, b].task))
+            (a, b): summed_products(weighted[a], designs[b], cell, len(layout.cells[a, b].task))
             for (a, b), cell in self._placement.of_rows.items()
         }
         share = zeros + (1.0 if rows.sample_weight is None else rows.sample_weight)
@@ -79,18 +78,9 @@ class JointTable:
         return RowSums(evidence, np.reshape(statistics, (-1, layout.n_tasks)))
 
 
-def _products(left: Array, right: Array, cell: Array, n_cells: int) -> Array:
-    """Sum each row's outer product within its cell, with no matrix for each row."""
-    n_rows, width = right.shape
-    places = (cell[:, None] * width + np.arange(width)).ravel()
-    edges = width * np.arange(n_rows + 1)
-    spread = sparse.csc_array((right.ravel(), places, edges), (n_cells * width, n_rows))
-    return (spread @ left).reshape(n_cells, width, left.shape[1]).swapaxes(1, 2)
-
-
 def _bilinear(left: Array, matrices: Array, cell: Array, right: Array) -> Array:
     """Return ``left' matrix right`` for each row, with the matrix of its cell."""
     result = np.empty(len(cell))
     for block in blocks(len(cell), matrices[0].size):
-        result[block] = dot(left[block], apply(matrices[cell[block]], right[block]))
+        result[block] = dot(left[block], apply(matrices.take(cell[block], axis=0), right[block]))
     return result

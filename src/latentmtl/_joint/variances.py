@@ -5,6 +5,7 @@ marginal likelihood, with the average information of Gilmour, Thompson and Culli
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,26 @@ def penalty(layout: Layout, parameters: Array) -> float:
     return sum(levels.penalty(own) for levels, own in layout.with_parameters(parameters))
 
 
-def updated_parameters(
-    system: JointSystem, parameters: Array, coefficients: list[Array], strength: float
-) -> Array:
-    """Take the step, given the posterior that these parameters led to."""
+@dataclass(frozen=True)
+class NoiseTerms:
+    """What it takes to move the logarithm of a Gaussian noise variance in the same step."""
+
+    slope: float  # of the objective
+    squared_residuals: float  # at the posterior means, over the noise variance
+    own_means: Array  # of the system's unknowns before the coefficients
+
+
+def newton_step(
+    system: JointSystem,
+    parameters: Array,
+    coefficients: list[Array],
+    strength: float,
+    noise: NoiseTerms | None,
+) -> tuple[Array, float]:
+    """Return better parameters and the change in the log noise, given the posterior at these."""
     layout, found = system.layout, system.covariances
-    # How each parameter changes the prior's pull on the mean coefficients.
-    pulls = np.zeros((len(system.is_with_tasks), len(parameters)))
+    # How each parameter changes the prior's pull on the means. The noise has the last column.
+    pulls = np.zeros((len(system.is_with_tasks), len(parameters) + 1))
     by_block = layout.by_block(pulls[system.n_own :])
     slopes: list[float] = []
     under_prior, of_penalty = [], []
@@ -41,19 +55,25 @@ def updated_parameters(
             square = np.vdot(columns[..., j], coefficients[b])
             trace = change.trace_with(found.levels[b], found.with_next[b])
             slopes.append(0.5 * (change.log_determinant - square - trace))
-        under_prior.append(
-            np.tensordot(columns, levels.covariance_times(own, columns), ((0, 1), (0, 1)))
-        )
+        under_prior.append(np.einsum("lwi,lwj->ij", columns, levels.covariance_times(own, columns)))
         of_penalty.append(strength * _slope_and_bend(levels.penalty, own))
+        if noise is not None:
+            by_block[b][..., -1] = system.priors[b].times(coefficients[b])
+            pulls[: system.n_own, -1] = noise.own_means
+    under_prior.append(np.full((1, 1), 1.0 if noise is None else noise.squared_residuals))
+    slopes.append(0.0 if noise is None else noise.slope)
 
     information = 0.5 * (block_diag(*under_prior) - pulls.T @ system.factorisation.solve(pulls))
-    penalty_slope, penalty_bend = np.hstack(of_penalty)
+    penalty_slope, penalty_bend = np.hstack([*of_penalty, [[0.0], [strength]]])
     gradient = np.array(slopes) - penalty_slope
     # On the scale of logarithms the likelihood also bends by its slope, which near a variance of
     # zero is all the bend there is.
     damping = np.maximum(np.abs(gradient), -2 * np.array(slopes))
+    damping[-1] = abs(gradient[-1])  # The noise is a log variance, and the rest log deviations.
     curvature = information + np.diag(np.abs(penalty_bend) + damping + 1e-9)
-    return bounded_newton_step(parameters, gradient, curvature, *layout.limits)
+    limits = np.column_stack([layout.limits, [-np.inf, np.inf]])
+    moved = bounded_newton_step(np.append(parameters, 0.0), gradient, curvature, *limits)
+    return moved[:-1], float(moved[-1])
 
 
 def _precision_changes(levels: Levels, parameters: Array) -> list[Precision]:

@@ -24,7 +24,7 @@ _MOST_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True)
-class _Round:
+class _OffsetFit:
     source: LocalSource  # whose offset includes the next
     learned: Array
     setup: Setup
@@ -38,11 +38,11 @@ def learn_offset(
     source: Any = search.source
     rows, structure = source.rows, search.choose()
 
-    def fit(learned: Array, start: Any) -> _Round:
+    def fit(learned: Array, start: Any) -> _OffsetFit:
         shifted = source.with_offset(learned if rows.offset is None else rows.offset + learned)
         setup, count = structure.setup.with_rows(shifted), float(source.counts.sum())
         rough = Search(setup.problem, setup.specification, count, search.rng, search.report, start)
-        return _Round(shifted, learned, setup, rough.without_components)
+        return _OffsetFit(shifted, learned, setup, rough.without_components)
 
     best, kept = fit(np.zeros(len(rows.y)), structure.start), None
     for _ in range(_MOST_ROUNDS):
@@ -57,7 +57,7 @@ def learn_offset(
     return (effect, source) if kept is None else (effect.fitted_to(kept), best.source)
 
 
-def _working_rows(fit: _Round, features: EffectFeatures) -> WorkingRows:
+def _working_rows(fit: _OffsetFit, features: EffectFeatures) -> WorkingRows:
     """Take a Newton step in each row's offset, allowing for what the row's own weights took up."""
     rows, model = fit.source.rows, build_model(fit.run, fit.setup)
     predictor = model.predictor(Query.of(rows, fit.setup.subset))

@@ -103,6 +103,8 @@ class Ascent:
         """Yield ever safer successors of the best state; the caller stops at the first to gain."""
         here, there = _flatten(self.state), _flatten(plain)
         step = there - here
+        if self.problem.is_far_step(self.state, plain):
+            self._extrapolator = Anderson(_metric(self.state))
         extrapolated = self._extrapolator.propose(step, there)
         if extrapolated is not None:
             yield self._unflatten(extrapolated)
@@ -129,5 +131,5 @@ def _flatten(state: State) -> Array:
 
 def _metric(start: State) -> Array:
     """Weigh the state's entries so that the parts with a value for each task do not dominate."""
-    sizes = [1.0, 1.0, *(max(1.0, float(np.linalg.norm(part))) for part in start[2:])]
+    sizes = [1.0, 1.0, *(max(1.0, float(np.linalg.norm(part))) for part in start[2:4]), 1.0, 1.0]
     return np.repeat(1 / np.array(sizes), [part.size for part in start])

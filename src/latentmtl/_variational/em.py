@@ -142,6 +142,15 @@ class FrozenProblem:
         design = self.prior.mean_design(self.tasks)
         return design if self.between is None else np.hstack([design, self.between])
 
+    @property
+    def size(self) -> int:
+        """The number of tasks and of any effects' levels, with which tolerances grow."""
+        return len(self.tasks)
+
+    def is_far_step(self, state: State, updated: State) -> bool:
+        """Say whether a step is so long that earlier ones cannot help to extrapolate it."""
+        return False
+
     def frozen(self, term: LikelihoodTerm) -> "FrozenProblem":
         """Return the problem of the same tasks under this term, with nothing shared to learn."""
         return FrozenProblem(term, self.prior, self.tasks, self.varying, between=self.between)

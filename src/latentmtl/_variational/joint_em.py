@@ -9,7 +9,7 @@ any other prior, the posterior takes s and b as independent.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,12 +22,13 @@ from latentmtl._joint.layout import Layout
 from latentmtl._joint.means import BorderedSystem
 from latentmtl._joint.posterior import EffectUncertainty, JointPosterior
 from latentmtl._joint.system import Branch, JointSystem
+from latentmtl._numerics.linalg import quadratic_forms
 from latentmtl._typing import Array
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, LearningProblem, State
 from latentmtl.likelihoods._term import LikelihoodTerm
 
 _LEAST_RESPONSIBILITY = 1e-8
-_SOLVER_TOLERANCE = 1e-8
+_FAR_STEP = 0.15
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,14 @@ class FrozenJointProblem(FrozenProblem):
 
     layout: Layout = field(kw_only=True)
     budget: float = field(kw_only=True)  # see _joint/ordering.py
+    tolerance: float = field(default=1e-8, kw_only=True)  # what a solve across a cut may leave
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) + sum(map(len, self.layout.levels))
+
+    def is_far_step(self, state: State, updated: State) -> bool:
+        return bool(np.abs(updated.effects - state.effects).max() > _FAR_STEP)
 
     def frozen(self, term: LikelihoodTerm) -> "FrozenJointProblem":
         return FrozenJointProblem(
@@ -156,7 +165,7 @@ class FrozenJointProblem(FrozenProblem):
         system = JointSystem(branches, priors, self.budget)
         free, slope, precision = self.free_loadings(state)
         bordered = BorderedSystem(system, self.known, free, precision)
-        means, change = bordered.optimum(prior_means, state.effect_means, slope, _SOLVER_TOLERANCE)
+        means, change = bordered.optimum(prior_means, state.effect_means, slope, self.tolerance)
         loadings = state.loadings.copy()
         loadings[:, : free.shape[1]][free] += change
         state = state._replace(loadings=loadings, effect_means=means)
@@ -214,8 +223,26 @@ class LearningJointProblem(FrozenJointProblem, LearningProblem):
         return last.marginals
 
     def m_step(self, last: EStep) -> State:
-        marginals: Any = last.marginals
-        parameters = variances.updated_parameters(
-            marginals.system, last.state.effects, marginals.coefficients, self.form.strength
+        """Update all else as usual, then the blocks' priors together with any Gaussian noise."""
+        state, marginals = LearningProblem.m_step(self, last), cast(JointMarginals, last.marginals)
+        slope = self.term.log_noise_slope(last.state.likelihood, state.likelihood)
+        parameters, change = variances.newton_step(
+            marginals.system,
+            state.effects,
+            marginals.coefficients,
+            self.form.strength,
+            None if slope is None else _noise_terms(last, slope),
         )
-        return LearningProblem.m_step(self, last)._replace(effects=parameters)
+        likelihood = state.likelihood if slope is None else last.state.likelihood + change
+        return state._replace(effects=parameters, likelihood=likelihood)
+
+
+def _noise_terms(last: EStep, slope: float) -> variances.NoiseTerms:
+    posteriors: list[Any] = last.posteriors()
+    squares, own_means = 0.0, []
+    for each in posteriors:
+        branch, evidence = each.uncertainty.branch, each.given.marginal.evidence
+        by_task = evidence.scale * quadratic_forms(evidence.matrix, each.mean)
+        squares += float(branch.responsibility @ by_task)
+        own_means.append(np.sqrt(branch.responsibility)[:, None] * each.given.score @ branch.factor)
+    return variances.NoiseTerms(slope, squares, np.ravel(own_means))

@@ -38,7 +38,8 @@ class JointModel(VariationalModel):
         cls, given: VariationalModel, problem: Any, last: EStep, free: Array, precision: Array
     ) -> Self:
         """Complete a model whose states come from the E-step at the mean coefficients."""
-        population, states, marginals = given.population, given.states, last.marginals
+        population, states = given.population, given.states
+        marginals: Any = last.marginals
         evidence: Any = states.statistics.evidence
         shares, factor = problem.averaged(last, len(evidence))
         effects = FittedEffects(
@@ -52,6 +53,7 @@ class JointModel(VariationalModel):
             free=free,
             loadings_precision=precision,
         )
+        effects.reuse(marginals.system)
         coefficients = effects.layout.by_block(effects.means)
         statistics = replace(
             states.statistics, evidence=tuple(e.given(coefficients) for e in evidence)

@@ -98,10 +98,13 @@ class Search:
 
     def finish(self, run: Ascent) -> Ascent:
         """Take a rough run to the tolerance that was asked for."""
-        if (finishing := self.specification.finishing_budget) is not None:
-            problem: Any = run.release().problem
-            run = Ascent(replace(problem, budget=finishing), run.state, self.report)
-        tolerance = self.specification.tol * max(1.0, len(self.problem.tasks) / 1000)
+        tolerance = self.specification.tol * max(1.0, self.problem.size / 1000)
+        if (budget := self.specification.finishing_budget) is not None:
+            if self.specification.regularization:  # The blocks' variances trade off along ridges.
+                tolerance *= 100
+            rough: Any = run.release().problem
+            exact = replace(rough, budget=budget, tolerance=max(tolerance / 1000, 1e-10))
+            run = Ascent(exact, run.state, self.report)
         return run.advance(tolerance, self.specification.max_iter)
 
     @property

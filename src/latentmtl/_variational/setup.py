@@ -97,7 +97,9 @@ class Setup:
         parts = (self.term, specification.prior, tasks, varying, form, loadings_prior)
         if (layout := specification.layout) is None:
             return LearningProblem(*parts, between=between)
-        return LearningJointProblem(*parts, between=between, layout=layout, budget=ROUGH_BUDGET)
+        return LearningJointProblem(
+            *parts, between=between, layout=layout, budget=ROUGH_BUDGET, tolerance=1e-3
+        )
 
     def _loadings_prior(self, ridge: Array, tasks: Tasks, n_between: int) -> LoadingsPrior:
         specification, first, counts = self.specification, self.first_slope, self.table.counts

@@ -143,7 +143,9 @@ class Smooth(Effect):
         """Report how much the curves bend."""
         shared, *own = estimates
         result = {"effective_df_": 1 + shared.effective_df}
-        return result | {"task_df_": each.effective_df / len(each.level) for each in own}
+        if own:
+            result["task_df_"] = own[0].effective_df / len(own[0].level)
+        return result
 
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show the effective degrees of freedom."""

@@ -101,6 +101,9 @@ class QuadraticApproximation:
             parameters = self.likelihood_at(state).update_parameters(refit.parameter_sums)
         return np.concatenate([parameters, *(each.values for each in refit.evidence)])
 
+    def log_noise_slope(self, state: Array, updated: Array) -> None:
+        return None
+
     def penalty(self, state: Array) -> float:
         return self.likelihood_at(state).parameter_penalty()
 

@@ -89,6 +89,12 @@ class _SharedNoise:
         freedom = self.sums.counts.sum() - 2 * self.prior_power
         return np.log([max(errors.sum() / freedom, np.exp(self.log_floor))])
 
+    def log_noise_slope(self, state: Array, updated: Array) -> float | None:
+        if len(state) > 1 or min(state[0], updated[0]) <= self.log_floor + 1e-9:
+            return None
+        freedom = self.sums.counts.sum() - 2 * self.prior_power
+        return float(0.5 * freedom * np.expm1(updated[0] - state[0]))
+
     def penalty(self, state: Array) -> float:
         return -self.prior_power * max(float(state[0]), self.log_floor)
 

@@ -84,6 +84,9 @@ class LikelihoodTerm(Protocol):
     def update(self, state: Array, refit: Refit, posteriors: LazyPosteriors) -> Array:
         """Take the likelihood's M-step."""
 
+    def log_noise_slope(self, state: Array, updated: Array) -> float | None:
+        """If the state is one log noise variance, return the objective's slope in it."""
+
     def penalty(self, state: Array) -> float:
         """Return minus the log prior on the likelihood's parameters."""
 
