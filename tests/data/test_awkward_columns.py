@@ -46,8 +46,8 @@ def test_numbers_as_text_are_refused_with_the_cell(form, cells, words):
 
 @pytest.mark.parametrize("cells", [["red", "blue", "7"], ["2024-01-05"] * 3, ["A1", "B2", "C3"]])
 def test_other_text_is_not_taken_for_numbers(cells):
-    with pytest.raises(ValueError, match="OneHotEncoder"):
-        LatentMTL(0).fit(pd.DataFrame({"x": cells}), np.arange(3.0), task=[0, 0, 1])
+    with pytest.raises(ValueError, match=r"Give X as a data frame.*OneHotEncoder"):
+        LatentMTL(0).fit(np.array(cells)[:, None], np.arange(3.0), task=[0, 0, 1])
 
 
 @pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this polars has no 128-bit integers")

@@ -132,16 +132,10 @@ DAY = dt.date(2024, 1, 1)
     [
         pd.Series(["1.5", "2"]),
         pd.Series([1.5, "n/a"]),
-        pd.Series([1, 2], dtype="category"),
-        pd.Series([DAY, DAY]),
-        pd.Series(pd.to_datetime([DAY, DAY])),
-        pd.Series(pd.to_timedelta([1, 2], "D")),
-        pd.Series(pd.period_range("2024", periods=2)),
         pd.Series([b"1", b"2"]),
         pd.Series([1j, 2]),
         pd.Series([np.ones(2), np.ones(2)]),
         pl.Series(["1.5", "2"]),
-        pl.Series([DAY, DAY]),
         pl.Series([[1.0], [2.0]]),
         pl.Series([{"x": 1}, {"x": 2}]),
     ],
@@ -164,8 +158,11 @@ def test_columns_that_are_not_numbers(column):
 )
 def test_missing_values_of_any_kind(column):
     library = pd if isinstance(column, pd.Series) else pl
+    X = library.DataFrame({"gap": column})
     with pytest.raises(ValueError, match="Column 'gap' of X contains NaN"):
-        LatentMTL().fit(library.DataFrame({"gap": column}), [1, 2], task=[0, 1])
+        LatentMTL(offset_column="gap").fit(X, [1, 2], task=[0, 1])
+    names = LatentMTL(0).fit(X, [1, 2], [2, 2], task=[0, 1]).coef_names_.tolist()
+    assert names == (["gap"] if column[0] is None else ["gap", "gap=(missing)"])
     for likelihood in ("gaussian", "logistic"):
         with pytest.raises(ValueError, match="y contains NaN"):
             LatentMTL(likelihood=likelihood).fit([[1], [2]], column, task=[0, 1])

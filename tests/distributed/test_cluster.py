@@ -66,7 +66,7 @@ def test_fit_and_predictions_equal_those_in_memory(tmp_path):
 
 def test_errors_and_warnings_reach_the_client():
     frame = make_frame()
-    lazy = cut(frame.assign(a=frame["a"].shift()), 300)
+    lazy = cut(frame.assign(a=frame["a"].shift(fill_value=float("inf"))), 300)
     with pytest.raises(ValueError, match="Column 'a' of X contains NaN"):
         model().fit(lazy[FEATURES], lazy["y"])
 

@@ -14,7 +14,7 @@ def spoil(column, value, start=719):
 
 
 BAD_DATA = {
-    "NaN in X": ({}, spoil("a", np.nan)),
+    "infinity in X": ({}, spoil("a", np.inf)),
     "NaN in y": ({}, spoil("y", np.nan)),
     "infinite y": ({}, spoil("y", np.inf)),
     "NaN weight": ({}, spoil("w", np.nan)),
@@ -23,7 +23,7 @@ BAD_DATA = {
     "no rows": ({}, lambda frame: frame[:0]),
     "missing id": ({}, spoil("task", np.nan)),
     "fractional id": ({}, lambda frame: spoil("task", 0.5)(frame.astype({"task": float}))),
-    "text column": ({}, lambda frame: frame.assign(a="text")),
+    "numbers as text": ({}, lambda frame: frame.assign(a="0,5")),
     "text target": ({}, lambda frame: frame.assign(y="text")),
     "negative count": ({"likelihood": "poisson"}, spoil("y", -1)),
     "one class": ({"likelihood": "logistic"}, spoil("y", 1, start=0)),
@@ -61,7 +61,7 @@ def test_three_classes_are_refused_though_each_partition_has_two():
 
 
 def test_a_refusal_says_which_partition():
-    lazy = cut(spoil("a", np.nan)(make_frame()), 0, 300)
+    lazy = cut(spoil("a", np.inf)(make_frame()), 0, 300)
     with pytest.raises(ValueError, match="Column 'a'") as caught:
         model().fit(lazy[FEATURES], lazy["y"])
     assert caught.value.__notes__ == ["Found in partition 2 of the Dask DataFrame."]

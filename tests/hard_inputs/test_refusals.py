@@ -35,13 +35,19 @@ def model(**settings):
 
 
 @frames
-@bad_numbers
-@pytest.mark.parametrize("role", [{}, {"offset_column": "c"}, {"task_features": ["c"]}])
+@pytest.mark.parametrize(
+    ("bad", "role"),
+    [
+        (np.inf, {}),
+        (-np.inf, {"task_features": ["c"]}),
+        (np.inf, {"offset_column": "c"}),
+        (np.nan, {"offset_column": "c"}),
+    ],
+)
 def test_nan_or_infinity_in_a_frame(library, bad, role):
     X = DATA.frame(library, c=spoiled(DATA.task, bad))
-    with pytest.raises(ValueError, match=r"Column 'c' of X contains NaN or infinity. Drop") as info:
+    with pytest.raises(ValueError, match=r"Column 'c' of X contains NaN or infinity. Drop"):
         model(**role).fit(X, DATA.y)
-    assert ("SimpleImputer" in str(info.value)) == (not role)
     fitted = model(**role).fit(DATA.frame(library, c=DATA.task), DATA.y)
     with pytest.raises(ValueError, match="Column 'c' of X contains NaN"):
         fitted.predict(X)
@@ -84,8 +90,8 @@ def test_infinity_turned_into_the_largest_float():
 
 @frames
 def test_text_column(library):
-    with pytest.raises(ValueError, match=r"Column 'city' of X is not numeric.*preprocessor="):
-        model().fit(DATA.frame(library, city=["Oslo", "Rome"] * 72), DATA.y)
+    with pytest.raises(ValueError, match=r"Column 'city' of X is not numeric.*such as 'Oslo'"):
+        model(offset_column="city").fit(DATA.frame(library, city=["Oslo", "Rome"] * 72), DATA.y)
 
 
 @pytest.mark.parametrize(

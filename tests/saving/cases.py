@@ -51,6 +51,7 @@ CASES = {
     "binomial": (LatentMTL, {"likelihood": BinomialLikelihood("trials")}, "frame"),
     "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
     "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
+    "raw": (LatentMTL, {"task_features": ["chain"]}, "raw"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -110,13 +111,19 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
             X["visit"], y = np.arange(len(y)) // size, y.reshape(-1, size)
             y = (y == y.max(1, keepdims=True)).ravel()
             del X["size"]
+    if layout == "raw":
+        row, X = np.arange(len(task)), {"x": np.where(X[:, 1] > 1, np.nan, X[:, 0])}
+        codes = {"store": task, "chain": task % 3, "kind": row % 4, "two": row % 2}
+        for name, own in (codes | {"clerk": row % 47}).items():
+            X[name] = np.array([f"{name} {code}" for code in own], object)
+        X["day"] = np.datetime64("2024-01-01") + row % 11
     if layout == "dates":
         task = np.datetime64("2024-01-01") + 7 * task
-    return X, y, None if layout in ("frame", "columns", "single") else task
+    return X, y, None if layout in ("frame", "raw", "columns", "single") else task
 
 
 def as_input(X, layout):
-    if layout == "frame":
+    if layout in ("frame", "raw"):
         return pd.DataFrame(X)
     return sparse.csr_array(X) if layout == "sparse" else X
 
@@ -129,7 +136,7 @@ def fit_case(name):
     n_tasks = {"single": 1, "wide": 3, "sparse": 3}.get(layout, 8)
     X, y, task = simulate(layout, likelihood, n_tasks, 5 if n_tasks == 3 else 12, seed=1)
     common = {"n_components": 1, "n_init": 1, "max_iter": 30, "random_state": 0}
-    column = "store" if layout == "frame" else None
+    column = "store" if layout in ("frame", "raw") else None
     model = cls(**common | settings, task_column=column, unknown_task="prior")
     with warnings.catch_warnings():
         # A short fit on few rows may not converge or fill its clusters, and saves just the same.

@@ -13,6 +13,7 @@ from latentmtl._bottleneck.layer import Inputs
 from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._bottleneck.objective import BayesianOutputs, Objective
 from latentmtl._bottleneck.start import main_directions, starts
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._model.query import TaskSubset
@@ -46,6 +47,7 @@ def fit_bottleneck(
     """Learn the layer and the model on its units, which ``specification`` describes."""
     rows = canonical(rows)
     scaling = standardise(LocalSource(rows), specification, keep_scale=False)
+    specification = replace(specification, features=FeatureMap())  # Its features are the units.
     inputs = Inputs(rows, scaling, specification.regularization)
     # The units keep tanh's own scale, so that objectives at different layers are comparable.
     units = replace(scaling, origin=np.zeros(n_hidden), factor=np.ones(n_hidden))

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,10 +12,22 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
+from latentmtl._data.raw_columns import Surprises, grouping_ids
 from latentmtl._data.roles import RolePlaces, Roles, locate
 from latentmtl._data.situations import read_situations, situation_columns
-from latentmtl._data.tables import as_frame, as_matrix, as_table, length, take_column, take_columns
+from latentmtl._data.tables import (
+    as_frame,
+    as_matrix,
+    as_table,
+    finite_numbers,
+    length,
+    take_column,
+    take_columns,
+)
+from latentmtl._data.tallies import Tally
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._typing import Array, Matrix
 from latentmtl._warnings import warn
 from latentmtl.likelihoods._choice import SITUATION
@@ -35,6 +48,7 @@ class SplitColumns:
     for_likelihood: dict[str, Array]
     for_effects: dict[Any, Any]  # as they came, by what an effect calls them
     situations: Ids | None = None  # of choices, which mean something only within a task
+    surprises: Surprises = field(default_factory=Surprises)
 
     def likelihood_columns(self, tasks: Ids | None) -> dict[str, Array]:
         """Return the likelihood's ``columns_``, given the rows' tasks."""
@@ -52,12 +66,12 @@ class ColumnLayout:
     places: RolePlaces
     preprocessor: Any
     feature_names: Array
+    encoding: Encoding | None = None  # of a frame's features, unless a preprocessor reads them
+    task_encoding: Encoding | None = None  # of a frame's task features
 
     @classmethod
-    def learn(
-        cls, X: Any, y: Array, sample_weight: Array | None, roles: Roles
-    ) -> tuple["ColumnLayout", SplitColumns]:
-        """Find the columns, fit the preprocessor and read X."""
+    def of(cls, X: Any, roles: Roles) -> tuple["ColumnLayout", Any]:
+        """Find the columns that have a role, and return X as a table too. No cell is read."""
         table, names, backend = as_frame(X), None, None
         if table is not None:
             names, backend = tuple(table.columns), str(table.implementation)
@@ -67,20 +81,59 @@ class ColumnLayout:
             table = as_table(X)
         width = table.shape[1] if len(getattr(table, "shape", ())) == 2 else None
         places = roles.find(names, width)
-        columns = cls(roles.owner, names, width, backend, places, None, np.zeros(0, object))
-        features = columns._ordinary(table)
-        if roles.preprocessor is None:
-            labels = [f"x{j}" if names is None else str(names[j]) for j in columns.feature_places]
+        return cls(roles.owner, names, width, backend, places, None, np.zeros(0, object)), table
+
+    @classmethod
+    def learn(
+        cls, X: Any, y: Array, sample_weight: Array | None, roles: Roles
+    ) -> tuple["ColumnLayout", SplitColumns]:
+        """Find the columns, fit the preprocessor or choose an encoding, and read X."""
+        columns, table = cls.of(X, roles)
+        places, features = columns.feature_places, None
+        if columns.names is not None:
+            of_tasks = columns.tallies(table, columns.places.task_features, sample_weight)
+            columns = replace(columns, task_encoding=Encoding.of_task_features(of_tasks))
+        if roles.preprocessor is not None:
+            columns, features = columns._with_preprocessor(table, y, sample_weight, roles)
+        elif columns.names is None:
+            columns = replace(columns, feature_names=np.array([f"x{j}" for j in places], object))
+        elif (features := finite_numbers(columns._ordinary(table))) is not None:
+            encoding = Encoding.of_numbers(columns._names(places), features, sample_weight)
+            columns = columns._with_encoding(encoding)
         else:
-            fitted = clone(roles.preprocessor)
-            weighted = sample_weight is not None and has_fit_parameter(fitted, "sample_weight")
-            extra = {"sample_weight": sample_weight} if weighted else {}
-            features = fitted.fit_transform(nw.to_native(features, pass_through=True), y, **extra)
-            _check_rows(features, length(table))
-            fitted = deepcopy(fitted)  # It may have kept a view of the caller's X.
-            columns, labels = replace(columns, preprocessor=fitted), _output_names(fitted, features)
-        columns = replace(columns, feature_names=np.array(labels, dtype=object))
+            tallies = columns.tallies(table, places, sample_weight)
+            columns = columns.encoded(tallies, roles.level_rules.given(y))
         return columns, columns._parts(table, features)
+
+    def tallies(self, frame: Any, places: Sequence[int], sample_weight: Any) -> list[Tally]:
+        """Look at some columns of the training rows."""
+        return [Tally.of(take_column(frame, j), self.name(j), sample_weight) for j in places]
+
+    def encoded(self, tallies: Sequence[Tally], rules: LevelRules) -> "ColumnLayout":
+        """Choose how to read the features, given their tallies."""
+        fixed = self._names(locate("shared_features", rules.fixed, self.names, self.width))
+        return self._with_encoding(Encoding.of_features(tallies, replace(rules, fixed=fixed)))
+
+    def _with_encoding(self, encoding: Encoding) -> "ColumnLayout":
+        """Name the features, and hand the columns of many levels to their groups."""
+        old, names = self.places, np.array(encoding.feature_names, dtype=object)
+        grouped = {name: (self.names or ()).index(name) for name in encoding.grouped}
+        only_effects = (*old.only_effects, *grouped.values())
+        places = replace(old, effects=old.effects | grouped, only_effects=only_effects)
+        return replace(self, places=places, feature_names=names, encoding=encoding)
+
+    def _with_preprocessor(
+        self, table: Any, y: Array, sample_weight: Array | None, roles: Roles
+    ) -> tuple["ColumnLayout", Matrix]:
+        fitted, given = clone(roles.preprocessor), self._ordinary(table)
+        weighted = sample_weight is not None and has_fit_parameter(fitted, "sample_weight")
+        extra = {"sample_weight": sample_weight} if weighted else {}
+        features = fitted.fit_transform(nw.to_native(given, pass_through=True), y, **extra)
+        _check_rows(features, length(table))
+        fitted = deepcopy(fitted)  # It may have kept a view of the caller's X.
+        names = _output_names(fitted, features)
+        columns = replace(self, preprocessor=fitted, feature_names=np.array(names, dtype=object))
+        return columns, as_matrix(features, names, _ENCODE_TOO)
 
     def read(self, X: Any, unused: Collection[str] = ()) -> SplitColumns:
         """Read X after the fit. ``unused`` arguments of the likelihood need no column."""
@@ -88,15 +141,43 @@ class ColumnLayout:
         if frame is not None and self.names is not None:
             if unused:
                 return self._without(unused, self.names).read(X)
-            table = self._by_name(frame, self.names)
+            table = self.by_name(frame)
         else:
             table = self._by_position(X, frame)
-        features = self._ordinary(table)
-        if self.preprocessor is not None:
-            features = self.preprocessor.transform(nw.to_native(features, pass_through=True))
-            _check_rows(features, length(table))
-            _check_features(features, self.feature_names)
-        return self._parts(table, features, unused)
+        return self._parts(table, None, unused)
+
+    @property
+    def feature_map(self) -> FeatureMap:
+        """Which features are the levels of one column, and which mark gaps."""
+        return FeatureMap() if self.encoding is None else self.encoding.feature_map
+
+    @property
+    def task_feature_map(self) -> FeatureMap:
+        """The same for the task features."""
+        return FeatureMap() if self.task_encoding is None else self.task_encoding.feature_map
+
+    @property
+    def task_feature_names(self) -> list[str]:
+        """The name of each task feature, once it is encoded."""
+        if self.task_encoding is not None:
+            return self.task_encoding.feature_names
+        return [str(self.name(j)) if self.names else f"x{j}" for j in self.places.task_features]
+
+    def task_feature_column(self, feature: int) -> Any:
+        """Return what the user calls the column of an encoded task feature."""
+        place = feature if self.task_encoding is None else self.task_encoding.sources[feature]
+        return self.name(self.places.task_features[place])
+
+    @property
+    def grouped(self) -> Collection[Any]:
+        """The names of the columns that have so many levels that each becomes a ``Group``."""
+        return () if self.encoding is None else self.encoding.grouped
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was doubtful about the levels in fit."""
+        encodings = filter(None, (self.encoding, self.task_encoding))
+        return tuple(text for each in encodings for text in each.warnings)
 
     def _without(self, unused: Collection[str], names: tuple[Any, ...]) -> "ColumnLayout":
         """Return the layout of a frame that lacks some of the likelihood's columns."""
@@ -131,22 +212,31 @@ class ColumnLayout:
         if self.preprocessor is not None:
             return locate(argument, wanted, self.feature_names, len(self.feature_names))
         found = locate(argument, wanted, self.names, self.width)
+        found = tuple(j for j in found if self.name(j) not in self.grouped)  # All tasks share it.
         if taken := [self.name(j) for j in found if j in self.places.taken]:
             raise ValueError(
                 f"{argument} holds {taken[0]!r}, which is the task_column, the offset_column or a "
                 "task feature, or belongs to the likelihood or an effect, and so has no weight. "
                 "Name it only once."
             )
-        return tuple(np.searchsorted(self.feature_places, found).tolist()) if found else ()
+        return tuple(np.flatnonzero(np.isin(self.feature_sources, found)).tolist()) if found else ()
 
     @property
+    def feature_sources(self) -> Array:
+        """The position in X of each feature's column, where there is no preprocessor."""
+        places = np.array(self.feature_places, np.intp)
+        return places if self.encoding is None else places[self.encoding.sources]
+
+    @cached_property
     def feature_places(self) -> list[int]:
         """The positions of the columns that have no role."""
         special = set(self.places.taken)
         return [j for j in range(self.width or 0) if j not in special]
 
-    def _by_name(self, frame: Any, names: tuple[Any, ...]) -> Any:
+    def by_name(self, frame: Any) -> Any:
         """Return the columns that fit had, in its order."""
+        if (names := self.names or ()) == tuple(frame.columns):
+            return frame
         present = {name: j for j, name in enumerate(frame.columns)}
         missing = [name for name in names if name not in present]
         if not missing:
@@ -203,13 +293,36 @@ class ColumnLayout:
         values = as_matrix(chosen, self._names(positions), _ENCODE_FIRST, _FILL_FIRST)
         return values.toarray() if sparse.issparse(values) else values
 
-    def _parts(self, table: Any, features: Any, unused: Collection[str] = ()) -> SplitColumns:
+    def _features(self, table: Any, surprises: Surprises) -> Matrix:
         if self.preprocessor is not None:
-            matrix = as_matrix(features, list(self.feature_names), _ENCODE_TOO)
-        else:
-            matrix = as_matrix(
-                features, self._names(self.feature_places) if self.places.taken else self.names
-            )
+            given = nw.to_native(self._ordinary(table), pass_through=True)
+            features = self.preprocessor.transform(given)
+            _check_rows(features, length(table))
+            _check_features(features, self.feature_names)
+            return as_matrix(features, list(self.feature_names), _ENCODE_TOO)
+        if self.encoding is not None and self.encoding.reads(table):
+            return self.encoding.encode(table, self.feature_places, surprises)
+        names = self._names(self.feature_places) if self.places.taken else self.names
+        return as_matrix(self._ordinary(table), names)
+
+    def _task_features(self, table: Any, surprises: Surprises) -> Array:
+        encoding, places, first = (
+            self.task_encoding,
+            self.places.task_features,
+            len(surprises.levels),
+        )
+        if encoding is None or not encoding.reads(table):
+            return self._numbers(table, places)
+        values = encoding.encode(table, places, surprises)
+        surprises.levels[first:] = [replace(u, of_tasks=True) for u in surprises.levels[first:]]
+        return values.toarray() if sparse.issparse(values) else values
+
+    def _parts(
+        self, table: Any, features: Matrix | None, unused: Collection[str] = ()
+    ) -> SplitColumns:
+        """Take a table apart. ``features`` are given if they have been read already."""
+        surprises = Surprises()
+        matrix = self._features(table, surprises) if features is None else features
         ids, offset, task_features = None, None, np.zeros((matrix.shape[0], 0))
         if self.places.task is not None:
             name = self.name(self.places.task)
@@ -217,7 +330,7 @@ class ColumnLayout:
         if self.places.offset is not None:
             offset = self._numbers(table, [self.places.offset])[:, 0]
         if self.places.task_features:
-            task_features = self._numbers(table, self.places.task_features)
+            task_features = self._task_features(table, surprises)
         for_likelihood = {
             argument: self._numbers(table, [j])[:, 0]
             for argument, j in self.places.likelihood.items()
@@ -226,8 +339,9 @@ class ColumnLayout:
         place = self.places.likelihood.get(SITUATION)
         situations = None if place is None else read_situations(table, place, self.name(place))
         for_effects = {name: take_column(table, j) for name, j in self.places.effects.items()}
+        for_effects |= {name: grouping_ids(for_effects[name], name) for name in self.grouped}
         return SplitColumns(
-            matrix, ids, offset, task_features, for_likelihood, for_effects, situations
+            matrix, ids, offset, task_features, for_likelihood, for_effects, situations, surprises
         )
 
 

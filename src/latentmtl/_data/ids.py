@@ -71,6 +71,8 @@ def kind_of(labels: Array) -> str:
 
 def read_ids(values: Any, name: str) -> Ids:
     """Read a column of ids, refusing what cannot be a label."""
+    if isinstance(values, Ids):
+        return values
     series, categories = _decoded(as_series(values), name)
     native = values if series is None else series.to_native()
     dtype = getattr(native, "dtype", None)

@@ -38,7 +38,7 @@ class OffsetReader:
     def features(self, columns: ColumnLayout, query: Query) -> EffectFeatures:
         """Gather what the effect may depend on."""
         X, of_tasks = dense(query.X), query.subset.task_features[query.task]
-        as_read, is_categorical = X, np.zeros(X.shape[1], bool)
+        as_read, is_categorical = columns.feature_map.by_column(X)
         levels: list[Any] = [(query.blocks[block].level, count) for block, count in self.groups]
         labels = [np.where(level < count, level, np.nan) for level, count in levels]
         return EffectFeatures(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
+from latentmtl._data.encoding import LevelRules
 from latentmtl.effects import Effect
 
 
@@ -37,6 +38,7 @@ class Roles:
     preprocessor: Any = None
     likelihood_columns: dict[str, Any] = field(default_factory=dict)  # by argument
     effects: tuple[Effect, ...] = ()
+    level_rules: LevelRules = field(default_factory=LevelRules)
 
     def find(self, names: tuple[Any, ...] | None, width: int | None) -> RolePlaces:
         """Find the columns that have a role, each of which may have only one."""

@@ -21,6 +21,7 @@ from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import LocalSource, source_of
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning, warn
+from latentmtl.effects import Group
 from latentmtl.likelihoods import Likelihood
 
 
@@ -65,7 +66,8 @@ class Schema:
                 "for each. Give the data in long form, with task_column; DataFrame.melt makes it."
             )
         arguments = (given.split.for_effects, len(rows.y), given.sample_weight)
-        effects, found = gathered([EffectReader.learn(each, *arguments) for each in roles.effects])
+        wanted = (*roles.effects, *map(Group, columns.grouped))
+        effects, found = gathered([EffectReader.learn(each, *arguments) for each in wanted])
         schema = replace(schema, effects=effects, warnings=schema.warnings + found.warnings)
         rows, subset = schema._in_model_order(
             replace(rows, blocks=found.blocks), ids, task_features
@@ -89,8 +91,9 @@ class Schema:
             labels = labels[np.argsort(timeline.positions(labels, None))]
         origin, spread = Moments.of(task_features, None).standardise(centre=True)
         tasks = TaskIndex.of(labels, timeline, ids.has_zone)
-        warnings = tasks.look_alikes(labels)
-        return cls(columns, layout, tasks, classes, origin, reciprocal(spread), warnings)
+        factor = columns.task_feature_map.with_common_scale(reciprocal(spread))
+        warnings = tasks.look_alikes(labels) + columns.warnings
+        return cls(columns, layout, tasks, classes, origin, factor, warnings)
 
     def select(self, ids: Ids, task_features: Array) -> TaskSubset:
         """Find ``ids.labels`` among the tasks, numbering new ones on from the last."""
@@ -98,8 +101,10 @@ class Schema:
         is_new = index < 0
         index[is_new] = len(self.tasks.labels) + np.arange(is_new.sum())
         position = self.tasks.positions(ids.labels, ids.categories)
-        standardised = (task_features - self.task_feature_origin) * self.task_feature_factor
-        return TaskSubset(index, standardised, position)
+        return TaskSubset(index, self._standardised(task_features), position)
+
+    def _standardised(self, task_features: Array, which: slice = slice(None)) -> Array:
+        return (task_features - self.task_feature_origin[which]) * self.task_feature_factor[which]
 
     def _in_model_order(
         self, rows: Rows, ids: Ids, task_features: Array
@@ -156,6 +161,7 @@ class Schema:
         tasks = self.tasks.extended(new, ids.categories)
         effects, found = self._read_effects(given.split)
         warnings = self.warnings + tasks.look_alikes(new) + found.warnings
+        warnings += given.split.surprises.for_training()
         schema = replace(self, tasks=tasks, warnings=warnings, effects=effects)
         return schema, replace(rows, blocks=found.blocks), subset
 
@@ -198,10 +204,17 @@ class Schema:
         """
         given = given_ids(task, X, self.columns.has_task_column)
         split = self.read_unlabelled(X, likelihood)
+        split.surprises.report(policy, deliver)
+        unseen = tuple(
+            replace(u, known=self._standardised(u.known, u.features)) if u.of_tasks else u
+            for u in split.surprises.levels
+        )
         if self.layout == "columns" and given is None:
             count = len(self.tasks.labels)
             subset = TaskSubset(np.arange(count), np.zeros((count, 0)), np.zeros(count, np.int64))
-            return Query(split.features, split.offset, None, subset, split.for_likelihood)
+            return Query(
+                split.features, split.offset, None, subset, split.for_likelihood, unseen=unseen
+            )
         ids = self._row_ids(split.ids or given, split.features.shape[0])
         columns = split.likelihood_columns(ids)
         is_new = self.tasks.find(ids.labels) < 0
@@ -219,7 +232,9 @@ class Schema:
         subset = self.select(ids, task_features)
         found = self._read_effects(split)[1]
         found.report(policy, deliver)
-        return Query(split.features, split.offset, ids.codes, subset, columns, found.blocks)
+        return Query(
+            split.features, split.offset, ids.codes, subset, columns, found.blocks, unseen=unseen
+        )
 
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:
         """Read rows that come without targets, and so without the columns that only those need."""
@@ -273,7 +288,7 @@ def describe_tasks(by_row: Array, ids: Ids, columns: ColumnLayout) -> Array:
         result[ids.codes] = by_row
         row, column = np.nonzero(~np.isclose(result[ids.codes], by_row, 1e-12, 0.0))
         if len(row):
-            name = columns.name(columns.places.task_features[column[0]])
+            name = columns.task_feature_column(column[0])
             raise ValueError(
                 f"The task feature {name!r} varies within task "
                 f"{quoted(ids.labels[ids.codes[row[0]]])}. Use its mean over the task, or "

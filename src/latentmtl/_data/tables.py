@@ -20,9 +20,10 @@ from latentmtl._data.values import (
 from latentmtl._typing import Array, Matrix
 
 _ENCODE_IT = (
-    "Encode it with preprocessor=, for example a ColumnTransformer with a OneHotEncoder; or, if it "
-    "holds the task ids, name it as task_column."
+    "Give X as a data frame, whose text and dates are read as they are, or encode it with "
+    "preprocessor=, for example a ColumnTransformer with a OneHotEncoder."
 )
+_FEW_ROWS = 32
 _IMPUTE_IT = "for example with preprocessor=SimpleImputer()"
 
 
@@ -85,8 +86,18 @@ def take_columns(table: Any, positions: Sequence[int]) -> Any:
 def take_column(table: Any, position: int) -> Any:
     """Select one column, as a narwhals series or a flat array."""
     if isinstance(table, nw.DataFrame):
-        return table[:, position]
+        return table.get_column(table.columns[position])
     return table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
+
+
+def few_rows(table: Any) -> list[Any] | None:
+    """Return a small frame's rows as Python objects, which is quicker than reading its columns."""
+    if not isinstance(table, nw.DataFrame):
+        return None
+    native = table.to_native()
+    if len(native) > _FEW_ROWS:
+        return None
+    return native.to_numpy(object).tolist() if table.implementation.is_pandas() else table.rows()
 
 
 def as_matrix(
@@ -107,44 +118,70 @@ def as_matrix(
     elif X.dtype.kind in "fiub":
         matrix = as_floats(X)
     else:
-        matrix = np.array([_numbers(X[:, j], name, advice) for j, name in enumerate(names)]).T
+        matrix = np.array([numbers_of(X[:, j], name, advice) for j, name in enumerate(names)]).T
     if not is_usable(matrix.data if sparse.issparse(matrix) else matrix):
         raise _unusable(sparse.coo_array(matrix), names, filling)
     return matrix
 
 
+def finite_numbers(table: Any) -> Matrix | None:
+    """Return a frame as a matrix, if its types are numeric and it has no gap or infinity."""
+    if not isinstance(table, nw.DataFrame):
+        return as_matrix(table, None)
+    matrix = _pandas_numbers(table.to_native()) if table.implementation.is_pandas() else None
+    if matrix is None:
+        dtypes = table.schema.values()
+        if not all(each.is_numeric() or each == nw.Boolean for each in dtypes):
+            return None
+        matrix = _frame_numbers(table, _ENCODE_IT)
+    try:
+        return as_matrix(matrix, None)
+    except ValueError:
+        return None
+
+
+def _pandas_numbers(native: Any) -> Matrix | None:
+    """Convert a whole frame at once, if every column has a numeric type."""
+    dtypes = set(native.dtypes)
+    if not all(dtype.kind in "fiub" for dtype in dtypes):
+        return None
+    if not all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return native.to_numpy(float, na_value=np.nan)
+    if len(dtypes) > 1:  # pandas would join booleans and numbers as objects.
+        native = native.astype(type(dtypes.pop())(float, 0.0))
+    return native.sparse.to_coo()
+
+
 def _frame_numbers(frame: Any, advice: str) -> Matrix:
-    native = frame.to_native()
-    if frame.implementation.is_pandas():
-        dtypes = set(native.dtypes)
-        if all(dtype.kind in "fiub" for dtype in dtypes):
-            if not all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-                return native.to_numpy(float, na_value=np.nan)
-            if len(dtypes) > 1:  # pandas would join booleans and numbers as objects.
-                native = native.astype(type(dtypes.pop())(float, 0.0))
-            return native.sparse.to_coo()
+    if (
+        frame.implementation.is_pandas()
+        and (whole := _pandas_numbers(frame.to_native())) is not None
+    ):
+        return whole
     result = np.empty(frame.shape[::-1])
     for out, column in zip(result, frame.iter_columns(), strict=True):
         dtype = column.dtype
         if dtype in (nw.Categorical, nw.Enum) or dtype.is_temporal() or dtype.is_nested():
-            raise ValueError(_not_numeric(column.name, str(dtype).partition("(")[0], advice))
-        out[:] = _numbers(series_values(column), column.name, advice)
+            raise ValueError(not_numeric(column.name, str(dtype).partition("(")[0], advice))
+        out[:] = numbers_of(series_values(column), column.name, advice)
     return result.T
 
 
-def _numbers(column: Array, name: Any, advice: str) -> Array:
+def numbers_of(column: Array, name: Any, advice: str) -> Array:
+    """Return a column as floats with NaN for gaps, or refuse what it holds."""
     found = first_non_number(column)
     if found is None:
         return as_floats(column)
     if isinstance(found, Mapping | list | set):  # scikit-learn expects this type and wording.
         reason = "each entry of that argument must be a string or a number"
-        raise TypeError(_not_numeric(name, f"a {type(found).__name__}, and {reason}", "Unpack it."))
+        raise TypeError(not_numeric(name, f"a {type(found).__name__}, and {reason}", "Unpack it."))
     if explanation := explain_text(column):
         raise ValueError(f"Column {name!r} of X is not numeric: it holds {explanation}")
-    raise ValueError(_not_numeric(name, f"values such as {found!r:.60}", advice))
+    raise ValueError(not_numeric(name, f"values such as {found!r:.60}", advice))
 
 
-def _not_numeric(name: Any, content: str, advice: str) -> str:
+def not_numeric(name: Any, content: str, advice: str) -> str:
+    """Word the refusal of a column."""
     return f"Column {name!r} of X is not numeric: it holds {content}. {advice}"
 
 

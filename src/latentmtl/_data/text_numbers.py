@@ -1,6 +1,7 @@
 """Recognising numbers that are held as text, so that a refusal names the cell and the cure."""
 
 import re
+from collections import Counter
 
 from latentmtl._data.values import is_missing
 from latentmtl._typing import Array
@@ -10,6 +11,16 @@ _WITH_COMMA = re.compile(r"\s*[+-]?[\d.,]*,[\d.]+(e[+-]?\d+)?\s*", re.IGNORECASE
 # Digits among separators, signs and symbols, as in "<0.5", "$1,200", "(3)", "12 %" or "7 kg".
 _DECORATED = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+|\s[a-z]{1,3})?\s*", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d")
+_GAP = re.compile(
+    r"[\W_]*(n[./ ]?[ad]\.?|nan|nat|null|nil|missing|k\.a\.|\\N)?[\W_]*|#[a-z/0]+[!?]",
+    re.IGNORECASE,
+)
+_SIGNS = ("+", "++", "+++")
+
+
+def means_gap(text: str) -> bool:
+    """Return whether a text is blank, or one of the ways in which people write a missing value."""
+    return bool(_GAP.fullmatch(text)) and text.strip() not in _SIGNS
 
 
 def explain_text(values: Array) -> str | None:
@@ -17,13 +28,17 @@ def explain_text(values: Array) -> str | None:
     if values.dtype.kind not in "OUT":
         return None
     cells = values[~is_missing(values)].tolist()
-    texts = [cell for cell in cells if isinstance(cell, str)]
-    n_words = sum(not _looks_numeric(text) for text in texts)
-    if not texts or 2 * n_words > len(cells):
-        return None
-    odd = [text for text in texts if not _PLAIN.fullmatch(text)]
+    counts = Counter(cell for cell in cells if isinstance(cell, str))
+    n_words = sum(count for text, count in counts.items() if not looks_numeric(text))
+    return explain_numbers(counts, len(cells)) if counts and 2 * n_words <= len(cells) else None
+
+
+def explain_numbers(counts: dict[str, int], n_cells: int) -> str:
+    """Say which of these texts, counted in order of appearance, cannot be read as a number."""
+    odd = [text for text in counts if not _PLAIN.fullmatch(text)]
     if not odd:
-        return f"numbers as text, such as {texts[0]!r:.60}. Convert them, as astype(float) does."
+        first = next(iter(counts))
+        return f"numbers as text, such as {first!r:.60}. Convert them, as astype(float) does."
     if _WITH_COMMA.fullmatch(odd[0]):
         advice = (
             "Tell the reader what a comma means: decimal=',' or thousands=',' in pandas.read_csv, "
@@ -32,13 +47,14 @@ def explain_text(values: Array) -> str | None:
     else:
         advice = (
             "Correct such cells, or read those that mean a gap as missing (na_values= in "
-            "pandas.read_csv, null_values= in polars) and then drop or fill them."
+            "pandas.read_csv, null_values= in polars)."
         )
     return (
-        f"numbers as text, because {len(odd):,} of {len(cells):,} cells cannot be read as a "
-        f"number; the first is {odd[0]!r:.60}. {advice}"
+        f"numbers as text, because {sum(map(counts.__getitem__, odd)):,} of {n_cells:,} cells "
+        f"cannot be read as a number; the first is {odd[0]!r:.60}. {advice}"
     )
 
 
-def _looks_numeric(text: str) -> bool:
+def looks_numeric(text: str) -> bool:
+    """Return whether a text is a number, perhaps among signs, separators or a unit."""
     return bool(_DECORATED.fullmatch(text)) and not _DATE_OR_TIME.search(text)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,13 @@ import numpy as np
 from latentmtl._data import dates, targets
 from latentmtl._data.arguments import count_rows, refuse_ids_twice
 from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, check_without_ids, describe_tasks
 from latentmtl._distributed.guards import check_frame, check_series, is_constant
 from latentmtl._distributed.partitions import Partitions, numbered
-from latentmtl._distributed.reading import Reader, Survey
+from latentmtl._distributed.reading import DASK, FirstLook, Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
 from latentmtl._model.query import TaskSubset
 from latentmtl._typing import Array
@@ -32,13 +35,14 @@ def learn(
 ) -> tuple[Schema, PartitionedSource, TaskSubset]:
     """Do what :meth:`Schema.learn` does, but leave the rows in their partitions."""
     _check_arguments(X, y, sample_weight, task, roles)
-    columns = ColumnLayout.learn(X._meta, np.zeros(0), None, roles)[0]
+    columns = ColumnLayout.of(X._meta, roles)[0]
     refuse_ids_twice(task, columns.has_task_column)
     layout = "long" if columns.has_task_column or task is not None else "single"
     if layout == "single":
         check_without_ids(columns, n_tasks=1)
-    reader, partitions = Reader(columns, likelihood), Partitions.zipped(X, y, sample_weight, task)
-    numbers, surveys = _survey(reader, partitions)
+    partitions = Partitions.zipped(X, y, sample_weight, task)
+    reader, numbers, surveys = _survey(Reader(columns, likelihood), partitions, roles.level_rules)
+    columns = reader.columns
 
     ids = _merge_ids(surveys, columns, ordered)  # It has a row for each task of each partition.
     stacked = np.concatenate([survey.task_features for survey in surveys])
@@ -94,14 +98,29 @@ def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles
             check_series(name, value, X)
 
 
-def _survey(reader: Reader, partitions: Partitions) -> tuple[list[int], list[Survey]]:
-    """Return the numbers and the surveys of the partitions that have rows of some weight."""
-    functions = (numbered(reader.survey, number) for number in range(len(partitions.keys)))
+def _survey(
+    reader: Reader, partitions: Partitions, rules: LevelRules
+) -> tuple[Reader, list[int], list[Survey]]:
+    """Choose how to read the columns, and survey the partitions that have rows of some weight.
+
+    Plain numbers take one pass. Text, dates and gaps must all be seen before any can be encoded.
+    """
+    functions = (numbered(reader.look, number) for number in range(len(partitions.keys)))
     results = partitions.then("survey", functions).compute()
-    numbers = [number for number, result in enumerate(results) if isinstance(result, Survey)]
+    numbers = [number for number, result in enumerate(results) if isinstance(result, FirstLook)]
     if not numbers:  # One of these refuses: there are no rows, or they have no weight.
         targets.read_weights(0.0, count_rows(np.flatnonzero(results)))
-    return numbers, [results[number] for number in numbers]
+    looks = [results[number] for number in numbers]
+    tallies = [reduce(add, own) for own in zip(*(look.tallies for look in looks), strict=True)]
+    count = len(reader.columns.feature_places)
+    columns = replace(reader.columns, task_encoding=Encoding.of_task_features(tallies[count:]))
+    reader = replace(
+        reader, columns=columns.encoded(tallies[:count], replace(rules, obstacle=DASK))
+    )
+    if all(look.survey for look in looks):
+        return reader, numbers, [look.survey for look in looks]
+    functions = (numbered(reader.survey, number) for number in numbers)
+    return reader, numbers, list(partitions.take(numbers).then("survey", functions).compute())
 
 
 def _join(arrays: Sequence[Any]) -> Array:

@@ -9,8 +9,11 @@ import numpy as np
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments
 from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.encoding import too_many_levels
 from latentmtl._data.ids import Ids, one_task
 from latentmtl._data.schema import describe_tasks
+from latentmtl._data.tables import as_frame, take_rows
+from latentmtl._data.tallies import Tally
 from latentmtl._distributed.guards import check_paired
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Moments
@@ -23,6 +26,11 @@ Partition = tuple[Any, Any, Any, Any]
 """X, y, sample_weight and task, as pandas objects or constants."""
 _MOST_LABELS = 1000
 """A partition reports no more labels than this, which is enough for the client to refuse them."""
+DASK = "a Dask DataFrame"
+_CHANGED = (
+    "A partition of X held other rows when it was read again. A fit reads the data more than once, "
+    "so seed any random step, or call .persist() on the frame first."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,14 @@ class Survey:
     order: list[Any] | None  # the categories of an ordered y
     moments: tuple[Moments, Moments] | None  # None if the likelihood must first see all rows
     fingerprint: int
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    """What a partition shows before it is known how its columns are to be read."""
+
+    tallies: list[Tally]  # of the features, and then of the task features
+    survey: Survey | None  # if they are all plain numbers
 
 
 @dataclass(frozen=True)
@@ -59,11 +75,28 @@ class Reader:
     likelihood: Likelihood
     classes: Array | None = None
 
-    def survey(self, partition: Partition) -> Survey | int:
-        """Summarise a partition, or count its rows if none of them has any weight."""
+    def look(self, partition: Partition) -> FirstLook | int:
+        """Tally a partition's columns, or count its rows if none of them has any weight."""
+        if not _has_rows(partition):
+            return len(partition[0])
+        X, sample_weight = partition[0], targets.read_weights(partition[2], len(partition[0]))
+        if sample_weight is not None and not sample_weight.all():
+            live = np.flatnonzero(sample_weight)
+            X, sample_weight = take_rows(X, live), sample_weight[live]
+        places = [*self.columns.feature_places, *self.columns.places.task_features]
+        tallies = self.columns.tallies(self.columns.by_name(as_frame(X)), places, sample_weight)
+        for each in tallies:
+            if len(each.counts) > _MOST_LABELS:  # Refused here, so that they are never sent.
+                each.check()
+                raise too_many_levels(each.name, f"over {_MOST_LABELS:,}", DASK)
+        is_plain = all(each.is_plain for each in tallies)
+        return FirstLook(tallies, self.survey(partition) if is_plain else None)
+
+    def survey(self, partition: Partition) -> Survey:
+        """Summarise a partition that has rows."""
         given = self._read(partition)
         if given is None:
-            return len(partition[0])
+            raise ValueError(_CHANGED)
         ids, classes, moments = _ids(given), None, None
         if self.likelihood.is_classifier:
             classes = targets.distinct_labels(given.target.values)[:_MOST_LABELS].copy()
@@ -87,21 +120,23 @@ class Reader:
         """Read a surveyed partition again. Its tasks are numbered as in the survey."""
         given = self._read(partition)
         if given is None or _fingerprint(_ids(given)) != fingerprint:
-            raise ValueError(
-                "A partition of X held other rows when it was read again. A fit reads the data "
-                "more than once, so seed any random step, or call .persist() on the frame first."
-            )
+            raise ValueError(_CHANGED)
         return PartitionRows(given.rows(self.likelihood, self.classes, _ids(given)))
 
     def _read(self, partition: Partition) -> Arguments | None:
         """Read the rows whose weight is not zero, if there are any."""
-        X, y, sample_weight, task = partition
-        for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
-            if np.ndim(value):
-                check_paired(name, value, X)
-        if not len(X) or (sample_weight is not None and _is_all_zero(sample_weight)):
+        if not _has_rows(partition):
             return None
-        return Arguments.read(X, y, sample_weight, task, self.columns, is_long=True)
+        return Arguments.read(*partition, self.columns, is_long=True)
+
+
+def _has_rows(partition: Partition) -> bool:
+    """Check that the parts hold the same rows, and say whether any has a weight."""
+    X, y, sample_weight, task = partition
+    for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
+        if np.ndim(value):
+            check_paired(name, value, X)
+    return bool(len(X)) and (sample_weight is None or not _is_all_zero(sample_weight))
 
 
 def _ids(given: Arguments) -> Ids:

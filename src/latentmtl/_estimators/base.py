@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_probability
 from latentmtl._data import targets
+from latentmtl._data.encoding import LevelRules
 from latentmtl._data.offset_effect import added
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
@@ -21,6 +22,7 @@ from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
+from latentmtl._model.doubt import with_doubt
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import Source
@@ -108,6 +110,7 @@ class TaskEstimator(BaseEstimator):
         task: Any,
         prior: Prior,
         likelihood: Likelihood,
+        level_rules: LevelRules,
         effects: tuple[Effect, ...] = (),
     ) -> tuple[Schema, Any, TaskSubset]:
         """Return what is to be remembered of the data, a ``Source`` of its rows, and its tasks."""
@@ -119,6 +122,7 @@ class TaskEstimator(BaseEstimator):
             self.preprocessor,
             likelihood.column_names(has_targets=True),
             effects,
+            level_rules,
         )
         refuse_dask_choices(likelihood, X, y, sample_weight, task)
         learn = _distributed.learn if is_dask(X, y, sample_weight, task) else Schema.learn
@@ -158,6 +162,7 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         likelihood, deliver = self._model.likelihood, self._deliver_warning
         query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
+        query = with_doubt(self._model, query)
         if (learned := self._schema.effect_offset(query)) is not None:
             offset, doubt = added(query.offset, learned[0]), added(query.doubt, learned[1])
             query = replace(query, offset=offset, doubt=doubt)

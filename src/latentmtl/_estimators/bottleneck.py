@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl._bottleneck.fit import fit_bottleneck
 from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._checks import check_number
+from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
@@ -203,7 +204,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         self._check_settings(prior, likelihood)
         name, rng = type(self).__name__, settings.generator(self.random_state)
         schema, source, subset = self._read_training_data(
-            X, y, sample_weight, task, prior, likelihood
+            X, y, sample_weight, task, prior, likelihood, LevelRules(obstacle=name)
         )
         rows = source.rows
         self._check_size(rows)
@@ -220,6 +221,8 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             n_init=prior.n_starts,
             max_iter=self.max_iter,
             tol=self.tol,
+            features=schema.columns.feature_map,
+            task_features=schema.columns.task_feature_map,
         )
         n_starts = settings.or_default(self.n_init, _N_STARTS)
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:

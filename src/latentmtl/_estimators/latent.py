@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_option
 from latentmtl._data.effects import fitted_effects
+from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator, likelihood_of
@@ -270,8 +271,9 @@ class LatentMTL(TaskEstimator):
                 f"inference={self.inference!r} needs the rows in memory, but X is a Dask "
                 "DataFrame. Use inference='variational', or X.compute()."
             )
+        rules, effects = self._level_rules(likelihood), settings.resolve_effects(self.effects)
         schema, source, subset = self._read_training_data(
-            X, y, sample_weight, task, prior, likelihood, settings.resolve_effects(self.effects)
+            X, y, sample_weight, task, prior, likelihood, rules, effects
         )
         if schema.classes is not None:
             likelihood = likelihood._for_classes(len(schema.classes))
@@ -296,6 +298,8 @@ class LatentMTL(TaskEstimator):
             tol=self.tol,
             adds_starts=self.n_init == "auto",
             layout=source.layout,
+            features=schema.columns.feature_map,
+            task_features=schema.columns.task_feature_map,
         )
         fit = fit_softmax if likelihood._has_alternatives else fit_model
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
@@ -327,9 +331,19 @@ class LatentMTL(TaskEstimator):
                 "set components_l1=0."
             )
 
+    def _level_rules(self, likelihood: Likelihood) -> LevelRules:
+        obstacle = None if self.inference in ("auto", "variational") else "point estimation"
+        return LevelRules(
+            has_constant=bool(self.fit_intercept),
+            obstacle="choices" if likelihood._has_alternatives else obstacle,
+            takes_many_classes=likelihood._takes_many_classes,
+            fixed=self.shared_features if self.regularization == 0 else None,
+        )
+
     def _may_vary(self, schema: Schema) -> Array:
         names = schema.columns.feature_names
         may_vary = np.ones(len(names), bool)
+        may_vary[list(schema.columns.feature_map.gaps)] = False
         may_vary[list(schema.columns.locate_features("shared_features", self.shared_features))] = (
             False
         )

@@ -88,12 +88,18 @@ class CovarianceForm(ABC):
     n_intercepts: int
     strength: float
     ridge: Array  # (V,)
+    columns: Array  # (V,) a label for each, which the levels of a column share
 
     @cached_property
     def groups(self) -> Array:
         """The group of each varying weight."""
         is_slope = np.arange(len(self.ridge)) >= self.n_intercepts
         return is_slope.astype(np.intp) * bool(self.n_intercepts)
+
+    @cached_property
+    def shares(self) -> Array:
+        """How much each weight counts in the regulariser."""
+        return np.ones(len(self.ridge))
 
     @property
     @abstractmethod
@@ -141,9 +147,11 @@ class CovarianceForm(ABC):
 
     def _scale(self, precisions: Array) -> tuple[Array, float]:
         """Return the inverse Wishart scale that touches the regulariser, and the groups' term."""
-        sizes, totals = np.bincount(self.groups), np.bincount(self.groups, precisions)
+        sizes = np.bincount(self.groups, self.shares)
+        totals = np.bincount(self.groups, self.shares * precisions)
         shape = self.pooling * sizes + 2 * _LIFT * self.strength
-        return (shape / totals)[self.groups], 0.5 * float(shape @ np.log(totals / sizes))
+        scale = self.shares * (shape / totals)[self.groups]
+        return scale, 0.5 * float(shape @ np.log(totals / sizes))
 
 
 def variances(root: Array, varying: Array) -> Array:
@@ -166,7 +174,7 @@ def _positive_root(ridge: Array | float, count: Array | float, scatter: Array) -
 
 
 class Diagonal(CovarianceForm):
-    """A variance for each weight. The root is the vector of standard deviations."""
+    """A variance for each column. The root is the vector of the weights' standard deviations."""
 
     @property
     def pooling(self) -> float:
@@ -175,7 +183,16 @@ class Diagonal(CovarianceForm):
     @cached_property
     def ties(self) -> Array:
         """Weights with the same label share one variance."""
-        return np.arange(len(self.ridge))
+        return np.unique(self.columns, return_inverse=True)[1]
+
+    @cached_property
+    def shares(self) -> Array:
+        return 1 / np.bincount(self.columns)[self.columns]
+
+    @cached_property
+    def _own_priors(self) -> tuple[Array, Array]:
+        """Each weight's pooling and ridge. A column's levels together count as one weight."""
+        return self.pooling * self.shares, self.ridge * self.shares
 
     @property
     def n_parameters(self) -> int:
@@ -190,8 +207,8 @@ class Diagonal(CovarianceForm):
     def penalty(self, root: Array) -> float:
         if not self.strength:
             return 0.0
-        psi = root**2
-        shared = self.pooling * np.log(psi).sum() + self.ridge @ psi
+        psi, (pooling, ridge) = root**2, self._own_priors
+        shared = pooling @ np.log(psi) + ridge @ psi
         return 0.5 * float(shared) + self._scale(1 / psi)[1]
 
     def curvature(self, entries: Array, moments: Array) -> Array:
@@ -203,21 +220,22 @@ class Diagonal(CovarianceForm):
         gradient = np.diag(expanded.gradient)
         curvature = self._curvature_of(expanded.terms)[packed_places(len(root))]
         scale: Array | float = 0.0
+        pooling, ridge = self._own_priors
         if self.strength:
             psi = root**2
             scale = self._scale(1 / psi)[0] + conjugate_squares
-            gradient = gradient + (scale / psi - self.pooling) / root - self.ridge * root
+            gradient = gradient + (scale / psi - pooling) / root - ridge * root
             # The prior resists changes in the ratios of variances far more than a common change.
-            resistance = (self.pooling + (scale - conjugate_squares) / psi) / root
+            resistance = (pooling + (scale - conjugate_squares) / psi) / root
             same = self.groups[:, None] == self.groups
             totals = np.bincount(self.groups, resistance * root)[self.groups]
             relief = np.maximum(1 - 4 * _LIFT * self.strength / totals, 0.0) / totals
-            curvature += np.diag(resistance / root + self.ridge + 3 * conjugate_squares / psi**2)
+            curvature += np.diag(resistance / root + ridge + 3 * conjugate_squares / psi**2)
             curvature -= same * np.outer(resistance * relief, resistance)
         members = np.eye(self.n_parameters)[self.ties]
         moved = root + members @ solve(members.T @ curvature @ members, gradient @ members)
         scatter = self._tie(moved**2 * np.diag(expanded.scatter) + scale)
-        psi = _positive_root(self._tie(self.ridge), expanded.count + self.pooling, scatter)
+        psi = _positive_root(self._tie(ridge), expanded.count + pooling, scatter)
         return np.copysign(np.sqrt(psi), root if self.strength else moved)
 
     def majorised_update(
@@ -231,7 +249,7 @@ class Diagonal(CovarianceForm):
         above, below = scores.squared * psi**2, scores.information
         if self.strength:
             above = above + self._scale(1 / psi)[0] + conjugate_squares
-            below = below + self.pooling / psi + self.ridge
+            below = below + self._own_priors[0] / psi + self._own_priors[1]
         return (np.maximum(self._tie(above), 0.0) / np.maximum(self._tie(below), 1e-300)) ** 0.25
 
 

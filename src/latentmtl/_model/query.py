@@ -1,6 +1,6 @@
 """Which tasks and rows a fitted model is asked about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,16 @@ class TaskSubset:
 
 
 @dataclass(frozen=True)
+class UnseenLevels:
+    """The rows in which one column has a level that fit did not see."""
+
+    rows: Array
+    features: slice  # that column's
+    known: Array  # (levels, width) what those features are in each level that fit saw
+    of_tasks: bool = False  # whether they are task features
+
+
+@dataclass(frozen=True)
 class Query:
     """Rows to predict."""
 
@@ -41,11 +51,29 @@ class Query:
     columns: dict[str, Array]  # the likelihood's own
     blocks: tuple[Block, ...] = ()  # as in Rows
     doubt: Array | None = None  # variance to add to each row's predictor, for what fit never saw
+    unseen: tuple[UnseenLevels, ...] = ()
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
         """Ask about rows that have targets."""
         return cls(rows.X, rows.offset, rows.task, subset, rows.columns, rows.blocks)
+
+    def take(self, rows: Array, tasks: Array | None = None) -> "Query":
+        """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
+        task = None
+        if self.task is not None:
+            tasks, task = np.unique(self.task[rows], return_inverse=True)
+        return replace(
+            self,
+            X=self.X[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            doubt=None if self.doubt is None else self.doubt[rows],
+            task=task,
+            subset=self.subset if tasks is None else self.subset.take(tasks),
+            columns={name: values[rows] for name, values in self.columns.items()},
+            blocks=tuple(block.take(rows) for block in self.blocks),
+            unseen=(),
+        )
 
     def by_row(self, values: Array) -> Array:
         """Spread values, with tasks on the second of two axes, over the predictions."""

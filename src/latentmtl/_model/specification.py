@@ -1,7 +1,8 @@
 """What to fit, in terms that need no frames."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._joint.layout import Layout
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
@@ -28,6 +29,8 @@ class Specification:
     max_iter: int
     tol: float
     adds_starts: bool = False  # beyond n_init, until clusters are found repeatedly
+    features: FeatureMap = field(default_factory=FeatureMap)
+    task_features: FeatureMap = field(default_factory=FeatureMap)
     n_predictors: int = 1  # with weights of their own, as each class has
 
     @property

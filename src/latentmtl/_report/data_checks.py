@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
+from latentmtl._data.text_levels import MISSING
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
@@ -44,7 +46,7 @@ def check_data(
     # On a chain, its neighbours show what a single row cannot.
     is_chain = description.prior is not None and description.prior.ordered
     messages = (
-        _aliased_columns(source, schema.columns.feature_names, description.design.fit_intercept),
+        _aliased_columns(source, schema.columns, description.design.fit_intercept),
         _cancelled_columns(schema.columns.feature_names, description.design),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
@@ -72,12 +74,17 @@ def _task_sums(rows: Rows, has_labels: bool) -> Array:
     return np.array([total(), fractional, *of_labels])
 
 
-def _aliased_columns(source: Source, names: Array, has_intercept: bool) -> str | None:
-    profile = source.profile
+def _aliased_columns(source: Source, columns: ColumnLayout, has_intercept: bool) -> str | None:
+    profile, names = source.profile, columns.feature_names
     if profile is None or source.counts.sum() <= 2 * len(names):
         return None
     correlation = profile.correlation_about(has_intercept)
-    used = np.flatnonzero(np.diag(correlation))
+    # The user made neither the levels' sum nor the indicators of gaps that come together.
+    is_used = np.diag(correlation) != 0
+    is_used[columns.feature_map.references] = False
+    if columns.encoding is not None and columns.encoding.raw:
+        is_used &= [not name.endswith(f"={MISSING}") for name in names]
+    used = np.flatnonzero(is_used)
     values, vectors = np.linalg.eigh(correlation[np.ix_(used, used)])
     null = vectors[:, values < _ALIASED * max(1, len(used))]
     if not null.size:

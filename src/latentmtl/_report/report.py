@@ -62,11 +62,7 @@ class Report:
     @property
     def task_feature_names(self) -> Array:
         """The name of each task feature."""
-        columns = self.schema.columns
-        names = [
-            columns.name(j) if columns.names else f"x{j}" for j in columns.places.task_features
-        ]
-        return np.array([str(name) for name in names], object)
+        return np.array(self.schema.columns.task_feature_names, object)
 
     @property
     def tasks(self) -> Array:

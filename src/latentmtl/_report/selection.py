@@ -66,6 +66,11 @@ def _by_column_of_x(estimator: Any) -> Array:
         raise ValueError(
             f"task_features have no column in coef_, so a selector cannot rank them. {_INSTEAD}"
         )
+    if columns.encoding is not None and (columns.encoding.raw or columns.grouped):
+        raise ValueError(
+            "X has text, dates or gaps, so its columns are not those of coef_, and a selector "
+            f"cannot rank them by it. {_INSTEAD}"
+        )
     sources = _source_columns(columns)
     if coef.ndim == 3:  # A selector adds up rows, which may be tasks or classes alike.
         coef = coef.reshape(-1, coef.shape[-1])

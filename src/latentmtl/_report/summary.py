@@ -6,6 +6,7 @@ import numpy as np
 
 from latentmtl._data.effects import fitted_effects
 from latentmtl._report.layout import Section, Summary
+from latentmtl._report.raw_columns import column_sections
 from latentmtl._report.report import Report
 from latentmtl._report.structure import latent_sections
 from latentmtl._text import counted, number, one_line
@@ -34,7 +35,8 @@ def summarise(fit: Report, max_rows: int) -> Summary:
         "effect": (found.task_feature_coef * factor)[:, moved].ravel(),
         "std_error": (errors[1:] * factor)[:, moved].ravel(),
     }
-    sections = [_overview(fit), _weights(fit, errors[0], spread, max_rows)]
+    sections = [_overview(fit), *column_sections(fit.schema.columns, max_rows)]
+    sections.append(_weights(fit, errors[0], spread, max_rows))
     if count:
         size = np.abs(found.task_feature_coef * fit.design.units)[:, moved].ravel()
         sections.append(_effects(effects, size, -(-max_rows // 2)))

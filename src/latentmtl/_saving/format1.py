@@ -13,6 +13,7 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     schema, model = saved["schema"], saved["model"]
     # No likelihood had columns of its own, and there were no effects.
     added: Saved = {"likelihood_columns": {}, "effects": [], "only_effects": ()}
+    added |= {"encoding": None, "task_encoding": None}  # Every column was a finite number.
     schema = schema | {"columns": schema["columns"] | added, "effects": [], "offset_reader": None}
     # Neither warnings about the data nor the ids' time zone were recorded.
     schema = schema | {"warnings": (), "tasks": schema["tasks"] | {"has_zone": None}}

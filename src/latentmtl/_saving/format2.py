@@ -24,6 +24,7 @@ from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.effects import read_effects, read_estimate, read_reader
+from latentmtl._saving.encoding import read_encoding
 from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.joint_model import JointModel
@@ -87,6 +88,8 @@ def _schema(saved: Saved) -> Schema:
             ),
             preprocessor=columns["preprocessor"],
             feature_names=columns["feature_names"],
+            encoding=read_encoding(columns["encoding"]),
+            task_encoding=read_encoding(columns["task_encoding"]),
         ),
         layout=saved["layout"],
         tasks=TaskIndex(

@@ -15,6 +15,7 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.effects import write_effects, write_estimate, write_reader
+from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.mixing import without_rows
 from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._typing import Matrix
@@ -47,6 +48,8 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "only_effects": columns.places.only_effects,
             "preprocessor": columns.preprocessor,
             "feature_names": columns.feature_names,
+            "encoding": write_encoding(columns.encoding),
+            "task_encoding": write_encoding(columns.task_encoding),
         },
         "layout": schema.layout,
         "tasks": {

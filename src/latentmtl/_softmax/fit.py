@@ -76,7 +76,8 @@ def _for_choices(specification: Specification, is_logistic: bool) -> Specificati
 
 def _for_classes(specification: Specification, n_classes: int) -> Specification:
     may_vary = specification.may_vary.repeat(n_classes)
-    return replace(specification, may_vary=may_vary, n_predictors=n_classes)
+    features = replace(specification.features, copies=n_classes)
+    return replace(specification, may_vary=may_vary, features=features, n_predictors=n_classes)
 
 
 def _plan(source: Source, specification: Specification, what: str) -> cost.Plan:

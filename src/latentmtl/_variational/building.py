@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.em import EStep, LearningProblem
 from latentmtl._variational.joint_model import JointModel
@@ -46,6 +47,7 @@ def build_model(
     uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
     if mean_covariance is not None and not has_components:
         uncertainty = mean_covariance
+    uncertainty, mean_covariance = (_of_contrasts(c, setup) for c in (uncertainty, mean_covariance))
     population = Population(
         prior=problem.prior,
         likelihood=likelihood,
@@ -89,6 +91,20 @@ def build_model(
         return model
     free, _, precision = problem.free_loadings(state)
     return JointModel.of(model, problem, last, free, precision)
+
+
+def _of_contrasts(covariance: Array | None, setup: Setup) -> Array | None:
+    """Leave out of the loadings' covariance what all levels of a column have in common.
+
+    No prediction depends on it, and it would swamp the standard error of every level.
+    """
+    specification = setup.specification
+    if covariance is None or not specification.regularization:
+        return covariance
+    result = specification.features.about_their_mean(covariance, (0, 2), setup.first_slope)
+    if specification.prior.gates:
+        return result
+    return specification.task_features.about_their_mean(result, (1, 3), 1)
 
 
 def _untempered_bound(setup: Setup, problem: LearningProblem, last: EStep) -> float:

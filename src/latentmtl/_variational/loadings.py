@@ -1,6 +1,6 @@
 """The M-step for the loadings ``W = [mean, task features, slopes between tasks, mixing]``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,7 @@ class LoadingsPrior:
     conjugate_strengths: tuple[float, float]  # for the mean, and for each other column
     l1: float
     mean_precision: Array | None  # (D, D) a learned prior on the mean, in place of the ridge
+    references: tuple[Sequence[int], Sequence[int]] = ((), ())  # rows and columns not learned
 
     def free(self, shape: tuple[int, ...]) -> Array:
         """Return the mask of the entries that are learned."""
@@ -42,6 +43,10 @@ class LoadingsPrior:
         result[:, 0] = True if self.fit_mean else ~self.may_vary
         result[1:, self.n_known - self.n_between : self.n_known] = False
         result[:, self.n_known :] = self.varying[:, None]
+        rows, columns = self.references
+        if rows or columns:
+            result[list(rows), : self.n_known if self.l1 else None] = False
+            result[:, list(columns)] = False
         return result
 
     def _strengths(self, width: int) -> Array:

@@ -3,7 +3,8 @@
 Each slope has a Student t prior with a common scale, so that many weak or rare columns are shrunk
 while a strong one is not. Columns that are nearly collinear, such as a year and its square, can
 need huge slopes that cancel. So the prior may instead be put on decorrelated columns, and the
-evidence decides. All this works on the bound as a quadratic in the mean.
+evidence decides. The levels of a column are one draw from the t: they share a normal prior, whose
+variance is learned from all of them. All this works on the bound as a quadratic in the mean.
 """
 
 from dataclasses import dataclass
@@ -41,13 +42,14 @@ def learn_mean_precision(setup: Setup, last: EStep, correlation: Array) -> Array
         return result
     curvature, shift = _slopes_alone(prior, last, (first + used) * state.loadings.shape[1])
 
-    bases = [np.eye(len(used))]
-    values, vectors = np.linalg.eigh(correlation[np.ix_(used, used)])
+    features, bases = setup.specification.features, [np.eye(len(used))]
+    ties = np.unique(features.ties(len(correlation))[used], return_inverse=True)[1]
+    values, vectors = np.linalg.eigh(features.apart(correlation)[np.ix_(used, used)])
     is_collinear = (values > _ALIASED) & (values < _COLLINEAR)
     if is_collinear.any():
         stretch = np.sqrt(_COLLINEAR / np.where(is_collinear, values, _COLLINEAR))
         bases.append((vectors * stretch) @ vectors.T)
-    fits = [_fit_scales(basis @ curvature @ basis, basis @ shift) for basis in bases]
+    fits = [_fit_scales(basis @ curvature @ basis, basis @ shift, ties) for basis in bases]
     best = int(np.argmax([fit.log_evidence for fit in fits]))
     inverse = np.linalg.inv(bases[best])
     learned = (inverse * fits[best].precision) @ inverse
@@ -74,24 +76,31 @@ def _slopes_alone(prior: LoadingsPrior, last: EStep, slopes: Array) -> tuple[Arr
     )
 
 
-def _fit_scales(curvature: Array, shift: Array) -> _Fit:
-    """Fit the t prior as a scale mixture of normals, by MacKay's fixed-point updates."""
-    usual = min(1.0, _SHARING_FEATURES / len(shift))
+def _fit_scales(curvature: Array, shift: Array, ties: Array) -> _Fit:
+    """Fit the t prior as a scale mixture of normals, by MacKay's fixed-point updates.
+
+    Slopes with the same number in ``ties`` have the same normal.
+    """
+    sizes = np.bincount(ties)
+    usual = min(1.0, _SHARING_FEATURES / len(sizes))
     squared_scale, precision = usual, np.full(len(shift), 0.1 / usual)
     for _ in range(_STEPS):
         covariance = solve(curvature + np.diag(precision), np.eye(len(shift)))
         squares = (covariance @ shift) ** 2
         determined = np.clip(1 - precision * np.diag(covariance), 0.0, 1.0)
-        ratio = (precision @ squares + 2 * _SCALE_SHAPE) / (
-            determined.sum() + 2 * _SCALE_SHAPE * squared_scale / usual
+        # However many levels a column has, it is one witness to the common scale.
+        say = 1 / np.maximum(np.bincount(ties, determined), 1.0)[ties]
+        ratio = (say * precision @ squares + 2 * _SCALE_SHAPE) / (
+            say @ determined + 2 * _SCALE_SHAPE * squared_scale / usual
         )
         squared_scale = max(squared_scale * ratio, _LEAST_SCALE**2)
+        determined, squares = (np.bincount(ties, each)[ties] for each in (determined, squares))
         precision = (_FREEDOM + determined) / (_FREEDOM * squared_scale + squares)
 
     total = curvature + np.diag(precision)
     given_precision = shift @ solve(total, shift) + np.log(precision).sum()
     given_precision -= np.linalg.slogdet(total)[1]
     relative = precision * squared_scale
-    of_precision = _FREEDOM * (np.log(relative) - relative).sum()
+    of_precision = _FREEDOM * ((np.log(relative) - relative) / sizes[ties]).sum()
     of_scale = _SCALE_SHAPE * (np.log(squared_scale / usual) - squared_scale / usual)
     return _Fit(precision, float(0.5 * (given_precision + of_precision) + of_scale))

@@ -1,7 +1,6 @@
 """From posteriors over the weights to the linear predictor, a block of rows at a time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -105,28 +104,15 @@ def parts(
         n_rows = query.X.shape[0]
         for chosen in pieces(tasks, min(most_tasks, max(1, most_rows // n_rows))):
             for rows in pieces(np.arange(n_rows), most_rows):
-                yield np.ix_(rows, chosen), _part(query, rows, chosen, None)
+                yield np.ix_(rows, chosen), query.take(rows, chosen)
         return
     order = np.flatnonzero(np.isin(query.task, tasks))
     order = order[np.argsort(query.task[order], kind="stable")]
     for group in np.split(order, np.searchsorted(query.task[order], tasks[most_tasks::most_tasks])):
         for rows in pieces(group, most_rows):
-            yield (rows,), _part(query, rows, *np.unique(query.task[rows], return_inverse=True))
+            yield (rows,), query.take(rows)
 
 
 def pieces(items: Array, size: int) -> list[Array]:
     """Cut an array into pieces of at most this size."""
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _part(query: Query, rows: Array, tasks: Array, task: Array | None) -> Query:
-    return replace(
-        query,
-        X=query.X[rows],
-        offset=None if query.offset is None else query.offset[rows],
-        doubt=None if query.doubt is None else query.doubt[rows],
-        task=task,
-        subset=query.subset.take(tasks),
-        columns={name: values[rows] for name, values in query.columns.items()},
-        blocks=tuple(block.take(rows) for block in query.blocks),
-    )

@@ -49,12 +49,20 @@ class Setup:
         """Take the settings as they are given."""
         term = specification.likelihood._term(table, specification.regularization)
         centres = np.zeros((len(table.counts), 0))
-        return cls(specification, plan, subset, table, term, _may_vary(specification), centres)
+        varying = _may_vary(specification)
+        if plan.covariance_type == "full":  # It is the same model with a reference that is fixed.
+            varying[_references(specification)[0]] = False
+        return cls(specification, plan, subset, table, term, varying, centres)
 
     @property
     def first_slope(self) -> int:
         """The place of the first weight after the intercept."""
         return self.specification.n_intercepts
+
+    @property
+    def ties(self) -> Array:
+        """A label for each weight, which the levels of a column share."""
+        return self.specification.features.ties(len(self.specification.may_vary), self.first_slope)
 
     def with_form(self, covariance_type: str) -> Self:
         """Return the same set-up with another form of Psi."""
@@ -81,12 +89,14 @@ class Setup:
         specification, first = self.specification, self.first_slope
         strength, varying = specification.regularization, self.varying
         variance = 1.0 if specification.likelihood.identity_link else _WEIGHT_VARIANCE
-        sharing = max(1.0, len(varying) / _SHARING_FEATURES)
+        sharing = max(1.0, len(np.unique(self.ties)) / _SHARING_FEATURES)
         ridge = np.full(len(varying), strength * sharing / variance)
         ridge[:first] = strength / _WEIGHT_VARIANCE
         # Over thousands of variances that move as one, the sharing would add up and crush Psi.
         on_psi = np.minimum(ridge, strength / variance) if self.plan.is_wide else ridge
-        form = FORMS[self.plan.covariance_type](varying, first, strength, on_psi[varying])
+        form = FORMS[self.plan.covariance_type](
+            varying, first, strength, on_psi[varying], self.ties[varying]
+        )
 
         ridge[:first] = strength / _INTERCEPT_VARIANCE
         tasks = Tasks.of(self.subset.task_features, self.subset.position, strength)
@@ -124,7 +134,20 @@ class Setup:
             conjugate_strengths=(by_rows, by_tasks),
             l1=specification.components_l1,
             mean_precision=self.mean_precision,
+            references=_references(specification),
         )
+
+
+def _references(specification: Specification) -> tuple[list[int], list[int]]:
+    """Return the weights and the regressors of the levels that are held at zero, as in lme4.
+
+    Only plain maximum likelihood needs them: a prior makes a column's levels sum to zero.
+    """
+    if specification.regularization:
+        return [], []
+    of_tasks = [] if specification.prior.gates else specification.task_features.references
+    first = specification.n_intercepts
+    return [first + j for j in specification.features.references], [1 + j for j in of_tasks]
 
 
 def _may_vary(specification: Specification) -> Array:

@@ -77,7 +77,7 @@ class StructureSearch:
         )
         spread = reciprocal(scaling.factor)
         if profile is not None and specification.regularization and not keeps_scale:
-            scaling = allowing_for_tails(scaling, profile, specification.likelihood.is_classifier)
+            scaling = allowing_for_tails(scaling, profile, specification)
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = specification.likelihood._wider_family()
@@ -96,6 +96,9 @@ class StructureSearch:
             return ChosenStructure(setup, None)
         return ChosenStructure(fit.setup, fit.run.state)
 
+    def _between_tasks(self, profile: ColumnProfile) -> Array:
+        return columns_between_tasks(profile, self.source.counts, self.specification.features)
+
     def _search(self, setup: Setup, start: State | None = None) -> Search:
         count = float(setup.table.counts.sum())
         return Search(setup.problem, setup.specification, count, self.rng, self.report, start)
@@ -105,7 +108,7 @@ class StructureSearch:
 
     def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
         """Where slopes within and between tasks can disagree, each may be a local optimum."""
-        features = columns_between_tasks(profile, self.source.counts)
+        features = self._between_tasks(profile)
         if not len(features):
             return None
         # So wide a prior leaves each task its own level, and the slopes to the rows within tasks.
@@ -129,6 +132,7 @@ class StructureSearch:
         if has_tasks and specification.fit_intercept and self.source.counts.max() > 1:
             # A slope on a column that is constant within each task could only mimic the intercept.
             moves = np.r_[np.ones(setup.first_slope, bool), profile.moves_within_tasks]
+            moves = np.bincount(setup.ties, moves)[setup.ties] > 0
             setup = replace(setup, varying=setup.varying & moves)
         if has_tasks and specification.fit_intercept and specification.likelihood.log_link:
             is_safe = ~_reaches_beyond_tasks(profile, self.source.counts)
@@ -154,7 +158,7 @@ class StructureSearch:
 
     def _centred_if_it_pays(self, plain: _RoughFit, profile: ColumnProfile) -> _RoughFit:
         counts = self.source.counts
-        features = columns_between_tasks(profile, counts)
+        features = self._between_tasks(profile)
         if not 0 < len(features) <= (len(counts) - 2) / 2:
             return plain
         plain.run.release()
@@ -179,7 +183,7 @@ class StructureSearch:
         """Switch off the variances that the evidence does not support, until none is left."""
         # Probabilities level off of themselves.
         may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
-        may_bend[columns_between_tasks(profile, self.source.counts)] = False
+        may_bend[self._between_tasks(profile)] = False
         while True:
             setup, state = fit.setup, fit.run.state
             varying = choose_varying(setup, fit.run.best, may_bend, profile.correlation)

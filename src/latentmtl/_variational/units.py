@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from latentmtl._evidence.centring import Centring
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
 from latentmtl._model.profile import ColumnProfile, within_task_powers
 from latentmtl._model.source import Source
@@ -35,35 +36,43 @@ def scaling_of(
     if not specification.likelihood.identity_link:
         y_scale = 1.0
     y_scale = float(y_scale) or abs(float(y_origin)) or 1.0
-    return Scaling(
-        origin, reciprocal(spread), specification.fit_intercept, float(y_origin), y_scale
-    )
+    factor = reciprocal(spread)
+    factor = factor if keep_scale else specification.features.with_common_scale(factor)
+    return Scaling(origin, factor, specification.fit_intercept, float(y_origin), y_scale)
 
 
-def allowing_for_tails(scaling: Scaling, profile: ColumnProfile, is_bounded: bool) -> Scaling:
+def allowing_for_tails(
+    scaling: Scaling, profile: ColumnProfile, specification: Specification
+) -> Scaling:
     """Measure a rare or skewed column by its large values, and not by its standard deviation.
 
     A flag that is set in one row of 400 lies 20 deviations out. A prior that suits an ordinary
     column would give it an enormous effect. Where predictions are bounded, as probabilities are,
     the few most extreme rows can do no harm, and the typical large value is the measure.
     """
-    if is_bounded:  # This gives a rare flag the same size, and leaves a normal column alone too.
+    excess = _tail_factor(profile.kurtosis)
+    if specification.likelihood.is_classifier:
+        # This gives a rare flag the same size, and leaves a normal column alone too.
         excess = np.maximum(1.2 * reciprocal(profile.mean_deviation) - 0.6, 1.0)
-        return replace(scaling, factor=scaling.factor / excess)
-    return replace(scaling, factor=scaling.factor / _tail_factor(profile.kurtosis))
+    factor = specification.features.with_common_scale(scaling.factor / excess)
+    return replace(scaling, factor=factor)
 
 
 def _tail_factor(kurtosis: Array) -> Array:
     return np.sqrt(np.maximum(kurtosis / _ORDINARY_KURTOSIS, 1.0))
 
 
-def columns_between_tasks(profile: ColumnProfile, counts: Array) -> Array:
-    """Return the features that move within tasks, but differ between them far beyond chance."""
+def columns_between_tasks(profile: ColumnProfile, counts: Array, features: FeatureMap) -> Array:
+    """Return the features that move within tasks, but differ between them far beyond chance.
+
+    The levels of a column must keep one scale, and are never among them.
+    """
     n_tasks, n_rows = np.count_nonzero(counts), counts.sum()
     if n_rows <= n_tasks:
         return np.zeros(0, np.intp)
     intraclass = 1 - profile.within_share * (n_rows - 1) / (n_rows - n_tasks)
-    return np.flatnonzero(profile.moves_within_tasks & (intraclass > _LEAST_BETWEEN_SHARE))
+    differs = profile.moves_within_tasks & (intraclass > _LEAST_BETWEEN_SHARE)
+    return np.flatnonzero(differs & ~features.in_sets(len(differs)))
 
 
 def centre_within_tasks(

@@ -3,7 +3,8 @@
 Each slope's variance is zero, or is drawn around a scale that the slopes share: a spike and a
 slab. The scale and the share of slopes that vary are integrated out, so columns lend each other
 evidence. With the rest of a fit held fixed, the marginal likelihood of one variance has a closed
-form (Tipping and Faul, 2003), and no refit is needed to judge it.
+form (Tipping and Faul, 2003), and no refit is needed to judge it. The levels of a column have one
+variance, and are judged as one slope.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from scipy.linalg import block_diag
 from scipy.special import logsumexp, softmax
 
 from latentmtl._evidence import covariance as forms
-from latentmtl._numerics.linalg import outer
+from latentmtl._numerics.linalg import apply, outer, solve
 from latentmtl._typing import Array
 from latentmtl._variational.em import EStep
 from latentmtl._variational.setup import Setup
@@ -43,7 +44,8 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
         return varying
     # Close twins share their fate. What varies may be a contrast between them, which a diagonal
     # Psi cannot see but components can.
-    are_twins = block_diag(np.eye(first), np.abs(correlation) > _TWINS).astype(bool)
+    features = setup.specification.features
+    are_twins = block_diag(np.eye(first), np.abs(features.apart(correlation)) > _TWINS).astype(bool)
     curves = _VarianceCurves(setup, last)
     for j in slopes[may_bend[slopes - first]].tolist():
         if (varying & ~are_twins[j]).any() and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
@@ -51,14 +53,15 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     prior = setup.specification.prior
     if prior.ordered or prior.gates:  # Neighbours or a gate can show what no task shows alone.
         return varying
-    slab = curves.slab()
-    gains = np.array([curves.gains(j) for j in slopes.tolist()])
+    slab, ties = curves.slab(), features.ties(len(correlation), first)[slopes]
+    columns = [slopes[ties == label] for label in np.unique(ties)]
+    gains = np.array([curves.gains(own) for own in columns])
     log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
     log_on = np.log(_SHARES_THAT_VARY)[:, None, None] + log_factors
     log_off = np.log1p(-_SHARES_THAT_VARY)[:, None, None]
     log_either = np.logaddexp(log_on, log_off)  # (shares, slopes, scales)
 
-    slight = _SLIGHT_VARIANCE * min(1.0, 4 / len(slopes))  # Many slight ones add up.
+    slight = _SLIGHT_VARIANCE * min(1.0, 4 / len(columns))  # Many slight ones add up.
 
     def posterior(place: int, own_gains: Array) -> Array:
         """Return the probability of each spread on the grid. The rest is that of no spread."""
@@ -69,15 +72,17 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
 
     def is_dispensable(place: int, own_gains: Array) -> bool:
         chances = posterior(place, own_gains)
-        is_slight = chances @ curves.variance_over_noise(slopes[place]) < slight
+        is_slight = chances @ curves.variance_over_noise(columns[place]) < slight
         return own_gains.max() < _CLEAR_GAIN and chances.sum() < (0.5 if is_slight else _UNLIKELY)
 
     # Collinear columns can each do the other's work, so they are dropped one at a time.
     candidates = [place for place, own in enumerate(gains) if is_dispensable(place, own)]
     for place in sorted(candidates, key=lambda place: posterior(place, gains[place]).sum()):
-        if varying.sum() > 1 and is_dispensable(place, curves.gains(slopes[place])):
-            varying[slopes[place]] = False
-            curves.drop(slopes[place])
+        own = columns[place]
+        if varying.sum() > len(own) and is_dispensable(place, curves.gains(own)):
+            varying[own] = False
+            for j in own.tolist():
+                curves.drop(j)
     return varying | (setup.varying & are_twins[varying].any(0))
 
 
@@ -109,17 +114,37 @@ class _VarianceCurves:
         result = -0.5 * ((grid - scales[:, None]) / _SLAB_WIDTH) ** 2
         return result - logsumexp(result, axis=1, keepdims=True)
 
-    def variance_over_noise(self, j: int) -> Array:
+    def variance_over_noise(self, own: Array) -> Array:
         """Return what each spread on the grid adds to a row's variance, as a share of its noise."""
-        return np.exp(2 * self._log_spreads) * self._own_information[j].sum() / self._n_rows
+        return np.exp(2 * self._log_spreads) * self._own_information[own].sum() / self._n_rows
 
     def _without(self, j: int) -> tuple[Array, Array, Array]:
         """Return each task's information and score for weight j, were its variance zero."""
         kept = np.maximum(1 - self._psi[j] * self._information[:, j, j], 1e-12)
         return np.maximum(self._information[:, j, j], 0.0) / kept, self._score[:, j] / kept, kept
 
-    def gains(self, j: int) -> Array:
+    def gains(self, own: Array) -> Array:
         """Return what each spread on the grid gains over none, with the mean integrated out."""
+        return self._gains_of_one(own[0]) if len(own) == 1 else self._gains_of_levels(own)
+
+    def _gains_of_levels(self, own: Array) -> Array:
+        """Do the same as for one weight, along the eigenvectors of each task's information."""
+        information, vectors = np.linalg.eigh(self._information[:, own[:, None], own])
+        kept = np.maximum(1 - self._psi[own[0]] * information, 1e-12)
+        directions = vectors.swapaxes(1, 2).reshape(-1, len(own))
+        score = (apply(vectors.swapaxes(1, 2), self._score[:, own]) / kept).ravel()
+        information, result = (np.maximum(information, 0.0) / kept).ravel(), []
+        for variance in np.append(0.0, np.exp(2 * self._log_spreads)):
+            share = 1 / (1 + variance * information)
+            given_mean = np.log(share).sum() + variance * (share * score) @ score
+            on_mean = (directions.T * (share * information)) @ directions
+            on_mean += np.diag(self._mean_precision[own])
+            slope = (share * score) @ directions + self._mean_slope[own]
+            of_mean = slope @ solve(on_mean, slope) - np.linalg.slogdet(on_mean)[1]
+            result.append(0.5 * (given_mean + of_mean))
+        return np.array(result[1:]) - result[0]
+
+    def _gains_of_one(self, j: int) -> Array:
         information, score, _ = self._without(j)
         result = []
         for variance in np.append(0.0, np.exp(2 * self._log_spreads)):

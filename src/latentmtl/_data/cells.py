@@ -1,0 +1,132 @@
+"""One column of a raw table, as numbers or as labels."""
+
+import datetime as dt
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+from uuid import UUID
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from latentmtl._data.effect_values import read_values
+from latentmtl._data.tables import as_matrix, not_numeric, numbers_of
+from latentmtl._data.text_dates import days_from_text
+from latentmtl._data.values import (
+    as_floats,
+    first_non_number,
+    is_missing,
+    is_usable,
+    series_values,
+)
+from latentmtl._typing import Array
+
+_CONVERT = "Convert it to numbers, text or dates, or drop it."
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """Floats with NaN for gaps. Dates are days since 1970, and durations are days."""
+
+    values: Array
+    kind: str  # as ``read_values`` names it
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each row's label, as a code into texts that are in order of appearance. A gap is -1."""
+
+    texts: list[str]
+    codes: Array
+    is_declared: bool  # whether the column's type says that these are categories
+
+    def counts(self) -> dict[str, int]:
+        """Count the rows of each text."""
+        result = dict.fromkeys(self.texts, 0)
+        rows = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+        for text, count in zip(self.texts, rows.tolist(), strict=True):
+            result[text] += count
+        return result
+
+
+def read_cells(column: Any, name: Any) -> Amounts | Labels:
+    """Read a narwhals series or a flat array as what it holds."""
+    if isinstance(column, nw.Series):
+        dtype = column.dtype
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            return _as_dates_if_possible(read_as_labels(column, name))
+        if isinstance(dtype, nw.Datetime):
+            ticks = as_floats(series_values(column.dt.timestamp("us")))
+            kind = "dates with a time zone" if dtype.time_zone else "dates"
+            return _amounts(ticks / _MICROSECONDS_A_DAY, kind, name)
+        if dtype.is_nested():
+            raise ValueError(not_numeric(name, str(dtype).partition("(")[0], _CONVERT))
+    values = series_values(column) if isinstance(column, nw.Series) else column
+    found = first_non_number(values)
+    if values.dtype.kind in "Mm" or isinstance(found, dt.date | dt.timedelta) or _is_period(found):
+        return _amounts(*read_values(values, f"Column {name!r} of X"), name)
+    if isinstance(found, str | UUID) or type(found).__name__ == "Interval":
+        return _as_dates_if_possible(read_as_labels(column, name))
+    return _amounts(numbers_of(values, name, _CONVERT), "numbers", name)
+
+
+def _is_period(value: Any) -> bool:
+    return hasattr(value, "to_timestamp")
+
+
+def _amounts(values: Array, kind: str, name: Any) -> Amounts:
+    if is_usable(values):
+        return Amounts(values, kind)
+    present = values[~np.isnan(values), None]
+    as_matrix(present, [name], filling="or make infinity a missing value")  # It refuses that.
+    return Amounts(values, kind if present.size else "gaps")
+
+
+def _as_dates_if_possible(labels: Labels) -> Amounts | Labels:
+    if not any(map(str.strip, labels.texts)):
+        return Amounts(np.full(len(labels.codes), np.nan), "gaps")
+    found = None if labels.is_declared else days_from_text(labels.texts)
+    if found is None:
+        return labels
+    days, has_zone = found
+    kind = "dates with a time zone" if has_zone else "dates"
+    return Amounts(np.append(days, np.nan)[labels.codes], kind)
+
+
+def read_as_labels(column: Any, name: Any) -> Labels:
+    """Read any column as labels, so that the number 3 and the text '3' are one level."""
+    is_series = isinstance(column, nw.Series)
+    try:
+        distinct, codes = _split_series(column) if is_series else _split_array(column)
+    except TypeError as error:  # Lists and the like cannot be hashed.
+        raise ValueError(not_numeric(name, f"values of an {error}", _CONVERT)) from error
+    is_declared = is_series and column.dtype in (nw.Categorical, nw.Enum)
+    return Labels([_text(value) for value in distinct], codes, is_declared)
+
+
+def _split_series(series: Any) -> tuple[list[Any], Array]:
+    """Return the distinct values and each row's place among them, by the frame's own hashing."""
+    if series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        return distinct.tolist(), codes
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _split_array(np.fromiter(series.to_list(), object, len(series)))
+    strings = series.cast(nw.String).fill_null("")  # A blank is a gap too.
+    distinct = strings.unique(maintain_order=True).to_list()
+    codes = strings.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
+    codes = np.where(series.is_null().to_numpy(), -1, codes.to_numpy())
+    return distinct, codes
+
+
+def _split_array(values: Array) -> tuple[list[Any], Array]:
+    is_present, codes = ~is_missing(values), np.full(len(values), -1)
+    cells = values[is_present].tolist()
+    places = {value: j for j, value in enumerate(dict.fromkeys(cells))}
+    codes[is_present] = [places[cell] for cell in cells]
+    return list(places), codes
+
+
+def _text(value: Any) -> str:
+    is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
+    return str(int(value)) if is_whole else str(value)

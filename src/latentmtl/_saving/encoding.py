@@ -1,0 +1,43 @@
+"""The reading of raw columns as plain containers, and back. Format 2 was the first to have it."""
+
+from typing import Any
+
+from latentmtl._data.encoding import Encoding
+from latentmtl._data.raw_columns import AmountColumn, LevelColumn, RawColumn
+
+Saved = dict[str, Any]
+
+
+def write_encoding(encoding: Encoding | None) -> Saved | None:
+    """Write how some columns of a frame are read."""
+    if encoding is None:
+        return None
+    raw = encoding.raw.items()
+    return {
+        "names": encoding.names,
+        "means": encoding.means,
+        "amounts": [(j, c.kind, c.n_gaps) for j, c in raw if isinstance(c, AmountColumn)],
+        "levels": [(j, c.levels, c.has_base) for j, c in raw if isinstance(c, LevelColumn)],
+        "has_constant": encoding.has_constant,
+        "grouped": list(encoding.grouped.items()),
+        "resemblances": list(encoding.resemblances.items()),
+    }
+
+
+def read_encoding(saved: Saved | None) -> Encoding | None:
+    """Undo :func:`write_encoding`. The schema keeps the warnings."""
+    if saved is None:
+        return None
+    names, means, raw = saved["names"], saved["means"], dict[int, RawColumn]()
+    for j, kind, n_gaps in saved["amounts"]:
+        raw[j] = AmountColumn(names[j], kind, float(means[j]), n_gaps)
+    for j, levels, has_base in saved["levels"]:
+        raw[j] = LevelColumn(names[j], levels, has_base)
+    return Encoding(
+        names=names,
+        means=means,
+        raw=dict(sorted(raw.items())),
+        has_constant=saved["has_constant"],
+        grouped=dict(saved["grouped"]),
+        resemblances=dict(saved["resemblances"]),
+    )
