@@ -18,8 +18,10 @@ from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._typing import Array, Matrix
 from latentmtl._variational.cost import MEMORY_LIMIT, WIDE_FROM
 
-FEW_LEVELS = 12
+FEW_LEVELS = 24
 """A column with more becomes a ``Group``. See docs/benchmarks/messy.md."""
+_FEW_TOGETHER, _VERY_FEW = 48, 8
+"""While all columns together have more levels than the first, so does one above the second."""
 MOST_INDICATORS = 200
 """For one column that cannot be a ``Group``."""
 MOST_TASK_LEVELS = 50
@@ -207,8 +209,7 @@ def _grouped(
     widths = {name: 1 if size == 2 and rules.has_constant else size for name, size in sizes.items()}
     width = sum(widths.get(each.name, 1 + bool(each.n_gaps)) for each in tallies)
     grouped, obstacle = [], rules.obstacle
-    # Many columns of a few levels would make the data wide, and so the largest go too.
-    while free and (sizes[free[-1]] > FEW_LEVELS or (width > _NARROW and sizes[free[-1]] > 2)):
+    while free and sizes[free[-1]] > _most_levels(sum(map(widths.__getitem__, free)), width):
         grouped.append(free.pop())
         width -= widths[grouped[-1]]
     if width > _NARROW:
@@ -216,10 +217,17 @@ def _grouped(
     grouped = [] if obstacle else grouped
     for name, size in sizes.items():
         if size > MOST_INDICATORS and name not in grouped:
-            raise too_many_levels(
-                name, f"{size:,}", obstacle or "regularization=0 and shared_features"
-            )
+            is_fixed = name in (rules.fixed or ())
+            cause = "regularization=0 and shared_features" if is_fixed else str(obstacle)
+            raise too_many_levels(name, f"{size:,}", cause)
     return grouped
+
+
+def _most_levels(n_indicators: int, n_features: int) -> int:
+    """Return how many levels a column may keep. The cost is that of all features together."""
+    if n_features > _NARROW:
+        return 2
+    return _VERY_FEW if n_indicators > _FEW_TOGETHER else FEW_LEVELS
 
 
 def too_many_levels(name: Any, count: str, obstacle: str) -> ValueError:

@@ -3,8 +3,8 @@
 Each slope has a Student t prior with a common scale, so that many weak or rare columns are shrunk
 while a strong one is not. Columns that are nearly collinear, such as a year and its square, can
 need huge slopes that cancel. So the prior may instead be put on decorrelated columns, and the
-evidence decides. The levels of a column are one draw from the t: they share a normal prior, whose
-variance is learned from all of them. All this works on the bound as a quadratic in the mean.
+evidence decides. The levels of a column share a normal prior instead, whose standard deviation has
+a half-Cauchy prior. All this works on the bound as a quadratic in the mean.
 """
 
 from dataclasses import dataclass
@@ -79,28 +79,29 @@ def _slopes_alone(prior: LoadingsPrior, last: EStep, slopes: Array) -> tuple[Arr
 def _fit_scales(curvature: Array, shift: Array, ties: Array) -> _Fit:
     """Fit the t prior as a scale mixture of normals, by MacKay's fixed-point updates.
 
-    Slopes with the same number in ``ties`` have the same normal.
+    Slopes that share their number in ``ties`` are the levels of a column.
     """
     sizes = np.bincount(ties)
-    usual = min(1.0, _SHARING_FEATURES / len(sizes))
+    usual, is_level = min(1.0, _SHARING_FEATURES / len(sizes)), sizes[ties] > 1
     squared_scale, precision = usual, np.full(len(shift), 0.1 / usual)
     for _ in range(_STEPS):
         covariance = solve(curvature + np.diag(precision), np.eye(len(shift)))
         squares = (covariance @ shift) ** 2
         determined = np.clip(1 - precision * np.diag(covariance), 0.0, 1.0)
-        # However many levels a column has, it is one witness to the common scale.
-        say = 1 / np.maximum(np.bincount(ties, determined), 1.0)[ties]
-        ratio = (say * precision @ squares + 2 * _SCALE_SHAPE) / (
-            say @ determined + 2 * _SCALE_SHAPE * squared_scale / usual
+        ratio = ((precision * squares)[~is_level].sum() + 2 * _SCALE_SHAPE) / (
+            determined[~is_level].sum() + 2 * _SCALE_SHAPE * squared_scale / usual
         )
         squared_scale = max(squared_scale * ratio, _LEAST_SCALE**2)
         determined, squares = (np.bincount(ties, each)[ties] for each in (determined, squares))
-        precision = (_FREEDOM + determined) / (_FREEDOM * squared_scale + squares)
+        of_levels = (determined + 2 / (1 + precision * usual)) / (squares + 1 / precision)
+        of_slopes = (_FREEDOM + determined) / (_FREEDOM * squared_scale + squares)
+        precision = np.where(is_level, of_levels, of_slopes)
 
     total = curvature + np.diag(precision)
     given_precision = shift @ solve(total, shift) + np.log(precision).sum()
     given_precision -= np.linalg.slogdet(total)[1]
-    relative = precision * squared_scale
-    of_precision = _FREEDOM * ((np.log(relative) - relative) / sizes[ties]).sum()
+    relative = precision * np.where(is_level, usual, squared_scale)
+    of_levels = (np.log(relative) - 2 * np.log1p(relative)) / sizes[ties]
+    of_precision = np.where(is_level, of_levels, _FREEDOM * (np.log(relative) - relative)).sum()
     of_scale = _SCALE_SHAPE * (np.log(squared_scale / usual) - squared_scale / usual)
     return _Fit(precision, float(0.5 * (given_precision + of_precision) + of_scale))
