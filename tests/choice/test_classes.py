@@ -76,6 +76,13 @@ def test_a_task_may_lack_classes_under_every_prior(prior):
     assert adapted.predict_proba(rows[:30].assign(town=8))[:, 1].mean() > 0.8
 
 
+def test_tasks_that_nearly_always_have_one_class_converge():
+    is_stray = np.random.default_rng(0).random(len(X)) < 0.02
+    fitted = classifier().fit(X, np.where(is_stray, 0, X["town"] % 4))
+    assert fitted.converged_
+    assert_array_equal(fitted.predict(X), X["town"] % 4)
+
+
 def test_a_two_dimensional_y_is_the_long_form():
     features, y = X[FEATURES][:40].to_numpy(), np.unique(Y, return_inverse=True)[1][:160]
     wide = classifier(0, task_column=None).fit(sparse.csr_array(features), y.reshape(4, 40).T)

@@ -76,6 +76,33 @@ def test_importances_are_shares_of_the_range(model):
     assert holds(table[1:], np.mean(joint / (joint + np.abs(TASTES[:, 0]))))
 
 
+def test_a_raw_table_with_levels_and_none():
+    rng, n_rows = np.random.default_rng(0), 150 * 10 * 4
+    person, visit, place = np.indices((150, 10, 4)).reshape(3, -1)
+    brand = np.where(place == 3, 3, rng.integers(3, size=n_rows))
+    price = np.where(place == 3, 0.0, rng.uniform(1, 3, n_rows))
+    likings = rng.normal([2.0, 3.0, 1.0, -1.0], 0.7, (150, 4))
+    utility = likings[person, brand] - 1.5 * price + rng.gumbel(size=n_rows)
+    rows = pd.DataFrame({"person": person, "visit": visit, "price": price})
+    rows["brand"] = np.array(["ace", "bolt", "cub", "none"])[brand]
+    rows["region"] = np.array(["east", "north", "west"])[person % 3]
+    y = np.eye(4)[utility.reshape(-1, 4).argmax(1)].ravel()
+    model = chooser(task_features=["region"]).fit(rows, y)
+
+    table = choice.willingness_to_pay(model, "price", reference="brand=cub", coverage=0.99)
+    assert list(table["attribute"]) == ["brand=ace", "brand=bolt", "brand=cub", "brand=none"]
+    assert holds(table, np.median(likings - likings[:, [2]], axis=0) / 1.5)
+    table = choice.importances(model, rows[place < 3], coverage=0.99)
+    assert list(table["attribute"]) == ["price", "brand"]
+    ranges = np.ptp(likings[:, :3], axis=1)
+    assert holds(table[1:], np.mean(ranges / (ranges + 1.5 * 2)))
+    products = pd.DataFrame({"brand": ["bolt", "none"], "price": [2.5, 0.0]})
+    truth = softmax(likings[:, [1, 3]] - [1.5 * 2.5, 0], axis=1).mean(0)
+    assert holds(choice.shares(model, products, coverage=0.99), truth)
+    with pytest.raises(ValueError, match="not seen in fit, such as 'Bolt'"):
+        choice.shares(model, products.assign(brand=["Bolt", "none"]))
+
+
 def test_refusals(model):
     with pytest.raises(ValueError, match="do not prefer a lower 'speed'"):
         choice.willingness_to_pay(model, "speed")

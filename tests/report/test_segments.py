@@ -85,6 +85,14 @@ def test_latent_classes_of_choices():
     assert ((table["lower"] < truth) & (truth < table["upper"])).all()
 
 
+@pytest.mark.parametrize("regularization", [1, 0])
+def test_levels_have_the_errors_of_their_contrasts(regularization):
+    X, y = clustered(5.0)
+    X = X[["task", "x"]].assign(kind=np.tile(["a", "b", "c"], len(y) // 3))
+    table = segmenter(2, regularization=regularization).fit(X, y).segment_table()
+    assert (table.query("term != 'x'")["std"] < 0.1).all()
+
+
 def test_a_prior_without_segments_is_refused():
     X, y = clustered(1.0)
     with pytest.raises(ValueError, match="prior='multinomial'"):

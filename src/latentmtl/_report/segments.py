@@ -1,11 +1,13 @@
 """Clusters and atoms as an analyst reports them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import entr, ndtri
 
 from latentmtl._data.tables import make_frame
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._report.coef_table import frame_backend
 from latentmtl._report.layout import Section
 from latentmtl._report.report import Report
@@ -28,7 +30,11 @@ def segment_table(fit: Report, coverage: float) -> Any:
     shown = shown[np.argsort(labels[shown])]
     shares = memberships[shown].sum(1) / memberships[shown].sum()
 
-    std = np.where(fit.design.units == 0, np.nan, np.sqrt(segment_variances(model)))
+    features = fit.schema.columns.feature_map
+    if fit.description.layer_coef is not None:  # The weights belong to hidden units.
+        features = FeatureMap()
+    features = replace(features, copies=max(1, fit.design.n_classes))
+    std = np.where(fit.design.units == 0, np.nan, np.sqrt(segment_variances(model, features)))
     estimate, std = (each[np.ix_(shown, present)].ravel() for each in (segment_means(model), std))
     reach = ndtri(0.5 + coverage / 2) * std
     columns = {

@@ -71,7 +71,8 @@ def _for_choices(specification: Specification, is_logistic: bool) -> Specificati
     is_plain = prior.rotation_invariant and not asks_for_factors
     if form == "auto" and not is_logistic and (is_plain or prior.n_branches(2) > 1):
         form = "full"
-    return replace(specification, fit_intercept=False, covariance_type=form)
+    features = replace(specification.features, has_constant=True)  # It would cancel.
+    return replace(specification, fit_intercept=False, covariance_type=form, features=features)
 
 
 def _for_classes(specification: Specification, n_classes: int) -> Specification:

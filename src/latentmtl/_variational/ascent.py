@@ -40,7 +40,7 @@ class Ascent:
     def _accept(self, found: EStep) -> None:
         self._best: EStep | None = found
         self.state, self.objective, self.bound = found.state, found.objective, found.bound
-        self._rounding = found.rounding
+        self._rounding, self._sampling_error = found.rounding, found.refit.sampling_error
 
     @property
     def best(self) -> EStep:
@@ -60,7 +60,8 @@ class Ascent:
         with np.errstate(all="ignore"):
             while not (done := self._is_done(tolerance)) and len(self.objectives) < max_iter:
                 self._iterate()
-        self.converged = done and self._plain_loss <= stall_threshold(tolerance + self._rounding)
+        explained = stall_threshold(tolerance + self._rounding) + self._sampling_error
+        self.converged = done and self._plain_loss <= explained
         return self
 
     def _is_done(self, tolerance: float) -> bool:

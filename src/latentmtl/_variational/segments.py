@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag, eigh
 
+from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._evidence.latent import Regressors
 from latentmtl._numerics.linalg import outer
 from latentmtl._typing import Array
@@ -39,7 +40,7 @@ def _centres(model: VariationalModel) -> Array:
     return (shares[..., None] * means).sum(1) / shares.sum(1)[:, None]
 
 
-def segment_variances(model: VariationalModel) -> Array:
+def segment_variances(model: VariationalModel, features: FeatureMap) -> Array:
     """Return the squared standard errors of :func:`segment_means`. NaN if they are unaffordable.
 
     Each segment is taken to have free weights. The information about them is what it would be if
@@ -57,8 +58,15 @@ def segment_variances(model: VariationalModel) -> Array:
     complete += np.eye(len(complete)) * max(population.regularization, 1e-6) / _PRIOR_VARIANCE
     lost, directions = eigh(missing, complete)
     root = directions / np.sqrt(np.maximum(1 - lost, _LEAST_SHARE))
-    errors = (mixture.mean_of(g, root.T) for g in range(n_segments))
-    return np.array([(population.scaling.directions(each) ** 2).sum(0) for each in errors])
+    scaling, result = population.scaling, []
+    first = scaling.n_weights - len(scaling.factor)
+    for g in range(n_segments):
+        errors = features.about_their_mean(mixture.mean_of(g, root.T), (1,), first)
+        if not population.regularization:  # A column's first level is then held at zero.
+            for own in features.sets[features.copies * (not features.has_constant) :]:
+                errors[:, first + own] -= errors[:, first + own[:1]]
+        result.append((scaling.directions(errors) ** 2).sum(0))
+    return np.array(result)
 
 
 class _Mixture:

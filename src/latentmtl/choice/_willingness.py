@@ -62,7 +62,13 @@ def willingness_to_pay(
     names = model.coef_names_
     (cost,) = locate("price", [price], names, len(names))
     _check_price(model.coef_[respondents.index, cost], names[cost])
-    contrasts = np.delete(_contrasts(respondents.attributes(attributes), reference, names), cost, 0)
+    groups = respondents.attributes(attributes, with_gaps=False)
+    if shared := [own for own in groups.values() if cost in own and len(own) > 1]:
+        raise ValueError(
+            f"price={price!r} is one of the levels {names[shared[0]].tolist()}, but must be an "
+            "amount. Fit the price as a number."
+        )
+    contrasts = np.delete(_contrasts(groups, reference, names), cost, axis=0)
 
     def median(weights: Array) -> Array:
         return np.median(weights @ contrasts.T / -weights[..., [cost]], axis=1)

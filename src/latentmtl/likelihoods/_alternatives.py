@@ -12,8 +12,11 @@ from latentmtl.likelihoods._log_softmax import expected_log_softmax
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._term import LazyPosteriors, LikelihoodTerm, Refit, SufficientStatistics
 
-_RESOLUTION = 1e-5
-"""The gain in log-likelihood, for each situation, below which the draws' error decides a step."""
+_SAMPLING_ERROR = 0.005
+"""Of a situation's expected log-likelihood, where its utilities are very uncertain."""
+_RESOLUTION, _MOST_COUNTED = 1e-5, 50
+"""The gain for each situation below which the draws' error decides a step. In a task with more
+situations than the second, the weights are so certain that further ones add none."""
 
 
 class AlternativesLikelihood(Likelihood):
@@ -61,5 +64,9 @@ class _SampledApproximation(QuadraticApproximation):
     """A term whose value and curvature are averages over draws, and so agree only nearly."""
 
     def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:
-        resolution = _RESOLUTION * float(self.table.counts.sum())
-        return replace(super().refit(state, evidence, posteriors), resolution=resolution)
+        counts = self.table.counts
+        return replace(
+            super().refit(state, evidence, posteriors),
+            sampling_error=_SAMPLING_ERROR * float(counts.sum()),
+            resolution=_RESOLUTION * float(np.minimum(counts, _MOST_COUNTED).sum()),
+        )
