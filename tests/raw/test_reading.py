@@ -85,10 +85,12 @@ def test_every_form_of_a_table_is_the_same(form):
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas])
 def test_a_row_alone_is_as_in_a_batch(form):
-    frame = X.drop(columns=["day", "wait"]).assign(colour=X["colour"].mask(X.index % 7 == 0))
-    fitted = pickle.loads(pickle.dumps(model().fit(form(frame), Y)))
+    frame = with_levels(X.drop(columns="wait"), 30)[0].assign(floor=X.index % 5)
+    frame["colour"] = frame["colour"].mask(frame.index % 7 == 0)
+    fitted = pickle.loads(pickle.dumps(model(effects=["floor"]).fit(form(frame), Y)))
     assert "colour=(missing)" in fitted.coef_names_
     alone = [fitted.predict(form(frame.iloc[[j], ::-1]))[0] for j in range(20)]
+    assert fitted._schema.columns.read_few(form(frame[1:3])) is not None
     assert_allclose(alone, fitted.predict(form(frame))[:20], atol=1e-12)
 
 

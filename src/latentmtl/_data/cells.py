@@ -54,6 +54,8 @@ def read_cells(column: Any, name: Any) -> Amounts | Labels:
     """Read a narwhals series or a flat array as what it holds."""
     if isinstance(column, nw.Series):
         dtype = column.dtype
+        if dtype.is_numeric():
+            return _amounts(as_floats(series_values(column)), "numbers", name)
         if dtype in (nw.String, nw.Categorical, nw.Enum):
             return _as_dates_if_possible(read_as_labels(column, name))
         if isinstance(dtype, nw.Datetime):

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from latentmtl._data import few_rows
 from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.raw_columns import Surprises, grouping_ids
@@ -145,6 +146,23 @@ class ColumnLayout:
         else:
             table = self._by_position(X, frame)
         return self._parts(table, None, unused)
+
+    def read_few(self, X: Any) -> SplitColumns | None:
+        """Do the same quickly, if X is a few ordinary rows. The order of categories is not kept."""
+        places, encoding = self.places, self.encoding
+        has_more = places.offset is not None or places.task_features or places.likelihood
+        if encoding is None or has_more or not (rows := few_rows.as_cells(X, self.names or ())):
+            return None
+        features = encoding.encode_cells(rows, self.feature_places)
+        ids = None if places.task is None else few_rows.ids_of([row[places.task] for row in rows])
+        own = {k: few_rows.column_of([row[j] for row in rows]) for k, j in places.effects.items()}
+        lacks_ids = ids is None and places.task is not None
+        if features is None or lacks_ids or any(each is None for each in own.values()):
+            return None
+        return SplitColumns(features, ids, None, np.zeros((len(rows), 0)), {}, self._as_ids(own))
+
+    def _as_ids(self, for_effects: dict[Any, Any]) -> dict[Any, Any]:
+        return for_effects | {name: grouping_ids(for_effects[name], name) for name in self.grouped}
 
     @property
     def feature_map(self) -> FeatureMap:
@@ -339,7 +357,7 @@ class ColumnLayout:
         place = self.places.likelihood.get(SITUATION)
         situations = None if place is None else read_situations(table, place, self.name(place))
         for_effects = {name: take_column(table, j) for name, j in self.places.effects.items()}
-        for_effects |= {name: grouping_ids(for_effects[name], name) for name in self.grouped}
+        for_effects = self._as_ids(for_effects)
         return SplitColumns(
             matrix, ids, offset, task_features, for_likelihood, for_effects, situations, surprises
         )

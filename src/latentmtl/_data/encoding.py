@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._data.raw_columns import AmountColumn, LevelColumn, RawColumn, Surprises
-from latentmtl._data.tables import few_rows, finite_numbers, take_column, take_columns
+from latentmtl._data.tables import finite_numbers, take_column, take_columns
 from latentmtl._data.tallies import SAMPLE_ROWS, Tally, resemblance
 from latentmtl._data.targets import distinct_labels
 from latentmtl._data.text_levels import MISSING, in_order, level_of, look_alikes, spellings_of_gaps
@@ -156,13 +156,8 @@ class Encoding:
 
     def encode(self, table: Any, positions: Sequence[int], surprises: Surprises) -> Matrix:
         """Return the features of a frame or an array that has the columns at these positions."""
-        if not self.raw:
-            quick = finite_numbers(take_columns(table, positions))
-        else:
-            quick = self._by_cell(rows, positions) if (rows := few_rows(table)) else None
-        return self._by_column(table, positions, surprises) if quick is None else quick
-
-    def _by_column(self, table: Any, positions: Sequence[int], surprises: Surprises) -> Array:
+        if not self.raw and (plain := finite_numbers(take_columns(table, positions))) is not None:
+            return plain
         shape = (len(self.sources), table.shape[0])
         if 8 * shape[0] * shape[1] > MEMORY_LIMIT:
             raise ValueError(
@@ -176,7 +171,7 @@ class Encoding:
             start += len(column.feature_names)
         return out.T
 
-    def _by_cell(self, rows: Sequence[Any], positions: Sequence[int]) -> Array | None:
+    def encode_cells(self, rows: Sequence[Any], positions: Sequence[int]) -> Array | None:
         """Encode a few rows of Python objects, or return None if a cell needs more."""
         values: list[float] = []
         for row in rows:

@@ -1,5 +1,6 @@
 """The ways in which a raw column becomes features: as an amount, as levels, or as a grouping."""
 
+import datetime as dt
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,9 +11,10 @@ import numpy as np
 from latentmtl._checks import check_unknown_task
 from latentmtl._data.cells import Labels, read_as_labels, read_cells
 from latentmtl._data.ids import Ids
-from latentmtl._data.text_dates import explain_dates
+from latentmtl._data.text_dates import days_since_1970, explain_dates
 from latentmtl._data.text_levels import MISSING, level_of, look_alikes
 from latentmtl._data.text_numbers import explain_numbers
+from latentmtl._data.values import LARGEST
 from latentmtl._model.query import UnseenLevels
 from latentmtl._text import counted
 from latentmtl._typing import Array
@@ -94,8 +96,12 @@ class AmountColumn:
 
     def of_cell(self, cell: Any) -> tuple[float, ...] | None:
         """Return the features of one ordinary cell, and None for any other."""
-        if self.kind != "numbers" or type(cell) not in (float, int, bool) or not abs(cell) < 1e99:
+        if self.kind == "dates" and isinstance(cell, dt.datetime) and cell.tzinfo is None:
+            cell = days_since_1970(cell)
+        elif self.kind != "numbers" or type(cell) not in (float, int, bool):
             return None
+        if not abs(cell) <= LARGEST:
+            return (self.mean, 1.0) if self.n_gaps and cell != cell else None
         return (cell, 0.0) if self.n_gaps else (cell,)
 
     def describe(self) -> str:

@@ -238,6 +238,8 @@ class Schema:
 
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:
         """Read rows that come without targets, and so without the columns that only those need."""
+        if self.tasks.timeline is None and (quick := self.columns.read_few(X)) is not None:
+            return quick
         needed = likelihood.column_names(has_targets=False)
         split = self.columns.read(X, self.columns.places.likelihood.keys() - needed.keys())
         likelihood.with_columns(split.for_likelihood).check_columns()

@@ -23,7 +23,6 @@ _ENCODE_IT = (
     "Give X as a data frame, whose text and dates are read as they are, or encode it with "
     "preprocessor=, for example a ColumnTransformer with a OneHotEncoder."
 )
-_FEW_ROWS = 32
 _IMPUTE_IT = "for example with preprocessor=SimpleImputer()"
 
 
@@ -88,16 +87,6 @@ def take_column(table: Any, position: int) -> Any:
     if isinstance(table, nw.DataFrame):
         return table.get_column(table.columns[position])
     return table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
-
-
-def few_rows(table: Any) -> list[Any] | None:
-    """Return a small frame's rows as Python objects, which is quicker than reading its columns."""
-    if not isinstance(table, nw.DataFrame):
-        return None
-    native = table.to_native()
-    if len(native) > _FEW_ROWS:
-        return None
-    return native.to_numpy(object).tolist() if table.implementation.is_pandas() else table.rows()
 
 
 def as_matrix(

@@ -33,11 +33,15 @@ def days_from_text(texts: list[str]) -> tuple[Array, bool] | None:
     for j, text in enumerate(texts):
         if (instant := _instant(text)) is not None:
             zones.add(instant.tzinfo is not None)
-            origin = _EPOCH.replace(tzinfo=instant.tzinfo and dt.UTC)
-            days[j] = (instant - origin) / dt.timedelta(days=1)
+            days[j] = days_since_1970(instant)
         elif not means_gap(text):
             return None
     return (days, zones.pop()) if len(zones) == 1 else None
+
+
+def days_since_1970(instant: dt.datetime) -> float:
+    """Count the days, in UTC if the instant has a time zone."""
+    return (instant - _EPOCH.replace(tzinfo=instant.tzinfo and dt.UTC)) / dt.timedelta(days=1)
 
 
 def _instant(text: str) -> dt.datetime | None:

@@ -12,6 +12,7 @@ from latentmtl._typing import Array
 
 LARGEST = 1e100
 """Beyond this, sums of squares may overflow. ``nan_to_num`` turns infinity into such values."""
+_MANY = 10_000
 NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 
@@ -88,4 +89,8 @@ def as_floats(numbers: Array) -> Array:
 
 def is_usable(numbers: Array) -> bool:
     """Return whether all floats are finite, and small enough to square."""
+    if numbers.size > _MANY and numbers.flags.forc:  # One pass settles the usual case.
+        with np.errstate(all="ignore"):
+            if float(np.vdot(numbers.ravel("K"), numbers.ravel("K"))) <= LARGEST**2:
+                return True
     return bool(numbers.min(initial=0.0) >= -LARGEST and numbers.max(initial=0.0) <= LARGEST)
