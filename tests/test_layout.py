@@ -12,6 +12,7 @@ LAYERS = [
     {"plot", "model_selection", "datasets", "choice"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},
+    {"_formula", "_significance"},
     {"_data"},
     {"_bottleneck", "_softmax"},
     {"_inference"},

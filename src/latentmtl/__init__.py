@@ -2,6 +2,7 @@
 
 from latentmtl._estimators.bottleneck import BottleneckMTL
 from latentmtl._estimators.latent import LatentMTL
+from latentmtl._formula import Formula
 from latentmtl._point import PointEstimation
 from latentmtl._saving import publish as _publish
 from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BottleneckMTL",
     "DataWarning",
+    "Formula",
     "LatentMTL",
     "PointEstimation",
     "SingleTaskWarning",

@@ -32,6 +32,11 @@ def fit_model(
         plan = cost.plan(source, specification)
         if specification.layout is not None and (plan.is_wide or plan.in_row_space):
             raise _too_wide(source, specification)
+        if specification.is_restricted and (plan.is_wide or plan.in_row_space):
+            raise ValueError(
+                f"regularization='reml' needs narrow data, and so fewer than {cost.WIDE_FROM - 1} "
+                f"features, but X has {len(specification.may_vary):,}. Use another regularization."
+            )
         if plan.is_wide and source.rows is None:
             raise ValueError(
                 f"Wide data needs its rows in memory, but X is a Dask DataFrame with "
@@ -42,8 +47,7 @@ def fit_model(
             cost.check_memory(plan, len(source.counts), len(specification.may_vary))
             specification = with_best_rival(source, specification, plan, subset)
             model = fit_variational(source, specification, plan, subset, rng, report)
-            has_mean_intercept = specification.fit_intercept and specification.fit_mean
-            return model.with_intercept_absorbed() if has_mean_intercept else model
+            return model.with_intercept_absorbed() if specification.has_mean_intercept else model
     if obstacle or source.rows is None:
         raise ValueError(f"Point estimation cannot serve {obstacle}. Use inference='variational'.")
     point = fit_point(
@@ -70,6 +74,8 @@ def fit_model(
 def _obstacle_to_point_estimation(source: Source, specification: Specification) -> str | None:
     if specification.layout is not None:
         return "effects"
+    if specification.is_restricted or specification.constraints:
+        return "regularization='reml'" if specification.is_restricted else "this formula"
     if specification.prior.point_penalty is None:
         return f"prior={specification.prior!r}"
     likelihood = specification.likelihood

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from latentmtl import BottleneckMTL, LatentMTL, PointEstimation
+from latentmtl import BottleneckMTL, Formula, LatentMTL, PointEstimation
 from latentmtl.likelihoods import (
     BinomialLikelihood,
     CensoredGaussianLikelihood,
@@ -52,6 +52,15 @@ CASES = {
     "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
     "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
     "raw": (LatentMTL, {"task_features": ["chain"]}, "raw"),
+    "formula": (
+        LatentMTL,
+        {
+            "n_components": 0,
+            "regularization": "reml",
+            "preprocessor": Formula("y ~ scale(x0) + x1 + factor(size) + (x1 || store)"),
+        },
+        "frame",
+    ),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -136,7 +145,7 @@ def fit_case(name):
     n_tasks = {"single": 1, "wide": 3, "sparse": 3}.get(layout, 8)
     X, y, task = simulate(layout, likelihood, n_tasks, 5 if n_tasks == 3 else 12, seed=1)
     common = {"n_components": 1, "n_init": 1, "max_iter": 30, "random_state": 0}
-    column = "store" if layout in ("frame", "raw") else None
+    column = "store" if layout in ("frame", "raw") and name != "formula" else None
     model = cls(**common | settings, task_column=column, unknown_task="prior")
     with warnings.catch_warnings():
         # A short fit on few rows may not converge or fill its clusters, and saves just the same.

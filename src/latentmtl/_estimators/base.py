@@ -20,6 +20,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
+from latentmtl._estimators.formulas import targets_of
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.doubt import with_doubt
@@ -176,7 +177,7 @@ class TaskEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
     ) -> tuple[Schema, Rows, TaskSubset]:
         check_is_fitted(self)
-        likelihood = self._model.likelihood
+        likelihood, y = self._model.likelihood, targets_of(self, X, y)
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
         if (learned := schema.effect_offset(Query.of(rows, subset))) is not None:
             rows = replace(rows, offset=added(rows.offset, learned[0]))
@@ -307,7 +308,7 @@ class TaskEstimator(BaseEstimator):
         levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
         return self._quantiles(self._posterior("predict_interval"), self._query(X, task), levels)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, task: Any = None) -> float:
         """Return R squared, accuracy or D squared, as suits the likelihood.
 
         Parameters
@@ -315,7 +316,8 @@ class TaskEstimator(BaseEstimator):
         X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
             The columns that ``fit`` had.
         y : array-like of shape (n_rows,) or (n_rows, n_tasks)
-            The true targets. A 2-D y is scored over its observed cells, as in long form.
+            The true targets. A 2-D y is scored over its observed cells, as in long form. A
+            model from a formula finds them in X.
         sample_weight : array-like of shape (n_rows,), default=None
             Weights of the rows.
         task : array-like of shape (n_rows,) or scalar, default=None
@@ -327,7 +329,7 @@ class TaskEstimator(BaseEstimator):
             Higher is better.
         """
         refuse_dask("score", X, y, sample_weight, task, instead=", or compare y with predict(X)")
-        query = self._query(X, task)
+        query, y = self._query(X, task), targets_of(self, X, y)
         predicted = self._predict(query)
         truth, predicted, sample_weight, row = targets.paired(
             y, predicted, sample_weight, self._schema.tasks.labels
@@ -340,7 +342,7 @@ class TaskEstimator(BaseEstimator):
         likelihood.check_targets(encoded)
         return likelihood.score(encoded, predicted, sample_weight)
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None) -> Self:
+    def adapt(self, X: Any, y: Any = None, sample_weight: Any = None, *, task: Any = None) -> Self:
         """Return a copy that has also seen these rows, with the shared parameters frozen.
 
         New tasks are appended to ``tasks_``, and known ones take in the new rows. The rows given
@@ -351,7 +353,8 @@ class TaskEstimator(BaseEstimator):
         X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
             The columns that ``fit`` had.
         y : array-like of shape (n_rows,) or (n_rows, n_columns)
-            Targets. For a model fitted on a 2-D y, columns are matched to tasks by name.
+            Targets. For a model fitted on a 2-D y, columns are matched to tasks by name. A
+            model from a formula finds them in X.
         sample_weight : array-like of shape (n_rows,), default=None
             Frequency weights.
         task : array-like or scalar, default=None
@@ -428,7 +431,7 @@ class TaskEstimator(BaseEstimator):
         check_probability("coverage", coverage)
         return segment_table(self._fit_report(), coverage)
 
-    def log_evidence(self, X: Any, y: Any, *, task: Any = None) -> float:
+    def log_evidence(self, X: Any, y: Any = None, *, task: Any = None) -> float:
         """Return the log marginal likelihood of these tasks, all treated as new.
 
         Parameters
@@ -436,7 +439,7 @@ class TaskEstimator(BaseEstimator):
         X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
             The columns that ``fit`` had.
         y : array-like of shape (n_rows,) or (n_rows, n_tasks)
-            Targets.
+            Targets. A model from a formula finds them in X.
         task : array-like or scalar, default=None
             Task ids, for a model without a ``task_column``.
 

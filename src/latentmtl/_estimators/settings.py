@@ -69,10 +69,18 @@ def resolve_effects(value: Any) -> tuple[effects.Effect, ...]:
     return tuple(result)
 
 
-def check_common(estimator: Any, prior: priors.Prior) -> None:
+def is_reml(regularization: Any) -> bool:
+    """Say whether the setting asks for restricted maximum likelihood."""
+    return isinstance(regularization, str) and regularization == "reml"
+
+
+def check_common(estimator: Any, prior: priors.Prior, has_reml: bool = False) -> None:
     """Check the settings that every estimator has, alone and together."""
     check_number("n_components", estimator.n_components, 0, integer=True, auto=True)
-    check_number("regularization", estimator.regularization, 0, auto=True)
+    if has_reml and isinstance(estimator.regularization, str):
+        check_option("regularization", estimator.regularization, ("auto", "reml"), " or a number")
+    else:
+        check_number("regularization", estimator.regularization, 0, auto=True)
     check_number("n_init", estimator.n_init, 1, integer=True, auto=True)
     check_number("max_iter", estimator.max_iter, 1, integer=True)
     check_number("tol", estimator.tol, 0)

@@ -13,6 +13,15 @@ ROUGH_BUDGET, _USUAL_BUDGET, _MAXIMUM_LIKELIHOOD_BUDGET = 1e6, 2e7, 3e8
 
 
 @dataclass(frozen=True)
+class Constraints:
+    """What a formula can ask for, and the estimator's settings cannot."""
+
+    intercept_varies: bool
+    has_mean: Array  # (1 + F,) False where a weight varies about zero
+    keeps_origin: Array  # (F,) True where centring the column would change the model
+
+
+@dataclass(frozen=True)
 class Specification:
     """An estimator's settings, checked and resolved."""
 
@@ -32,6 +41,21 @@ class Specification:
     features: FeatureMap = field(default_factory=FeatureMap)
     task_features: FeatureMap = field(default_factory=FeatureMap)
     n_predictors: int = 1  # with weights of their own, as each class has
+    is_restricted: bool = False  # whether the known loadings are integrated out, as in REML
+    constraints: Constraints | None = None
+
+    @property
+    def has_mean(self) -> Array | None:
+        """Which weights a formula lets have a mean, if it constrains any."""
+        if self.constraints is None:
+            return None
+        return self.constraints.has_mean[int(not self.fit_intercept) :]
+
+    @property
+    def has_mean_intercept(self) -> bool:
+        """Whether the tasks share a level."""
+        is_allowed = self.constraints is None or self.constraints.has_mean[0]
+        return bool(self.fit_intercept and self.fit_mean and is_allowed)
 
     @property
     def n_intercepts(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.schema import Schema
+from latentmtl._formula import Formula
 from latentmtl._model.description import Description, Design
 from latentmtl._typing import Array
 
@@ -41,6 +42,9 @@ def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
         result |= _split("task_feature_coef_", "task_feature_intercept_", effects, design)
     if columns.names is not None and all(isinstance(name, str) for name in columns.names):
         result["feature_names_in_"] = np.array(columns.names, dtype=object)
+    if isinstance(columns.preprocessor, Formula):  # The columns' names are of what it makes.
+        names = columns.preprocessor.feature_names_in_
+        result |= {"feature_names_in_": names, "n_features_in_": len(names)}
     present = {name: value for name, value in result.items() if value is not None}
     prior = None if found.prior is None else _fitted(found.prior, found.prior_attributes)
     return present | found.attributes | {"prior_": prior, "preprocessor_": columns.preprocessor}

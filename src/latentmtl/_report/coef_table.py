@@ -60,3 +60,8 @@ def frame_backend(fitted_on: str | None) -> str:
         "The result is a data frame, which needs pandas or polars. Install one with "
         "`pip install pandas`, or use summary(), coef_ and coef_std_, which need neither."
     )
+
+
+def frame_like_input(fit: Report, columns: dict[str, Array]) -> Any:
+    """Return the columns as a frame of the kind that the user fitted on."""
+    return make_frame(columns, frame_backend(fit.schema.columns.backend))

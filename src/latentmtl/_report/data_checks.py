@@ -11,6 +11,7 @@ from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.text_levels import MISSING
 from latentmtl._evidence.rows import Rows
+from latentmtl._formula import Formula
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
@@ -45,8 +46,11 @@ def check_data(
     n_rows, n_fractional, totals, squares = sums
     # On a chain, its neighbours show what a single row cannot.
     is_chain = description.prior is not None and description.prior.ordered
+    # A formula drops aliased columns itself, and may keep one that has a variance but no mean.
+    has_formula = isinstance(schema.columns.preprocessor, Formula)
+    has_intercept = description.design.fit_intercept
     messages = (
-        _aliased_columns(source, schema.columns, description.design.fit_intercept),
+        None if has_formula else _aliased_columns(source, schema.columns, has_intercept),
         _cancelled_columns(schema.columns.feature_names, description.design),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),

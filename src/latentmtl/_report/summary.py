@@ -9,6 +9,7 @@ from latentmtl._report.layout import Section, Summary
 from latentmtl._report.raw_columns import column_sections
 from latentmtl._report.report import Report
 from latentmtl._report.structure import latent_sections
+from latentmtl._report.variance_table import correlations, variance_shares
 from latentmtl._text import counted, number, one_line
 from latentmtl._typing import Array
 
@@ -42,6 +43,8 @@ def summarise(fit: Report, max_rows: int) -> Summary:
         sections.append(_effects(effects, size, -(-max_rows // 2)))
     if fit.schema.effects:
         sections.append(_other_effects(fit))
+    if found.prior is not None and found.coef_std is not None:
+        sections += _variance_sections(fit, -(-max_rows // 2))
     return Summary(weights, effects, (*sections, *latent_sections(fit, max_rows)))
 
 
@@ -152,6 +155,24 @@ def _other_effects(fit: Report) -> Section:
         for j, (term, std, remark) in enumerate(effect.summary_rows())
     )
     return Section("Effects", ("effect", "term", "std", ""), rows, "<<><")
+
+
+def _variance_sections(fit: Report, max_rows: int) -> list[Section]:
+    """Show the strongest correlations, and how the groupings and the noise share the variance."""
+    model, sections = fit.model.with_posterior("summary"), []
+    if pairs := correlations(fit, model):
+        shown = np.sort(np.argsort([-abs(each.value) for each in pairs], kind="stable")[:max_rows])
+        rows = tuple(
+            (*(one_line(name, 24) for name in pairs[j][:3]), f"{pairs[j].value:+.3f}")
+            for j in shown
+        )
+        notes = (f"The strongest {len(shown)} of {len(pairs):,}.",) * (len(shown) < len(pairs))
+        header = ("group", "term", "with", "correlation")
+        sections.append(Section("Correlations", header, rows, "<<<>", notes))
+    if len(shares := variance_shares(fit, model)) > 1:
+        cells = tuple((one_line(name, 30), f"{share:.1%}") for name, share in shares.items())
+        sections.append(Section("Shares of variance", rows=cells, align="<>"))
+    return sections
 
 
 def _cut(shown: int, total: int, attribute: str) -> list[str]:

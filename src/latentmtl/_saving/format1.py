@@ -7,6 +7,10 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._saving import format2
 from latentmtl._saving.format2 import Saved
 
+_NO_DETAILS = dict.fromkeys(
+    ["free", "ties", "joint_covariance", "variance_errors", "log_likelihood", "target_sums"]
+)
+
 
 def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
@@ -41,10 +45,10 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
         "new_task_correction": (0.0, 1.0),
     }
     states = model["states"] | {"centres": np.zeros((len(model["states"]["position"]), 0))}
-    record = model["record"] | {"warnings": (), "candidates": ()}
+    record = model["record"] | {"warnings": (), "candidates": (), "is_restricted": False}
     return model | {
         "population": population,
         "states": states,
-        "record": record,
+        "record": record | _NO_DETAILS,
         "column_range": None,
     }

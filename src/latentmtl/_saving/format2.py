@@ -19,6 +19,7 @@ from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.wide_rows import WideRows
+from latentmtl._formula.layout import with_any_formula
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
@@ -27,6 +28,7 @@ from latentmtl._saving.effects import read_effects, read_estimate, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._variational.column_range import ColumnRange
+from latentmtl._variational.details import FitDetails
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import FitRecord, Population
@@ -49,7 +51,8 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
         ),
         "plug_in_model": _point_model,
     }
-    return _schema(saved["schema"]), readers[saved["model"]["kind"]](saved["model"])
+    schema = with_any_formula(_schema(saved["schema"]))
+    return schema, readers[saved["model"]["kind"]](saved["model"])
 
 
 def _joint_model(saved: Saved) -> JointModel:
@@ -128,6 +131,15 @@ def _variational_model(saved: Saved) -> VariationalModel:
             n_tasks=record["n_tasks"],
             warnings=record["warnings"],
             candidates=record["candidates"],
+            details=FitDetails(
+                is_restricted=record["is_restricted"],
+                free=record["free"],
+                ties=record["ties"],
+                joint_covariance=record["joint_covariance"],
+                variance_errors=record["variance_errors"],
+                log_likelihood=record["log_likelihood"],
+                target_sums=record["target_sums"],
+            ),
         ),
     )
 

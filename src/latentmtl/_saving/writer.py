@@ -94,6 +94,13 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "n_tasks": record.n_tasks,
             "warnings": record.warnings,
             "candidates": record.candidates,
+            "is_restricted": record.details.is_restricted,
+            "free": record.details.free,
+            "ties": record.details.ties,
+            "joint_covariance": record.details.joint_covariance,
+            "variance_errors": record.details.variance_errors,
+            "log_likelihood": record.details.log_likelihood,
+            "target_sums": record.details.target_sums,
         },
     }
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.details import FitDetails
 from latentmtl._variational.em import EStep, LearningProblem
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
@@ -17,6 +18,7 @@ from latentmtl._variational.quadrature import can_integrate, refine_by_quadratur
 from latentmtl._variational.row_sums import mean_diagnostics
 from latentmtl._variational.setup import Setup
 from latentmtl._variational.task_states import TaskStates
+from latentmtl._variational.thresholds import covariance_with_thresholds
 
 Correction: TypeAlias = Callable[[Setup, Any, EStep], EStep]
 """Takes a run's problem and last E-step to an E-step that the exact likelihood prefers."""
@@ -39,8 +41,14 @@ def build_model(
     last, mean_covariance = _oriented(run, problem), None
     if correct is not None:
         last = correct(setup, run.problem, last)
+    free = problem.loadings_prior.free((len(problem.varying), problem.known.shape[1]))
+    details = FitDetails(specification.is_restricted, free, getattr(problem.form, "ties", None))
     if refines and can_integrate(setup, problem, last):
-        last, mean_covariance = refine_by_quadrature(setup, run.problem, last)
+        last, details = refine_by_quadrature(setup, run.problem, last, details)
+        mean_covariance = details.known_covariance(free.shape)
+    elif refines:
+        joint_covariance = covariance_with_thresholds(setup, problem, last)
+        details = replace(details, joint_covariance=joint_covariance)
     state = last.state
     likelihood = problem.term.likelihood_at(state.likelihood)
     bound = last.marginals.loadings_bound(state.loadings, last.regressors)
@@ -78,6 +86,7 @@ def build_model(
         converged=run.converged,
         diagnostics=np.append(diagnostics, table.counts.sum()),
         n_tasks=len(problem.tasks),
+        details=_with_contrasts(details, free.shape, setup),
     )
     states = TaskStates.of(population, problem, last.given_effects(), setup.centres)
     if refines and likelihood.log_link and not plan.in_row_space:
@@ -91,6 +100,17 @@ def build_model(
         return model
     free, _, precision = problem.free_loadings(state)
     return JointModel.of(model, problem, last, free, precision)
+
+
+def _with_contrasts(details: FitDetails, shape: tuple[int, ...], setup: Setup) -> FitDetails:
+    """Treat the joint covariance as ``_of_contrasts`` does, or drop it if it has no parameters."""
+    size = int(np.prod(shape))
+    if details.joint_covariance is None or len(details.joint_covariance) == size:
+        return replace(details, joint_covariance=None)
+    change = np.eye(len(details.joint_covariance))
+    projection: Any = _of_contrasts(np.eye(size).reshape(shape * 2), setup)
+    change[:size, :size] = projection.reshape(size, size)
+    return replace(details, joint_covariance=change @ details.joint_covariance @ change.T)
 
 
 def _of_contrasts(covariance: Array | None, setup: Setup) -> Array | None:

@@ -40,7 +40,7 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
     noise = likelihood._describe_noise(states.statistics.parameters, states.noise, scaling.y_scale)
     return Description(
         design=_design(population, states),
-        method=_method(population, states.statistics.counts, record.n_tasks),
+        method=_method(population, states.statistics.counts, record),
         prior=prior,
         likelihood=likelihood,
         coef=states.coef,
@@ -91,7 +91,8 @@ def _between_coef(population: Population, n_components: int) -> dict[int, float]
     return dict(zip(columns.tolist(), slopes.tolist(), strict=True))
 
 
-def _method(population: Population, counts: Array, n_fitted: int) -> Method:
+def _method(population: Population, counts: Array, record: FitRecord) -> Method:
+    n_fitted = record.n_tasks
     n_added, on_weights = len(counts) - n_fitted, []
     added = f"adapt added {counted(n_added, 'task')}, with the population held fixed."
     is_exact = population.likelihood._has_exact_evidence or (
@@ -107,7 +108,7 @@ def _method(population: Population, counts: Array, n_fitted: int) -> Method:
         )
     return Method(
         name=f"variational, {population.covariance_type} task covariance",
-        objective_name="lower bound",
+        objective_name="REML bound" if record.details.is_restricted else "lower bound",
         notes=(added,) if n_added else (),
         notes_on_weights=tuple(on_weights),
     )

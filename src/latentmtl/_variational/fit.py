@@ -11,6 +11,7 @@ from latentmtl._model.specification import Specification
 from latentmtl._variational.building import Correction, build_model
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.cost import Plan
+from latentmtl._variational.details import target_sums
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.search import Search
 from latentmtl._variational.setup import Setup
@@ -62,7 +63,8 @@ def fit_variational(
     best = search.replicated(best)
     run = search.finish(best.run)
     model = build_model(run, setup, structure.found_dispersion, refines=True, correct=correct)
-    model = replace(model, record=replace(model.record, candidates=candidates))
+    details = replace(model.record.details, target_sums=target_sums(source.rows))
+    model = replace(model, record=replace(model.record, candidates=candidates, details=details))
     if source.profile is not None and not specification.likelihood.is_classifier:
         column_range = ColumnRange.of(source.profile, model.describe(), model.population)
         model = replace(model, column_range=column_range)

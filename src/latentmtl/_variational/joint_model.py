@@ -12,7 +12,7 @@ from latentmtl._evidence.tempering import TemperedTable
 from latentmtl._joint.fitted import FittedEffects
 from latentmtl._joint.layout import Placement
 from latentmtl._joint.table import JointTable
-from latentmtl._model.description import Description, PopulationVariances
+from latentmtl._model.description import Description
 from latentmtl._model.query import Query, TaskSubset
 from latentmtl._numerics.linalg import apply, square_root
 from latentmtl._typing import Array
@@ -82,16 +82,17 @@ class JointModel(VariationalModel):
     def describe(self) -> Description:
         return replace(super().describe(), blocks=self.estimates)
 
-    def population_variances(self) -> PopulationVariances:
+    def known_covariance(self) -> Array | None:
         given, error, free = (
-            super().population_variances(),
+            super().known_covariance(),
             self.effects.loadings_error,
             self.effects.free,
         )
+        if given is None or self.record.details.joint_covariance is not None:
+            return given
         added = np.zeros((free.size, free.size))
         added[np.ix_(free.ravel(), free.ravel())] = error.covariance - error.given_covariance
-        by_regressor = np.einsum("iaja->aij", added.reshape(free.shape * 2))[: len(given.errors)]
-        return replace(given, errors=given.errors + self.population.scaling.variances(by_regressor))
+        return given + added.reshape(given.shape)
 
     def _new_task_variance(self) -> Array:
         given = super()._new_task_variance()

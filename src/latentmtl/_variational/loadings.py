@@ -36,11 +36,14 @@ class LoadingsPrior:
     l1: float
     mean_precision: Array | None  # (D, D) a learned prior on the mean, in place of the ridge
     references: tuple[Sequence[int], Sequence[int]] = ((), ())  # rows and columns not learned
+    has_mean: Array | None = None  # (D,) False where a formula holds a mean at zero
 
     def free(self, shape: tuple[int, ...]) -> Array:
         """Return the mask of the entries that are learned."""
         result = self.may_vary[:, None].repeat(shape[1], axis=1)
         result[:, 0] = True if self.fit_mean else ~self.may_vary
+        if self.has_mean is not None:
+            result[:, 0] = self.has_mean
         result[1:, self.n_known - self.n_between : self.n_known] = False
         result[:, self.n_known :] = self.varying[:, None]
         rows, columns = self.references

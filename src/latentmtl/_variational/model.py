@@ -25,7 +25,7 @@ from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
 from latentmtl._variational.population import FitRecord, Population
-from latentmtl._variational.standard_errors import population_variances
+from latentmtl._variational.standard_errors import known_covariance, population_variances
 from latentmtl._variational.task_states import TaskStates
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._predictor import Predictor
@@ -78,7 +78,12 @@ class VariationalModel(FittedModel):
         return replace(self, population=population, states=replace(self.states, coef=coef))
 
     def population_variances(self) -> PopulationVariances:
-        return population_variances(self.population, self.states, self.record)
+        covariance = self.known_covariance()
+        return population_variances(self.population, self.states, self.record, covariance)
+
+    def known_covariance(self) -> Array | None:
+        """Return that of the known loadings, of shape (D, T, D, T). Wide data has none."""
+        return known_covariance(self.population, self.states, self.record)
 
     def shrinkage(self) -> Array:
         std = self.states.coef_std

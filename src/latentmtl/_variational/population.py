@@ -1,6 +1,6 @@
 """What a variational fit has learned of all tasks together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._typing import Array
+from latentmtl._variational.details import FitDetails
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.priors._base import Prior, Tasks
 
@@ -97,3 +98,4 @@ class FitRecord:
     n_tasks: int  # before any that ``adapt`` added
     warnings: tuple[str, ...] = ()
     candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
+    details: FitDetails = field(default_factory=FitDetails)

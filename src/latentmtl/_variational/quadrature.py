@@ -8,7 +8,7 @@ Psi and the likelihood's parameters included, gives the standard errors.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice, product
 from typing import Any
@@ -24,6 +24,7 @@ from latentmtl._evidence.task_kernels import add_node
 from latentmtl._numerics.linalg import dot, square_root, transpose
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
+from latentmtl._variational.details import FitDetails
 from latentmtl._variational.em import EStep, LearningProblem, State
 from latentmtl._variational.row_sums import exact_sums
 from latentmtl._variational.setup import Setup
@@ -59,9 +60,11 @@ def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
     )
 
 
-def refine_by_quadrature(setup: Setup, problem: Any, last: EStep) -> tuple[EStep, Array]:
-    """Return the E-step at the exact optimum, and the covariance of the known loadings there."""
-    likelihood = ExactLikelihood(setup.table, problem, last)
+def refine_by_quadrature(
+    setup: Setup, problem: Any, last: EStep, details: FitDetails
+) -> tuple[EStep, FitDetails]:
+    """Return the E-step at the exact optimum, and add the errors there to the details."""
+    likelihood = ExactLikelihood(setup.table, problem, last, details.is_restricted)
     point = likelihood.start()
     here = likelihood.at(point)
     has_moved = False
@@ -75,8 +78,11 @@ def refine_by_quadrature(setup: Setup, problem: Any, last: EStep) -> tuple[EStep
         if not length:
             break
         point, here, has_moved = point + length * step, there, True
-    covariance = likelihood.loadings_covariance(here)
-    return e_step_at(problem, likelihood.state_at(point)) if has_moved else last, covariance
+    details = likelihood.errors(point, here, details)
+    if likelihood.is_refined and not setup.specification.regularization:
+        units = setup.table.counts.sum() * np.log(setup.table.scaling.y_scale)
+        details = replace(details, log_likelihood=float(here.value - units))
+    return e_step_at(problem, likelihood.state_at(point)) if has_moved else last, details
 
 
 def e_step_at(problem: Any, state: State) -> EStep:
@@ -109,9 +115,11 @@ class ExactLikelihood:
 
     Each entry of ``[W, L]`` multiplies one column of the design by one entry of ``[t, u]``.
     Components under a normal prior are folded into L, which is then only used for its curvature.
+    A restricted fit's term for the loadings' error counts as a prior on L.
     """
 
-    def __init__(self, table: Table, problem: Any, last: EStep) -> None:
+    def __init__(self, table: Table, problem: Any, last: EStep, is_restricted: bool) -> None:
+        self._is_restricted = is_restricted
         self._table, self._problem, self._last = table, problem, last
         state, varying = last.state, problem.varying
         self._n_known, count = problem.known.shape[1], int(varying.sum())
@@ -159,12 +167,20 @@ class ExactLikelihood:
         likelihood = np.concatenate([parameters, state.likelihood[self._n_parameters :]])
         return State(loadings, roots, state.prior, likelihood)
 
-    def loadings_covariance(self, at: _LocalQuadratic) -> Array:
-        """Return the marginal covariance of the known loadings, of shape (D, T, D, T)."""
-        count, free = self._free.sum(), self._free.ravel()
-        result = np.zeros((len(free), len(free)))
-        result[np.ix_(free, free)] = at.inverse_curvature()[:count, :count]
-        return result.reshape(self._free.shape * 2)
+    def errors(self, point: Array, at: _LocalQuadratic, details: FitDetails) -> FitDetails:
+        """Add to the details the errors that the curvature at a point gives."""
+        covariance = self._ties @ at.inverse_curvature() @ self._ties.T
+        in_root = np.arange(self._free.sum(), len(self._weight))
+        others = np.delete(np.arange(len(covariance)), in_root)
+        places = np.r_[np.flatnonzero(self._free), self._free.size + np.arange(self._n_parameters)]
+        joint = np.zeros((self._free.size + self._n_parameters,) * 2)
+        joint[np.ix_(places, places)] = covariance[np.ix_(others, others)]
+
+        varying, (rows, columns) = self._problem.varying, np.nonzero(self._in_root)
+        change = self._table.scaling.directions(np.eye(len(varying))[varying])
+        slopes = 2 * change[rows] * (self._unpack(point)[1].T @ change)[columns]
+        of_variances = (covariance[np.ix_(in_root, in_root)] @ slopes * slopes).sum(0)
+        return replace(details, joint_covariance=joint, variance_errors=of_variances)
 
     def at(self, point: Array) -> _LocalQuadratic:
         """Evaluate the log posterior and its derivatives."""
@@ -189,7 +205,10 @@ class ExactLikelihood:
             def log_prior(values: Array) -> Array:
                 moved = point.copy()
                 moved[rest] = values
-                return -np.asarray(self._problem._penalty(self.state_at(moved)))
+                there = self.state_at(moved)
+                if self._is_restricted:
+                    return np.asarray(self._problem.log_volume(self._last.evidence[0], there))
+                return -np.asarray(self._problem._penalty(there))
 
             state, size = self.state_at(point), len(point[rest])
             value = float(log_prior(point[rest]))

@@ -18,6 +18,7 @@ from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import LearningProblem
 from latentmtl._variational.joint_em import LearningJointProblem
 from latentmtl._variational.loadings import LoadingsPrior
+from latentmtl._variational.restricted import restricted
 from latentmtl.likelihoods._term import LikelihoodTerm
 from latentmtl.priors._base import Tasks
 
@@ -95,7 +96,7 @@ class Setup:
         # Over thousands of variances that move as one, the sharing would add up and crush Psi.
         on_psi = np.minimum(ridge, strength / variance) if self.plan.is_wide else ridge
         form = FORMS[self.plan.covariance_type](
-            varying, first, strength, on_psi[varying], self.ties[varying]
+            varying, first * bool(varying[0]), strength, on_psi[varying], self.ties[varying]
         )
 
         ridge[:first] = strength / _INTERCEPT_VARIANCE
@@ -106,10 +107,12 @@ class Setup:
         )
         parts = (self.term, specification.prior, tasks, varying, form, loadings_prior)
         if (layout := specification.layout) is None:
-            return LearningProblem(*parts, between=between)
-        return LearningJointProblem(
-            *parts, between=between, layout=layout, budget=ROUGH_BUDGET, tolerance=1e-3
-        )
+            problem = LearningProblem(*parts, between=between)
+        else:
+            problem = LearningJointProblem(
+                *parts, between=between, layout=layout, budget=ROUGH_BUDGET, tolerance=1e-3
+            )
+        return restricted(problem, self.table.scaling) if specification.is_restricted else problem
 
     def _loadings_prior(self, ridge: Array, tasks: Tasks, n_between: int) -> LoadingsPrior:
         specification, first, counts = self.specification, self.first_slope, self.table.counts
@@ -135,6 +138,7 @@ class Setup:
             l1=specification.components_l1,
             mean_precision=self.mean_precision,
             references=_references(specification),
+            has_mean=specification.has_mean,
         )
 
 
@@ -151,4 +155,5 @@ def _references(specification: Specification) -> tuple[list[int], list[int]]:
 
 
 def _may_vary(specification: Specification) -> Array:
-    return np.concatenate([np.ones(specification.n_intercepts, bool), specification.may_vary])
+    varies = specification.constraints is None or specification.constraints.intercept_varies
+    return np.concatenate([np.full(specification.n_intercepts, varies), specification.may_vary])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from latentmtl._evidence import covariance as forms
 from latentmtl._model.description import PopulationVariances
 from latentmtl._numerics.linalg import solve
 from latentmtl._typing import Array
@@ -12,40 +13,63 @@ from latentmtl.priors._base import Tasks
 
 
 def population_variances(
-    population: Population, states: TaskStates, record: FitRecord
+    population: Population, states: TaskStates, record: FitRecord, covariance: Array | None
 ) -> PopulationVariances:
-    """Return the spread between tasks and the squared standard errors, given Psi."""
-    description, fitted = describe(population, states, record), slice(record.n_tasks)
-    components = description.components
-    means, covariances = states.latent(fitted).moments
-    typical = means.mean(0)
-    latent_covariance = covariances.mean(0) + (means - typical).T @ (means - typical) / len(means)
-    between = _psi_diagonal(population, states.responsibilities[:, fitted])
-    between += _weight_variances(components, latent_covariance)
+    """Return the spread between tasks, and the squared errors in the known loadings' covariance."""
+    description = describe(population, states, record)
+    between = _psi_diagonal(population, states.responsibilities[:, : record.n_tasks])
+    between += _weight_variances(description.components, _latent_moments(states, record)[1])
     n_known = 1 + len(description.task_feature_coef)
-    if population.uncertainty is None:
+    if covariance is None:
         return PopulationVariances(between, np.full((n_known, len(between)), np.nan))
+    errors = population.scaling.variances(np.einsum("iaja->aij", covariance)[:n_known])
+    return PopulationVariances(between, np.maximum(errors, 0.0))
 
-    if population.mean_covariance is not None:
-        exact = np.einsum("iaja->aij", population.mean_covariance)[:n_known]
-        return PopulationVariances(between, np.maximum(population.scaling.variances(exact), 0.0))
+
+def _latent_moments(states: TaskStates, record: FitRecord) -> tuple[Array, Array]:
+    """Return the mean and the covariance of s over the fitted tasks."""
+    means, covariances = states.latent(slice(record.n_tasks)).moments
+    typical = means.mean(0)
+    return typical, covariances.mean(0) + (means - typical).T @ (means - typical) / len(means)
+
+
+def between_covariance(population: Population, states: TaskStates, record: FitRecord) -> Array:
+    """Return the covariance of the standardised weights among tasks of the same task features."""
+    latent, shares = _latent_moments(states, record)[1], np.ones(1)
+    if len(population.roots) > 1:
+        shares = states.responsibilities[:, : record.n_tasks].mean(1)
+    factors = np.array([forms.factor(root, population.varying) for root in population.roots])
+    mixing = population.loadings[:, population.loadings.shape[1] - len(latent) :]
+    return np.tensordot(shares, factors @ factors.swapaxes(1, 2), 1) + mixing @ latent @ mixing.T
+
+
+def known_covariance(population: Population, states: TaskStates, record: FitRecord) -> Array | None:
+    """Return that of the mean and the other known loadings, (D, T, D, T); None for wide data."""
+    typical, latent_covariance = _latent_moments(states, record)
+    n_known = population.loadings.shape[1] - len(typical)
+    exact = record.details.known_covariance((len(population.loadings), n_known))
+    exact = population.mean_covariance if exact is None else exact
+    if population.uncertainty is None or exact is not None:
+        return exact
 
     # The mean is the loadings times the typical t = [1, z, s]; an effect is one of their columns.
     contrasts = np.eye(n_known, population.loadings.shape[1])
-    contrasts[0, n_known + population.n_between :] = typical * population.fit_mean
-    given_latent = np.einsum("ca,iajb,cb->cij", contrasts, population.uncertainty, contrasts)
-    errors = population.scaling.variances(given_latent)
+    contrasts[0, n_known:] = typical * population.fit_mean
+    result = np.einsum("ca,iajb,eb->icje", contrasts, population.uncertainty, contrasts)
 
     # The tasks' s are a sample, whose own mean and trend in z are taken for the population's.
-    design = states.design[fitted, :n_known]
-    shares = np.diag(np.linalg.pinv(design.T @ design))
-    sampling = shares[:, None] * _weight_variances(components, latent_covariance)
+    fitted, count = slice(record.n_tasks), n_known - population.n_between
+    design, mixing = states.design[fitted, :count], population.loadings[:, n_known:]
+    shares = np.linalg.pinv(design.T @ design)
+    sampling = np.einsum("ij,ab->iajb", mixing @ latent_covariance @ mixing.T, shares)
     if population.prior.ordered and len(typical):
         tasks = Tasks(states.design[fitted], states.position[fitted], population.regularization)
-        level = _level_covariance(population, tasks, latent_covariance * shares[0])
-        sampling[0] = _weight_variances(components, level)
-    sampling[0] *= population.fit_mean
-    return PopulationVariances(between, np.maximum(errors + sampling, 0.0))
+        level = _level_covariance(population, tasks, latent_covariance * shares[0, 0])
+        sampling[:, 0, :, 0] = mixing @ level @ mixing.T
+    if not population.fit_mean:
+        sampling[:, 0] = sampling[..., 0] = 0.0
+    result[:, :count, :, :count] += sampling
+    return result
 
 
 def _weight_variances(components: Array, covariance: Array) -> Array:

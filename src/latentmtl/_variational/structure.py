@@ -125,7 +125,7 @@ class StructureSearch:
 
     def _learn_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
         specification, form = setup.specification, self.plan.covariance_type
-        if form == "spherical" or not specification.fit_mean:
+        if form == "spherical" or not specification.fit_mean or specification.constraints:
             return None
         has_tasks = len(self.source.counts) >= _FEWEST_TASKS
         setup = setup.with_form("diag")

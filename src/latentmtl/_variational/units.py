@@ -28,11 +28,12 @@ def scaling_of(
 ) -> Scaling:
     """Standardise the columns and, under an identity link, y."""
     origin, spread = features.standardise(centre=specification.fit_intercept)
+    if specification.constraints is not None:
+        is_kept = specification.constraints.keeps_origin
+        origin, spread = np.where(is_kept, features.standardise(centre=False), (origin, spread))
     if keep_scale and spread.any():
         spread = np.where(spread > 0, np.sqrt(np.mean(spread[spread > 0] ** 2)), 0.0)
-    (y_origin,), (y_scale,) = response.standardise(
-        centre=specification.fit_intercept and specification.fit_mean
-    )
+    (y_origin,), (y_scale,) = response.standardise(centre=specification.has_mean_intercept)
     if not specification.likelihood.identity_link:
         y_scale = 1.0
     y_scale = float(y_scale) or abs(float(y_origin)) or 1.0

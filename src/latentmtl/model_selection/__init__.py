@@ -2,6 +2,7 @@
 
 from latentmtl.model_selection._baselines import compare_baselines
 from latentmtl.model_selection._check_prior import PriorCheck, check_prior
+from latentmtl.model_selection._compare_models import compare_models
 from latentmtl.model_selection._comparison import Comparison
 from latentmtl.model_selection._scorers import (
     coefficient_likelihood_scorer,
@@ -18,6 +19,7 @@ __all__ = [
     "check_prior",
     "coefficient_likelihood_scorer",
     "compare_baselines",
+    "compare_models",
     "evidence_scorer",
     "make_transfer_scorer",
 ]

@@ -3,7 +3,17 @@
 from latentmtl.plot._coefficients import coefficients
 from latentmtl.plot._components import components
 from latentmtl.plot._convergence import convergence
+from latentmtl.plot._curves import curves
 from latentmtl.plot._latent import latent
+from latentmtl.plot._residuals import residuals
 from latentmtl.plot._shrinkage import shrinkage
 
-__all__ = ["coefficients", "components", "convergence", "latent", "shrinkage"]
+__all__ = [
+    "coefficients",
+    "components",
+    "convergence",
+    "curves",
+    "latent",
+    "residuals",
+    "shrinkage",
+]

@@ -1,0 +1,154 @@
+"""How far tasks and the effects' levels spread: deviations, correlations and shares."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latentmtl._data.effects import by_effect, fitted_effects
+from latentmtl._evidence.blocks import BlockEstimate
+from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.population_table import variance_errors
+from latentmtl._report.report import Report
+from latentmtl._significance.directions import Directions
+from latentmtl._significance.working_model import working_model
+from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
+from latentmtl._variational.standard_errors import between_covariance
+from latentmtl.effects import Effect
+
+RESIDUAL = "residual"
+
+
+class Deviation(NamedTuple):
+    """How far one term spreads between the levels of a grouping."""
+
+    group: str
+    term: str
+    std: float
+
+
+class Correlation(NamedTuple):
+    """That of two terms between the levels of a grouping."""
+
+    group: str
+    first: str
+    second: str
+    value: float
+
+
+def _task_group(fit: Report) -> str:
+    columns = fit.schema.columns
+    return "task" if columns.places.task is None else str(columns.name(columns.places.task))
+
+
+def _effect_group(effect: Effect) -> str:
+    return ":".join(map(str, effect.columns().levels)) or effect.name
+
+
+def _varying(fit: Report) -> Array:
+    return np.flatnonzero(fit.design.has_variance & (fit.design.units != 0))
+
+
+def _of_effects(fit: Report, blocks: Sequence[BlockEstimate]) -> list[Deviation]:
+    return [
+        Deviation(_effect_group(effect), term, std)
+        for effect in fitted_effects(fit.schema.effects, blocks)
+        for term, std, _ in effect.summary_rows()
+        if not np.isnan(std)
+    ]
+
+
+def deviations(fit: Report) -> list[Deviation]:
+    """Return the tasks' and then the effects'."""
+    spread = np.sqrt(fit.model.population_variances().between)
+    of_tasks = [Deviation(_task_group(fit), fit.names[j], spread[j]) for j in _varying(fit)]
+    return of_tasks + _of_effects(fit, fit.description.blocks)
+
+
+def _slopes(fit: Report, model: VariationalModel, directions: list[Directions]) -> Array:
+    """Return the slope of each of the ``deviations``' squares in each change."""
+    scaling, varying = model.population.scaling, model.population.varying
+    change = scaling.directions(np.eye(len(varying))[varying])[:, _varying(fit)]
+    of_tasks = (directions[0].changes @ change * change).sum(1).T
+    blocks = fit.description.blocks
+
+    def variances(estimates: Sequence[BlockEstimate]) -> Array:
+        return np.array([each.std**2 for each in _of_effects(fit, estimates)])
+
+    # An effect reports its variances in its own units, which are linear in its blocks'.
+    fitted, of_effects = variances(blocks), []
+    for b, own in enumerate(directions[1:]):
+        for step in 1e-4 * np.eye(len(own)):
+            moved = replace(blocks[b], prior_covariance=scaling.y_scale**2 * own.moved(step))
+            gain = variances([*blocks[:b], moved, *blocks[b + 1 :]]) - fitted
+            of_effects.append(1e4 * gain)
+    result = np.zeros(np.add(of_tasks.shape, (len(fitted), len(of_effects))))
+    result[: len(of_tasks), : len(directions[0])] = of_tasks
+    result[len(of_tasks) :, len(directions[0]) :] = np.transpose(of_effects)
+    return result
+
+
+def variance_table(fit: Report, coverage: float) -> Any:
+    """Return a row for each deviation, and for the noise."""
+    model, rows = fit.model.with_posterior("variance_table"), deviations(fit)
+    noise = fit.description.likelihood_attributes
+    if "shared_noise_variance_" in noise:
+        rows.append(Deviation(RESIDUAL, "noise", np.sqrt(noise["shared_noise_variance_"])))
+    group, term, std = (np.array(each, object) for each in zip(*rows, strict=True))
+    std, limits = std.astype(float), np.full((2, len(rows)), np.nan)
+    if (errors := variance_errors(model, "variance_table")) is not None:
+        slopes = _slopes(fit, model, errors.directions)
+        slopes = np.pad(slopes, ((0, len(rows) - len(slopes)), (0, 0)))
+        least, shown = np.zeros(len(rows)), _varying(fit)
+        if (by_quadrature := model.record.details.variance_errors) is not None:
+            least[: len(shown)] = by_quadrature[shown]
+        limits = np.sqrt(errors.limits(std**2, slopes, least, coverage))
+    if "noise_strength_" in noise:  # How far the tasks' noise spreads would widen this one.
+        limits[:, -1] = np.nan
+    columns = {"group": group, "term": term, "std": std, "lower": limits[0], "upper": limits[1]}
+    return frame_like_input(fit, columns)
+
+
+def _pairs(group: str, names: Sequence[str], covariance: Array) -> Iterator[Correlation]:
+    spread = np.sqrt(np.diag(covariance))
+    for i, j in combinations(range(len(names)), 2):
+        if covariance[i, j]:
+            yield Correlation(group, names[i], names[j], covariance[i, j] / (spread[i] * spread[j]))
+
+
+def correlations(fit: Report, model: VariationalModel) -> list[Correlation]:
+    """Return those that the model learns. A diagonal covariance has none."""
+    population = model.population
+    result: list[Correlation] = []
+    if population.uncertainty is not None and (population.roots.ndim == 3 or model.mixing.size):
+        between = between_covariance(population, model.states, model.record)
+        shown = _varying(fit)
+        covariance = population.scaling.covariance(between)[np.ix_(shown, shown)]
+        result += _pairs(_task_group(fit), list(fit.names[shown]), covariance)
+    for effect in fitted_effects(fit.schema.effects, fit.description.blocks):
+        names = [term for term, _, _ in effect.summary_rows()]
+        if np.shape(covariance := getattr(effect, "covariance_", ())) == (len(names),) * 2:
+            result += _pairs(_effect_group(effect), names, np.asarray(covariance))
+    return result
+
+
+def variance_shares(fit: Report, model: VariationalModel) -> dict[str, float]:
+    """Return what each grouping, and Gaussian noise, adds to an average row's variance.
+
+    A grouping's slopes count by the squares of their columns.
+    """
+    if model.population.uncertainty is None:
+        return {}
+    tasks, *blocks = working_model(model).sources
+    totals = {_task_group(fit): tasks.spread}
+    for reader, own in zip(fit.schema.effects, by_effect(fit.schema.effects, blocks), strict=True):
+        # A block of one level, such as a curve that all share, is part of the mean.
+        if spread := sum(each.spread for each in own if each.n_levels > 1):
+            name = _effect_group(reader.effect)
+            totals[name] = totals.get(name, 0.0) + spread
+    if model.likelihood._has_exact_evidence:
+        totals[RESIDUAL] = model.states.statistics.counts[: tasks.n_levels].sum()
+    return {name: spread / (sum(totals.values()) or 1.0) for name, spread in totals.items()}

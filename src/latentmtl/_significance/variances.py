@@ -1,0 +1,115 @@
+"""How well the variances are known: Satterthwaite's degrees of freedom, and intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import chdtri
+
+from latentmtl._numerics.linalg import solve
+from latentmtl._significance.derivatives import Derivatives
+from latentmtl._significance.directions import Directions
+from latentmtl._significance.working_model import WorkingModel, working_model
+from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
+
+_MOST_PRODUCTS = 4096
+"""Of the varying weights with the loadings. The memory needed is the square of this."""
+_LEAST_FREEDOM = 0.5
+
+
+def is_affordable(model: VariationalModel) -> bool:
+    """Say whether the variances are few enough, and the tasks independent as is assumed here."""
+    population = model.population
+    if population.uncertainty is None or population.prior.ordered:
+        return False
+    n_loadings = population.loadings.size - model.mixing.size
+    return bool(population.varying.sum() * n_loadings <= _MOST_PRODUCTS)
+
+
+@dataclass(frozen=True)
+class VarianceErrors:
+    """The error in the amounts of the changes: each source's, then any that scales them all."""
+
+    model: VariationalModel
+
+    @cached_property
+    def working(self) -> WorkingModel:
+        """The linear mixed model that the fit's evidence stands for."""
+        return working_model(self.model)
+
+    @property
+    def directions(self) -> list[Directions]:
+        """Each source's changes."""
+        return [each.directions for each in self.working.sources]
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether the rows' evidence is divided by a noise variance."""
+        return self.model.likelihood._has_exact_evidence
+
+    @cached_property
+    def _derivatives(self) -> Derivatives:
+        found = self.working.linear.derivatives(self.directions)
+        return found.with_scale(self.model.record.diagnostics[-1]) if self.has_noise else found
+
+    @cached_property
+    def _expected_covariance(self) -> Array:
+        """The inverse of the restricted likelihood's expected information."""
+        information = 0.5 * self._derivatives.products[1]
+        return solve(0.5 * (information + information.T), np.eye(len(information)))
+
+    def _observed_covariance(self) -> Array:
+        """Return that from the curvature in the roots, as lmerTest does, at a maximum.
+
+        A variance that is estimated as zero then counts as known.
+        """
+        model, found, directions = self.model, self._derivatives, self.directions
+        has_one_noise = len(model.states.statistics.parameters) == 1
+        if model.population.regularization or model.mixing.size or not has_one_noise:
+            return self._expected_covariance
+        kind = int(model.record.details.is_restricted)
+        gradient = 0.5 * (found.squares - found.traces[kind])
+        gradients = np.split(gradient, np.cumsum(list(map(len, directions))))
+        in_root = np.concatenate([*(each.in_root for each in directions), [1.0]])
+        change = np.outer(in_root, in_root)
+        curvature = change * (found.crossed - 0.5 * found.products[kind])
+        curvature -= block_diag(*map(Directions.bend_in_root, directions, gradients), 0.0)
+        curvature = 0.5 * (curvature + curvature.T)
+        is_used = np.diag(found.products[kind]) > 1e-9  # A constant column's variance is not.
+        if np.linalg.eigvalsh(curvature[np.ix_(is_used, is_used)])[0] <= 0:
+            return self._expected_covariance
+        return change * solve(curvature * np.outer(is_used, is_used), np.diag(1.0 * is_used))
+
+    def degrees_of_freedom(self, contrasts: Array) -> Array:
+        """Return Satterthwaite's, for combinations of the known loadings of shape (n, D, T)."""
+        found, contrasts = self._derivatives, contrasts[:, self.working.linear.free]
+        variance = (contrasts @ found.covariance * contrasts).sum(1)
+        slopes = (contrasts @ found.slopes * contrasts).sum(2)
+        error = (self._observed_covariance() @ slopes * slopes).sum(0)
+        return np.divide(2 * variance**2, error, np.full(len(error), np.nan), where=error > 0)
+
+    def limits(self, variance: Array, slopes: Array, least: Array, coverage: float) -> Array:
+        """Return two rows of limits for variances, given their slopes in the sources' changes.
+
+        A variance, plus that of a level's own estimate, is about a multiple of a chi-squared
+        variable. The standard error and the effective number of levels give its shift and scale.
+        ``least`` holds the squared errors that quadrature has found, or zeros.
+        """
+        found = self._derivatives
+        is_variance = np.concatenate([each.is_variance for each in self.directions])
+        squares = np.diag(found.products[1])[: len(is_variance)]
+        n_levels = found.traces[1, : len(is_variance)] ** 2 / np.maximum(squares, 1e-12)
+        main = np.abs(slopes * is_variance).argmax(1)
+        freedom = n_levels[main] * slopes.any(1)
+
+        slopes = np.column_stack([slopes, variance]) if self.has_noise else slopes
+        error = np.maximum((slopes @ self._expected_covariance * slopes).sum(1), 1e-300)
+        # On a few labels or counts, the quadratics claim to know more than the rows do.
+        excess = np.maximum(least / error, 1.0)
+        error = error * excess
+        freedom = np.maximum(np.maximum(freedom / excess, 2 * variance**2 / error), _LEAST_FREEDOM)
+        total, tail = np.sqrt(error * freedom / 2), 0.5 - coverage / 2
+        ratios = freedom / chdtri(freedom, np.array([[tail], [1 - tail]]))
+        return np.maximum(variance + total * (ratios - 1), 0.0)
