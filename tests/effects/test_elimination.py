@@ -1,0 +1,60 @@
+"""The sparse factorisation against dense algebra, whole and cut."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from latentmtl._joint.elimination import Elimination, Factorisation
+from latentmtl._joint.ordering import NodeSet, order
+from latentmtl._model import specification
+from latentmtl.effects import Drift
+from tests.effects.panels import model, panel
+
+pytestmark = pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+
+
+def system(rng, sizes, widths, n_rows):
+    """A mixed model's precision over random levels, whose first set is three chains."""
+    starts = np.cumsum([0, *sizes])
+    sets = [NodeSet(np.arange(starts[j], starts[j + 1]), w, j == 0) for j, w in enumerate(widths)]
+    node = np.repeat(np.arange(starts[-1]), np.repeat(widths, sizes))
+    met = starts[:-1] + rng.integers(sizes, size=(n_rows, len(sizes)))
+    rows = (met[:, :, None] == node).any(1) * rng.normal(size=(n_rows, len(node)))
+    half = np.triu(rows.T @ rows, 1) + np.diag((rows**2).sum(0) / 2 + 1)
+    chained = np.flatnonzero((np.arange(1, sizes[0]) % (sizes[0] // 3)) > 0)
+    half[chained, chained + 1] = -0.7
+    members = sparse.csr_array(node == np.arange(starts[-1])[:, None])
+    links = sparse.csr_array(members @ sparse.csr_array(half + half.T != 0) @ members.T)
+    return half, links, sets, rows
+
+
+@pytest.mark.parametrize("budget", [np.inf, -2e5, -np.inf])
+@pytest.mark.parametrize(("sizes", "widths"), [([30, 9, 4], [1, 3, 2]), ([90, 150, 70], [1, 1, 2])])
+def test_solves_and_inverse_entries(sizes, widths, budget):
+    rng = np.random.default_rng(0)
+    half, links, sets, rows = system(rng, sizes, widths, 3 * sum(sizes))
+    ordering, places = order(links, sets, budget), np.nonzero(half)
+    assert len(set(ordering.part)) == {np.inf: 1, -np.inf: 3}.get(budget, len(set(ordering.part)))
+    kept = (half + half.T) * (ordering.part[:, None] == ordering.part)
+    found, inverse = Factorisation(Elimination(ordering, *places), half[places]), np.linalg.inv(kept)
+    assert_allclose(found.log_determinant, np.linalg.slogdet(kept)[1])
+    assert_allclose(found.solve(rows[:3].T), inverse @ rows[:3].T, atol=1e-10)
+    assert_allclose(found.inverse_entries(), inverse[places], atol=1e-10)
+    mixed = np.hstack([rows[:, : sizes[0]], rows[::-1, sizes[0] :]])  # Pairs that never met.
+    assert_allclose(found.variances(sparse.csr_array(mixed)), (mixed @ inverse * mixed).sum(1))
+
+
+@pytest.mark.parametrize("effects", [["rater"], [Drift("time")]], ids=repr)
+def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
+    X, y = panel(n_tasks=40, n_rows=20)
+    X = X[["task", "x", "rater" if effects == ["rater"] else "time"]]
+    exact = model(effects, regularization=0).fit(X, y)
+    monkeypatch.setattr(specification, "_MAXIMUM_LIKELIHOOD_BUDGET", 0.0)
+    monkeypatch.setattr("latentmtl._joint.ordering._WORK_PER_ENTRY", 3)
+    cut = model(effects, regularization=0).fit(X, y)
+    assert 0.01 < exact.lower_bound_ - cut.lower_bound_ < 0.02 * len(y)
+    assert_allclose(cut.predict(X), exact.predict(X), atol=0.05)
+    assert_allclose(*(each.predict(X, return_std=True)[1] for each in (cut, exact)), rtol=0.05)
+    errors = (each.summary().weights["std_error"] for each in (cut, exact))
+    assert_allclose(*errors, rtol=0.15)
