@@ -11,9 +11,20 @@ def panel(seed=0, n_tasks=12, n_rows=8, noise=0.4):
     rng = np.random.default_rng(seed)
     task, size = np.repeat(np.arange(n_tasks), n_rows), n_tasks * n_rows
     times = np.cumsum(rng.integers(1, 4, 10)).astype(float)
-    when, rater, x = rng.integers(10, size=size), rng.integers(7, size=size), rng.normal(size=(2, size))
+    when, rater, x = (
+        rng.integers(10, size=size),
+        rng.integers(7, size=size),
+        rng.normal(size=(2, size)),
+    )
     frame = pd.DataFrame(
-        {"task": task, "school": task // 3, "rater": rater, "time": times[when], "x": x[0], "z": x[1]}
+        {
+            "task": task,
+            "school": task // 3,
+            "rater": rater,
+            "time": times[when],
+            "x": x[0],
+            "z": x[1],
+        }
     )
     walks = 0.4 * rng.normal(size=(n_tasks + 1, 10)).cumsum(1)
     own = rng.normal(size=(n_tasks, 1)) * [0.8, 0.6] + 0.3 * rng.normal(size=(n_tasks, 2))

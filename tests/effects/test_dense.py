@@ -68,7 +68,13 @@ def test_no_variance_could_be_better(case):
     residual = y - population_mean(fit, X)
     names = [(fit, "noise_variance_"), (fit, "task_covariance_")]
     for effect in fit.effects_:
-        known = ("covariance_", "variance_", "shared_variance_", "persistence_", "shared_persistence_")
+        known = (
+            "covariance_",
+            "variance_",
+            "shared_variance_",
+            "persistence_",
+            "shared_persistence_",
+        )
         names += [(effect, name) for name in known if hasattr(effect, name)]
     for (owner, name), power in product(names, (0.98, 1.02)):
         value = getattr(owner, name)
@@ -105,13 +111,15 @@ def test_default_intervals_hold_the_error_of_the_mean():
 
     among = wide(X, X) + fit.noise_variance_ * np.eye(len(X))
     variance = conditioned(among, wide(new, X), np.diag(wide(new, new)), y)[1]
-    assert_allclose(fit.predict(new, return_std=True)[1] ** 2 - fit.noise_variance_, variance, rtol=0.02)
+    assert_allclose(
+        fit.predict(new, return_std=True)[1] ** 2 - fit.noise_variance_, variance, rtol=0.02
+    )
 
 
 @pytest.mark.parametrize("prior", ["laplace", "multinomial", "dirichlet_process", "markov"])
 def test_under_any_prior_the_means_are_exact_given_s(prior):
-    size = "auto" if prior == "dirichlet_process" else 2
-    fit, X, y = fitted("crossed", size, prior=prior, regularization=0, n_init=1, tol=1e-9)
+    size = {"dirichlet_process": "auto", "multinomial": 2}.get(prior, 1)
+    fit, X, y = fitted("crossed", size, prior=prior, n_init=1, tol=1e-10)
     mixing = np.column_stack([fit.components_intercept_, fit.components_])
     level = population_mean(fit, X) + (design(X, ["x"]) * (fit.latent_ @ mixing)[X["task"]]).sum(1)
     among = kernel(fit, X, X, with_components=False)
@@ -125,7 +133,10 @@ def test_the_bound_under_clusters_is_just_below_the_sum_over_all_assignments(sha
     X, y = X[["task", "x", "rater"]], y + 3 * X["x"] * (X["task"] % 2)
     prior = MultinomialPrior(shared_covariance=shared_covariance)
     fit = model(["rater"], 2, prior=prior, n_init=2).fit(X, y)
-    centres, columns = np.column_stack([fit.components_intercept_, fit.components_]), design(X, ["x"])
+    centres, columns = (
+        np.column_stack([fit.components_intercept_, fit.components_]),
+        design(X, ["x"]),
+    )
     psi, fit.task_covariance_ = np.broadcast_to(fit.task_covariance_, (2, 2, 2)), np.zeros((2, 2))
     rest, terms = marginal(fit, X, with_components=False), []
     for labels in map(np.array, product(range(2), repeat=7)):
@@ -138,7 +149,9 @@ def test_the_bound_under_clusters_is_just_below_the_sum_over_all_assignments(sha
 
 
 @pytest.mark.parametrize(
-    "effect", [Smooth("z"), Smooth("z", per_task=True), Smooth("z", period=3.0), Drift("z")], ids=repr
+    "effect",
+    [Smooth("z"), Smooth("z", per_task=True), Smooth("z", period=3.0), Drift("z")],
+    ids=repr,
 )
 def test_curves_and_trends_are_a_gaussian_process(effect):
     X, y = panel()

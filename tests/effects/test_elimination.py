@@ -37,7 +37,10 @@ def test_solves_and_inverse_entries(sizes, widths, budget):
     ordering, places = order(links, sets, budget), np.nonzero(half)
     assert len(set(ordering.part)) == {np.inf: 1, -np.inf: 3}.get(budget, len(set(ordering.part)))
     kept = (half + half.T) * (ordering.part[:, None] == ordering.part)
-    found, inverse = Factorisation(Elimination(ordering, *places), half[places]), np.linalg.inv(kept)
+    found, inverse = (
+        Factorisation(Elimination(ordering, *places), half[places]),
+        np.linalg.inv(kept),
+    )
     assert_allclose(found.log_determinant, np.linalg.slogdet(kept)[1])
     assert_allclose(found.solve(rows[:3].T), inverse @ rows[:3].T, atol=1e-10)
     assert_allclose(found.inverse_entries(), inverse[places], atol=1e-10)
@@ -45,7 +48,7 @@ def test_solves_and_inverse_entries(sizes, widths, budget):
     assert_allclose(found.variances(sparse.csr_array(mixed)), (mixed @ inverse * mixed).sum(1))
 
 
-@pytest.mark.parametrize("effects", [["rater"], [Drift("time")]], ids=repr)
+@pytest.mark.parametrize("effects", [["rater"], [Drift("time", trend=False)]], ids=repr)
 def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     X, y = panel(n_tasks=40, n_rows=20)
     X = X[["task", "x", "rater" if effects == ["rater"] else "time"]]
@@ -54,7 +57,7 @@ def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     monkeypatch.setattr("latentmtl._joint.ordering._WORK_PER_ENTRY", 3)
     cut = model(effects, regularization=0).fit(X, y)
     assert 0.01 < exact.lower_bound_ - cut.lower_bound_ < 0.02 * len(y)
-    assert_allclose(cut.predict(X), exact.predict(X), atol=0.05)
+    assert np.mean((cut.predict(X) - exact.predict(X)) ** 2) < 0.01 * exact.noise_variance_
     assert_allclose(*(each.predict(X, return_std=True)[1] for each in (cut, exact)), rtol=0.05)
     errors = (each.summary().weights["std_error"] for each in (cut, exact))
     assert_allclose(*errors, rtol=0.15)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from latentmtl import BottleneckMTL, Formula, LatentMTL, PointEstimation
+from latentmtl.effects import Boosted, Drift, Group, Smooth
 from latentmtl.likelihoods import (
     BinomialLikelihood,
     CensoredGaussianLikelihood,
@@ -19,6 +20,7 @@ from latentmtl.priors import DirichletProcessPrior, MultinomialPrior
 
 PENALTIES = PointEstimation(1.0, 1.0, intercept_penalty=1.0, mean_penalty=0.1)
 ROLES = {"task_features": ["size"], "offset_column": "offset", "shared_features": ["x1"]}
+EFFECTS = [Group(["chain", "two"], ["x"]), Drift("day"), Smooth("x"), Boosted()]
 
 # For each case: the estimator, its settings and the layout of the data.
 CASES = {
@@ -61,6 +63,7 @@ CASES = {
         },
         "frame",
     ),
+    "effects": (LatentMTL, {"effects": EFFECTS}, "raw"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),

@@ -72,3 +72,10 @@ def _days(values: Array, name: str) -> tuple[Array, bool]:
         f"{name} holds values such as {found!r:.60}, but needs numbers or dates. Convert text to "
         "dates with pandas.to_datetime(column, format=...) or polars' str.to_date(format)."
     )
+
+
+def as_given(values: Any, kind: str) -> Any:
+    """Turn days since 1970 back into dates, if that is what they count."""
+    if not kind.startswith("dates"):
+        return values
+    return np.datetime64(0, "s") + np.rint(values * 86_400).astype("timedelta64[s]")

@@ -29,7 +29,8 @@ from latentmtl._model.query import Query, TaskSubset
 from latentmtl._model.source import Source
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
-from latentmtl._report.coef_table import coef_table
+from latentmtl._report.coef_table import coef_table, frame_backend
+from latentmtl._report.explain import explain, frame_like
 from latentmtl._report.data_checks import check_data, extrapolation_message
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
@@ -307,6 +308,30 @@ class TaskEstimator(BaseEstimator):
             return predict_lazily(self, "predict_interval", X, task, names, coverage=coverage)
         levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
         return self._quantiles(self._posterior("predict_interval"), self._query(X, task), levels)
+
+    def explain(self, X: Any, *, task: Any = None) -> Any:
+        """Split each row's linear predictor into parts that add up to it.
+
+        The sum is the prediction under an identity link. Otherwise it is the mean of the log-odds
+        or of the logarithm of the rate.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        data frame
+            With the index of X, if it has one. ``population`` is what the mean weights give, with
+            any task features, and ``task`` what the task's own weights add. A column for each
+            effect follows, and ``offset`` if the model has one.
+        """
+        refuse_dask("explain", X, task)
+        query, fit = self._query(X, task), self._fit_report()
+        return frame_like(explain(fit, query), X, frame_backend(self._schema.columns.backend))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, task: Any = None) -> float:
         """Return R squared, accuracy or D squared, as suits the likelihood.

@@ -46,6 +46,10 @@ class FittedModel(ABC):
         """Return the most probable weights, laid out like the mean ones."""
         return self.mean_weights(subset)
 
+    def task_features(self, subset: TaskSubset) -> Array:
+        """Return the standardised task features that the tasks' predictions rest on."""
+        return subset.task_features
+
     def block_parts(self, query: Query) -> list[Array]:
         """Return what each of the effects' blocks adds to the mean linear predictor."""
         return []

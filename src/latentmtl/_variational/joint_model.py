@@ -1,11 +1,12 @@
 """A fitted variational model whose effects have coefficients."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from latentmtl._evidence.blocks import BlockEstimate
+from latentmtl._evidence.blocks import Block, BlockEstimate
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import reciprocal
 from latentmtl._evidence.tempering import TemperedTable
@@ -115,6 +116,20 @@ class JointModel(VariationalModel):
     def block_parts(self, query: Query) -> list[Array]:
         parts = self.effects.parts(query.blocks, query.subset.index[query.task])
         return [self.population.scaling.y_scale * part for part in parts]
+
+    def shared_part(self, first: int, blocks: Sequence[Block]) -> tuple[Array, Array]:
+        """Return the mean and variance of what some consecutive blocks add in every task."""
+        task, effects = np.full(len(blocks[0].design), self.n_tasks), self.effects
+        every = [
+            Block(np.zeros((len(task), each.width)), time=None if each.time is None else 0.0 * task)
+            for each in effects.layout.levels
+        ]
+        for place, block in enumerate(blocks, first):
+            every[place] = every[place] if block.per_task else block
+        design, known = (np.zeros((len(task), size)) for size in effects.free.shape)
+        variance = effects.variances(design, tuple(every), task, known, with_loadings=False)[0]
+        unit = self.population.scaling.y_scale
+        return unit * np.sum(effects.parts(tuple(every), task), axis=0), unit**2 * variance
 
     def _of_effects(self, query: Query, known: Array) -> Any:
         population, task = self.population, query.subset.index[query.task]

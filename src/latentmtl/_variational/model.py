@@ -117,6 +117,9 @@ class VariationalModel(FittedModel):
         )
         return known, tasks, states.statistics.take(index)
 
+    def task_features(self, subset: TaskSubset) -> Array:
+        return self._stored(subset)[1].design[:, 1:]
+
     def _has_no_rows(self, subset: TaskSubset) -> Array:
         """Find the new tasks, and any known ones that came without an observation."""
         known = subset.index < self.n_tasks

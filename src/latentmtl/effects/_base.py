@@ -149,6 +149,21 @@ class Effect(BaseEstimator):
         """
         return {}
 
+    def grid(self, estimates: Sequence[BlockEstimate]) -> EffectRows | None:
+        """Return the rows at which ``plot.effect`` draws what all tasks share.
+
+        Parameters
+        ----------
+        estimates : sequence of BlockEstimate
+            One for each block.
+
+        Returns
+        -------
+        EffectRows or None
+            Each level, or rising times or values. By default None, for an effect with no picture.
+        """
+        return None
+
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Return this effect's lines in ``summary()``, from its fitted attributes.
 

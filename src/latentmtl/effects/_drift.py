@@ -116,6 +116,11 @@ class Drift(Effect):
             "shared_trend_": trends[1].mean.item() * per_step if trends else 0.0,
         }
 
+    def grid(self, estimates: Sequence[BlockEstimate]) -> EffectRows:
+        """Return the times that have rows."""
+        time = self._middle + self.step_ * np.asarray(estimates[1].time)
+        return EffectRows(None, time, np.zeros((len(time), 0)))
+
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show how far each level wanders, and how long it remembers."""
         each_step = f"for each step of {self.step_:.4g}"

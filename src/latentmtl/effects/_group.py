@@ -116,6 +116,11 @@ class Group(Effect):
             "covariance_": (change @ found.prior_covariance @ change.T)[first:, first:],
         }
 
+    def grid(self, estimates: Sequence[BlockEstimate]) -> EffectRows:
+        """Return each level, at the means of the slope columns."""
+        level = estimates[0].level
+        return EffectRows(level, None, np.tile(self._typical, (len(level), 1)))
+
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show how far the levels spread."""
         terms = ["intercept"] * self.intercept + [str(name) for name in _listed(self.slopes)]

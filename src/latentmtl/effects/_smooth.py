@@ -17,6 +17,7 @@ Array = NDArray[Any]
 _DEGREE = 3
 _MOST_KNOTS = 20
 _HARMONICS = 10
+_GRID_POINTS = 200
 _PER_TASK = 8
 """A task's own curve has this many of the smoothest shapes."""
 
@@ -96,7 +97,7 @@ class Smooth(Effect):
             )
         shares /= shares.sum()
         result = copy(self)
-        result._origin = float(shares @ values)
+        result._origin, result._range = float(shares @ values), (values[0], values[-1])
         values = values - result._origin
         result._knots = None if self.period is not None else _knots(values, shares)
 
@@ -146,6 +147,12 @@ class Smooth(Effect):
         if own:
             result["task_df_"] = own[0].effective_df / len(own[0].level)
         return result
+
+    def grid(self, estimates: Sequence[BlockEstimate]) -> EffectRows:
+        """Return values across the training range, or across its first period."""
+        low, high = self._range
+        high = high if self.period is None else min(high, low + self._period)
+        return EffectRows(None, None, np.linspace(low, high, _GRID_POINTS)[:, None])
 
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show the effective degrees of freedom."""

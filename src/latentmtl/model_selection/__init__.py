@@ -10,11 +10,13 @@ from latentmtl.model_selection._scorers import (
     make_transfer_scorer,
 )
 from latentmtl.model_selection._split import TaskKFold, WithinTaskKFold
+from latentmtl.model_selection._time_split import TimeSplit
 
 __all__ = [
     "Comparison",
     "PriorCheck",
     "TaskKFold",
+    "TimeSplit",
     "WithinTaskKFold",
     "check_prior",
     "coefficient_likelihood_scorer",

@@ -4,6 +4,8 @@ from latentmtl.plot._coefficients import coefficients
 from latentmtl.plot._components import components
 from latentmtl.plot._convergence import convergence
 from latentmtl.plot._curves import curves
+from latentmtl.plot._effect import effect
+from latentmtl.plot._forecast import forecast
 from latentmtl.plot._latent import latent
 from latentmtl.plot._residuals import residuals
 from latentmtl.plot._shrinkage import shrinkage
@@ -13,6 +15,8 @@ __all__ = [
     "components",
     "convergence",
     "curves",
+    "effect",
+    "forecast",
     "latent",
     "residuals",
     "shrinkage",

@@ -1,0 +1,54 @@
+"""Each row's linear predictor, split into parts that add up to it."""
+
+from typing import Any
+
+import numpy as np
+
+from latentmtl._data.effects import by_effect
+from latentmtl._data.tables import as_frame, make_frame
+from latentmtl._model.query import Query, linear_predictor
+from latentmtl._report.report import Report
+from latentmtl._typing import Array
+
+
+def explain(fit: Report, query: Query) -> dict[str, Array]:
+    """Return the parts by name: the population's, the task's, each effect's and any offset."""
+    if query.task is None:
+        raise ValueError(
+            "explain splits one prediction for each row, but this model was fitted on a 2-D y. "
+            "Name the task with task=."
+        )
+    found, schema, subset = fit.description, fit.schema, query.subset
+    own = fit.model.mean_weights(subset)
+    if own.shape[1:] != found.mean.shape or found.mean.ndim > 1:
+        raise ValueError(
+            "explain needs one linear predictor for each row, and so at most two classes."
+        )
+    count = len(found.task_feature_coef)
+    typical = found.mean + fit.model.task_features(subset)[:, :count] @ found.task_feature_coef
+    parts = {
+        "population": linear_predictor(query.X, query.task, typical),
+        "task": linear_predictor(query.X, query.task, own - typical),
+    }
+    zeros, learned = np.zeros(len(query.task)), schema.effect_offset(query)
+    of_effects = [
+        sum(each, zeros) for each in by_effect(schema.effects, fit.model.block_parts(query))
+    ]
+    if learned is not None and schema.offset_reader is not None:
+        of_effects[schema.offset_reader.place] = learned[0]
+    for reader, values in zip(schema.effects, of_effects, strict=True):
+        name = reader.effect.name
+        parts[f"{name} {len(parts) - 1}" if name in parts else name] = values
+    if schema.columns.places.offset is not None:
+        parts["offset"] = query.shifted(zeros if learned is None else -learned[0])
+    return parts
+
+
+def frame_like(columns: dict[str, Array], X: Any, backend: str) -> Any:
+    """Return a frame of the kind that X is, and with its index, so that the two can be joined."""
+    given = as_frame(X)
+    if given is not None and given.implementation.is_pandas():
+        return make_frame(columns, "pandas").set_axis(X.index)
+    return make_frame(
+        columns, "polars" if given is not None and given.implementation.is_polars() else backend
+    )

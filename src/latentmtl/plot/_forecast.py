@@ -1,0 +1,112 @@
+"""Some tasks' past, and the forecast of their future."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from latentmtl._checks import check_probability
+from latentmtl._data.arguments import given_ids
+from latentmtl._data.effect_values import as_given
+from latentmtl._data.effects import by_effect
+from latentmtl._data.ids import Ids, one_task, quoted, read_labels
+from latentmtl._data.tables import length, take_rows
+from latentmtl._data.targets import check_length
+from latentmtl._data.values import as_array, as_floats
+from latentmtl._distributed import refuse_dask
+from latentmtl._text import task_names
+from latentmtl._typing import Array
+from latentmtl.plot import _canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def forecast(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    tasks: Any = 3,
+    task: Any = None,
+    coverage: float = 0.9,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot some tasks' targets over time, with the predictions and their intervals.
+
+    A dashed line marks the last time that the model has seen. Beyond it are forecasts.
+
+    Parameters
+    ----------
+    model : LatentMTL
+        Fitted with a ``Drift``, to a target that is a number.
+    X : data frame or array-like of shape (n_rows, n_columns)
+        Rows of the past and of the future.
+    y : array-like of shape (n_rows,)
+        Their targets, with NaN where they are not yet known.
+    tasks : int or list, default=3
+        The ids of the tasks to draw, or how many: from the lowest to the highest in level.
+    task : array-like of shape (n_rows,), default=None
+        Task ids, for a model without a ``task_column``.
+    coverage : float, default=0.9
+        The probability that an interval holds its target.
+    ax : matplotlib.axes.Axes, default=None
+        Where to draw; by default a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+    """
+    fit = _canvas.read(model)
+    check_probability("coverage", coverage)
+    refuse_dask("plot.forecast", X, y, task)
+    readers, schema = fit.schema.effects, fit.schema
+    place = next(
+        (j for j, each in enumerate(readers) if each.effect.columns().time is not None), None
+    )
+    if place is None or schema.classes is not None:
+        raise ValueError(
+            "plot.forecast needs a target that is a number, and a model with a time, such as "
+            "effects=[Drift('week')]."
+        )
+    reader, split = readers[place], schema.read_unlabelled(X, fit.model.likelihood)
+    name, y = reader.effect.columns().time, as_floats(as_array(y)).ravel()
+    check_length("y", len(y), length(X))
+    time = np.asarray(reader.rows(split.for_effects, len(y))[1].time)
+    ids = split.ids or given_ids(task, X, False) or one_task(len(y))
+
+    ax = _canvas.axes(ax)
+    for number, code in enumerate(_chosen(ids, tasks, y)):
+        rows = np.flatnonzero(ids.codes == code)
+        rows = rows[np.argsort(time[rows], kind="stable")]
+        some, own = take_rows(X, rows), None if task is None else ids.labels[ids.codes[rows]]
+        x, colour = as_given(time[rows], reader.kinds[name]), f"C{number}"
+        lower, upper = model.predict_interval(some, coverage, task=own).T
+        ax.fill_between(x, lower, upper, color=colour, alpha=0.2, lw=0)
+        label = _canvas.literal(task_names(ids.labels[[code]])[0], 20)
+        ax.plot(x, model.predict(some, task=own), color=colour, lw=1.2, label=f" {label}")
+        ax.plot(x, y[rows], "o", color=colour, ms=2.5)
+    seen: Any = reader.effect.grid(by_effect(readers, fit.description.blocks)[place])
+    if seen is not None:
+        ax.axvline(
+            as_given(seen.time.max(), reader.kinds[name]), color=_canvas.GUIDE, ls="--", lw=0.8
+        )
+    ax.set_xlabel(_canvas.literal(name))
+    ax.set_ylabel(f"target, prediction and {coverage:.0%} interval")
+    _canvas.legend(ax)
+    return ax
+
+
+def _chosen(ids: Ids, tasks: Any, y: Array) -> list[int]:
+    """Return the codes of the tasks to draw."""
+    if isinstance(tasks, Integral):
+        is_known = ~np.isnan(y)
+        totals, counts = (np.bincount(ids.codes, each) for each in (np.nan_to_num(y), is_known))
+        return _canvas.evenly(np.argsort(totals / np.maximum(counts, 1)), int(tasks)).tolist()
+    wanted, codes = read_labels([tasks] if isinstance(tasks, str) else list(tasks), "tasks"), []
+    for label in wanted:
+        if not len(found := np.flatnonzero(ids.labels == label)):
+            raise ValueError(f"tasks holds {quoted(label)}, which has no rows in X.")
+        codes.append(int(found[0]))
+    return codes
