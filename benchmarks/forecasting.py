@@ -93,9 +93,8 @@ def boosting_with_lags(panel: Panel) -> pd.Series:
 
 
 def panels(names: list[str]) -> None:
-    print(
-        f"{'RMSE, 90% coverage':20}{'last value':>12}{'boosting':>10}{'no drift':>16}{'Drift':>16}{'s':>6}"
-    )
+    titles = f"{'last value':>12}{'boosting':>10}{'no drift':>16}{'Drift':>16}{'s':>6}"
+    print(f"{'RMSE, 90% coverage':20}{titles}")
     for name in names:
         panel = load(name)
         rows, columns = panel.rows, ["task", *panel.features]

@@ -50,9 +50,9 @@ def test_new_levels_follow_unknown_task_and_adapt_takes_them_in(schools):
 
 def test_labels_that_look_alike_or_have_changed_type(schools):
     fit, X, _ = schools
-    with pytest.warns(DataWarning, match="grouping column 'school'.*'s0' and 'S0 '"):
+    with pytest.warns(DataWarning, match=r"grouping column 'school'.*'s0' and 'S0 '"):
         fit.predict(X[:1].assign(school="S0 "))
-    with pytest.raises(ValueError, match="grouping column 'school'.*labels that are strings"):
+    with pytest.raises(ValueError, match=r"grouping column 'school'.*labels that are strings"):
         fit.predict(X[:1].assign(school=0))
 
 

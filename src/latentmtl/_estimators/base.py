@@ -30,8 +30,8 @@ from latentmtl._model.source import Source
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table, frame_backend
-from latentmtl._report.explain import explain, frame_like
 from latentmtl._report.data_checks import check_data, extrapolation_message
+from latentmtl._report.explain import explain, frame_like
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
 from latentmtl._report.segments import segment_table

@@ -15,6 +15,8 @@ _LARGE = 100
 class DensePivot:
     """From halves of shape (k, n, n)."""
 
+    inverse: Array
+
     def __init__(self, halves: Array) -> None:
         matrices = halves + halves.swapaxes(1, 2)
         is_scalar = halves.shape[1] == 1

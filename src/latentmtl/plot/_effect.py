@@ -95,7 +95,7 @@ def _find(fit: Report, wanted: Any) -> int:
 
 
 def _line(fit: Report, name: Any, rows: EffectRows) -> tuple[Any, Any]:
-    """Return the mean and the variance of what the column adds as a feature, if it is one as it is."""
+    """Return the mean and the variance of what the column adds as a feature, if it is one."""
     columns = fit.schema.columns
     label = str(columns.name(columns.places.effects[name])) if columns.names else f"x{name}"
     if columns.preprocessor is not None or label not in fit.features:
