@@ -157,6 +157,7 @@ def test_categories_that_are_numbers_match_plain_numbers_later():
         ["(0, 5]", "(5, 9]"],
         ["A1", "B2", "7"],
         ["-", "+", "++"],
+        ["<7.25", ">=7.25"],
         ["08:00", "12:00"],
         ["NA", "EU", "AS"],
     ],
@@ -172,6 +173,8 @@ def test_these_are_levels(levels):
     [
         (["1", "2", "n.a."], r"numbers as text.*first is 'n\.a\.'"),
         (["NA", "NA", "NA", "1.5"], "numbers as text.*first is 'NA'"),
+        (["1", "2", "3", "2-3"], "first is '2-3'"),
+        (["Jan-24", "Feb-24"], "dates as text"),
         (["0,13", "2"], "first is '0,13'.*decimal"),
         (["below"] * 30 + [f"{j / 7:.2f}" for j in range(20)], "first is 'below'"),
         ([*map(str, range(90)), "90+"], r"first is '90\+'"),
@@ -292,7 +295,6 @@ def test_features_that_cannot_fit_in_memory_are_refused(monkeypatch):
     [
         ("clerk_id", np.arange(480) // 7 % 5, "ids"),
         ("n", np.arange(480), "ids"),
-        ("when", 20240101 + np.arange(480) % 28, "dates"),
         ("age", 18 + np.arange(480) % 70, None),
         ("visits", np.random.default_rng(0).geometric(0.03, 480), None),
     ],
@@ -302,6 +304,19 @@ def test_whole_numbers_are_numbers_with_a_hint_if_they_look_like_ids(plain, name
     assert fitted.coef_names_[-1] == name
     hint = f"{name} is taken as a number, but its values look like {kind or ''}"
     assert (hint in said(fitted)) == bool(kind)
+
+
+def test_dates_written_as_whole_numbers_are_named():
+    with pytest.warns(DataWarning, match="'day' of X looks like dates written as 20240131"):
+        fitted = model().fit(X.assign(day=X["day"].dt.strftime("%Y%m%d").astype(int)), Y)
+    assert "its values look like dates" in said(fitted)
+
+
+def test_a_row_of_totals_is_named():
+    frame = pd.concat([X, pd.DataFrame({"shop": [99]})])
+    with pytest.warns(DataWarning) as caught:
+        model().fit(frame, np.append(Y, Y.sum()))
+    assert any("the sum of all the others" in str(each.message) for each in caught)
 
 
 def test_a_preprocessor_gets_the_columns_as_they_are():

@@ -28,6 +28,10 @@ MOST_TASK_LEVELS = 50
 """For one task feature, each of whose levels moves every weight."""
 _NARROW = WIDE_FROM - 2
 """The most features beside which effects can be fitted."""
+_CALENDAR = (
+    "Column {!r} of X looks like dates written as 20240131, but is taken as a number, so the turn "
+    "of a month is a long gap. Convert it, as pandas.to_datetime(column, format='%Y%m%d') does."
+)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,8 @@ class Encoding:
         for name, own in levels.items():  # A Group finds its own look-alikes.
             warnings += spellings_of_gaps(name, own)
             warnings += () if name in grouped else look_alikes(name, own)
+        if raw or grouped:  # A frame of plain numbers gets the hint in its summary alone.
+            warnings += [_CALENDAR.format(each.name) for each in kept if each.resembles == "dates"]
         return cls(
             names=tuple(each.name for each in kept),
             means=np.array([each.mean for each in kept]),

@@ -9,7 +9,10 @@ from latentmtl._data.text_numbers import means_gap
 from latentmtl._typing import Array
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d.*)?", re.ASCII)
-_MONTH = r"(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_MONTH = (
+    r"(jan(uary?)?|feb(ruary?)?|m[aä]r(ch|z)?|apr(il)?|ma[yi]|jun[ei]?|jul[yi]?|aug(ust)?"
+    r"|sep(t|tember)?|o[ck]t(ober)?|nov(ember)?|de[cz](ember)?)\.?"
+)
 _DAY = r"\d\d?(st|nd|rd|th|\.)?"
 _SPELLINGS = (
     r"\d{4}([-/.]) ?\d\d?\2 ?\d\d?",
@@ -19,6 +22,8 @@ _SPELLINGS = (
     rf"\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
     r"\d{4}年\d\d?月\d\d?日",
     r"\d{8}T\d+",
+    rf"(?:{_MONTH}[-/ ](\d\d|\d{{4}})|\d\d?-{_MONTH})\s*$",
+    r"(?:(19|20)\d\d[-/](0[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/](19|20)\d\d)\s*$",
 )
 _DATE = re.compile(rf"\W*([a-z]+,? )?(?:{'|'.join(_SPELLINGS)})(?![\d])", re.IGNORECASE)
 _CLOCK = re.compile(r"\s*(-?\d+ days?,? )?\d+:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?\s*", re.IGNORECASE)

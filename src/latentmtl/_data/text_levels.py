@@ -17,6 +17,7 @@ MISSING = "(missing)"
 _CLASS = re.compile(
     r".*\d\s*(\+|or \w+|and \w+)\s*|.*\d\w?\s*(-|\u2013|to)\s*\W?\d.*|[(\[].*, .*[)\]]"
 )
+_BOUND = re.compile(r"\s*[<>\u2264\u2265]")  # Classes too, where there are no others: "<5", ">=5".
 _WHOLE = re.compile(r"\s*\d+\s*")
 _PADDED = re.compile(r"0\d+")
 _FRACTION = re.compile(r"\d[.,]\d")
@@ -32,7 +33,7 @@ def check_text(name: Any, counts: dict[str, int], is_declared: bool) -> None:
     """Refuse text that is really numbers, dates, ids of rows or free text."""
     n_cells, texts = sum(counts.values()), [text for text in counts if not means_gap(text)]
     if not is_declared and (explanation := explain_dates(counts)):
-        raise ValueError(f"Column {name!r} of X holds {explanation}")
+        raise ValueError(f"Column {name!r} of X holds {explanation}{_IF_LEVELS}")
     if _are_numbers(texts, counts, is_declared):
         explanation = explain_numbers({text: n for text, n in counts.items() if n}, n_cells)
         advice = "" if is_declared else _IF_LEVELS
@@ -48,6 +49,10 @@ def check_text(name: Any, counts: dict[str, int], is_declared: bool) -> None:
 
 def _are_numbers(texts: list[str], counts: dict[str, int], is_declared: bool) -> bool:
     classes = {text for text in texts if _CLASS.fullmatch(text) and not _EXPONENT.search(text)}
+    # A range that starts at a value which others have alone is a guess, as "2-3" among 2 and 3.
+    classes -= {
+        text for text in classes if text.partition("-")[0].strip() in counts and "-" in text
+    }
     numbers = [text for text in texts if looks_numeric(text) and text not in classes]
     are_many = len(numbers) > max(_MOST_NUMBERED, len(texts) / 2)
     if is_declared:
@@ -55,6 +60,8 @@ def _are_numbers(texts: list[str], counts: dict[str, int], is_declared: bool) ->
     if not numbers:
         units = Counter(m[1] or m[2] for m in map(_WITH_UNIT.fullmatch, texts) if m)
         return max(units.values(), default=0) > max(_MOST_NUMBERED, _ID_SHARE * len(texts))
+    if not are_many and all(map(_BOUND.match, texts)):
+        return False
     if all(map(_WHOLE.fullmatch, numbers)) and any(map(_PADDED.fullmatch, numbers)):
         return False  # Codes, such as "01".
     if classes and not are_many and (len(classes) >= len(numbers) or not _has_fractions(numbers)):

@@ -27,6 +27,7 @@ _USUAL_MEAN_WEIGHTS = (0.4, 2.5)
 _ALIASED = 1e-12
 """The eigenvalue of the columns' correlation below which they are linearly dependent."""
 _MOST_NAMED = 6
+_FEWEST_SUMMED = 10
 
 
 def check_data(
@@ -52,6 +53,7 @@ def check_data(
     messages = (
         None if has_formula else _aliased_columns(source, schema.columns, has_intercept),
         _cancelled_columns(schema.columns.feature_names, description.design),
+        _row_of_totals(source.rows),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
@@ -111,6 +113,21 @@ def _cancelled_columns(names: Array, design: Design) -> str | None:
         "These columns are the same for all the alternatives of each situation, and so cancel: "
         f"{_listed(names[design.units[1:] == 0])}. If they describe the respondent, name them in "
         "task_features. Otherwise multiply them by an attribute, or drop them."
+    )
+
+
+def _row_of_totals(rows: Rows | None) -> str | None:
+    """Find the sum that a spreadsheet keeps below its data."""
+    if rows is None or rows.y.ndim > 1 or len(rows.y) <= _FEWEST_SUMMED:
+        return None
+    last, others = rows.y[-1], rows.y[:-1]
+    if not abs(others.sum() - last) < 1e-4 * abs(last) or np.abs(others).max() > abs(last) / 2:
+        return None
+    if np.count_nonzero(others) < _FEWEST_SUMMED:
+        return None
+    return (
+        f"The last target, {last:.6g}, is the sum of all the others. If that row holds a "
+        "spreadsheet's totals, drop it."
     )
 
 
