@@ -66,10 +66,11 @@ def test_held_out_rows_are_ranked_in_their_predictive_distribution():
 def test_residuals_show_a_bend_along_any_column():
     _, X, y = simulated("gaussian")
     model = LatentMTL(0, task_column="task").fit(X, y + X.x**2)
-    frame = X.assign(size=np.where(X.x.abs() > 1, "far", "near"))
+    size = pd.Categorical(np.where(X.x.abs() > 1, "far", "near"), ["near", "far"], ordered=True)
+    frame = X.assign(size=size)
     ax = plot.residuals(model, frame, y + X.x**2, "size")
-    far, near = next(line for line in ax.lines if "50%" in line.get_label()).get_ydata()
-    assert [label.get_text() for label in ax.get_xticklabels()] == ["far", "near"]
+    near, far = next(line for line in ax.lines if "50%" in line.get_label()).get_ydata()
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["near", "far"]
     assert far > 0.3 and near < -0.2
 
 

@@ -213,3 +213,13 @@ def test_other_refusals(study, rich):
         LatentMTL.from_formula(RICH, task_column="person")
     with pytest.raises(ValueError, match="cbind is for binomial"):
         fitted("cbind(rater, person) ~ (1 | arm)", study, likelihood="poisson")
+
+
+def test_untidy_text_is_not_taken_for_levels_in_silence(study):
+    with pytest.raises(ValueError, match="decimal"):
+        fitted(
+            "y ~ x + (1 | person)",
+            study.assign(x=study.x.map(lambda x: f"{x:.2f}".replace(".", ","))),
+        )
+    with pytest.warns(DataWarning, match="'A'"):
+        fitted("y ~ arm + (1 | person)", study.assign(arm=study.arm.mask(study.index == 0, "A")))

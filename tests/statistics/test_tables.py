@@ -1,5 +1,8 @@
 """The tables of weights, of variances and of models."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -209,3 +212,24 @@ def test_fits_that_cannot_be_compared(sleep, sleep_models):
             compare_models({"a": first, "b": second})
     both = {"a": restricted, "b": fitted("Reaction ~ Days + (Days | Subject)", sleep)}
     assert compare_models(both)["statistic"][1] == pytest.approx(42.837, abs=0.001)
+
+
+def test_every_pooled_level_has_a_test(study):
+    model = LatentMTL(0, task_column="person").fit(study[["person", "x", "arm"]], study.y)
+    freedom = model.population_table().set_index("term")["df"]
+    assert freedom.filter(like="arm").between(8, 13).sum() == 3
+
+
+def test_a_term_that_a_variance_could_replace_is_never_significant(sleep):
+    model = fitted("Reaction ~ Days + factor(Subject) + (1 | Subject)", sleep[:30])
+    table = model.population_table().set_index("term")
+    assert (table.drop("Days")["p_value"] > 0.99).all()
+    assert table["df"]["Days"] == pytest.approx(26, rel=1e-3)
+
+
+def test_models_of_the_first_saved_format_have_tables():
+    path = Path(__file__).parents[1] / "saving" / "models" / "format1" / "full.pkl"
+    model = pickle.loads(path.read_bytes())["model"]
+    assert_allclose(model.population_table()["std"], model.summary().weights["std_error"])
+    assert model.variance_table().notna().all(axis=None)
+    assert model.aic_ == pytest.approx(2 * (3 + 6 + 1 - model.lower_bound_))

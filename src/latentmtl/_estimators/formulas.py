@@ -134,10 +134,10 @@ def _with_settings(estimator: Any, found: Translation) -> Any:
         raise unsupported(name, "With components, what varies must be outside the bar too.")
 
     form = estimator.covariance_type
-    if form == "auto" and not weights.is_correlated:
-        form = "diag"
-    elif form == "auto" and estimator.n_components == 0:  # Components would add nothing to it.
-        form = "full" if weights.varies.sum() > 1 else "diag"
+    if form == "auto" and weights.varies.sum() > 1:
+        # Components, where they are asked for, express the correlations of a single bar.
+        correlated = "full" if estimator.n_components == 0 else "auto"
+        form = correlated if weights.is_correlated else "diag"
     result = object.__new__(type(estimator))
     result.__dict__ = vars(estimator) | {
         "likelihood": likelihood,

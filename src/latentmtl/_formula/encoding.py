@@ -4,14 +4,15 @@ What is learned is kept in plain containers, so that a saved model holds no clas
 """
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data.ratings import declared_order
-from latentmtl._data.text_numbers import explain_text
+from latentmtl._data.text_levels import check_text, look_alikes, spellings_of_gaps
 from latentmtl._data.values import as_floats, first_non_number, is_missing, series_values
 from latentmtl._formula.syntax import (
     as_python,
@@ -73,10 +74,12 @@ def _levels(column: Any, is_computed_on: bool) -> list[Any] | None:
     is_flag = isinstance(values[0], bool | np.bool_)
     if declared is None and first_non_number(values) is None and (is_computed_on or not is_flag):
         return None
-    present = set(values.tolist())
+    present = Counter(values.tolist())
+    if not is_computed_on and all(isinstance(level, str) for level in present):
+        check_text(column.name, present, is_declared=declared is not None)
     if len(present) > _MOST_LEVELS:
-        advice = explain_text(values) or "labels. Put it right of a bar."
-        raise unsupported(column.name, f"It has {len(present):,} levels, and holds {advice}")
+        reason = f"It has {len(present):,} levels, of at most {_MOST_LEVELS:,} outside a bar."
+        raise unsupported(column.name, f"{reason} Put it right of one.")
     if declared is not None:
         return [level for level in declared if level in present]
     return sorted(present, key=lambda level: (isinstance(level, str), level))
@@ -194,6 +197,13 @@ def _check_row_by_row(encoding: EncodedTerms, frame: Any, values: Array) -> None
                 "Its value in a row depends on the other rows, so it would change in prediction. "
                 "Use center() or scale(), or compute the column before the fit.",
             )
+
+
+def doubtful_levels(encoding: EncodedTerms) -> Iterator[str]:
+    """Yield a warning for levels that look like each other, or like a missing value."""
+    for name, levels in encoding["levels"].items():
+        texts = [level for level in levels or () if isinstance(level, str)]
+        yield from (*look_alikes(name, texts), *spellings_of_gaps(name, texts))
 
 
 def encode(encoding: EncodedTerms, frame: Any) -> Array:

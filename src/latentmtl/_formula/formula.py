@@ -140,7 +140,8 @@ class Formula(BaseEstimator):
             f"The formula's columns {list(all_fixed[~is_kept])} are aliased, each being zero or a "
             "linear combination of earlier ones, and are dropped. The others take their part."
         )
-        warnings = () if is_kept.all() else (dropped,)
+        doubts = (text for encoding, _ in parts for text in encodings.doubtful_levels(encoding))
+        warnings = (*dict.fromkeys(doubts), *([] if is_kept.all() else [dropped]))
         return Translation(
             result, expanded, ":".join(task), weights, groups, bool(offsets), warnings
         )

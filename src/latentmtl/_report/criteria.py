@@ -6,7 +6,11 @@ import numpy as np
 
 from latentmtl._report.population_table import refuse_learned_offset
 from latentmtl._report.report import Report
-from latentmtl._significance.parameters import count_other_parameters, free_loadings
+from latentmtl._significance.parameters import (
+    count_fitted_rows,
+    count_other_parameters,
+    free_loadings,
+)
 from latentmtl._significance.working_model import working_model
 
 
@@ -25,5 +29,5 @@ def criteria(fit: Report, purpose: str) -> Criteria:
     is_wide = model.population.uncertainty is None
     free = free_loadings(model) if is_wide else working_model(model).linear.free
     count, deviance = round(free.sum() + count_other_parameters(model)), -2 * model.record.bound
-    log_rows = float(np.log(model.record.diagnostics[-1]))
+    log_rows = float(np.log(count_fitted_rows(model)))
     return Criteria(count, deviance + 2 * count, deviance + log_rows * count)

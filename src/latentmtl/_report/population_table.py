@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 
 from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.report import Report
-from latentmtl._significance.parameters import free_loadings
+from latentmtl._significance.parameters import count_fitted_rows, free_loadings
 from latentmtl._significance.variances import VarianceErrors, is_affordable
 from latentmtl._text import task_names
 from latentmtl._typing import Array
@@ -43,7 +43,7 @@ def variance_errors(model: VariationalModel, purpose: str) -> VarianceErrors | N
     """Return the errors in the variances, if they can be found, from the rows of the fit alone."""
     counts, record = model.states.statistics.counts, model.record
     fitted = counts if model.describe().blocks else counts[: record.n_tasks]
-    if not np.isclose(fitted.sum(), record.diagnostics[-1], 1e-12):
+    if not np.isclose(fitted.sum(), count_fitted_rows(model), 1e-12):
         raise ValueError(
             f"{purpose} describes a fit, but adapt has since added rows that the shared parameters "
             "have not seen. Call it on the model that fit returned, or fit all the rows."
@@ -153,7 +153,8 @@ def population_table(fit: Report, coverage: float) -> Any:
     if found.model.likelihood._has_exact_evidence and len(estimate):
         errors = variance_errors(found.model, "population_table")
         freedom = freedom if errors is None else errors.degrees_of_freedom(found.contrasts)
-    reach = stdtrit(freedom, 0.5 + coverage / 2) * std
+    # Next to no degrees of freedom mean a variance that the rows cannot tell from the term.
+    reach = np.where(freedom < 0.1, np.inf, stdtrit(freedom, 0.5 + coverage / 2) * std)
     columns = {
         "term": np.array([term.name for term in found.terms], object),
         "estimate": estimate,

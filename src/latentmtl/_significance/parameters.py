@@ -19,6 +19,14 @@ def free_loadings(model: VariationalModel) -> Array:
     return free & np.r_[np.ones(len(free) - len(factor), bool), factor != 0][:, None]
 
 
+def count_fitted_rows(model: VariationalModel) -> float:
+    """Count the rows of the fit. The first saved format may lack that, and keeps the tasks'."""
+    record, counts = model.record, model.states.statistics.counts
+    return float(
+        record.diagnostics[-1] if len(record.diagnostics) else counts[: record.n_tasks].sum()
+    )
+
+
 def variance_ties(model: VariationalModel) -> Array | None:
     """Label the varying weights by the variance that each has. A full Psi gives None."""
     population, ties = model.population, model.record.details.ties

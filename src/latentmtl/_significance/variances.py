@@ -10,12 +10,16 @@ from scipy.special import chdtri
 from latentmtl._numerics.linalg import solve
 from latentmtl._significance.derivatives import Derivatives
 from latentmtl._significance.directions import Directions
+from latentmtl._significance.parameters import count_fitted_rows, free_loadings
 from latentmtl._significance.working_model import WorkingModel, working_model
 from latentmtl._typing import Array
+from latentmtl._variational.known_loadings import summed_information
 from latentmtl._variational.model import VariationalModel
 
 _MOST_PRODUCTS = 4096
 """Of the varying weights with the loadings. The memory needed is the square of this."""
+_LEAST_INFORMATION = 1e-8
+"""What a change that the rows cannot show is given, where each level gives at most a half."""
 _LEAST_FREEDOM = 0.5
 
 
@@ -52,13 +56,13 @@ class VarianceErrors:
     @cached_property
     def _derivatives(self) -> Derivatives:
         found = self.working.linear.derivatives(self.directions)
-        return found.with_scale(self.model.record.diagnostics[-1]) if self.has_noise else found
+        return found.with_scale(count_fitted_rows(self.model)) if self.has_noise else found
 
     @cached_property
     def _expected_covariance(self) -> Array:
         """The inverse of the restricted likelihood's expected information."""
-        information = 0.5 * self._derivatives.products[1]
-        return solve(0.5 * (information + information.T), np.eye(len(information)))
+        values, vectors = np.linalg.eigh(0.5 * self._derivatives.products[1])
+        return (vectors / np.maximum(values, _LEAST_INFORMATION)) @ vectors.T
 
     def _observed_covariance(self) -> Array:
         """Return that from the curvature in the roots, as lmerTest does, at a maximum.
@@ -77,18 +81,29 @@ class VarianceErrors:
         curvature = change * (found.crossed - 0.5 * found.products[kind])
         curvature -= block_diag(*map(Directions.bend_in_root, directions, gradients), 0.0)
         curvature = 0.5 * (curvature + curvature.T)
-        is_used = np.diag(found.products[kind]) > 1e-9  # A constant column's variance is not.
-        if np.linalg.eigvalsh(curvature[np.ix_(is_used, is_used)])[0] <= 0:
+        is_used = np.diag(found.products[0]) > 1e-9  # A constant column's variance is not.
+        if np.linalg.eigvalsh(curvature[np.ix_(is_used, is_used)])[0] <= 1e3 * _LEAST_INFORMATION:
             return self._expected_covariance
         return change * solve(curvature * np.outer(is_used, is_used), np.diag(1.0 * is_used))
 
     def degrees_of_freedom(self, contrasts: Array) -> Array:
         """Return Satterthwaite's, for combinations of the known loadings of shape (n, D, T)."""
-        found, contrasts = self._derivatives, contrasts[:, self.working.linear.free]
+        found, contrasts = self._derivatives, self._estimable(contrasts)
         variance = (contrasts @ found.covariance * contrasts).sum(1)
         slopes = (contrasts @ found.slopes * contrasts).sum(2)
         error = (self._observed_covariance() @ slopes * slopes).sum(0)
         return np.divide(2 * variance**2, error, np.full(len(error), np.nan), where=error > 0)
+
+    def _estimable(self, contrasts: Array) -> Array:
+        """Take out what aliased columns leave open, such as the common part of pooled levels."""
+        linear, free = self.working.linear, free_loadings(self.model)
+        is_kept, contrasts = linear.free[free], contrasts[:, free]
+        if is_kept.all():
+            return contrasts
+        products = summed_information(linear.evidence.matrix[:, :-1, :-1], linear.known, free)
+        null = np.eye(len(products))[:, ~is_kept]
+        null[is_kept] = -solve(products[is_kept][:, is_kept], products[is_kept][:, ~is_kept])
+        return (contrasts - contrasts @ null @ np.linalg.pinv(null))[:, is_kept]
 
     def limits(self, variance: Array, slopes: Array, least: Array, coverage: float) -> Array:
         """Return two rows of limits for variances, given their slopes in the sources' changes.

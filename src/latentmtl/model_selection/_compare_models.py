@@ -17,6 +17,7 @@ from latentmtl._report.criteria import Criteria, criteria
 from latentmtl._report.population_table import PopulationTerms
 from latentmtl._report.report import Report
 from latentmtl._report.variance_table import correlations, deviations
+from latentmtl._significance.parameters import count_fitted_rows
 from latentmtl._variational.model import VariationalModel
 
 _BASIS = re.compile(r"^(?:poly|bs|cr|C|factor)\(([^,()]+).*\]$")
@@ -141,7 +142,8 @@ def compare_models(models: Mapping[Any, Any], *, assume_nested: bool = False) ->
 
 def _check_comparable(first: _Candidate, second: _Candidate) -> None:
     both, records = f"{first.name!r} and {second.name!r}", (first.model.record, second.model.record)
-    rows, sums = [r.diagnostics[-1] for r in records], [r.details.target_sums for r in records]
+    rows = [count_fitted_rows(each.model) for each in (first, second)]
+    sums = [record.details.target_sums for record in records]
     if not np.isclose(rows[0], rows[1], 1e-12):
         raise ValueError(
             f"{both} were fitted to {rows[0]:,.0f} and {rows[1]:,.0f} rows. Fit both to the same "

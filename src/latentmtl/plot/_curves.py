@@ -34,7 +34,7 @@ def curves(
     feature: str | int | None = None,
     *,
     tasks: Any = None,
-    max_tasks: int = 5,
+    max_tasks: int = 4,
     coverage: float = 0.9,
     task: Any = None,
     ax: "Axes | None" = None,
@@ -58,7 +58,7 @@ def curves(
         A column of X. A formula or a preprocessor carries it into every term that is made of it.
     tasks : array-like, default=None
         Some of ``tasks_``. By default they are spread from the lowest fitted level to the highest.
-    max_tasks : int, default=5
+    max_tasks : int, default=4
         How many to choose.
     coverage : float, default=0.9
         The probability of the band.
@@ -93,10 +93,13 @@ def curves(
     ax = _canvas.axes(ax)
     values, codes = maker.distinct
     x, observed = positions(ax, values), _per_trial(rows.likelihood, rows.y)
+    apart = 0.02 * ((len(lines) - 1) / 2 - np.arange(len(lines)))
     for j, line in enumerate(lines):
         colour, shown = _COLOURS[j % len(_COLOURS)], _canvas.evenly(line.rows, _MOST_POINTS)
         size, alpha = (4.5, 0.8) if len(shown) < 40 else (3.0, 0.35)
-        ax.plot(x[codes[shown]], observed[shown], "o", color=colour, ms=size, alpha=alpha, mew=0)
+        # Classes would hide each other.
+        height = observed[shown] + rows.likelihood.is_classifier * np.nanmax(observed) * apart[j]
+        ax.plot(x[codes[shown]], height, "o", color=colour, ms=size, alpha=alpha, mew=0)
         grid, (middle, low, high) = x[line.steps], line.values
         ax.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
         ax.plot(grid, middle, "-" if len(grid) > 1 else "_", color=colour, label=line.name)
@@ -146,8 +149,8 @@ class _CurveMaker:
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
-        """The column's values, sorted, and each row's."""
-        return np.unique(self.observed.column(self.place), return_inverse=True)
+        """The column's values in their order, and each row's."""
+        return self.observed.distinct(self.place)
 
     @cached_property
     def owner(self) -> Array:

@@ -7,8 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data import targets
+from latentmtl._data.ratings import declared_order
 from latentmtl._data.tables import as_frame, as_table, length, take_column
-from latentmtl._data.values import series_values
+from latentmtl._data.values import is_missing, series_values
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.formulas import complete_rows, targets_of
 from latentmtl._formula import Formula
@@ -74,6 +75,16 @@ class Observed:
         column = take_column(self.table, place)
         return series_values(column) if isinstance(column, nw.Series) else column
 
+    def distinct(self, place: int) -> tuple[Array, Array]:
+        """Return a column's values, sorted or as declared, and each row's place there, or -1."""
+        values, column = self.column(place), take_column(self.table, place)
+        is_present, codes = ~is_missing(values), np.full(len(values), -1)
+        distinct, codes[is_present] = np.unique(values[is_present], return_inverse=True)
+        if (declared := declared_order(nw.to_native(column, pass_through=True))) is None:
+            return distinct, codes
+        order = np.argsort([declared.index(each) for each in distinct.tolist()])
+        return distinct[order].astype(object), np.append(np.argsort(order), -1)[codes]
+
 
 def _by_task(values: Array, names: list[Any] | None, tasks: Array) -> Array:
     """Put the columns of a 2-D y in the order of the tasks."""
@@ -85,7 +96,7 @@ def _by_task(values: Array, names: list[Any] | None, tasks: Array) -> Array:
 
 
 def positions(ax: "Axes", values: Array) -> Array:
-    """Place distinct, sorted values on the horizontal axis, and give it ticks that suit them."""
+    """Place distinct values on the horizontal axis, and give it ticks that suit them."""
     if values.dtype.kind in "fiuM":
         ax.xaxis.update_units(values)
         return np.asarray(ax.xaxis.convert_units(values), float)

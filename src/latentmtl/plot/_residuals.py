@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from latentmtl._checks import check_flag, check_number, check_option
-from latentmtl._data.values import is_missing
 from latentmtl._estimators.settings import generator
 from latentmtl._report.quantile_residuals import quantile_residuals
 from latentmtl._text import counted
@@ -83,26 +82,29 @@ def residuals(
     rng = np.random.default_rng(generator(random_state).integers(2**63))
     is_observed, predictor = ~np.isnan(rows.y), model._model.predictor(rows.query)
     try:
-        found, x = quantile_residuals(
+        found, fitted = quantile_residuals(
             rows.likelihood, np.nan_to_num(rows.y), predictor, held_out, rng
         )
     except NotImplementedError as error:
         raise ValueError(f"plot.residuals needs a distribution function. {error}") from error
-    if feature is not None:
-        column = rows.column(rows.place(feature))
-        x = np.broadcast_to(column, found.T.shape).T
-        is_observed &= ~is_missing(x)
-    found, x, ax = found[is_observed], x[is_observed], _canvas.axes(ax)
+    if feature is None:
+        values, codes = np.unique(fitted.ravel(), return_inverse=True)
+        codes = codes.reshape(found.shape)
+    else:
+        values, codes = rows.distinct(rows.place(feature))
+        codes = np.broadcast_to(codes, found.T.shape).T
+    is_observed &= codes >= 0
+    found, codes, ax = found[is_observed], codes[is_observed], _canvas.axes(ax)
     shown = _canvas.evenly(np.argsort(found, kind="stable"), max_points)
     caption = _canvas.some_of(len(shown), len(found), "row")
     if kind == "qq":
         _against_normal(ax, np.sort(found), max_points)
         ax.set_xlabel(f"normal quantile ({counted(len(found), 'row')})")
     else:
-        _against(ax, x, found, shown, rng)
+        _against(ax, values, codes, found, shown, rng)
         name = f"fitted {rows.target_name}" if feature is None else feature
         ax.set_xlabel(f"{_canvas.literal(name)} ({caption})")
-        if feature is None and rows.likelihood.log_link and x.max() > 30 * x.min() > 0:
+        if feature is None and rows.likelihood.log_link and values[-1] > 30 * values[0] > 0:
             ax.set_xscale("log")
     ax.set_ylabel("quantile residual")
     _canvas.legend(ax)
@@ -114,15 +116,16 @@ def _dots(count: int) -> dict[str, Any]:
     return {"color": POOLED, "markersize": size, "alpha": alpha, "markeredgewidth": 0}
 
 
-def _against(ax: "Axes", x: Array, found: Array, shown: Array, rng: np.random.Generator) -> None:
-    """Draw the residuals along x, and their quantiles in bins or at each of a few values."""
-    values, codes = np.unique(x, return_inverse=True)
-    is_label = x.dtype.kind not in "fiuM"
-    count = int(np.clip(len(x) // _ROWS_PER_BIN, 3, _MOST_BINS))
+def _against(
+    ax: "Axes", values: Array, codes: Array, found: Array, shown: Array, rng: np.random.Generator
+) -> None:
+    """Draw the residuals at their values, and their quantiles in bins or at each of a few."""
+    is_label = values.dtype.kind not in "fiuM"
+    count = int(np.clip(len(codes) // _ROWS_PER_BIN, 3, _MOST_BINS))
     has_few_values = len(values) <= (_canvas.MAX_LABELS if is_label else _MOST_BINS)
     place = positions(ax, values)[codes]
     ranks = np.searchsorted(np.sort(codes), codes)
-    bins = codes if has_few_values else ranks * count // len(x)
+    bins = codes if has_few_values else ranks * count // len(codes)
     members = [bins == each for each in np.unique(bins)]
     centres = np.array([np.median(place[own]) for own in members])
     quantiles = np.array([np.quantile(found[own], _LEVELS) for own in members])
