@@ -135,6 +135,13 @@ def test_columns_that_repeat_each_other_are_still_named():
         model().fit(X.assign(code=X["colour"].str.upper()), Y)
 
 
+def test_a_word_for_a_gap_among_dates_is_a_gap_even_alone():
+    frame = X.assign(day=X["day"].dt.strftime("%Y-%m-%d").mask(X.index % 9 == 0, "n.a."))
+    fitted = model().fit(frame, Y)
+    expected = fitted.predict(X.assign(day=X["day"].mask(X.index % 9 == 0)))
+    assert_allclose(fitted.predict(frame[:1]), expected[:1])
+
+
 def test_blank_cells_are_the_missing_level():
     blank = X.assign(colour=X["colour"].replace("green", "  "))
     gaps = X.assign(colour=X["colour"].replace("green", None))

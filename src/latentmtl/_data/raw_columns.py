@@ -13,7 +13,7 @@ from latentmtl._data.cells import Labels, read_as_labels, read_cells
 from latentmtl._data.ids import Ids
 from latentmtl._data.text_dates import days_since_1970, explain_dates
 from latentmtl._data.text_levels import MISSING, level_of, look_alikes
-from latentmtl._data.text_numbers import explain_numbers
+from latentmtl._data.text_numbers import explain_numbers, means_gap
 from latentmtl._data.values import LARGEST
 from latentmtl._model.query import UnseenLevels
 from latentmtl._text import counted
@@ -88,6 +88,10 @@ class AmountColumn:
         elif self.kind == "numbers":
             counts = {text: count for text, count in cells.counts().items() if count}
             found = explain_numbers(counts, len(cells.codes))
+        elif self.kind != "durations" and all(map(means_gap, cells.texts)):
+            return np.full(len(cells.codes), np.nan)
+        elif cells.is_declared:
+            found = "categories. Convert them."
         else:
             found = explain_dates(cells.counts()) or f"text such as {cells.texts[0]!r:.60}."
         raise ValueError(

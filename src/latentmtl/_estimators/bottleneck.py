@@ -55,12 +55,13 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
     task_column : str, default=None
         The name of the column of X that holds the task ids.
     task_features : list of str or int, default=None
-        Numeric columns that describe the task. They move the prior's mean, or gate its clusters,
+        Columns that describe the task. They move the prior's mean, or gate its clusters,
         and do not enter the layer.
     offset_column : str or int, default=None
         A column that is added to the output with weight 1.
     preprocessor : transformer, default=None
-        Cloned and fitted on X without the id, offset and task-feature columns.
+        Cloned and fitted on X without the id, offset and task-feature columns. Without one, a
+        frame's text, gaps and dates are read as they are, and ``summary()`` says how.
     covariance_type : {"auto", "spherical", "diag", "full"}, default="auto"
         The form of the covariance of the output weights. "auto" is "full".
     regularization : float or "auto", default="auto"
