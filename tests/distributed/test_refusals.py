@@ -121,11 +121,15 @@ def test_unsupported_arguments():
         BottleneckMTL(task_column="task").fit(lazy[FEATURES], lazy["y"])
 
 
-@pytest.mark.parametrize("method", ["score", "adapt", "log_evidence"])
-def test_unsupported_methods(method):
+def test_unsupported_methods():
     lazy, frame = unreadable(), make_frame()
-    with pytest.raises(TypeError, match=f"{method} does not take Dask"):
-        getattr(model().fit(frame[FEATURES], frame["y"]), method)(lazy[FEATURES], lazy["y"])
+    with pytest.raises(TypeError, match="partial_fit does not take Dask"):
+        model().partial_fit(lazy[FEATURES], lazy["y"])
+    network = BottleneckMTL(1, task_column="task", random_state=0, tol=1e3)
+    network.fit(frame[FEATURES], frame["y"])
+    for method in (network.adapt, network.log_evidence):
+        with pytest.raises(TypeError, match="takes Dask collections only for a model of narrow"):
+            method(lazy[FEATURES], lazy["y"])
 
 
 def test_wide_data():

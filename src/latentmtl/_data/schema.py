@@ -120,7 +120,7 @@ class Schema:
             return replace(rows, y=rows.y[:, order]), subset.take(order)
         return replace(rows, task=np.argsort(order)[rows.task]), subset.take(order)
 
-    def _row_ids(self, ids: Ids | None, n_rows: int) -> Ids:
+    def row_ids(self, ids: Ids | None, n_rows: int) -> Ids:
         """Return the ids of rows in long form."""
         if self.layout == "single":
             if ids is not None:
@@ -152,7 +152,7 @@ class Schema:
             ids = read_names(self._column_names(names, rows.n_tasks, as_new), rows.n_tasks)
             ids = ids if names is None else self.tasks.recognise(ids)
         else:
-            ids = self._row_ids(given.split.ids, len(given.target.values))
+            ids = self.row_ids(given.split.ids, len(given.target.values))
             rows = given.rows(likelihood, self.classes, ids)
         task_features = describe_tasks(given.split.task_features, ids, self.columns)
         rows, subset = self._in_model_order(rows, ids, task_features)
@@ -215,7 +215,7 @@ class Schema:
             return Query(
                 split.features, split.offset, None, subset, split.for_likelihood, unseen=unseen
             )
-        ids = self._row_ids(split.ids or given, split.features.shape[0])
+        ids = self.row_ids(split.ids or given, split.features.shape[0])
         columns = split.likelihood_columns(ids)
         is_new = self.tasks.find(ids.labels) < 0
         is_unseen = is_new[ids.codes]

@@ -65,6 +65,15 @@ def check_series(name: str, value: Any, X: Any) -> None:
         )
 
 
+def check_labelled(X: Any, y: Any, sample_weight: Any, task: Any) -> None:
+    """Refuse rows with targets that do not come as one Dask DataFrame and its Series."""
+    check_frame(X)
+    check_series("y", y, X)
+    for name, value in (("sample_weight", sample_weight), ("task", task)):
+        if not is_constant(value):
+            check_series(name, value, X)
+
+
 def is_constant(value: Any) -> bool:
     """Say whether an optional argument is absent, or one value for all rows."""
     return not is_dask(value) and np.ndim(value) == 0

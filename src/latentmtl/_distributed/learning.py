@@ -1,8 +1,9 @@
-"""Reading the arguments of ``fit``: one pass that finds the tasks, and the source that follows."""
+"""Reading rows with targets: one pass that finds the tasks, and the source that follows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import Any
 
@@ -15,13 +16,18 @@ from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, check_without_ids, describe_tasks
-from latentmtl._distributed.guards import check_frame, check_series, is_constant
+from latentmtl._distributed.guards import check_frame, check_labelled
 from latentmtl._distributed.partitions import Partitions, numbered
-from latentmtl._distributed.reading import DASK, FirstLook, Reader, Survey
+from latentmtl._distributed.reading import DASK, Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
+from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import TaskSubset
 from latentmtl._typing import Array
+from latentmtl._variational.model import VariationalModel
 from latentmtl.likelihoods import Likelihood
+
+_MOST_WARNINGS = 5
+"""Each partition reports the surprises in its own columns."""
 
 
 def learn(
@@ -56,13 +62,58 @@ def learn(
     schema = Schema.of(columns, layout, ids, classes, ordered, task_features)
     subset = schema.select(ids, task_features)
 
-    places = subset.index[ids.codes]
-    read = replace(reader, classes=classes).block
+    read = replace(reader, classes=classes)
+    source = _source(read, partitions, numbers, surveys, subset.index[ids.codes])
+    return schema, source, subset.take(np.argsort(subset.index))
+
+
+def more_rows(
+    schema: Schema, likelihood: Likelihood, X: Any, y: Any, sample_weight: Any, task: Any
+) -> tuple[Schema, PartitionedSource, TaskSubset]:
+    """Do what :meth:`Schema.more_rows` does, but leave the rows in their partitions."""
+    check_labelled(X, y, sample_weight, task)
+    columns, partitions = schema.columns, Partitions.zipped(X, y, sample_weight, task)
+    refuse_ids_twice(task, columns.has_task_column)
+    reader = Reader(columns, likelihood, schema.classes)
+    numbers, surveys = with_weight(partitions, reader.survey_if_any)
+
+    ids = _merge_ids(surveys, columns, schema.tasks.timeline is not None)
+    ids = schema.row_ids(
+        ids if columns.has_task_column or task is not None else None, len(ids.codes)
+    )
+    stacked = np.concatenate([survey.task_features for survey in surveys])
+    subset = schema.select(ids, describe_tasks(stacked, ids, columns))
+    order = np.argsort(subset.index)
+    source = _source(reader, partitions, numbers, surveys, np.argsort(order)[ids.codes])
+
+    new = ids.labels[subset.index >= len(schema.tasks.labels)]
+    tasks = schema.tasks.extended(new, ids.categories)
+    surprises = dict.fromkeys(message for survey in surveys for message in survey.warnings)
+    warnings = (*schema.warnings, *tasks.look_alikes(new), *islice(surprises, _MOST_WARNINGS))
+    return replace(schema, tasks=tasks, warnings=warnings), source, subset.take(order)
+
+
+def for_partitions(purpose: str, schema: Schema, model: FittedModel) -> VariationalModel:
+    """Return the model if sums over the partitions are all that it needs, and else refuse."""
+    found = model.with_posterior(f"{purpose} on a Dask DataFrame")
+    is_plain = type(found) is VariationalModel and type(schema.columns) is ColumnLayout
+    if schema.effects or not is_plain or found.population.in_row_space:
+        raise TypeError(
+            f"{purpose} takes Dask collections only for a model of narrow data with no effects, "
+            "formula, hidden layer or softmax. Bring the rows into memory with .compute()."
+        )
+    return found
+
+
+def _source(
+    reader: Reader, partitions: Partitions, numbers: list[int], surveys: list[Survey], places: Array
+) -> PartitionedSource:
+    """Describe the surveyed partitions' rows. ``places`` numbers the tasks of each in turn."""
     readers = (
-        numbered(read, number, survey.fingerprint)
+        numbered(reader.block, number, survey.fingerprint)
         for number, survey in zip(numbers, surveys, strict=True)
     )
-    source = PartitionedSource(
+    return PartitionedSource(
         blocks=partitions.take(numbers).then("rows", readers),
         tasks=np.split(
             places, np.cumsum([len(survey.labels) for survey in surveys[:-1]], dtype=int)
@@ -70,7 +121,6 @@ def learn(
         counts=np.bincount(places, np.concatenate([survey.counts for survey in surveys])),
         surveyed=[survey.moments for survey in surveys if survey.moments] or None,
     )
-    return schema, source, subset.take(np.argsort(subset.index))
 
 
 def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles) -> None:
@@ -92,10 +142,22 @@ def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles
             "A 2-D y cannot be fitted with a Dask DataFrame. Give the data in long form, with "
             "task_column and a Dask Series as y; DataFrame.melt makes it."
         )
-    check_series("y", y, X)
-    for name, value in (("sample_weight", sample_weight), ("task", task)):
-        if not is_constant(value):
-            check_series(name, value, X)
+    check_labelled(X, y, sample_weight, task)
+
+
+def with_weight(
+    partitions: Partitions, read: Callable[..., Any], shared: Any = None
+) -> tuple[list[int], list[Any]]:
+    """Return the numbers and results of the partitions that have rows of some weight.
+
+    For any other, ``read`` returns its count of rows.
+    """
+    functions = (numbered(read, number) for number in range(len(partitions.keys)))
+    results = partitions.then("survey", functions, shared).compute()
+    numbers = [number for number, result in enumerate(results) if not isinstance(result, int)]
+    if not numbers:  # One of these refuses: there are no rows, or they have no weight.
+        targets.read_weights(0.0, count_rows(np.flatnonzero(results)))
+    return numbers, [results[number] for number in numbers]
 
 
 def _survey(
@@ -105,12 +167,7 @@ def _survey(
 
     Plain numbers take one pass. Text, dates and gaps must all be seen before any can be encoded.
     """
-    functions = (numbered(reader.look, number) for number in range(len(partitions.keys)))
-    results = partitions.then("survey", functions).compute()
-    numbers = [number for number, result in enumerate(results) if isinstance(result, FirstLook)]
-    if not numbers:  # One of these refuses: there are no rows, or they have no weight.
-        targets.read_weights(0.0, count_rows(np.flatnonzero(results)))
-    looks = [results[number] for number in numbers]
+    numbers, looks = with_weight(partitions, reader.look)
     tallies = [reduce(add, own) for own in zip(*(look.tallies for look in looks), strict=True)]
     count = len(reader.columns.feature_places)
     columns = replace(reader.columns, task_encoding=Encoding.of_task_features(tallies[count:]))

@@ -35,17 +35,21 @@ class Partitions:
             graph, keys = dict(together.__dask_graph__()), together.__dask_keys__()
         return cls(graph, keys, dask.base.get_scheduler(collections=[X]))
 
-    def then(self, name: str, functions: Iterable[Callable[[Any], Any]]) -> "Partitions":
+    def then(
+        self, name: str, functions: Iterable[Callable[..., Any]], shared: Any = None
+    ) -> "Partitions":
         """Describe the results of applying each function to its partition, computing nothing.
 
         Each step is nested in the one task, so a partition is never stored or moved on the way.
+        Anything ``shared`` is each function's second argument, and reaches a worker only once.
         """
         prefix = f"latentmtl_{name}-{uuid4().hex}"
+        common = {} if shared is None else {f"{prefix}-shared": shared}
         tasks = {
-            (prefix, number): (function, self.graph[key])
+            (prefix, number): (function, self.graph[key], *common)
             for number, (function, key) in enumerate(zip(functions, self.keys, strict=True))
         }
-        return replace(self, graph=self.graph | tasks, keys=list(tasks))
+        return replace(self, graph=self.graph | common | tasks, keys=list(tasks))
 
     def take(self, numbers: Iterable[int]) -> "Partitions":
         """Keep some partitions."""
@@ -98,14 +102,14 @@ def _waves(sizes: Sequence[int], limit: int) -> Iterator[range]:
     yield range(start, len(sizes))
 
 
-def numbered(function: Callable[..., Any], number: int, *arguments: Any) -> Callable[[Any], Any]:
+def numbered(function: Callable[..., Any], number: int, *arguments: Any) -> Callable[..., Any]:
     """Bind a function's first arguments, and have its refusals say which partition it read."""
     return partial(_noting, number, partial(function, *arguments))
 
 
-def _noting(number: int, function: Callable[[Any], Any], partition: Any) -> Any:
+def _noting(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(partition)
+        return function(*arguments)
     except ValueError as error:
         error.add_note(f"Found in partition {number} of the Dask DataFrame.")
         raise

@@ -76,15 +76,20 @@ def predict_lazily(
     is_labels = schema.classes is not None and method not in ("predict_proba", "decision_function")
     dtype = pd.Series(schema.classes).dtype if is_labels else float
     empty = pd.DataFrame(index=X._meta.index, columns=names, dtype=dtype)
-    # The copy is safe from a later fit, and as a key of its own it reaches each worker once.
-    estimator = copy(estimator)
-    estimator._deliver_warning = _warn_client
-    call = _Call(estimator, method, options, empty)
+    # As a key of its own, the estimator reaches each worker once.
+    call = _Call(for_workers(estimator), method, options, empty)
     shipped = dask.delayed([call], name=f"latentmtl_model-{uuid4().hex}", traverse=False)
     result = X.map_partitions(
         _apply, task, shipped, meta=empty, enforce_metadata=False, align_dataframes=False
     )
     return result[columns] if isinstance(columns, str) else result
+
+
+def for_workers(estimator: Any) -> Any:
+    """Return a copy that is safe from a later fit, and whose warnings reach the client."""
+    result = copy(estimator)
+    result._deliver_warning = _warn_client
+    return result
 
 
 def _apply(X: Any, task: Any, shipped: list[_Call]) -> Any:

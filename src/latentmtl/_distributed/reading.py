@@ -46,6 +46,7 @@ class Survey:
     order: list[Any] | None  # the categories of an ordered y
     moments: tuple[Moments, Moments] | None  # None if the likelihood must first see all rows
     fingerprint: int
+    warnings: tuple[str, ...]  # about values that the fit did not see
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Reader:
 
     def look(self, partition: Partition) -> FirstLook | int:
         """Tally a partition's columns, or count its rows if none of them has any weight."""
-        if not _has_rows(partition):
+        if not has_weight(partition):
             return len(partition[0])
         X, sample_weight = partition[0], targets.read_weights(partition[2], len(partition[0]))
         if sample_weight is not None and not sample_weight.all():
@@ -114,7 +115,12 @@ class Reader:
             given.target.order,
             moments,
             _fingerprint(ids),
+            given.split.surprises.for_training(),
         )
+
+    def survey_if_any(self, partition: Partition) -> Survey | int:
+        """Summarise a partition, or count its rows if none of them has any weight."""
+        return self.survey(partition) if has_weight(partition) else len(partition[0])
 
     def block(self, fingerprint: int, partition: Partition) -> PartitionRows:
         """Read a surveyed partition again. Its tasks are numbered as in the survey."""
@@ -125,13 +131,13 @@ class Reader:
 
     def _read(self, partition: Partition) -> Arguments | None:
         """Read the rows whose weight is not zero, if there are any."""
-        if not _has_rows(partition):
+        if not has_weight(partition):
             return None
         return Arguments.read(*partition, self.columns, is_long=True)
 
 
-def _has_rows(partition: Partition) -> bool:
-    """Check that the parts hold the same rows, and say whether any has a weight."""
+def has_weight(partition: Partition) -> bool:
+    """Check that a partition's parts are paired, and say whether any row has a weight."""
     X, y, sample_weight, task = partition
     for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
         if np.ndim(value):

@@ -1,11 +1,12 @@
 """The engine's source and table, as maps over partitions and sums on the client."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import PartitionRows
@@ -20,6 +21,8 @@ from latentmtl.likelihoods import Likelihood
 
 WAVE_BYTES = 2**27
 """Bytes of messages that the client holds at once, or two for each task if that is more."""
+_MOST_SAMPLED = 2**25
+"""Floats in a sample of the tasks that the client will hold."""
 
 
 @dataclass
@@ -40,6 +43,23 @@ class PartitionedSource(Source):
 
     def table(self, scaling: Scaling, in_row_space: bool) -> "PartitionedTable":
         return PartitionedTable(self, scaling)
+
+    def of_tasks(self, tasks: Array) -> Source | None:
+        """Bring the tasks' rows to the client, unless they are too many."""
+        if (
+            self.profile is None
+            or self.counts[tasks].sum() * (len(self.profile.mean) + 2) > _MOST_SAMPLED
+        ):
+            return None
+        places = np.full(len(self.counts), -1)
+        places[tasks] = np.arange(len(tasks))
+        found = self.map(lambda own: partial(Rows.of_tasks, tasks=np.flatnonzero(places[own] >= 0)))
+        parts = [rows.renumbered(places[own][places[own] >= 0], len(tasks)) for own, rows in found]
+        return LocalSource(_stacked(parts))
+
+    def renumbered(self, codes: Array, n_tasks: int) -> "PartitionedSource":
+        counts = np.bincount(codes, self.counts, n_tasks)
+        return replace(self, tasks=[codes[own] for own in self.tasks], counts=counts)
 
     def map(
         self, function_for: Callable[[Array], Callable[[Rows], Result]]
@@ -97,6 +117,20 @@ class PartitionedTable:
             statistics[..., own] += sums
         assert statistics is not None
         return [RowSums(WeightEvidence(t), s) for t, s in zip(totals, statistics, strict=True)]
+
+
+def _stacked(parts: Sequence[Rows]) -> Rows:
+    """Join rows in long form that number their tasks alike."""
+
+    def join(arrays: list[Any]) -> Any:
+        if any(map(sparse.issparse, arrays)):
+            return sparse.vstack(list(map(sparse.csr_array, arrays)), format="csr")
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    names = ("X", "y", "task", "sample_weight", "offset")
+    joined = {name: join([getattr(part, name) for part in parts]) for name in names}
+    columns = {name: join([part.columns[name] for part in parts]) for name in parts[0].columns}
+    return replace(parts[0], columns=columns, **joined)
 
 
 def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:

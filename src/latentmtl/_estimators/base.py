@@ -1,6 +1,7 @@
 """What the estimators do once they are fitted."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -136,7 +137,8 @@ class TaskEstimator(BaseEstimator):
     def _finish_fit(self, schema: Schema, source: Source, model: FittedModel) -> Self:
         """Give the fit's warnings, then take the model. A warning that is an error stops that."""
         description = model.describe()
-        found = check_data(schema, source, model, description)
+        with threads(self.n_jobs):
+            found = check_data(schema, source, model, description)
         schema = replace(schema, warnings=schema.warnings + found)
         for message in (*schema.warnings, *description.warnings):
             warn(message, DataWarning)
@@ -187,6 +189,12 @@ class TaskEstimator(BaseEstimator):
     def _posterior(self, purpose: str) -> VariationalModel:
         check_is_fitted(self)
         return self._model.with_posterior(purpose)
+
+    def _uncertain(self, purpose: str) -> FittedModel:
+        """Return the model, if its predictions have a spread."""
+        check_is_fitted(self)
+        self._model.require_posterior(purpose)
+        return self._model
 
     def _fit_report(self) -> Report:
         check_is_fitted(self)
@@ -239,14 +247,14 @@ class TaskEstimator(BaseEstimator):
                 "return_std=True covers the uncertainty of the weights, which integrate=False "
                 "leaves out. Drop one of the two."
             )
-        model = self._posterior("return_std=True")
+        model = self._uncertain("return_std=True")
         if is_dask(X, task):
             both = predict_lazily(self, "predict", X, task, ["prediction", "std"], return_std=True)
             return both["prediction"], both["std"]
         moments = model.evaluate(self._query(X, task), _moments, for_mean=True)
         return moments[..., 0].copy(), np.sqrt(moments[..., 1])
 
-    def _quantiles(self, model: VariationalModel, query: Query, levels: Any) -> Array:
+    def _quantiles(self, model: FittedModel, query: Query, levels: Any) -> Array:
         def quantiles(likelihood: Likelihood, predictor: Predictor) -> Array:
             return np.stack([likelihood.quantile(predictor, q) for q in levels], axis=-1)
 
@@ -277,10 +285,10 @@ class TaskEstimator(BaseEstimator):
         for level in levels or [q]:
             check_probability("q", level)
         if is_dask(X, task):
-            self._posterior("predict_quantile")
+            self._uncertain("predict_quantile")
             names = levels if np.ndim(q) else "quantile"
             return predict_lazily(self, "predict_quantile", X, task, names, q=q)
-        result = self._quantiles(self._posterior("predict_quantile"), self._query(X, task), levels)
+        result = self._quantiles(self._uncertain("predict_quantile"), self._query(X, task), levels)
         return result if np.ndim(q) else result[..., 0]
 
     @available_if(_has_quantiles)
@@ -303,11 +311,11 @@ class TaskEstimator(BaseEstimator):
         """
         check_probability("coverage", coverage)
         if is_dask(X, task):
-            self._posterior("predict_interval")
+            self._uncertain("predict_interval")
             names = ["lower", "upper"]
             return predict_lazily(self, "predict_interval", X, task, names, coverage=coverage)
         levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
-        return self._quantiles(self._posterior("predict_interval"), self._query(X, task), levels)
+        return self._quantiles(self._uncertain("predict_interval"), self._query(X, task), levels)
 
     def explain(self, X: Any, *, task: Any = None) -> Any:
         """Split each row's linear predictor into parts that add up to it.
@@ -353,19 +361,29 @@ class TaskEstimator(BaseEstimator):
         float
             Higher is better.
         """
-        refuse_dask("score", X, y, sample_weight, task, instead=", or compare y with predict(X)")
+        if is_dask(X, y, sample_weight, task):
+            check_is_fitted(self)
+            refuse_dask_choices(self._model.likelihood, X, y, sample_weight, task)
+            return _distributed.score(self, X, y, sample_weight, task)
+        likelihood, *arguments = self._predicted_and_true(X, y, sample_weight, task)
+        return likelihood.score(*arguments)
+
+    def _predicted_and_true(
+        self, X: Any, y: Any, sample_weight: Any, task: Any
+    ) -> tuple[Likelihood, Any, Any, Any]:
+        """Return the likelihood with these rows' columns, and what its ``score`` takes."""
         query, y = self._query(X, task), targets_of(self, X, y)
         predicted = self._predict(query)
         truth, predicted, sample_weight, row = targets.paired(
             y, predicted, sample_weight, self._schema.tasks.labels
         )
-        encoded = targets.encode(truth, self.likelihood_, self._schema.classes)
-        likelihood = self.likelihood_
+        likelihood = self._model.likelihood
+        encoded = targets.encode(truth, likelihood, self._schema.classes)
         if likelihood.column_names(has_targets=True):
             columns = self._schema.columns.read(X).for_likelihood | query.columns
             likelihood = likelihood.with_columns({k: v[row] for k, v in columns.items()})
         likelihood.check_targets(encoded)
-        return likelihood.score(encoded, predicted, sample_weight)
+        return likelihood, encoded, predicted, sample_weight
 
     def adapt(self, X: Any, y: Any = None, sample_weight: Any = None, *, task: Any = None) -> Self:
         """Return a copy that has also seen these rows, with the shared parameters frozen.
@@ -390,15 +408,26 @@ class TaskEstimator(BaseEstimator):
         estimator
             The fitted copy.
         """
-        refuse_dask("adapt", X, y, sample_weight, task)
-        schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
-        for message in schema.warnings[len(self._schema.warnings) :]:
-            warn(message, DataWarning)
+        check_is_fitted(self)
+        if is_dask(X, y, sample_weight, task):
+            whole = _distributed.for_partitions("adapt", self._schema, self._model)
+            schema, source, subset = _distributed.more_rows(
+                self._schema, whole.likelihood, X, y, sample_weight, task
+            )
+            adapted: Any = partial(whole.adapt_from, source)
+        else:
+            schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
+            adapted = partial(self._model.adapt, rows)
+        self._warn_of_additions(schema)
         with threads(self.n_jobs):
-            model = self._model.adapt(rows, subset)
+            model = adapted(subset)
         result = object.__new__(type(self))
         result.__dict__ = vars(self) | vars(clone(self))
         return result._install(schema, model, model.describe())
+
+    def _warn_of_additions(self, schema: Schema) -> None:
+        for message in schema.warnings[len(self._schema.warnings) :]:
+            warn(message, DataWarning)
 
     def summary(self, max_rows: int = 20) -> Summary:
         """Describe the population's weights, the noise, the latent structure and the fit.
@@ -473,8 +502,13 @@ class TaskEstimator(BaseEstimator):
         float
             The total over tasks; a lower bound on it where inference is not exact.
         """
-        refuse_dask("log_evidence", X, y, task)
         model = self._posterior("log_evidence")
+        if is_dask(X, y, task):
+            model = _distributed.for_partitions("log_evidence", self._schema, model)
+            _, source, subset = _distributed.more_rows(
+                self._schema, model.likelihood, X, y, None, task
+            )
+            return model.log_evidence_from(source, subset)
         _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
         with threads(self.n_jobs):
             return model.log_evidence(rows, subset)

@@ -1,7 +1,7 @@
 """The linear estimator."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import ClassifierTags, Tags
@@ -13,7 +13,7 @@ from latentmtl._checks import check_flag, check_number, check_option
 from latentmtl._data.effects import fitted_effects
 from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
-from latentmtl._estimators import settings
+from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.base import likelihood_of
 from latentmtl._estimators.formulas import fit_formula, formula_settings
 from latentmtl._estimators.offset_effect import with_offset_effect
@@ -115,6 +115,9 @@ class LatentMTL(ReportingEstimator):
         Seeds the starts.
     verbose : int, default=0
         Shows a progress bar if positive.
+    warm_start : bool, default=False
+        Whether ``fit`` starts from the last fit's shared parameters, in one run that keeps its
+        number of components. Where it cannot, it warns and starts afresh.
 
     Attributes
     ----------
@@ -190,6 +193,7 @@ class LatentMTL(ReportingEstimator):
     ((200, 8), 2)
     """
 
+    __metadata_request__partial_fit: ClassVar = {"task": True}
     __metadata_request__predict_proba: ClassVar = {"task": True}
     __metadata_request__decision_function: ClassVar = {"task": True}
 
@@ -218,6 +222,7 @@ class LatentMTL(ReportingEstimator):
         random_state: Any = None,
         verbose: int = 0,
         effects: Any = None,
+        warm_start: bool = False,
     ) -> None:
         self.n_components = n_components
         self.prior = prior
@@ -241,6 +246,7 @@ class LatentMTL(ReportingEstimator):
         self.random_state = random_state
         self.verbose = verbose
         self.effects = effects
+        self.warm_start = warm_start
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -309,6 +315,46 @@ class LatentMTL(ReportingEstimator):
             return self._finish_fit(*fit_formula(self, X, y, sample_weight, task))
         return self._finish_fit(*self._learn(X, y, sample_weight, task))
 
+    @available_if(incremental.has_partial_fit)
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None, classes: Any = None
+    ) -> Self:
+        """Take in new rows and new tasks, in place. The first call is a ``fit``.
+
+        The rows' own tasks are updated at once. Whenever the rows have grown by a tenth, the
+        shared parameters are learned again from what the model keeps of each task. So the average
+        cost of a call does not grow with the number of tasks. If a call fails or is interrupted,
+        the model stays as it was.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that the first call had.
+        y : array-like of shape (n_rows,) or (n_rows, n_columns)
+            Targets, as in ``adapt``.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Frequency weights.
+        task : array-like or scalar, default=None
+            Task ids, for a model without a ``task_column``; or the names of a 2-D y's columns.
+        classes : array-like, default=None
+            Never needed, since the first batch must hold every class. If given, it is checked.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
+        incremental.take_in(self, X, y, sample_weight, task, classes)
+        return self
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            own = vars(self)
+            if name.endswith("_") and name[0] != "_" and "_model" in own and "tasks_" not in own:
+                own.update(self._attributes(self._schema, self._model.describe()))
+            return object.__getattribute__(self, name)
+
     def _learn(
         self, X: Any, y: Any, sample_weight: Any, task: Any, constraints: Constraints | None = None
     ) -> tuple[Schema, Source, FittedModel]:
@@ -340,7 +386,22 @@ class LatentMTL(ReportingEstimator):
                 f"{asked} cannot serve choices or several classes. Use regularization=0 and a "
                 "single bar, with terms and an intercept that are also outside it."
             )
-        specification = Specification(
+        specification = self._specification(schema, prior, likelihood)
+        specification = replace(specification, layout=source.layout, constraints=constraints)
+        if self.warm_start:
+            earlier = incremental.earlier_fit(self, schema, specification)
+            specification = replace(specification, earlier=earlier)
+        prepared = prepare(likelihood, source, specification.has_mean_intercept)
+        specification = replace(specification, likelihood=prepared)
+        fit = fit_softmax if likelihood._has_alternatives else fit_model
+        with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
+            schema, source = with_offset_effect(schema, source, specification, subset, rng, report)
+            model = fit(source, specification, self.inference, subset, rng, report)
+        return schema, with_effects_as_offset(source, model, subset), model
+
+    def _specification(self, schema: Schema, prior: Prior, likelihood: Likelihood) -> Specification:
+        is_restricted = settings.is_reml(self.regularization)
+        return Specification(
             prior=prior,
             likelihood=likelihood,
             n_components=settings.or_default(self.n_components, None),
@@ -356,19 +417,10 @@ class LatentMTL(ReportingEstimator):
             max_iter=self.max_iter,
             tol=self.tol,
             adds_starts=self.n_init == "auto",
-            layout=source.layout,
             features=schema.columns.feature_map,
             task_features=schema.columns.task_feature_map,
             is_restricted=is_restricted,
-            constraints=constraints,
         )
-        prepared = prepare(likelihood, source, specification.has_mean_intercept)
-        specification = replace(specification, likelihood=prepared)
-        fit = fit_softmax if likelihood._has_alternatives else fit_model
-        with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
-            schema, source = with_offset_effect(schema, source, specification, subset, rng, report)
-            model = fit(source, specification, self.inference, subset, rng, report)
-        return schema, with_effects_as_offset(source, model, subset), model
 
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
         effects = fitted_effects(schema.effects, description.blocks)
@@ -385,6 +437,7 @@ class LatentMTL(ReportingEstimator):
         check_number("components_l1", self.components_l1, 0)
         check_flag("fit_intercept", self.fit_intercept)
         check_flag("fit_mean", self.fit_mean)
+        check_flag("warm_start", self.warm_start)
         if not isinstance(self.inference, PointEstimation):
             options = ("auto", "variational", "point")
             check_option("inference", self.inference, options, " or a PointEstimation")

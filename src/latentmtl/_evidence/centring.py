@@ -20,7 +20,7 @@ from latentmtl._evidence.scaling import Scaling, reciprocal
 from latentmtl._evidence.weight_space import WeightEvidence, predictor_moments
 from latentmtl._evidence.weight_table import NormalWeights
 from latentmtl._evidence.wide_rows import dense
-from latentmtl._numerics.linalg import apply, outer, transpose
+from latentmtl._numerics.linalg import apply, mirror, outer, transpose
 from latentmtl._typing import Array, Matrix
 
 
@@ -49,7 +49,7 @@ class Centring:
         matrix = evidence.matrix.copy()
         matrix[:, self.columns] -= shift[:, :, None] * matrix[:, :1]
         matrix[:, :, self.columns] -= matrix[:, :, :1] * shift[:, None]
-        return replace(evidence, matrix=matrix)
+        return replace(evidence, matrix=mirror(matrix))
 
     def uncentring(self, centres: Array) -> Array:
         """Return each task's matrix from its centred weights to weights on the columns as given."""

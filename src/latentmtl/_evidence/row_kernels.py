@@ -7,6 +7,7 @@ import numpy as np
 
 from latentmtl._evidence.interface import RowTerms, row_quadratics
 from latentmtl._numerics.compiled import twin
+from latentmtl._numerics.linalg import mirror
 from latentmtl._typing import Array
 
 _MOST_WEIGHTS = 24
@@ -54,5 +55,6 @@ def sum_quadratics(
     terms = RowTerms(value, slope, curvature)
     curvature, shift, constant = row_quadratics(terms, mean, variance, weight)
     out[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
-    out[:, -1, :-1] = out[:, :-1, -1] = -np.einsum("...dn,...n->...d", design, shift)
+    out[:, -1, :-1] = -np.einsum("...dn,...n->...d", design, shift)
     out[:, -1, -1] = -2.0 * np.einsum("kn->k", constant)
+    mirror(out)

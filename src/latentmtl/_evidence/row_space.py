@@ -16,7 +16,16 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.wide_rows import WideRows, dense, design_diagonal, scale_columns
-from latentmtl._numerics.linalg import apply, diagonal, dot, outer, square_root, whitener
+from latentmtl._numerics.linalg import (
+    apply,
+    diagonal,
+    dot,
+    lower_triangle,
+    mirror,
+    outer,
+    square_root,
+    whitener,
+)
 from latentmtl._numerics.threads import blocks, map_blocks
 from latentmtl._typing import Array, Matrix
 
@@ -53,6 +62,16 @@ class RowTable:
         )
 
 
+def _over_weights(rows: WideRows, bent: list[Array], shift: Array, constant: Array) -> Array:
+    """Return ``[[X'B, -X'h], [-h'X, -2c]]`` for each task, given each batch's B."""
+    size = rows.scaling.n_weights + 1
+    result = np.zeros((rows.n_tasks, size, size))
+    for batch, design, own in zip(rows.batches, rows.designs(), bent, strict=True):
+        result[batch.tasks, :-1, :-1] = design.swapaxes(1, 2) @ own
+    result[:, -1, :-1], result[:, -1, -1] = -rows.pull_by_task(shift), -2 * constant
+    return mirror(result)
+
+
 @dataclass(frozen=True)
 class RowEvidence:
     """The log-likelihood ``-w eta^2 / 2 + h eta + c`` of each row, and a constant per task."""
@@ -60,6 +79,8 @@ class RowEvidence:
     rows: WideRows
     quadratics: Array  # (3, n_observations) w, h and c
     constant: Array | float = 0.0
+
+    scale = 1.0  # A rescaling goes into the quadratics.
 
     @property
     def values(self) -> Array:
@@ -70,6 +91,16 @@ class RowEvidence:
         return float(
             np.abs(self.quadratics[2]).sum() + (self.quadratics[1] ** 2 / self.quadratics[0]).sum()
         )
+
+    @cached_property
+    def matrix(self) -> Array:
+        """The same evidence over the weights, laid out as in ``WeightEvidence``."""
+        rows, (curvature, shift, constant) = self.rows, self.quadratics
+        bent = [
+            x * curvature[b.index][..., None]
+            for b, x in zip(rows.batches, rows.designs(), strict=True)
+        ]
+        return _over_weights(rows, bent, shift, self.constant + rows.sum_by_task(constant))
 
     def with_values(self, values: Array) -> "RowEvidence":
         quadratics = values.reshape(self.quadratics.shape).copy()
@@ -130,6 +161,31 @@ class RowMarginal:
     target: Array  # (n_observations,)
     constant: Array  # (K,)
 
+    @cached_property
+    def matrix(self) -> Array:
+        """The same marginal over the weights, laid out as in ``WeightMarginal``."""
+        rows = self.evidence.rows
+        shift = rows.multiply(self.inverses, self.target[:, None])[:, 0]
+        constant = self.constant - 0.5 * rows.sum_by_task(shift * self.target)
+        return _over_weights(rows, self._bent_designs(), shift, constant)
+
+    def _bent_designs(self) -> list[Array]:
+        return [r @ x for r, x in zip(self.inverses, self.evidence.rows.designs(), strict=True)]
+
+    def _curvature(self, second: Array) -> Array:
+        """Return the curvature in the loadings as a matrix, given each task's ``E[t t']``."""
+        rows, width = self.evidence.rows, second.shape[1]
+        size = rows.scaling.n_weights
+        result = np.zeros((size, width, size, width))
+        for batch, design, bent in zip(
+            rows.batches, rows.designs(), self._bent_designs(), strict=True
+        ):
+            for a, b in zip(*lower_triangle(width), strict=True):
+                weighted = bent * second[batch.tasks, a, b][:, None, None]
+                result[:, a, :, b] += design.reshape(-1, size).T @ weighted.reshape(-1, size)
+                result[:, b, :, a] = result[:, a, :, b]
+        return result.reshape(size * width, -1)
+
     def _residuals(self, loadings: Array) -> tuple[Array, Array]:
         """Return the matrix that takes t to each observation's residual, and R times it."""
         residual = -self.evidence.rows.project(loadings)
@@ -158,6 +214,7 @@ class RowMarginal:
             pull(self._residuals(loadings)[1]),
             lambda step: pull(rows.multiply(self.inverses, rows.project(step))),
             np.outer(1 / (self.psi + 1 / typical), diagonal(second).sum(0)),
+            self._curvature(second) if rows.is_narrow and not regressors.covariance.size else None,
         )
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "RowPosterior":
@@ -222,10 +279,14 @@ class RowPosterior:
             self._rows.store(result, batch, own)
         return np.maximum(result, 0.0) + (self._whitened(self._fitted) ** 2).sum(1)
 
+    @property
+    def score(self) -> Array:
+        """The marginal's mean gradient at ``W t``, of shape (K, D)."""
+        return self._rows.pull_by_task(self._dual)
+
     @cached_property
     def mean(self) -> Array:
-        own = self._rows.pull_by_task(self._dual) * self.marginal.psi
-        return self.regressors.mean @ self.loadings.T + own
+        return self.regressors.mean @ self.loadings.T + self.score * self.marginal.psi
 
     def expected(self, evidence: RowEvidence | None = None) -> Array:
         evidence = evidence or self.marginal.evidence
@@ -244,7 +305,7 @@ class RowPosterior:
             inverse * responsibility[batch.tasks, None, None]
             for batch, inverse in zip(rows.batches, marginal.inverses, strict=True)
         ]
-        if form.n_parameters == len(marginal.root):
+        if rows.is_narrow or not isinstance(form, forms.Spherical):
             score = np.sum([(rows.pull_by_task(dual) ** 2).sum(0) for dual in duals.T], axis=0)
             information = rows.quadratic_diagonal(inverses)
         else:  # Tied slopes need only their totals, which the kernels hold.

@@ -82,6 +82,14 @@ class Rows:
         row, task, y = self.observations()
         return self if self.task is not None else replace(self.beside(row), y=y, task=task), row
 
+    def of_tasks(self, tasks: Array) -> "Rows":
+        """Select some tasks' rows, and number those tasks from zero."""
+        if self.task is None:
+            return replace(self, y=self.y[:, tasks], n_tasks=len(tasks))
+        places = np.full(self.n_tasks, -1)
+        places[tasks] = np.arange(len(tasks))
+        return self.take(np.flatnonzero((places >= 0)[self.task])).renumbered(places, len(tasks))
+
     def renumbered(self, codes: Array, n_tasks: int) -> "Rows":
         """Return the same observations with task j called ``codes[j]``, among more tasks."""
         if self.task is not None:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._numerics.columns import deviation_sums
-from latentmtl._numerics.linalg import times
 from latentmtl._numerics.threads import blocks, map_blocks
 from latentmtl._typing import Array, Matrix
 
@@ -103,7 +102,7 @@ class Scaling:
 
     def pull(self, X: Matrix, values: Matrix) -> Array:
         """Return ``design.T @ values`` without building the design."""
-        product = X.T @ values
+        product = (values.T @ X).T  # BLAS is quicker with the thin matrix first.
         product = product.toarray() if sparse.issparse(product) else product
         totals = np.asarray(values.sum(axis=0)).reshape(1, -1)
         slopes = (product - self.origin[:, None] * totals) * self.factor[:, None]
@@ -121,6 +120,12 @@ class Scaling:
             result[..., 0] = self.y_scale * weights[..., 0] - result[..., 1:] @ self.origin
         return result
 
+    def standardised(self, directions: Array) -> Array:
+        """Undo :meth:`directions`. A column that has dropped out gets no weight."""
+        slopes = directions[..., 1:] * reciprocal(self.factor * self.y_scale)
+        level = (directions[..., :1] + directions[..., 1:] @ self.origin[:, None]) / self.y_scale
+        return np.concatenate([level, slopes], axis=-1) if self.intercept else slopes
+
     def weights(self, weights: Array) -> Array:
         """Express weights, on the last axis, in the user's units."""
         result = self.directions(weights)
@@ -134,7 +139,11 @@ class Scaling:
     def variances(self, covariance: Array) -> Array:
         """Return only the diagonals of :meth:`covariance`, for a stack of matrices."""
         change = self.directions(np.eye(self.n_weights))
-        return np.einsum("kij,ij->kj", times(covariance, change), change)
+        # Only the intercept draws on more than one weight.
+        result = np.einsum("kii->ki", covariance) @ change**2
+        pairs = np.outer(change[:, 0], change[:, 0]).ravel()
+        result[:, 0] = covariance.reshape(-1, len(pairs)) @ pairs
+        return result
 
     def independent_variances(self, variances: Array) -> Array:
         """Return the variances in the user's units of weights that are independent inside."""

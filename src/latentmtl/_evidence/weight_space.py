@@ -23,6 +23,7 @@ from latentmtl._numerics.linalg import (
     square_root,
     transpose,
 )
+from latentmtl._numerics.memory import empty
 from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
 from latentmtl._typing import Array, Matrix
 
@@ -87,8 +88,8 @@ class WeightEvidence:
     def integrate(self, root: Array, varying: Array) -> "WeightMarginal":
         factor = forms.factor(root, varying)
         n_tasks, size = self.matrix.shape[:2]
-        marginal = np.empty((n_tasks, size, size))
-        spread = np.empty((n_tasks, len(root), len(root)))
+        marginal = empty(n_tasks, size, size)
+        spread = empty(n_tasks, len(root), len(root))
 
         def work(block: slice) -> None:
             own = self.matrix[block], _part(self.scale, block), _part(self.constant, block)
@@ -111,7 +112,7 @@ class WeightMarginal:
 
     def quadratic(self, loadings: Array) -> Array:
         extended, width = with_constant(loadings), loadings.shape[1]
-        result = np.empty((len(self.matrix), width, width))
+        result = empty(len(self.matrix), width, width)
 
         def work(block: slice) -> None:
             if width > 1:
@@ -185,7 +186,7 @@ class WeightPosterior:
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
         matrix, size = self.marginal.matrix, len(self.loadings)
-        mean, covariance = np.empty((len(matrix), size)), np.empty((len(matrix), size, size))
+        mean, covariance = empty(len(matrix), size), empty(len(matrix), size, size)
         inflation = np.array(self.inflation)
         if self.uncertainty is not None:
             by_regressors = self.uncertainty.transpose(1, 3, 0, 2).reshape(-1, size * size)

@@ -11,6 +11,8 @@ from latentmtl._numerics.batches import Batch, batches
 from latentmtl._numerics.threads import BLOCK_SIZE, blocks
 from latentmtl._typing import Array, Matrix
 
+MOST_NARROW_FEATURES = 126
+
 
 def dense(matrix: Matrix) -> Array:
     """Return a product, which is sparse if both its factors were, as an array."""
@@ -64,6 +66,11 @@ class WideRows:
 
     def pull_by_task(self, values: Array) -> Array:
         """Sum the design's rows times their values within each task, of shape (K, D)."""
+        if self.is_narrow:
+            result = np.zeros((self.n_tasks, self.scaling.n_weights))
+            for batch, design in zip(self.batches, self.designs(), strict=True):
+                result[batch.tasks] = (values[batch.index][:, None] @ design)[:, 0]
+            return result
         shape = (self.X.shape[0], self.n_tasks)
         return self.scaling.pull(self.X, sparse.csr_array((values, (self.row, self.task)), shape)).T
 
@@ -90,8 +97,27 @@ class WideRows:
         else:
             target[batch.index[batch.filled]] = values[batch.filled]
 
+    def designs(self) -> list[Array]:
+        """Return each batch's rows of the design, of shape (k, n, D), with zeros as padding."""
+        if "designs" not in self._cache:
+            self._cache["designs"] = [
+                self.scaling.design(self.X[self.row[batch.index.ravel()]]).reshape(
+                    *batch.index.shape, -1
+                )
+                * (1.0 if batch.filled is None else batch.filled[..., None])
+                for batch in self.batches
+            ]
+        return self._cache["designs"]  # type: ignore[return-value]
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the weights are few enough for dense designs, and matrices over them."""
+        return self.X.shape[1] <= MOST_NARROW_FEATURES
+
     def kernels(self, variances: Array) -> list[Array]:
         """Return ``design Psi design'`` for each batch, given Psi's diagonal."""
+        if self.is_narrow:
+            return [(design * variances) @ design.swapaxes(1, 2) for design in self.designs()]
         level = variances[0] if self.scaling.intercept else 0.0
         slopes = variances[int(self.scaling.intercept) :]
         largest = slopes.max(initial=0.0)
@@ -126,6 +152,9 @@ class WideRows:
 
     def quadratic_diagonal(self, matrices: list[Array]) -> Array:
         """Return the diagonal of ``design' matrix design``, summed over tasks."""
+        if self.is_narrow:
+            pairs = zip(self.designs(), matrices, strict=True)
+            return np.sum([np.einsum("knd,knd->d", x, matrix @ x) for x, matrix in pairs], axis=0)
         n_rows, scaling = self.X.shape[0], self.scaling
         summed = sparse.csr_array((n_rows, n_rows))
         for batch, matrix in zip(self.batches, matrices, strict=True):

@@ -80,6 +80,10 @@ class FittedModel(ABC):
         """Renumber tasks so that the model knows none of them, to score its prior on them."""
         return replace(subset, index=self.n_tasks + np.arange(len(subset.index)))
 
+    def require_posterior(self, purpose: str) -> None:
+        """Refuse ``purpose`` if :meth:`evaluate` has no uncertainty to work with."""
+        self.with_posterior(purpose)
+
     @abstractmethod
     def with_posterior(self, purpose: str) -> Any:
         """Return this model as a ``VariationalModel``, or say why ``purpose`` cannot be served."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -11,12 +11,18 @@ import numpy as np
 from latentmtl._evidence.centring import CentredTable, Centring
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.row_space import RowTable
-from latentmtl._evidence.rows import Rows
+from latentmtl._evidence.rows import Rows, column_extremes
 from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
 from latentmtl._evidence.weight_table import WeightTable
 from latentmtl._joint.layout import Layout, Placement
 from latentmtl._joint.table import JointTable
-from latentmtl._model.profile import ColumnProfile, column_sums, no_extremes, widened_extremes
+from latentmtl._model.profile import (
+    ColumnProfile,
+    column_sums,
+    no_extremes,
+    widened_extremes,
+    within_task_powers,
+)
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 
@@ -53,6 +59,32 @@ class Source(ABC):
         that only what belongs to them need be sent there.
         """
 
+    def of_tasks(self, tasks: Array) -> "Source | None":
+        """Return some tasks, in rising order, as a source of their own, if that can be done."""
+        # Subclasses hold more than rows that belong to single tasks.
+        return LocalSource(self.rows.of_tasks(tasks)) if type(self) is LocalSource else None
+
+    def renumbered(self, codes: Array, n_tasks: int) -> "Source":
+        """Return the same rows with task j called ``codes[j]``, among more tasks."""
+        assert self.rows is not None
+        return LocalSource(self.rows.renumbered(codes, n_tasks))
+
+    def centres(self, centring: Centring, scaling: Scaling) -> Array:
+        """Return each task's mean of the centred columns; zero for a task with no rows."""
+        sums = np.zeros((len(self.counts), len(centring.columns)))
+        for tasks, part in self.map(lambda tasks: partial(_centre_sums, centring, scaling)):
+            sums[tasks] += part
+        return sums * reciprocal(self.counts)[:, None]
+
+    def extremes(self) -> Array:
+        """Return two rows of X's width: each column's least and greatest value."""
+        return reduce(widened_extremes, (part for _, part in self.map(lambda tasks: _extremes)))
+
+    def within_task_powers(self, features: Array, task_means: Array) -> Array:
+        """Average the squares and fourth powers of some columns less their task's mean."""
+        parts = self.map(lambda tasks: partial(within_task_powers, features, task_means[tasks]))
+        return np.sum([sums for _, sums in parts], axis=0) / self.counts.sum()
+
     def profile_columns(self, features: Moments) -> ColumnProfile:
         """Describe the columns, which must be few, in one pass over the rows."""
         mean, spread = features.standardise(centre=True)
@@ -79,6 +111,14 @@ class Source(ABC):
             between,
         )
         return self.profile
+
+
+def _centre_sums(centring: Centring, scaling: Scaling, rows: Rows) -> Array:
+    return centring.centres(rows, scaling) * rows.counts()[:, None]
+
+
+def _extremes(rows: Rows) -> Array:
+    return np.array(column_extremes(rows.X))
 
 
 class LocalSource(Source):

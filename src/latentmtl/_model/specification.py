@@ -1,6 +1,7 @@
 """What to fit, in terms that need no frames."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._joint.layout import Layout
@@ -43,6 +44,7 @@ class Specification:
     n_predictors: int = 1  # with weights of their own, as each class has
     is_restricted: bool = False  # whether the known loadings are integrated out, as in REML
     constraints: Constraints | None = None
+    earlier: Any = None  # a VariationalModel whose shared parameters the fit starts from
 
     @property
     def has_mean(self) -> Array | None:

@@ -85,6 +85,13 @@ def quadratic_forms(matrices: Array, points: Array) -> Array:
     return dot(apply(matrices, extended), extended)
 
 
+def mirror(matrices: Array) -> Array:
+    """Copy each lower triangle to the upper one, in place, which makes symmetry exact."""
+    for i in range(1, matrices.shape[-1]):
+        matrices[..., :i, i] = matrices[..., i, :i]
+    return matrices
+
+
 def gram(matrices: Array, out: Array | None = None) -> Array:
     """Return ``matrix.T @ matrix`` for each matrix."""
     # Given one buffer twice, NumPy calls a BLAS routine that is slow on small matrices.
@@ -139,7 +146,7 @@ def invert(matrices: Array) -> tuple[Array, Array]:
 def inverses(matrices: Array, out: Array, log_determinant: Array) -> None:
     """Write what :func:`invert` returns."""
     root, log_determinant[:] = whitener(matrices)
-    gram(root, out=out)
+    mirror(gram(root, out=out))
 
 
 def square_root(covariances: Array) -> Array:

@@ -8,9 +8,10 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-import numpy as np
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
+
+from latentmtl._numerics.memory import reusing_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,16 +24,6 @@ _controller = cache(ThreadpoolController)
 _lock = Lock()
 _n_limits = 0
 _original: Any = None
-
-
-@cache
-def _keep_scratch_memory() -> None:
-    """Allocate and free one large array, without touching it.
-
-    glibc returns freed memory to the system unless it has seen a block this large. Each iteration
-    would then fault its scratch arrays in again, which takes as long as the arithmetic.
-    """
-    np.empty(3 * 2**20)
 
 
 @contextmanager
@@ -57,12 +48,12 @@ def _one_blas_thread() -> Iterator[None]:
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Run :func:`map_blocks` on ``n_jobs`` threads, each with a single BLAS thread."""
-    _keep_scratch_memory()
     n_threads = 1 if n_jobs is None else effective_n_jobs(n_jobs)
     if n_threads == 1:
-        yield
+        with reusing_memory():
+            yield
         return
-    with ThreadPoolExecutor(n_threads) as pool, _one_blas_thread():
+    with reusing_memory(), ThreadPoolExecutor(n_threads) as pool, _one_blas_thread():
         token = _pool.set(pool)
         try:
             yield

@@ -23,7 +23,7 @@ class SelectableCoef:
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
         if estimator is None:
             return self
-        if "coef_" not in vars(estimator):
+        if not hasattr(estimator, "tasks_"):  # After partial_fit, asking makes the attributes.
             raise AttributeError(f"{type(estimator).__name__!r} object has no attribute 'coef_'")
         readers, frame = [], inspect.currentframe()
         while frame and (frame := frame.f_back):

@@ -51,4 +51,5 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
         "states": states,
         "record": record | _NO_DETAILS,
         "column_range": None,
+        "history": None,
     }

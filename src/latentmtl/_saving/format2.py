@@ -24,11 +24,13 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
+from latentmtl._saving.compact import expanded
 from latentmtl._saving.effects import read_effects, read_estimate, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.details import FitDetails
+from latentmtl._variational.history import History
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import FitRecord, Population
@@ -96,8 +98,8 @@ def _schema(saved: Saved) -> Schema:
         ),
         layout=saved["layout"],
         tasks=TaskIndex(
-            labels=tasks["labels"],
-            order=tasks["order"],
+            labels=expanded(tasks["labels"]),
+            order=expanded(tasks["order"]),
             has_zone=tasks["has_zone"],
             timeline=timeline
             and Timeline(
@@ -115,13 +117,20 @@ def _schema(saved: Saved) -> Schema:
 
 def _variational_model(saved: Saved) -> VariationalModel:
     population, record = _population(saved["population"]), saved["record"]
-    seen = saved["column_range"]
+    seen, history = saved["column_range"], saved["history"]
     return VariationalModel(
         population=population,
         states=_task_states(saved["states"], population.scaling),
         column_range=seen
         and ColumnRange(
             extremes=seen["extremes"], margin=seen["margin"], holds_columns=seen["holds_columns"]
+        ),
+        history=history
+        and History(
+            n_fitted=history["n_fitted"],
+            n_summed=history["n_summed"],
+            origin=history["origin"],
+            sums=history["sums"],
         ),
         record=FitRecord(
             bound=record["bound"],
@@ -187,16 +196,16 @@ def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
     return TaskStates(
         statistics=SufficientStatistics(
             evidence=tuple(_evidence(each, scaling) for each in statistics["evidence"]),
-            counts=statistics["counts"],
+            counts=expanded(statistics["counts"]),
             parameters=statistics["shared"],
         ),
-        noise=saved["noise"],
-        design=saved["design"],
-        position=saved["position"],
+        noise=expanded(saved["noise"]),
+        design=expanded(saved["design"]),
+        position=expanded(saved["position"]),
         centres=saved["centres"],
-        responsibilities=saved["weights"],
+        responsibilities=expanded(saved["weights"]),
         latent_mean=saved["latent_mean"],
-        latent_covariance=saved["latent_covariance"],
+        latent_covariance=expanded(saved["latent_covariance"]),
         coef=saved["coef"],
         coef_std=saved["coef_std"],
     )
@@ -205,7 +214,7 @@ def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
 def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
     if saved["kind"] == "weight_evidence":
         return WeightEvidence(
-            matrix=saved["matrix"], scale=saved["scale"], constant=saved["constant"]
+            matrix=expanded(saved["matrix"]), scale=saved["scale"], constant=saved["constant"]
         )
     rows, X = saved["cells"], saved["cells"]["X"]
     if isinstance(X, dict):

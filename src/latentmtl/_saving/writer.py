@@ -14,6 +14,7 @@ from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point.plug_in import PlugInModel
+from latentmtl._saving.compact import compact
 from latentmtl._saving.effects import write_effects, write_estimate, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.mixing import without_rows
@@ -22,6 +23,7 @@ from latentmtl._typing import Matrix
 from latentmtl._variational.joint_model import JointModel
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.population import Population
+from latentmtl._variational.streaming import StreamedModel
 from latentmtl._variational.task_states import TaskStates
 
 FORMAT = 2
@@ -53,8 +55,8 @@ def _schema(schema: Schema) -> dict[str, Any]:
         },
         "layout": schema.layout,
         "tasks": {
-            "labels": tasks.labels,
-            "order": tasks.order,
+            "labels": compact(tasks.labels),
+            "order": compact(tasks.order),
             "has_zone": tasks.has_zone,
             "timeline": timeline
             and {
@@ -79,13 +81,20 @@ def _model(model: Any) -> dict[str, Any]:
 
 @_model.register
 def _variational_model(model: VariationalModel) -> dict[str, Any]:
-    record, seen = model.record, model.column_range
+    record, seen, history = model.record, model.column_range, model.history
     return {
         "kind": "variational_model",
         "population": _population(model.population),
         "states": _task_states(model.states),
         "column_range": seen
         and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
+        "history": history
+        and {
+            "n_fitted": history.n_fitted,
+            "n_summed": history.n_summed,
+            "origin": history.origin,
+            "sums": history.sums,
+        },
         "record": {
             "bound": record.bound,
             "objectives": record.objectives,
@@ -103,6 +112,11 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "target_sums": record.details.target_sums,
         },
     }
+
+
+@_model.register
+def _streamed_model(model: StreamedModel) -> dict[str, Any]:
+    return _variational_model(model.merged)
 
 
 @_model.register
@@ -178,16 +192,16 @@ def _task_states(states: TaskStates) -> dict[str, Any]:
     return {
         "memory": {
             "evidence": tuple(map(_evidence, statistics.evidence)),
-            "counts": statistics.counts,
+            "counts": compact(statistics.counts),
             "shared": statistics.parameters,
         },
-        "noise": states.noise,
-        "design": states.design,
-        "position": states.position,
+        "noise": compact(states.noise, task_axis=1),
+        "design": compact(states.design),
+        "position": compact(states.position),
         "centres": states.centres,
-        "weights": states.responsibilities,
+        "weights": compact(states.responsibilities, task_axis=1),
         "latent_mean": states.latent_mean,
-        "latent_covariance": states.latent_covariance,
+        "latent_covariance": compact(states.latent_covariance, task_axis=1),
         "coef": states.coef,
         "coef_std": states.coef_std,
     }
@@ -202,7 +216,7 @@ def _evidence(evidence: Any) -> dict[str, Any]:
 def _weight_evidence(evidence: WeightEvidence) -> dict[str, Any]:
     return {
         "kind": "weight_evidence",
-        "matrix": evidence.matrix,
+        "matrix": compact(evidence.matrix),
         "scale": evidence.scale,
         "constant": evidence.constant,
     }

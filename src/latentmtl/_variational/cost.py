@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentmtl._evidence.rows import Rows
 from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
 
@@ -19,6 +20,8 @@ TEXT_FROM = 1000
 Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
 point estimation: see docs/benchmarks/text.md.
 """
+_ROW_SPACE_OVERHEAD, _FEWEST_WEIGHTS_BY_ROWS = 3e6, 32
+"""With less work or fewer weights, the quicker convergence in the weights' space decides."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Plan:
     work: float
     memory: float
     budget: float = AFFORDABLE_WORK
+    tries_by_rows: bool = False  # whether the runs before the last are cheaper in the rows' space
 
     @property
     def is_affordable(self) -> bool:
@@ -62,8 +66,27 @@ def plan(source: Source, specification: Specification) -> Plan:
             is_text = not is_exact and specification.may_vary.sum() > TEXT_FROM
             budget = 0.0 if is_text else AFFORDABLE_WORK
             return Plan(form, is_wide, True, row_work, row_memory, budget)
+    tries_by_rows = (
+        source.rows is not None
+        and form != "full"
+        and not specification.is_restricted
+        and n_weights <= WIDE_FROM
+        and _is_quicker_by_rows(source.rows, n_weights, is_exact)
+    )
     # Many narrow tasks take memory in proportion to their rows, which the user already holds.
-    return Plan(form, is_wide or n_weights > 8 * WIDE_FROM, False, work, memory)
+    is_wide = is_wide or n_weights > 8 * WIDE_FROM
+    return Plan(form, is_wide, False, work, memory, tries_by_rows=tries_by_rows)
+
+
+def _is_quicker_by_rows(rows: Rows, n_weights: float, is_exact: bool) -> bool:
+    """Compare the time of an iteration in the two spaces, in units of a nanosecond or so."""
+    by_weights = 0.6 * rows.n_tasks * n_weights**3 * (1 if is_exact else 2)
+    if by_weights < _ROW_SPACE_OVERHEAD or n_weights < _FEWEST_WEIGHTS_BY_ROWS:
+        return False
+    sizes = np.bincount(rows.observations()[1]).astype(float)
+    # Each row's kernel with the others, its share of an inverse, and the loadings' gradient steps.
+    for_each_row = 0.5 * sizes * n_weights + sizes**2 + 20 * n_weights + 600
+    return bool(_ROW_SPACE_OVERHEAD + sizes @ for_each_row < by_weights)
 
 
 def check_memory(chosen: Plan, n_tasks: int, n_features: int) -> None:

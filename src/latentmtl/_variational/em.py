@@ -52,6 +52,8 @@ class BranchMarginals:
     def latent_evidence(self, loadings: Array) -> LatentEvidence:
         """Return what each task's rows say of its s."""
         parts = [fix_known(marginal.quadratic(loadings), self.known) for marginal in self.branches]
+        if len(parts) == 1:
+            return LatentEvidence(*(part[None] for part in parts[0]))
         return LatentEvidence(*(np.array(part) for part in zip(*parts, strict=True)))
 
     def regressors(self, latent: LatentPosterior, by_branch: bool = False) -> list[Regressors]:

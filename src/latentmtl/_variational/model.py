@@ -17,13 +17,14 @@ from latentmtl._evidence.tempering import TemperedTable
 from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.query import Extrapolation, Query, TaskSubset
-from latentmtl._model.source import LocalSource
+from latentmtl._model.source import LocalSource, Source
 from latentmtl._typing import Array, Matrix
 from latentmtl._variational import prediction
 from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.column_range import ColumnRange
 from latentmtl._variational.describe import describe
 from latentmtl._variational.em import BranchMarginals, EStep, FrozenProblem, State
+from latentmtl._variational.history import History
 from latentmtl._variational.population import FitRecord, Population
 from latentmtl._variational.standard_errors import known_covariance, population_variances
 from latentmtl._variational.task_states import TaskStates
@@ -43,6 +44,7 @@ class VariationalModel(FittedModel):
     states: TaskStates
     record: FitRecord
     column_range: ColumnRange | None = field(default=None, kw_only=True)
+    history: History | None = field(default=None, kw_only=True)
 
     @property
     def n_tasks(self) -> int:
@@ -337,15 +339,18 @@ class VariationalModel(FittedModel):
         return LocalSource(rows).table(self.population.scaling, self.population.in_row_space)
 
     def _absorb(
-        self, rows: Rows, subset: TaskSubset, dispersion: float = 1.0
+        self, source: Source, subset: TaskSubset, dispersion: float = 1.0
     ) -> tuple[FrozenProblem, EStep, Array]:
         """Add rows to what is stored for their tasks, and find their posteriors and centres."""
         population, centres = self.population, self._centres(subset)
         _, tasks, statistics = self._stored(subset)
-        table = self._table(rows)
+        if source.rows is None:
+            table = source.table(population.scaling, population.in_row_space)
+        else:
+            table = self._table(source.rows)
         if (centring := population.centring) is not None:
             share = table.counts * reciprocal(table.counts + statistics.counts)
-            shift = share[:, None] * (centring.centres(rows, population.scaling) - centres)
+            shift = share[:, None] * (source.centres(centring, population.scaling) - centres)
             evidence = tuple(centring.centred(each, shift) for each in statistics.evidence)
             statistics, centres = replace(statistics, evidence=evidence), centres + shift
             table = CentredTable(table, centring, centres)
@@ -362,18 +367,26 @@ class VariationalModel(FittedModel):
 
     def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         """Return a model that has also seen these rows, with the same population."""
+        return self.adapt_from(LocalSource(rows), subset)
+
+    def adapt_from(self, source: Source, subset: TaskSubset) -> Self:
+        """Do as :meth:`adapt` does for rows that may be anywhere."""
         if self.population.prior.ordered:  # One task's rows inform its neighbours.
             everything = self._with_all_known(subset)
-            rows, subset = rows.renumbered(subset.index, len(everything.index)), everything
-        absorbed = self._absorb(rows, subset, self.population.dispersion)
+            source, subset = source.renumbered(subset.index, len(everything.index)), everything
+        absorbed = self._absorb(source, subset, self.population.dispersion)
         fresh = TaskStates.of(self.population, *absorbed, self.record.n_tasks)
         states, seen = self.states.overwritten(subset.index, fresh), self.column_range
-        return replace(self, states=states, column_range=seen and seen.including(rows.X))
+        return replace(self, states=states, column_range=seen and seen.including(source.extremes()))
 
     def log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
         """Return the bound on the log-likelihood of these tasks, all taken as new."""
-        bound = self._absorb(rows, self.as_new_tasks(subset))[1].bound
-        return float(bound - rows.counts().sum() * np.log(self.population.scaling.y_scale))
+        return self.log_evidence_from(LocalSource(rows), subset)
+
+    def log_evidence_from(self, source: Source, subset: TaskSubset) -> float:
+        """Do as :meth:`log_evidence` does for rows that may be anywhere."""
+        bound = self._absorb(source, self.as_new_tasks(subset))[1].bound
+        return float(bound - source.counts.sum() * np.log(self.population.scaling.y_scale))
 
     def conditional_log_evidence(self, rows: Rows, subset: TaskSubset) -> float:
         """Return the bound for new tasks given the fitted ones, which matter on a chain."""
@@ -382,7 +395,7 @@ class VariationalModel(FittedModel):
         # log p(new | fitted) = log p(both) - log p(fitted).
         everything = self._with_all_known(subset)
         rows = rows.renumbered(subset.index, len(everything.index))
-        problem, both, _ = self._absorb(rows, everything)
+        problem, both, _ = self._absorb(LocalSource(rows), everything)
         evidence, old = both.marginals.latent_evidence(both.state.loadings), slice(self.n_tasks)
         tasks = problem.tasks
         fitted = problem.prior.infer_frozen(

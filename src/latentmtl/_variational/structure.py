@@ -7,6 +7,7 @@ was asked for, and these fits only find a good start and the dispersion.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from latentmtl._variational.em import State
 from latentmtl._variational.mean_prior import learn_mean_precision
 from latentmtl._variational.search import Search, first_state, price
 from latentmtl._variational.setup import Setup
+from latentmtl._variational.trial_rows import TrialRows
 from latentmtl._variational.units import (
     allowing_for_tails,
     centre_within_tasks,
@@ -46,6 +48,7 @@ class ChosenStructure:
 
     setup: Setup
     start: State | None
+    trial: TrialRows  # which the set-up is for
     found_dispersion: float = 1.0  # whether or not the set-up allows for it
 
 
@@ -82,8 +85,8 @@ class StructureSearch:
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = specification.likelihood._wider_family()
         judge = specification if wider is None else replace(specification, likelihood=wider)
-        table = self.source.table(scaling, plan.in_row_space)
-        setup = replace(Setup.of(table, judge, plan, self.subset), feature_spread=spread)
+        table = self._trial.table(scaling, plan.in_row_space)
+        setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
         fit = None
         if profile is not None:
             decide = (
@@ -93,8 +96,12 @@ class StructureSearch:
         if wider is not None:
             return self._under_own_likelihood(fit or self._fit(setup))
         if fit is None:
-            return ChosenStructure(setup, None)
-        return ChosenStructure(fit.setup, fit.run.state)
+            return ChosenStructure(setup, None, self._trial)
+        return ChosenStructure(fit.setup, fit.run.state, self._trial)
+
+    @cached_property
+    def _trial(self) -> TrialRows:
+        return TrialRows.of(self.source, self.specification, self.plan, self.subset)
 
     def _between_tasks(self, profile: ColumnProfile) -> Array:
         return columns_between_tasks(profile, self.source.counts, self.specification.features)
@@ -165,7 +172,7 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
-        table = self.source.centred_table(scaling, centring, centres)
+        table, centres = self._trial.centred_table(scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
         setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
         centred = self._with_mean_prior(setup, _centred_correlation(profile, features))
@@ -175,8 +182,8 @@ class StructureSearch:
         last: Any = centred.run.best
         information = np.mean(last.evidence[0].scale * last.evidence[0].matrix[:, 0, 0])
         levels_differ = information * last.state.roots[0, 0] ** 2 > 1
-        needed = len(counts) * (_GAIN_PER_TASK if levels_differ else _GAIN_PER_TASK_IF_LAGGED)
-        needed += price(len(counts)) * (1 + len(features))
+        needed = len(centres) * (_GAIN_PER_TASK if levels_differ else _GAIN_PER_TASK_IF_LAGGED)
+        needed += price(len(centres)) * (1 + len(features))
         return centred if centred.run.bound - plain.run.bound > needed else plain
 
     def _with_chosen_slopes(self, fit: _RoughFit, profile: ColumnProfile) -> _RoughFit:
@@ -198,13 +205,14 @@ class StructureSearch:
         state = self._search(setup).finish(fit.run).state
         wider = setup.term.likelihood_at(state.likelihood)
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
-        found = specification.likelihood._dispersion_under(wider, total / setup.table.counts.sum())
+        found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
         is_tempered = specification.regularization and found > _LEAST_DISPERSION
         table = TemperedTable(setup.table, found) if is_tempered else setup.table
         setup = replace(
             setup.with_table(table, specification), dispersion=found if is_tempered else 1.0
         )
-        return ChosenStructure(setup, state._replace(likelihood=setup.term.start()), found)
+        start = state._replace(likelihood=setup.term.start())
+        return ChosenStructure(setup, start, self._trial, found)
 
 
 def _total_of_targets(rows: Rows) -> float:

@@ -71,16 +71,32 @@ class TaskStates:
         )
         return LatentPosterior(self.responsibilities[:, index], mean, covariance, np.nan)
 
+    def take(self, index: Array) -> "TaskStates":
+        """Select tasks."""
+        latent = self.latent(index)
+        return TaskStates(
+            self.statistics.take(index),
+            self.noise[:, index],
+            self.design[index],
+            self.position[index],
+            self.centres[index],
+            latent.weights,
+            latent.mean,
+            latent.covariance,
+            self.coef[index],
+            self.coef_std[index],
+        )
+
     def overwritten(self, index: Array, new: "TaskStates") -> "TaskStates":
         """Return a copy in which these tasks, old or appended, have new states."""
         count = len(self.position)
         total = max(count, int(index.max()) + 1)
 
         def merge(old: Array, fresh: Array, axis: int = 0) -> Array:
-            old, fresh = np.moveaxis(old, axis, 0), np.moveaxis(fresh, axis, 0)
+            old, fresh = old.swapaxes(0, axis), fresh.swapaxes(0, axis)
             result = np.empty((total, *old.shape[1:]), old.dtype)
             result[:count], result[index] = old, fresh
-            return np.moveaxis(result, 0, axis)
+            return result.swapaxes(0, axis)
 
         def merge_latent(old: Array, fresh: Array) -> Array:
             return old if old.shape[1] == 1 and np.array_equal(old, fresh) else merge(old, fresh, 1)

@@ -1,14 +1,13 @@
 """The units in which the priors hold, and the columns that may be centred within tasks."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.feature_map import FeatureMap
 from latentmtl._evidence.scaling import Moments, Scaling, reciprocal
-from latentmtl._model.profile import ColumnProfile, within_task_powers
+from latentmtl._model.profile import ColumnProfile
 from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
 from latentmtl._typing import Array
@@ -82,8 +81,7 @@ def centre_within_tasks(
     """Return units in which these features are measured within tasks, and the tasks' centres."""
     spread, means = profile.spread[features], profile.task_means[:, features]
     in_user_units = profile.mean[features] + spread * means
-    parts = source.map(lambda tasks: partial(within_task_powers, features, in_user_units[tasks]))
-    variance, fourth_moment = sum(sums for _, sums in parts) / source.counts.sum()
+    variance, fourth_moment = source.within_task_powers(features, in_user_units)
     factor = scaling.factor.copy()
     # What is left of a column that was constant within tasks after all is rounding error.
     within = np.maximum(np.sqrt(variance), 1e-7 * spread)

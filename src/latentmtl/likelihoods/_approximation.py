@@ -47,6 +47,10 @@ class QuadraticApproximation:
         """Add rows to a fitted model."""
         return cls(likelihood, table, 0, _first_evidence(likelihood, table), earlier)
 
+    @property
+    def n_shared(self) -> int:
+        return self.n_learned
+
     def held_at(self, parameters: Array) -> Self:
         """Return the term with these parameters, whose state is then the evidence alone."""
         return replace(self, likelihood=self.likelihood_at(parameters), n_learned=0)

@@ -60,6 +60,7 @@ class _SharedNoise:
     log_floor: float = _LOG_FLOOR
 
     has_task_state = False
+    n_shared = 1
 
     def start(self) -> Array:
         return self.sums.parameters if len(self.sums.parameters) else np.array([_FIRST_LOG_NOISE])
@@ -115,6 +116,7 @@ class _TaskNoise(_SharedNoise):
     """
 
     has_task_state = True
+    n_shared = 2
 
     def start(self) -> Array:
         shared = (

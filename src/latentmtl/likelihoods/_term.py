@@ -68,6 +68,10 @@ class LikelihoodTerm(Protocol):
     def has_task_state(self) -> bool:
         """Whether parts of the state belong to single tasks, so that new rows need iteration."""
 
+    @property
+    def n_shared(self) -> int:
+        """How many entries at the front of the state belong to no single task."""
+
     def start(self) -> Array:
         """Return the first state."""
 

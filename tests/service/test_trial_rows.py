@@ -1,0 +1,94 @@
+"""Choices made on a sample of the tasks, or in the rows' space, lead to the same model."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from latentmtl import LatentMTL
+from latentmtl._variational import cost, trial_rows
+from latentmtl._variational.em import FrozenProblem
+from latentmtl.datasets import make_tasks
+from latentmtl.likelihoods import GaussianLikelihood
+
+
+@pytest.fixture
+def e_steps(monkeypatch):
+    """The number of tasks and the kind of evidence in each E-step."""
+    seen, e_step = [], FrozenProblem.e_step
+
+    def noting(problem, state):
+        result = e_step(problem, state)
+        seen.append((len(problem.tasks), type(result.evidence[0]).__name__))
+        return result
+
+    monkeypatch.setattr(FrozenProblem, "e_step", noting)
+    return seen
+
+
+def sample(monkeypatch, n_tasks):
+    monkeypatch.setattr(trial_rows, "SAMPLED_TASKS", n_tasks)
+    monkeypatch.setattr(trial_rows, "SAMPLED_ROWS", 0)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "settings"),
+    [
+        ("subspace", {}),
+        ("subspace", {"likelihood": GaussianLikelihood(noise="task"), "n_components": 2}),
+        ("subspace", {"likelihood": "poisson", "n_components": 0, "regularization": 0}),
+        ("clusters", {"prior": "multinomial", "n_components": 2, "n_init": 1}),
+        ("sparse", {"prior": "laplace", "n_components": 2}),
+    ],
+    ids=str,
+)
+def test_a_sample_chooses_and_all_tasks_finish(monkeypatch, e_steps, scenario, settings):
+    kind = "poisson" if settings.get("likelihood") == "poisson" else "gaussian"
+    data = make_tasks(
+        scenario, n_tasks=600, n_samples=15, n_features=6, n_components=2, likelihood=kind,
+        random_state=0,
+    )  # fmt: skip
+    X = data.data.assign(x0=data.data["x0"] + 2 * (data.data["task"] % 3))
+    whole = LatentMTL(task_column="task", random_state=0, **settings).fit(X, data.target)
+    sample(monkeypatch, 300)
+    e_steps.clear()
+    found = clone(whole).fit(X, data.target)
+    assert (e_steps[0][0], e_steps[-1][0]) == (300, 600)
+    assert found.n_components_ == whole.n_components_
+    assert found.lower_bound_ == pytest.approx(whole.lower_bound_, abs=0.1)
+    assert_allclose(found.coef_, whole.coef_, atol=0.01)
+
+
+def test_a_sample_holds_the_large_tasks_and_those_with_a_rare_flag(monkeypatch):
+    """Only 8 tasks can show that the slope varies, and only 6 that the flag's effect does."""
+    rng = np.random.default_rng(0)
+    task = np.repeat(np.arange(2000), np.r_[np.full(8, 100), np.full(6, 10), np.ones(1986, int)])
+    x = rng.normal(size=len(task)) * (task < 8)
+    flag = (task >= 8) & (task < 14) & (np.arange(len(task)) % 2 == 0)
+    slopes = 3 * rng.normal(size=2000)
+    y = slopes[task] * (x + flag) + 0.3 * rng.normal(size=len(task))
+    sample(monkeypatch, 100)
+    model = LatentMTL(0).fit(np.column_stack([x, flag]), y, task=task)
+    assert_allclose(np.r_[model.coef_[:8, 0], model.coef_[8:14, 1]], slopes[:14], atol=0.6)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "size", "is_between"), [("gaussian", 1, True), ("logistic", 0, False)]
+)
+def test_the_rows_space_leads_to_the_same_model(monkeypatch, e_steps, likelihood, size, is_between):
+    X, y, task = make_tasks(
+        n_tasks=40, n_samples=5 + np.arange(40) % 4, n_features=14, n_components=1,
+        likelihood=likelihood, as_frame=False, return_X_y=True, random_state=0,
+    )  # fmt: skip
+    if is_between:  # The first slope is steep within tasks, and flat between them.
+        y += 3 * X[:, 0] + np.random.default_rng(0).normal(0, 3, 40)[task]
+        X[:, 0] += 10 * (task % 3)
+    usual = LatentMTL(size, likelihood=likelihood, tol=1e-7).fit(X, y, task=task)
+    monkeypatch.setattr(cost, "_is_quicker_by_rows", lambda *arguments: True)
+    e_steps.clear()
+    found = clone(usual).fit(X, y, task=task)
+    assert (e_steps[0][1], e_steps[-1][1]) == ("RowEvidence", "WeightEvidence")
+    assert (found._model.population.centring is not None) == is_between
+    assert found.lower_bound_ == pytest.approx(usual.lower_bound_, abs=0.05)
+    assert_allclose(found.coef_, usual.coef_, atol=5e-3)
+    assert_allclose(found.coef_std_, usual.coef_std_, atol=5e-3)
