@@ -128,6 +128,15 @@ def test_a_curve_bends_as_far_as_the_data_do_and_goes_on_straight():
     assert_allclose(np.diff(bent.predict(beyond), 2), 0, atol=1e-9)
 
 
+def test_rows_that_crowd_at_the_end_do_not_decide_the_line_beyond_it():
+    X, y = curve(np.sin)
+    X.loc[::2, "x"] = 6 - X["x"][::2] / 1000
+    fit = model([Smooth("x")]).fit(X, y)
+    mean, std = fit.predict(pd.DataFrame({"task": 0, "x": [6.0, 7.0]}), return_std=True)
+    assert abs(mean[1] - mean[0]) < 1.5
+    assert std[1] < 1.5 * std[0]
+
+
 def test_a_periodic_curve_repeats_also_on_dates():
     X, y = curve(lambda x: np.sin(np.pi * x))
     X = X.assign(x=pd.Timestamp("2024-01-01") + pd.to_timedelta(X["x"], "D"))

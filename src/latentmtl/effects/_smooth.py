@@ -16,6 +16,7 @@ Array = NDArray[Any]
 
 _DEGREE = 3
 _MOST_KNOTS = 20
+_END_SHARE = 0.2
 _HARMONICS = 10
 _GRID_POINTS = 200
 _PER_TASK = 8
@@ -25,8 +26,9 @@ _PER_TASK = 8
 class Smooth(Effect):
     """A curve that all tasks share, with its smoothness learned.
 
-    It is a penalised cubic spline on up to 20 knots, and goes on as a straight line beyond the
-    training values. The column stays a feature, whose weight is the curve's average slope.
+    It is a penalised cubic spline on up to 20 knots, and beyond the training values it goes on
+    with the average slope of their last fifth. The column stays a feature, whose weight is the
+    whole curve's average slope.
 
     Parameters
     ----------
@@ -127,8 +129,11 @@ class Smooth(Effect):
         bends = np.linalg.pinv(np.diff(np.eye(count), 2, axis=0))
         rise = np.linspace(-1, 1, count) * np.sqrt((bends**2).sum() / count)
         spline = BSpline(self._knots, np.column_stack([bends, rise]), _DEGREE)
-        inside = np.clip(values, self._knots[0], self._knots[-1])
-        return spline(inside) + spline(inside, nu=1) * (values - inside)[:, None]
+        ends = self._knots[[0, -1]]
+        inside, inner = np.clip(values, *ends), ends + _END_SHARE * (ends[::-1] - ends)
+        # The slope at the very end rests on a few rows, so the line follows a longer stretch.
+        slopes = (spline(ends) - spline(inner)) / (ends - inner)[:, None]
+        return spline(inside) + slopes[(values > inside).astype(int)] * (values - inside)[:, None]
 
     def blocks(self, rows: EffectRows) -> Sequence[Block]:
         """Return the shared curve, then any curve for each task."""
@@ -163,7 +168,7 @@ class Smooth(Effect):
 
 
 def _knots(values: Array, shares: Array) -> Array:
-    """Place knots where the rows are, though never two on one value, and repeat the ends."""
-    ranks = shares.cumsum() - shares / 2 + np.linspace(0, 1, len(values))
+    """Place knots half by where the rows are and half evenly, and repeat the ends."""
+    ranks = shares.cumsum() - shares / 2 + values / np.ptp(values)
     wanted = np.linspace(ranks[0], ranks[-1], min(_MOST_KNOTS, len(values)))
     return np.pad(np.interp(wanted, ranks, values), _DEGREE, mode="edge")
