@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from latentmtl import DataWarning, LatentMTL, UnseenTaskWarning
 from latentmtl.effects import Boosted, Drift, Group, Smooth
-from latentmtl.model_selection import check_prior
+from latentmtl.model_selection import check_prior, compare_baselines
 from tests.effects.panels import model, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*noise is very unequal")
@@ -54,6 +54,15 @@ def test_labels_that_look_alike_or_have_changed_type(schools):
         fit.predict(X[:1].assign(school="S0 "))
     with pytest.raises(ValueError, match=r"grouping column 'school'.*labels that are strings"):
         fit.predict(X[:1].assign(school=0))
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [(8, "the tasks under other names"), (1, "has one row, so its effect")]
+)
+def test_a_grouping_that_repeats_the_tasks_or_the_rows_gets_a_warning(size, message):
+    X, y = panel()
+    with pytest.warns(DataWarning, match=message):
+        model(["code"]).fit(X[["task", "x"]].assign(code=500 - np.arange(96) // size), y)
 
 
 def test_a_list_of_columns_means_their_combinations():
@@ -168,6 +177,16 @@ def test_boosting_repeats_whatever_the_order_and_adapt_leaves_it():
     assert_allclose(model([Boosted()]).fit(X[::-1], y[::-1]).predict(X), fit.predict(X), atol=1e-4)
     adapted = fit.adapt(X[:40], y[:40] + X["x"][:40] ** 2)
     assert_array_equal(adapted.explain(X)["Boosted"], fit.explain(X)["Boosted"])
+
+
+def test_baselines_do_not_get_the_boosted_part():
+    X, y = curve(lambda x: x // 2 % 2, n_rows=300)
+    boosted, plain = (
+        compare_baselines(model(effects), X, y, cv=2, random_state=0).scores
+        for effects in ([Boosted(KNeighborsRegressor())], None)
+    )
+    assert boosted["pooled"] == pytest.approx(plain["pooled"])
+    assert max(boosted.values()) > max(plain.values())
 
 
 def test_a_regressor_that_memorises_cannot_shrink_the_noise():

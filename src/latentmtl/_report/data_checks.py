@@ -16,6 +16,7 @@ from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Extrapolation
 from latentmtl._model.source import Source
+from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
 from latentmtl._text import one_line
@@ -55,6 +56,7 @@ def check_data(
         _cancelled_columns(schema.columns.feature_names, description.design),
         _row_of_totals(source.rows),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
+        check_groupings(schema, source, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
         _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,

@@ -227,7 +227,7 @@ def _ridge_baselines(
     """Return the pooled and then the separate predictions, each with the penalty that it chose."""
     estimator = seen.estimator
     likelihood, intercept = estimator.likelihood_, getattr(estimator, "fit_intercept", True)
-    samples, parts = (seen, held_out), (seen.long(), held_out.long())
+    samples, parts = (seen, held_out), (seen.without_effects(), held_out.without_effects())
     stack = sparse.vstack if sparse.issparse(parts[0].X) else np.vstack
     X, y = stack([part.X for part in parts]), np.concatenate([part.y for part in parts])
     offset = np.concatenate(

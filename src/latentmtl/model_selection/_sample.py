@@ -83,6 +83,12 @@ class Sample:
         long, row = self.rows.by_observation()
         return replace(long, X=long.X[row])
 
+    def without_effects(self) -> Rows:
+        """Return a row for each observation, with the user's own offset and no effect."""
+        long = replace(self.long(), blocks=())
+        learned = self.estimator._schema.effect_offset(Query.of(self.rows, self.subset))
+        return long if learned is None else replace(long, offset=long.offset - learned[0])
+
     def situations(self) -> tuple[Array, Array]:
         """Return each situation's task, and each observation's situation. Only choices share."""
         task = self.rows.observations()[1]
