@@ -1,5 +1,7 @@
 """The sparse factorisation against dense algebra, whole and cut."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,7 +10,8 @@ from scipy import sparse
 from latentmtl._joint.elimination import Elimination, Factorisation
 from latentmtl._joint.ordering import NodeSet, order
 from latentmtl._model import specification
-from latentmtl.effects import Drift
+from latentmtl._variational import held_effects
+from latentmtl.effects import Boosted, Drift
 from tests.effects.panels import model, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
@@ -54,6 +57,7 @@ def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     X = X[["task", "x", "rater" if effects == ["rater"] else "time"]]
     exact = model(effects, regularization=0).fit(X, y)
     monkeypatch.setattr(specification, "_MAXIMUM_LIKELIHOOD_BUDGET", 0.0)
+    monkeypatch.setattr("latentmtl._variational.setup.ROUGH_BUDGET", 0.0)
     monkeypatch.setattr("latentmtl._joint.ordering._WORK_PER_ENTRY", 3)
     cut = model(effects, regularization=0).fit(X, y)
     assert 0.01 < exact.lower_bound_ - cut.lower_bound_ < 0.02 * len(y)
@@ -61,3 +65,24 @@ def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     assert_allclose(*(each.predict(X, return_std=True)[1] for each in (cut, exact)), rtol=0.05)
     errors = (each.summary().weights["std_error"] for each in (cut, exact))
     assert_allclose(*errors, rtol=0.15)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_choices_made_with_the_effects_held_end_at_the_same_fit(likelihood, monkeypatch):
+    X, y = panel(n_tasks=60, n_rows=10)
+    y = y if likelihood == "gaussian" else np.random.default_rng(0).poisson(np.exp(y / 4))
+    X, estimator = X[["task", "x", "rater"]], model(["rater"], "auto", likelihood=likelihood)
+    free = estimator.fit(X, y).predict(X, return_std=True)
+    monkeypatch.setattr(held_effects, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(held_effects, "HeldEffects", spy := Mock(wraps=held_effects.HeldEffects))
+    held = estimator.fit(X, y).predict(X, return_std=True)
+    assert spy.called
+    assert_allclose(held, free, atol=0.03 * free[1].mean(), rtol=0.02)
+
+
+def test_boosting_learns_from_all_tasks_where_a_sample_makes_the_choices(monkeypatch):
+    monkeypatch.setattr("latentmtl._variational.trial_rows.SAMPLED_TASKS", 20)
+    monkeypatch.setattr("latentmtl._variational.trial_rows.SAMPLED_ROWS", 100)
+    X, y = panel(n_tasks=50, n_rows=10)
+    X = X[["task", "x", "z"]]
+    assert model([Boosted()]).fit(X, y + 4 * np.abs(X["z"])).effects_[0].n_rounds_ > 0

@@ -92,6 +92,19 @@ class _Pattern:
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
 
+def _pattern_for(layout: Layout, n_branches: int, n_own: int, budget: float) -> _Pattern:
+    """Use a recent pattern again if it can serve. One with no cut serves any larger budget."""
+    for (shape, had), pattern in list(layout.patterns.items()):
+        is_enough = had == budget or (had < budget and pattern.is_with_tasks.all())
+        if shape == (n_branches, n_own) and is_enough:
+            return pattern
+    for old in list(layout.patterns)[: 1 - _PATTERNS_KEPT]:
+        layout.patterns.pop(old, None)
+    pattern = _Pattern(layout, n_branches, n_own, budget)
+    layout.patterns[(n_branches, n_own), budget] = pattern
+    return pattern
+
+
 def _links(groups: Iterable[tuple[Array, Array]], n_nodes: int) -> Matrix:
     """Return which nodes share an entry."""
     first, second = map(np.concatenate, zip(*groups, strict=True))
@@ -124,12 +137,7 @@ class JointSystem:
     ) -> None:
         self.branches, self.priors = branches, priors
         self.layout = layout = branches[0].evidence.layout
-        key = (len(branches), branches[0].factor.shape[1], budget)
-        if key not in layout.patterns:
-            for old in list(layout.patterns)[: 1 - _PATTERNS_KEPT]:
-                del layout.patterns[old]
-            layout.patterns[key] = _Pattern(layout, *key)
-        self._pattern: _Pattern = layout.patterns[key]
+        self._pattern = _pattern_for(layout, len(branches), branches[0].factor.shape[1], budget)
         self._values = np.concatenate([self._half(*name).ravel() for name in self._pattern.shapes])
         self.factorisation = Factorisation(self._pattern.elimination, self._values)
 

@@ -67,8 +67,6 @@ class Specification:
     layout: Layout | None = None  # of the effects' blocks, if there are any
 
     @property
-    def finishing_budget(self) -> float | None:
-        """The work allowed to each factorisation of the effects in the last run, if any."""
-        if self.layout is None:
-            return None
+    def finishing_budget(self) -> float:
+        """The work allowed to each factorisation of the effects in the last run."""
         return _USUAL_BUDGET if self.regularization else _MAXIMUM_LIKELIHOOD_BUDGET

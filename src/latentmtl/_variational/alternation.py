@@ -36,7 +36,7 @@ def learn_offset(
 ) -> tuple[OffsetEffect, LocalSource]:
     """Return the fitted effect, and the rows with its out-of-fold predictions in their offset."""
     source: Any = search.source
-    rows, structure = source.rows, search.choose()
+    rows, structure = source.rows, search.choose().for_all(search.subset)
 
     def fit(learned: Array, start: Any) -> _OffsetFit:
         shifted = source.with_offset(learned if rows.offset is None else rows.offset + learned)

@@ -96,10 +96,8 @@ def find_best_run(
         run = _resumed(SharedParameters.of_model(earlier), setup, rng, report)
         return FinishedRun(run, setup, structure.found_dispersion)
     if may_be_correlated and trial.by_rows:  # A full Psi needs the weights' space.
-        whole, start = trial.for_all(structure.setup, subset), structure.start
-        start = start and SharedParameters.of_run(structure.setup, start).start(whole)
-        structure = replace(structure, setup=whole, start=start)
-        trial = replace(trial, sample=None, by_rows=False)
+        structure = structure.for_all(subset)
+        trial = structure.trial
 
     setup, search, best = _best_form(structure, plan.covariance_type, rng, report)
     units = setup.table.counts.sum() * np.log(setup.table.scaling.y_scale)
@@ -108,8 +106,8 @@ def find_best_run(
     )
     best = search.replicated(best)
     run, warnings = search.finish(best.run), _about_seeds(best)
-    if trial.sample is not None:
-        shared, setup = SharedParameters.of_run(setup, run.state), trial.for_all(setup, subset)
+    if trial.has_other_rows:
+        shared, setup = trial.shared(setup, run.state), trial.for_all(setup, subset)
         run = _resumed(shared, setup, rng, report)
     elif trial.by_rows:
         setup = trial.for_all(setup, subset)

@@ -29,6 +29,7 @@ class SharedParameters:
     prior: Array | None  # None if the prior's state has a part for each task
     noise: Array  # the logarithm of a Gaussian variance, and anything else about it
     parameters: Array  # of any other likelihood
+    effects: tuple[Array, ...] = ()  # the last two parts of a State, for the same rows and units
 
     @classmethod
     def of_run(cls, setup: Setup, state: State) -> Self:
@@ -74,7 +75,7 @@ class SharedParameters:
         if size:
             likelihood = problem.term.for_branches(likelihood, problem.prior.n_branches(size))
         roots = np.array([self._root(setup, root) for root in self.roots])
-        return State(self._loadings(setup), roots, self.prior, likelihood)
+        return State(self._loadings(setup), roots, self.prior, likelihood, *self.effects)
 
     def _loadings(self, setup: Setup) -> Array:
         scaling, size = setup.table.scaling, self.n_components

@@ -98,14 +98,22 @@ class Search:
 
     def finish(self, run: Ascent) -> Ascent:
         """Take a rough run to the tolerance that was asked for."""
-        tolerance = self.specification.tol * max(1.0, self.problem.size / 1000)
-        if (budget := self.specification.finishing_budget) is not None:
-            if self.specification.regularization:  # The blocks' variances trade off along ridges.
-                tolerance *= 100
-            rough: Any = run.release().problem
-            exact = replace(rough, budget=budget, tolerance=max(tolerance / 1000, 1e-10))
-            run = Ascent(exact, run.state, self.report)
-        return run.advance(tolerance, self.specification.max_iter)
+        specification = self.specification
+        tolerance = specification.tol * max(1.0, self.problem.size / 1000)
+        if specification.layout is not None:
+            # With priors on them, the blocks' variances trade off along long, flat ridges.
+            tolerance *= 100 if specification.regularization else 1
+            run = self._with_full_budget(run, tolerance)
+        return run.advance(tolerance, specification.max_iter)
+
+    def _with_full_budget(self, run: Any, tolerance: float) -> Ascent:
+        """Go on with the effects factorised as well as the last run can afford."""
+        budget, accuracy = self.specification.finishing_budget, max(tolerance / 1000, 1e-10)
+        problem = replace(run.problem, budget=budget, tolerance=accuracy)
+        if not run.best.marginals.system.is_with_tasks.all():
+            return Ascent(problem, run.release().state, self.report)
+        run.problem = problem  # Nothing was cut, so the objective is the same.
+        return run
 
     @property
     def _rough_tolerance(self) -> float:

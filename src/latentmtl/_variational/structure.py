@@ -51,6 +51,16 @@ class ChosenStructure:
     trial: TrialRows  # which the set-up is for
     found_dispersion: float = 1.0  # whether or not the set-up allows for it
 
+    def for_all(self, subset: TaskSubset) -> "ChosenStructure":
+        """Return the same choices and start for all the rows, in place of the trial ones."""
+        trial = self.trial
+        if not trial.is_a_stand_in:
+            return self
+        setup = trial.for_all(self.setup, subset)
+        start = self.start and trial.shared(self.setup, self.start).start(setup)
+        whole = TrialRows(trial.whole, trial.whole, subset, None, by_rows=False)
+        return replace(self, setup=setup, start=start, trial=whole)
+
 
 @dataclass(frozen=True)
 class _RoughFit:
@@ -84,7 +94,7 @@ class StructureSearch:
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = specification.likelihood._wider_family()
-        judge = specification if wider is None else replace(specification, likelihood=wider)
+        judge = replace(self._on_trial, likelihood=wider or specification.likelihood)
         table = self._trial.table(scaling, plan.in_row_space)
         setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
         fit = None
@@ -102,6 +112,10 @@ class StructureSearch:
     @cached_property
     def _trial(self) -> TrialRows:
         return TrialRows.of(self.source, self.specification, self.plan, self.subset)
+
+    @property
+    def _on_trial(self) -> Specification:
+        return replace(self.specification, layout=self._trial.part.layout)
 
     def _between_tasks(self, profile: ColumnProfile) -> Array:
         return columns_between_tasks(profile, self.source.counts, self.specification.features)
@@ -201,7 +215,7 @@ class StructureSearch:
 
     def _under_own_likelihood(self, fit: _RoughFit) -> ChosenStructure:
         """Go back from the wider family, and let overdispersed rows count for less."""
-        setup, specification = fit.setup, self.specification
+        setup, specification = fit.setup, self._on_trial
         state = self._search(setup).finish(fit.run).state
         wider = setup.term.likelihood_at(state.likelihood)
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))

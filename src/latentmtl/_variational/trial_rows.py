@@ -2,7 +2,8 @@
 
 Choosing the varying columns and the components takes many runs of EM. Of very many tasks, a sample
 settles those choices. Where tasks have far fewer rows than weights, the runs are cheaper in the
-rows' space. Either way the model is then finished on all rows, in the space of its plan.
+rows' space. Effects may be held at a first estimate. Whichever it is, the model is then finished on
+all rows, in the space of its plan.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from latentmtl._model.specification import Specification
 from latentmtl._typing import Array
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import EStep, State
+from latentmtl._variational.held_effects import HeldEffects, hold_effects
+from latentmtl._variational.resuming import SharedParameters
 from latentmtl._variational.setup import Setup
 
 SAMPLED_TASKS, SAMPLED_ROWS = 10_000, 100_000
@@ -36,6 +39,7 @@ class TrialRows:
     subset: TaskSubset  # of the part
     sample: Array | None  # the places of its tasks, unless it has them all
     by_rows: bool  # whether it is in the rows' space, though the model will not be
+    held: HeldEffects | None = None  # if the part has its effects as an offset
 
     @classmethod
     def of(
@@ -43,17 +47,31 @@ class TrialRows:
     ) -> Self:
         """Choose the rows. A sample leans on the source's profile, if that has been made."""
         by_rows = plan.tries_by_rows and type(source) is LocalSource
+        held = hold_effects(source, specification, plan, subset)
+        rows = source if held is None else held.source
         size = max(SAMPLED_TASKS, int(SAMPLED_ROWS / source.counts.mean()))
         if 2 * size <= len(source.counts) and not specification.prior.ordered:
             sample = _informative_tasks(source, size)
-            if (part := source.of_tasks(sample)) is not None:
-                return cls(source, part, subset.take(sample), sample, by_rows)
-        return cls(source, source, subset, None, by_rows)
+            if (part := rows.of_tasks(sample)) is not None:
+                return cls(source, part, subset.take(sample), sample, by_rows, held)
+        return cls(source, rows, subset, None, by_rows, held)
 
     @property
     def is_a_stand_in(self) -> bool:
         """Whether the model must be finished on other rows, or in another space."""
-        return self.by_rows or self.sample is not None
+        return self.by_rows or self.has_other_rows
+
+    @property
+    def has_other_rows(self) -> bool:
+        """Whether a run on these rows is only a start for one on all."""
+        return self.sample is not None or self.held is not None
+
+    def shared(self, setup: Setup, state: State) -> SharedParameters:
+        """Return what a state on these rows has to pass on, with any effects that were held."""
+        found = SharedParameters.of_run(setup, state)
+        if self.held is None:
+            return found
+        return replace(found, effects=(self.held.parameters, self.held.means))
 
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         """Standardise the rows and lay them out."""
@@ -82,7 +100,8 @@ class TrialRows:
             table = source.centred_table(scaling, centring, centres)
         if setup.dispersion != 1:
             table = TemperedTable(table, setup.dispersion)
-        return replace(setup.with_table(table, setup.specification), subset=subset, centres=centres)
+        specification = replace(setup.specification, layout=source.layout)
+        return replace(setup.with_table(table, specification), subset=subset, centres=centres)
 
 
 def in_weight_space(last: EStep) -> State:
