@@ -166,7 +166,8 @@ def test_categories_that_are_numbers_match_plain_numbers_later():
         ["-", "+", "++"],
         ["<7.25", ">=7.25"],
         ["08:00", "12:00"],
-        ["NA", "EU", "AS"],
+        ["NA", "ND", "EU"],
+        ["$", "$$", "$$$"],
     ],
 )
 def test_these_are_levels(levels):

@@ -85,7 +85,7 @@ def test_only_public_classes_are_named(name):
     Reader(io.BytesIO(pickle.dumps(fit_case(name)[0]))).load()
     ours = {module for module in named if module.split(".")[0] != "numpy"}
     assert "latentmtl" in ours
-    assert ours <= {"latentmtl", "latentmtl.priors", "latentmtl.likelihoods"}
+    assert ours <= {"latentmtl", "latentmtl.priors", "latentmtl.likelihoods", "latentmtl.effects"}
 
 
 @pytest.mark.parametrize("name", ["point", "wide_sparse"])

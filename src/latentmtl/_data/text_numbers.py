@@ -12,15 +12,15 @@ _WITH_COMMA = re.compile(r"\s*[+-]?[\d.,]*,[\d.]+(e[+-]?\d+)?\s*", re.IGNORECASE
 _DECORATED = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+|\s[a-z]{1,3})?\s*", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d")
 _GAP = re.compile(
-    r"[\W_]*(n[./ ]?[ad]\.?|nan|nat|null|nil|missing|k\.a\.|\\N)?[\W_]*|#[a-z/0]+[!?]",
+    r"[-\s._?\u2013\u2014]*|\W*(n[./ ]?a|n\.d|nan|(?-i:NaT)|null|missing|k\.a)\W*"
+    r"|\\N|#[a-z/0]+[!?]",
     re.IGNORECASE,
 )
-_SIGNS = ("+", "++", "+++")
 
 
 def means_gap(text: str) -> bool:
     """Return whether a text is blank, or one of the ways in which people write a missing value."""
-    return bool(_GAP.fullmatch(text)) and text.strip() not in _SIGNS
+    return bool(_GAP.fullmatch(text))
 
 
 def explain_text(values: Array) -> str | None:

@@ -72,14 +72,15 @@ class LatentMTL(ReportingEstimator):
     shared_features : list of str or int, default=None
         Features whose weight is the same in every task. With a ``preprocessor``, its outputs.
     task_features : list of str or int, default=None
-        Numeric columns that describe the task. They move the prior's mean, or gate its clusters,
+        Columns that describe the task. They move the prior's mean, or gate its clusters,
         and have no column in ``coef_``. A known task keeps the values that it was fitted with.
     offset_column : str or int, default=None
         A column that is added to the linear predictor with weight 1. For counts, it is the
         logarithm of the exposure.
     preprocessor : transformer, default=None
         Cloned and fitted on X without the id, offset and task-feature columns. Or a
-        :class:`Formula`, as :meth:`from_formula` sets.
+        :class:`Formula`, as :meth:`from_formula` sets. Without one, a frame's text, gaps and dates
+        are read as they are, and ``summary()`` says how.
     covariance_type : {"auto", "spherical", "diag", "full"}, default="auto"
         The form of Psi, for centred features. "spherical" has one variance for all slopes, in
         their own units, and one for the intercept. "auto" is "diag", or "spherical" for wide data.
@@ -124,7 +125,7 @@ class LatentMTL(ReportingEstimator):
     tasks_ : ndarray of shape (n_tasks,)
         The task ids, in the order of all that follows.
     coef_names_ : ndarray of shape (n_features,)
-        The features, after the preprocessor.
+        The features, after any preprocessor. A level is named as in "colour=red".
     coef_, intercept_ : ndarray of shape (n_tasks, n_features) and (n_tasks,)
         Each task's posterior mean weights, shared ones included, in the user's units. With three
         classes or more, these and the other weights have an axis of classes before that of the
@@ -174,7 +175,8 @@ class LatentMTL(ReportingEstimator):
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.
     effects_ : list of Effect
-        Fitted copies of the effects, with their own figures.
+        Fitted copies of the effects, with their own figures. A ``Group`` follows for each column
+        of many levels.
     classes_ : ndarray
         The labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
         as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
