@@ -59,6 +59,8 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
 
 def _obstacle(schema: Schema, model: FittedModel) -> str | None:
     """Name what a model has beyond each task's evidence about its weights, if anything."""
+    if grouped := list(schema.columns.grouped):
+        return f"column {grouped[0]!r}, whose many levels make it a Group effect"
     if schema.effects:
         return "effects"
     if type(model) in (VariationalModel, StreamedModel):
