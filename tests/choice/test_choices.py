@@ -121,6 +121,16 @@ def test_every_prior_learns_a_new_respondent_from_a_few_choices(prior):
     assert np.log(after).mean() > -0.65
 
 
+def test_partial_fit_ends_near_the_fit_to_all_rows(model):
+    streamed = chooser()
+    for batch in np.split(np.arange(len(Y)), 4):
+        streamed.partial_fit(X.iloc[batch], Y[batch])
+    assert_allclose(streamed.mean_coef_, model.mean_coef_, atol=0.15)
+    assert np.abs(streamed.predict_proba(X) - model.predict_proba(X)).mean() < 0.02
+    with pytest.raises(ValueError, match="partial_fit cannot serve prior=MultinomialPrior"):
+        chooser(1, prior="multinomial").fit(X, Y).partial_fit(X, Y)
+
+
 def test_tastes_that_do_not_differ_and_choices_without_noise():
     rows, y, tastes = survey(tastes=np.tile([-1.0, 0.5, 0.0], (40, 1)))
     assert_allclose(chooser().fit(rows, y).coef_, tastes, atol=0.45)

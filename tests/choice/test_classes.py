@@ -83,6 +83,17 @@ def test_tasks_that_nearly_always_have_one_class_converge():
     assert_array_equal(fitted.predict(X), X["town"] % 4)
 
 
+def test_partial_fit_ends_near_the_fit_to_all_rows():
+    rows = X.assign(income=X["income"] * (X["town"] >= 5))  # The first batch has none.
+    whole, streamed = classifier().fit(rows, Y), classifier()
+    for batch in np.split(np.arange(600), 4):
+        streamed.partial_fit(rows.iloc[batch], Y[batch])
+    assert_allclose(streamed.mean_coef_, whole.mean_coef_, atol=0.15)
+    adapted = classifier().fit(rows[:150], Y[:150]).adapt(rows[150:], Y[150:])
+    gaps = [np.abs(m.predict_proba(rows) - whole.predict_proba(rows)) for m in (streamed, adapted)]
+    assert gaps[0].mean() < 0.5 * gaps[1].mean()
+
+
 def test_a_two_dimensional_y_is_the_long_form():
     features, y = X[FEATURES][:40].to_numpy(), np.unique(Y, return_inverse=True)[1][:160]
     wide = classifier(0, task_column=None).fit(sparse.csr_array(features), y.reshape(4, 40).T)
@@ -124,6 +135,11 @@ def test_scorers_and_baselines(model):
 def test_refusals(settings, message):
     with pytest.raises(ValueError, match=message):
         classifier(**settings).fit(X, Y)
+
+
+def test_explain_is_refused(model):
+    with pytest.raises(ValueError, match="at most two classes"):
+        model.explain(X)
 
 
 def test_wide_data_is_refused_before_it_is_allocated():

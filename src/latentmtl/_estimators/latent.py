@@ -16,6 +16,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.base import likelihood_of
 from latentmtl._estimators.formulas import fit_formula, formula_settings
+from latentmtl._estimators.incremental_softmax import take_in_situations
 from latentmtl._estimators.offset_effect import with_offset_effect
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
@@ -29,6 +30,7 @@ from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
 from latentmtl._report.training_rows import with_effects_as_offset
 from latentmtl._softmax.fit import fit_softmax
+from latentmtl._softmax.models import SoftmaxModel
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._classes import probabilities
@@ -346,7 +348,9 @@ class LatentMTL(ReportingEstimator):
         self
             The estimator.
         """
-        incremental.take_in(self, X, y, sample_weight, task, classes)
+        has_softmax = isinstance(vars(self).get("_model"), SoftmaxModel)
+        take_in = take_in_situations if has_softmax else incremental.take_in
+        take_in(self, X, y, sample_weight, task, classes)
         return self
 
     if not TYPE_CHECKING:  # A type checker would take any name for an attribute.

@@ -20,7 +20,7 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
         )
     found, schema, subset = fit.description, fit.schema, query.subset
     own = fit.model.mean_weights(subset)
-    if own.shape[1:] != found.mean.shape or found.mean.ndim > 1:
+    if found.design.n_classes:
         raise ValueError(
             "explain needs one linear predictor for each row, and so at most two classes."
         )

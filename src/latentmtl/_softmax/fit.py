@@ -46,16 +46,16 @@ def fit_softmax(
     if is_choice:
         choices = ChoiceSource(source.rows, likelihood)
         is_logistic = choices.has_only_pairs
-        fitted = fit(choices, _for_choices(specification, is_logistic), is_logistic)
+        fitted = fit(choices, for_choices(specification, is_logistic), is_logistic)
         source.profile = choices.profile
         return ChoiceModel.of(fitted)
     classes = ClassSource(source.rows, likelihood._n_classes)
-    fitted = fit(classes, _for_classes(specification, classes.n_classes), classes.n_classes == 2)
+    fitted = fit(classes, for_classes(specification, classes.n_classes), classes.n_classes == 2)
     source.profile = classes.of_one_class.profile
     return MulticlassModel.of(fitted, classes.n_classes)
 
 
-def _for_choices(specification: Specification, is_logistic: bool) -> Specification:
+def for_choices(specification: Specification, is_logistic: bool) -> Specification:
     """Drop the intercept, and make Psi full unless factors are to express the correlations.
 
     Tastes are strongly correlated: whoever often declines to buy dislikes every brand. Pairs
@@ -75,7 +75,8 @@ def _for_choices(specification: Specification, is_logistic: bool) -> Specificati
     return replace(specification, fit_intercept=False, covariance_type=form, features=features)
 
 
-def _for_classes(specification: Specification, n_classes: int) -> Specification:
+def for_classes(specification: Specification, n_classes: int) -> Specification:
+    """Give every class weights of its own."""
     may_vary = specification.may_vary.repeat(n_classes)
     features = replace(specification.features, copies=n_classes)
     return replace(specification, may_vary=may_vary, features=features, n_predictors=n_classes)
