@@ -45,6 +45,7 @@ nav:
       - examples/risk.md
       - examples/demand.md
       - examples/text.md
+      - examples/growth.md
   - Reference:
       - api.md
       - mathematics.md

@@ -33,14 +33,17 @@ class Study:
     slope: float = 0.0
     item: float = 0.0  # that of a crossed grouping
     regularization: Any = None  # None for the default of a formula
+    is_balanced: bool = False  # eight rows in each task, at the same values of x
 
     @property
     def bars(self) -> str:
         return ("(x | task)" if self.slope else "(1 | task)") + " + (1 | item)" * bool(self.item)
 
     def draw(self, rng: np.random.Generator) -> pd.DataFrame:
-        task = np.repeat(np.arange(self.n_tasks), rng.integers(3, 13, self.n_tasks))
+        sizes = 8 if self.is_balanced else rng.integers(3, 13, self.n_tasks)
+        task = np.repeat(np.arange(self.n_tasks), sizes)
         x, item = rng.normal(size=len(task)), rng.integers(N_ITEMS, size=len(task))
+        x = np.resize(np.linspace(-1.5, 1.5, 8), len(task)) if self.is_balanced else x
         level, slope = rng.normal(size=(2, self.n_tasks))[:, task]
         eta = self.level * level + self.slope * slope * x
         eta += self.item * rng.normal(size=N_ITEMS)[item]
@@ -54,11 +57,23 @@ class Study:
 
     def run(self, seed: int) -> np.ndarray:
         """Return whether each null is rejected, and then whether each deviation is covered."""
-        params = {} if self.regularization is None else {"regularization": self.regularization}
-        model = LatentMTL.from_formula(
-            f"y ~ x + arm + {self.bars}", likelihood=self.likelihood, **params
-        ).fit(self.draw(np.random.default_rng(seed)))
-        rejected = model.population_table()["p_value"].to_numpy()[1:3] < 0.05
+        regularization = self.regularization
+        if regularization is None:
+            regularization = "reml" if self.likelihood == "gaussian" else 0
+        frame = self.draw(np.random.default_rng(seed))
+        # The model of the formula, which would take as long to read as this takes to fit.
+        model = LatentMTL(
+            0,
+            likelihood=self.likelihood,
+            task_column="task",
+            shared_features=["arm"] if self.slope else ["x", "arm"],
+            effects=["item"] if self.item else None,
+            covariance_type="full" if self.slope else "auto",
+            regularization=regularization,
+        ).fit(frame[["task", "x", "arm", *["item"] * bool(self.item)]], frame["y"])
+        rejected = np.r_[model.population_table()["p_value"][1:3] < 0.05, np.nan, np.nan]
+        if regularization == "reml":
+            rejected[2:] = model.population_table(method="kenward-roger")["p_value"][1:3] < 0.05
         truths = {
             ("task", "intercept"): self.level,
             ("task", "x"): self.slope,
@@ -79,23 +94,22 @@ class Study:
 
 STUDIES = [
     Study("gaussian", 10, 2000, slope=0.5),
-    Study("gaussian", 100, 2000, slope=0.5),
+    Study("gaussian", 10, 2000, slope=0.5, is_balanced=True),
     Study("gaussian", 10, 2000, level=0.3),
     Study("gaussian", 10, 800, item=0.5),
-    Study("logistic", 100, 1000),
-    Study("logistic", 100, 400, slope=0.5),
+    Study("gaussian", 100, 2000, slope=0.5),
+    Study("logistic", 100, 800),
+    Study("logistic", 100, 300, slope=0.5),
     Study("logistic", 100, 400, item=0.5),
-    Study("poisson", 100, 600, level=0.7),
-    Study("negative_binomial", 100, 600, level=0.7),
-    Study("gaussian", 10, 1000, slope=0.5, regularization=0),
-    Study("gaussian", 10, 1000, slope=0.5, regularization="auto"),
+    Study("poisson", 100, 500, level=0.7),
+    Study("negative_binomial", 100, 500, level=0.7),
+    Study("gaussian", 10, 600, slope=0.5, regularization=0),
+    Study("gaussian", 10, 600, slope=0.5, regularization="auto"),
 ]
 
 
 def null(share: float, only: str) -> None:
-    print(
-        "| Likelihood | Tasks | Bars | Deviations | Runs | x | arm | Level | Slope | Item | Noise |"
-    )
+    print("Rejected: x, arm; the same by Kenward-Roger. Covered: level, slope, item, noise.")
     for number, study in enumerate(STUDIES):
         if only not in repr(study):
             continue
@@ -103,7 +117,7 @@ def null(share: float, only: str) -> None:
         rates = np.mean([study.run(100_000 * number + seed) for seed in range(count)], axis=0)
         cells = [
             study.likelihood + f", {study.regularization!r}" * (study.regularization is not None),
-            study.n_tasks,
+            f"{study.n_tasks}" + ", balanced" * study.is_balanced,
             f"<code>{study.bars.replace('|', '&#124;')}</code>",
             ", ".join(str(each) for each in (study.level, study.slope, study.item) if each),
             f"{count:,}",

@@ -47,6 +47,12 @@ def test_the_fit_and_its_tests_are_those_of_a_dense_model(study, formula, regula
     variances = np.concatenate([np.diag(each) for each in dense.covariances(best)])
     assert_allclose(model.variance_table()["std"] ** 2, np.r_[variances, best[0] ** 2], rtol=2e-3)
     assert np.diff(model.lower_bounds_).min(initial=0) >= 0
+    if regularization == "reml":
+        adjusted = model.population_table(method="kenward-roger")
+        assert_allclose([adjusted["std"], adjusted["df"]], dense.kenward_roger(best), rtol=5e-3)
+    else:
+        with pytest.raises(ValueError, match="needs Gaussian data, regularization='reml'"):
+            model.population_table(method="kenward-roger")
 
 
 @pytest.mark.parametrize("effects", [None, ["rater"]])

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from sklearn.exceptions import NotFittedError
 
-from latentmtl._checks import check_probability
+from latentmtl._checks import check_option, check_probability
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._report.criteria import criteria
 from latentmtl._report.population_table import population_table, population_terms
@@ -43,7 +43,7 @@ class ReportingEstimator(TaskEstimator):
         """The covariance of the estimates in :meth:`population_table`, in its order."""
         return self._attribute("population_covariance_", population_terms).covariance()
 
-    def population_table(self, coverage: float = 0.95) -> Any:
+    def population_table(self, coverage: float = 0.95, *, method: str = "satterthwaite") -> Any:
         """Return the weights that tasks share on average, with intervals and tests.
 
         The rows are the mean weights, at the mean of any task features; the effects of those
@@ -54,6 +54,9 @@ class ReportingEstimator(TaskEstimator):
         ----------
         coverage : float, default=0.95
             The probability of the interval from ``lower`` to ``upper``.
+        method : {"satterthwaite", "kenward-roger"}, default="satterthwaite"
+            The first gives lmerTest's table. The second, for Gaussian data under "reml", also
+            widens ``std`` for the error in the variances. Use it with a few unbalanced tasks.
 
         Returns
         -------
@@ -69,7 +72,8 @@ class ReportingEstimator(TaskEstimator):
         the posterior probability of the other sign, given the structure that the fit chose.
         """
         check_probability("coverage", coverage)
-        return population_table(self._fit_report(), coverage)
+        check_option("method", method, ("satterthwaite", "kenward-roger"))
+        return population_table(self._fit_report(), coverage, method == "kenward-roger")
 
     def variance_table(self, coverage: float = 0.95) -> Any:
         """Return the standard deviations between tasks, between levels and of Gaussian noise.

@@ -145,14 +145,22 @@ def population_terms(fit: Report, purpose: str) -> PopulationTerms:
     return PopulationTerms(fit, model)
 
 
-def population_table(fit: Report, coverage: float) -> Any:
+def population_table(fit: Report, coverage: float, is_kenward_roger: bool) -> Any:
     """Return a row for each term."""
     found = population_terms(fit, "population_table")
     estimate = np.array([term.estimate for term in found.terms])
     std, freedom = np.sqrt(np.diag(found.covariance())), np.full(len(estimate), np.inf)
-    if found.model.likelihood._has_exact_evidence and len(estimate):
-        errors = variance_errors(found.model, "population_table")
-        freedom = freedom if errors is None else errors.degrees_of_freedom(found.contrasts)
+    is_gaussian = found.model.likelihood._has_exact_evidence
+    errors = variance_errors(found.model, "population_table") if is_gaussian else None
+    if is_kenward_roger and (errors is None or not found.model.record.details.is_restricted):
+        raise ValueError(
+            "method='kenward-roger' needs Gaussian data, regularization='reml' and few enough "
+            "weights for degrees of freedom. Fit again, or leave method out."
+        )
+    if errors is not None and len(estimate):
+        freedom = errors.degrees_of_freedom(found.contrasts, is_expected=is_kenward_roger)
+        if is_kenward_roger:
+            std = np.sqrt(std**2 + np.maximum(errors.added_variance(found.contrasts), 0.0))
     # Next to no degrees of freedom mean a variance that the rows cannot tell from the term.
     reach = np.where(freedom < 0.1, np.inf, stdtrit(freedom, 0.5 + coverage / 2) * std)
     columns = {

@@ -4,7 +4,7 @@ The rows have the covariance V, which the change a moves by ``V_a``. C is the co
 known loadings, and P is the inverse of V with their directions taken out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -39,6 +39,8 @@ class Derivatives:
     crossed: Array  # (N, N) y'P V_a P V_b P y
     covariance: Array  # (P, P) C
     slopes: Array  # (N, P, P) its derivatives
+    # Minus its second derivatives, summed with the entries of a matrix of shape (N, N).
+    bend: Callable[[Array], Array]
 
     def with_scale(self, n_rows: float) -> "Derivatives":
         """Add a last change that multiplies all of V, and so stands for that of the noise."""
@@ -51,6 +53,7 @@ class Derivatives:
             _bordered(self.crossed, self.squares, self.residual),
             self.covariance,
             np.concatenate([self.slopes, self.covariance[None]]),
+            lambda shares: self.bend(shares[:-1, :-1]),
         )
 
 
@@ -102,6 +105,14 @@ class TaskModel:
         traces, products = flat @ information.sum(0).ravel(), paired(information, information)
         lost = 2 * paired(information, moved @ moved.swapaxes(1, 2))
         lost -= np.tensordot(slopes, slopes, ((1, 2), (1, 2)))
+
+        def bend(shares: Array) -> Array:
+            twice = (flat.T @ shares @ flat).reshape(changes.shape[1:] * 2)
+            pulled = np.tensordot(information, twice, ((1, 2), (1, 2))) @ moved
+            total = np.tensordot(moved, pulled, ((0, 1), (0, 1)))
+            total -= (slopes @ np.tensordot(shares, slopes, 1)).sum(0)
+            return 2 * shifts.root @ total @ shifts.root.T
+
         return Derivatives(
             np.array([traces, traces - np.einsum("aii->a", slopes)]),
             np.array([products, products - lost]),
@@ -110,6 +121,7 @@ class TaskModel:
             paired(information, outer(score, score)) - pulls @ pulls.T,
             shifts.root @ shifts.root.T,
             shifts.root @ slopes @ shifts.root.T,
+            bend,
         )
 
 
@@ -143,6 +155,7 @@ class EffectsModel(TaskModel):
             -0.5 * second[2],
             here[3:].reshape(count, count),
             first[3:].T.reshape(size, count, count),
+            lambda shares: np.tensordot(second[3:], shares, 2).reshape(count, count),
         )
 
     def _figures(self, directions: Sequence[Directions], amounts: list[Array]) -> Array:

@@ -86,12 +86,21 @@ class VarianceErrors:
             return self._expected_covariance
         return change * solve(curvature * np.outer(is_used, is_used), np.diag(1.0 * is_used))
 
-    def degrees_of_freedom(self, contrasts: Array) -> Array:
-        """Return Satterthwaite's, for combinations of the known loadings of shape (n, D, T)."""
+    def added_variance(self, contrasts: Array) -> Array:
+        """Return what Kenward and Roger add to squared errors, as the variances are estimates."""
+        contrasts = self._estimable(contrasts)
+        return (contrasts @ self._derivatives.bend(self._expected_covariance) * contrasts).sum(1)
+
+    def degrees_of_freedom(self, contrasts: Array, is_expected: bool) -> Array:
+        """Return Satterthwaite's, for combinations of the known loadings of shape (n, D, T).
+
+        From the expected information, they are Kenward and Roger's.
+        """
+        covariance = self._expected_covariance if is_expected else self._observed_covariance()
         found, contrasts = self._derivatives, self._estimable(contrasts)
         variance = (contrasts @ found.covariance * contrasts).sum(1)
         slopes = (contrasts @ found.slopes * contrasts).sum(2)
-        error = (self._observed_covariance() @ slopes * slopes).sum(0)
+        error = (covariance @ slopes * slopes).sum(0)
         return np.divide(2 * variance**2, error, np.full(len(error), np.nan), where=error > 0)
 
     def _estimable(self, contrasts: Array) -> Array:
