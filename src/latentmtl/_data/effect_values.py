@@ -69,8 +69,9 @@ def _days(values: Array, name: str) -> tuple[Array, bool]:
         if (instants := dates.parse_days(ids.labels) if is_text else ids.labels) is not None:
             return ((instants - np.datetime64(0, "us")) / _DAY)[ids.codes], ids.has_zone
     raise ValueError(
-        f"{name} holds values such as {found!r:.60}, but needs numbers or dates. Convert text to "
-        "dates with pandas.to_datetime(column, format=...) or polars' str.to_date(format)."
+        f"{name} holds values such as {found!r:.60}, but needs numbers or dates. Convert dates "
+        "with pandas.to_datetime(column, format=...) or polars' str.to_date(format), and give "
+        "categories as columns of 0 and 1."
     )
 
 

@@ -44,6 +44,7 @@ class SharedParameters:
             _if_shared(setup.problem.prior, state.prior, size),
             setup.term.sufficient_statistics(state.likelihood).parameters,
             setup.term.likelihood_at(state.likelihood).parameters_,
+            (state.effects, state.effect_means),
         )
 
     @classmethod

@@ -24,6 +24,7 @@ from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.cost import Plan
 from latentmtl._variational.em import State
 from latentmtl._variational.mean_prior import learn_mean_precision
+from latentmtl._variational.resuming import SharedParameters
 from latentmtl._variational.search import Search, first_state, price
 from latentmtl._variational.setup import Setup
 from latentmtl._variational.trial_rows import TrialRows
@@ -166,9 +167,11 @@ class StructureSearch:
             fit = self._with_chosen_slopes(fit, profile)
         return fit
 
-    def _with_mean_prior(self, setup: Setup, correlation: Array) -> _RoughFit:
+    def _with_mean_prior(
+        self, setup: Setup, correlation: Array, start: State | None = None
+    ) -> _RoughFit:
         """Fit, learn the prior on the mean, and go round again while that moves the fit."""
-        fit = self._fit(setup)
+        fit = self._fit(setup, start)
         for _ in range(3):
             precision = learn_mean_precision(fit.setup, fit.run.best, correlation)
             before = fit.run.bound
@@ -189,7 +192,10 @@ class StructureSearch:
         table, centres = self._trial.centred_table(scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
         setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
-        centred = self._with_mean_prior(setup, _centred_correlation(profile, features))
+        start = None
+        if setup.specification.layout is not None:  # Their variances take long to find again.
+            start = SharedParameters.of_run(plain.setup, plain.run.state).start(setup)
+        centred = self._with_mean_prior(setup, _centred_correlation(profile, features), start)
 
         # The mean of a lagged target holds the very values that are to be predicted. It then gives
         # each task's level away, which looks like a gain but forecasts worse.
