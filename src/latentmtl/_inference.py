@@ -13,6 +13,7 @@ from latentmtl._point.plug_in import PlugInModel
 from latentmtl._variational import cost
 from latentmtl._variational.alternation import learn_offset
 from latentmtl._variational.fit import fit_variational
+from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.rivals import with_best_rival
 from latentmtl._variational.structure import StructureSearch
 from latentmtl.effects import EffectFeatures, OffsetEffect
@@ -47,7 +48,7 @@ def fit_model(
             cost.check_memory(plan, len(source.counts), len(specification.may_vary))
             specification = with_best_rival(source, specification, plan, subset)
             model = fit_variational(source, specification, plan, subset, rng, report)
-            return model.with_intercept_absorbed() if specification.has_mean_intercept else model
+            return _with_location(model, specification)
     if obstacle or source.rows is None:
         raise ValueError(f"Point estimation cannot serve {obstacle}. Use inference='variational'.")
     point = fit_point(
@@ -87,7 +88,7 @@ def _obstacle_to_point_estimation(source: Source, specification: Specification) 
     return "a Dask DataFrame" if source.rows is None else None
 
 
-def fit_offset(
+def fit_with_offset(
     source: Source,
     specification: Specification,
     effect: OffsetEffect,
@@ -95,15 +96,25 @@ def fit_offset(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-) -> tuple[OffsetEffect, Source]:
-    """Fit an effect that is an offset. The model is then fitted to the source that is returned."""
+) -> tuple[OffsetEffect, Source, FittedModel]:
+    """Fit an effect that is an offset, and then the model to the rows with that offset."""
     plan = cost.plan(source, specification)
-    if plan.is_wide:
+    if plan.is_wide or plan.in_row_space:
         raise _too_wide(source, specification)
     cost.check_memory(plan, len(source.counts), len(specification.may_vary))
     specification = with_best_rival(source, specification, plan, subset)
     search = StructureSearch(source, specification, plan, subset, rng, report)
-    return learn_offset(search, effect, features)
+    structure = search.choose()
+    effect, shifted = learn_offset(search, structure, effect, features)
+    still_holds = structure if shifted is source else None
+    model = fit_variational(
+        shifted, specification, plan, subset, rng, report, structure=still_holds
+    )
+    return effect, shifted, _with_location(model, specification)
+
+
+def _with_location(model: VariationalModel, specification: Specification) -> FittedModel:
+    return model.with_intercept_absorbed() if specification.has_mean_intercept else model
 
 
 def _too_wide(source: Source, specification: Specification) -> ValueError:

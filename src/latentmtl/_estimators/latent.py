@@ -17,7 +17,7 @@ from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.base import likelihood_of
 from latentmtl._estimators.formulas import fit_formula, formula_settings
 from latentmtl._estimators.incremental_softmax import take_in_situations
-from latentmtl._estimators.offset_effect import with_offset_effect
+from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
 from latentmtl._inference import fit_model
@@ -401,8 +401,12 @@ class LatentMTL(ReportingEstimator):
         specification = replace(specification, likelihood=prepared)
         fit = fit_softmax if likelihood._has_alternatives else fit_model
         with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
-            schema, source = with_offset_effect(schema, source, specification, subset, rng, report)
-            model = fit(source, specification, self.inference, subset, rng, report)
+            if (place := offset_effect_place(schema, self.inference)) is None:
+                model = fit(source, specification, self.inference, subset, rng, report)
+            else:
+                schema, source, model = fit_offset_effect(
+                    schema, place, source, specification, subset, rng, report
+                )
         return schema, with_effects_as_offset(source, model, subset), model
 
     def _specification(self, schema: Schema, prior: Prior, likelihood: Likelihood) -> Specification:

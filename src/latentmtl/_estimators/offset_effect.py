@@ -1,4 +1,4 @@
-"""Fitting an effect that is an offset, before the model itself."""
+"""Fitting a model that has an effect which is an offset."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,35 +8,43 @@ import numpy as np
 
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
-from latentmtl._inference import fit_offset
+from latentmtl._inference import fit_with_offset
+from latentmtl._model.fitted import FittedModel
 from latentmtl._model.query import Query, TaskSubset
+from latentmtl._model.source import Source
 from latentmtl._model.specification import Specification
 from latentmtl.effects import OffsetEffect
 
 
-def with_offset_effect(
+def offset_effect_place(schema: Schema, inference: Any) -> int | None:
+    """Find such an effect, of which a model may have one."""
+    effects = [reader.effect for reader in schema.effects]
+    places = [j for j, effect in enumerate(effects) if isinstance(effect, OffsetEffect)]
+    if len(places) > 1:
+        raise ValueError(
+            f"effects holds {effects[places[0]]!r} and {effects[places[1]]!r}, but a model can "
+            "have only one such shared function. Keep one."
+        )
+    if places and inference not in ("auto", "variational"):
+        raise ValueError("Point estimation cannot serve effects. Use inference='variational'.")
+    return places[0] if places else None
+
+
+def fit_offset_effect(
     schema: Schema,
+    place: int,
     source: Any,
     specification: Specification,
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-) -> tuple[Schema, Any]:
-    """Return the schema with any such effect fitted, and the rows that the model is to see."""
-    readers = list(schema.effects)
-    found = [
-        (j, each.effect) for j, each in enumerate(readers) if isinstance(each.effect, OffsetEffect)
-    ]
-    if not found:
-        return schema, source
-    if len(found) > 1:
-        raise ValueError(
-            f"effects holds {found[0][1]!r} and {found[1][1]!r}, but a model can have only one "
-            "such shared function. Keep one."
-        )
-    place, effect = found[0]
+) -> tuple[Schema, Source, FittedModel]:
+    """Return the schema with that effect fitted, the rows that the model saw, and the model."""
+    readers: list[Any] = list(schema.effects)
     reader = OffsetReader.of(place, readers)
     features = reader.features(schema.columns, Query.of(source.rows, subset))
-    effect, source = fit_offset(source, specification, effect, features, subset, rng, report)
+    effect, source, model = fit_with_offset(
+        source, specification, readers[place].effect, features, subset, rng, report
+    )
     readers[place] = replace(readers[place], effect=effect)
-    return replace(schema, effects=tuple(readers), offset_reader=reader), source
+    return replace(schema, effects=tuple(readers), offset_reader=reader), source, model

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from latentmtl._joint.layout import Adder
 from latentmtl._joint.ordering import Ordering, Stage
 from latentmtl._joint.pivots import ChainPivot, DensePivot, pivot_of
 from latentmtl._numerics.threads import blocks
@@ -42,6 +43,12 @@ class _Fronts:
     @property
     def stop(self) -> int:
         return self.start + self.own.size * self.shape[2]
+
+    @cached_property
+    def reach(self) -> tuple[Array, Adder]:
+        """The distinct neighbours, and what sums a value for each entry of the list into them."""
+        distinct, place = np.unique(self.neighbours.ravel(), return_inverse=True)
+        return distinct, Adder(place, len(distinct))
 
     def view(self, store: Array) -> tuple[Array, Array]:
         """Return the entries among own unknowns, and those between them and the neighbours."""
@@ -152,18 +159,19 @@ class Factorisation:
     def solve(self, right: Array) -> Array:
         """Multiply the inverse by a vector, or by the columns of a matrix."""
         size, width = len(right), right.size // len(right)
-        result = np.zeros((size + 1, width))
+        result, solved = np.zeros((size + 1, width)), []
         result[:size] = right.reshape(size, width)
         for batch, pivot, gain in self._steps:
-            own = result[batch.own]
+            own = result.take(batch.own, axis=0)
             if gain.size:
-                places = batch.neighbours[..., None] * width + np.arange(width)
-                passed = _product(gain.swapaxes(1, 2), own)
-                np.subtract.at(result.reshape(-1), places.ravel(), passed.ravel())
-            result[batch.own] = pivot.solve(own)
+                reached, add_up = batch.reach
+                result[reached] -= add_up(_product(gain.swapaxes(1, 2), own).reshape(-1, width))
+            solved.append(pivot.solve(own))
         for batch, _, gain in reversed(self._steps):
+            own = solved.pop()
             if gain.size:
-                result[batch.own] -= _product(gain, result[batch.neighbours])
+                own -= _product(gain, result.take(batch.neighbours, axis=0))
+            result[batch.own] = own
         return result[:size].reshape(right.shape)
 
     def inverse_entries(self) -> Array:

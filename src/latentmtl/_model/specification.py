@@ -45,6 +45,7 @@ class Specification:
     is_restricted: bool = False  # whether the known loadings are integrated out, as in REML
     constraints: Constraints | None = None
     earlier: Any = None  # a VariationalModel whose shared parameters the fit starts from
+    layout: Layout | None = None  # of the effects' blocks, if there are any
 
     @property
     def has_mean(self) -> Array | None:
@@ -63,8 +64,6 @@ class Specification:
     def n_intercepts(self) -> int:
         """The number of weights that come before the slopes."""
         return self.n_predictors * self.fit_intercept
-
-    layout: Layout | None = None  # of the effects' blocks, if there are any
 
     @property
     def finishing_budget(self) -> float:

@@ -12,7 +12,7 @@ from latentmtl._variational.ascent import Ascent
 from latentmtl._variational.building import build_model
 from latentmtl._variational.search import Search
 from latentmtl._variational.setup import Setup
-from latentmtl._variational.structure import StructureSearch
+from latentmtl._variational.structure import ChosenStructure, StructureSearch
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
 
 _MOST_ROUNDS = 4
@@ -32,11 +32,17 @@ class _OffsetFit:
 
 
 def learn_offset(
-    search: StructureSearch, effect: OffsetEffect, features: EffectFeatures
+    search: StructureSearch,
+    structure: ChosenStructure,
+    effect: OffsetEffect,
+    features: EffectFeatures,
 ) -> tuple[OffsetEffect, LocalSource]:
-    """Return the fitted effect, and the rows with its out-of-fold predictions in their offset."""
+    """Return the fitted effect, and the rows with its out-of-fold predictions in their offset.
+
+    Both come back as they were given if the effect gains nothing.
+    """
     source: Any = search.source
-    rows, structure = source.rows, search.choose().for_all(search.subset)
+    rows, structure = source.rows, structure.for_all(search.subset)
 
     def fit(learned: Array, start: Any) -> _OffsetFit:
         shifted = source.with_offset(learned if rows.offset is None else rows.offset + learned)

@@ -54,9 +54,10 @@ def fit_variational(
     rng: np.random.Generator,
     report: Callable[[float], None],
     correct: Correction | None = None,
+    structure: ChosenStructure | None = None,
 ) -> VariationalModel:
     """Choose the structure, search for the best run, and keep what prediction needs."""
-    found = find_best_run(source, specification, plan, subset, rng, report)
+    found = find_best_run(source, specification, plan, subset, rng, report, structure)
     model = build_model(
         found.run, found.setup, found.found_dispersion, refines=True, correct=correct
     )
@@ -84,9 +85,11 @@ def find_best_run(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
+    structure: ChosenStructure | None = None,
 ) -> FinishedRun:
     """Make all choices on the trial rows, and finish the best run on all of them."""
-    structure = StructureSearch(source, specification, plan, subset, rng, report).choose()
+    if structure is None:
+        structure = StructureSearch(source, specification, plan, subset, rng, report).choose()
     trial, setup = structure.trial, structure.setup.with_form(plan.covariance_type)
     may_be_correlated, earlier = _may_be_correlated(setup), specification.earlier
     if earlier is not None:
