@@ -27,7 +27,9 @@ nav:
   - Prepare data:
       - data.md
       - untidy-data.md
-  - Choose the target: targets.md
+  - Choose the target:
+      - Likelihoods: targets.md
+      - choices.md
   - Say how tasks relate:
       - Priors and components: priors.md
       - bottleneck.md
@@ -45,6 +47,7 @@ nav:
       - examples/risk.md
       - examples/demand.md
       - examples/text.md
+      - examples/camera.md
       - examples/growth.md
   - Reference:
       - api.md
@@ -65,6 +68,7 @@ nav:
       - benchmarks/intervals.md
       - benchmarks/noise.md
       - benchmarks/likelihoods.md
+      - benchmarks/choices.md
       - benchmarks/lme4.md
       - benchmarks/speed.md
       - benchmarks/growth.md

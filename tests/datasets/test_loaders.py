@@ -83,6 +83,21 @@ def test_orange_juice(server):
     assert "profit" not in juice.frame
 
 
+def test_camera(server):
+    rdata = pytest.importorskip("rdata", minversion="1.0")
+    shelf = np.vstack([np.hstack([np.eye(4), np.ones((4, 5)), np.full((4, 1), 1.5)]), np.zeros(10)])
+    people = [{"y": np.array(y), "X": np.vstack([shelf, shelf])} for y in ([2, 5], [1, 4])]
+    rdata.write_rda(server.root / "camera.RData", {"camera": people})
+    server.publish("CAMERA")
+
+    camera = datasets.fetch_camera()
+    assert list(camera.data) == ["person", "situation", *camera.feature_names]
+    chosen = camera.frame[camera.target == 1]
+    assert_array_equal(chosen[["person", "situation"]], [[1, 1], [1, 2], [2, 1], [2, 2]])
+    assert list(chosen["brand"]) == ["sony", "none", "canon", "panasonic"]
+    assert list(chosen["price"]) == [1.5, 0.0, 1.5, 1.5]
+
+
 @pytest.fixture
 def newswire(server):
     stories = [
@@ -139,6 +154,7 @@ def test_reuters_refuses_bad_arguments(newswire, arguments, message):
         ("fetch_landmine", "pandas"),
         ("fetch_reuters", "pandas"),
         ("fetch_orange_juice", "rdata"),
+        ("fetch_camera", "rdata"),
     ],
 )
 def test_missing_package_is_named_before_any_file_is_sought(loader, package, tmp_path, monkeypatch):
