@@ -33,7 +33,8 @@ def segment_table(fit: Report, coverage: float) -> Any:
     features = fit.schema.columns.feature_map
     if fit.description.layer_coef is not None:  # The weights belong to hidden units.
         features = FeatureMap()
-    features = replace(features, copies=max(1, fit.design.n_classes))
+    has_constant = features.has_constant or fit.design.observation == "situation"
+    features = replace(features, has_constant=has_constant, copies=max(1, fit.design.n_classes))
     std = np.where(fit.design.units == 0, np.nan, np.sqrt(segment_variances(model, features)))
     estimate, std = (each[np.ix_(shown, present)].ravel() for each in (segment_means(model), std))
     reach = ndtri(0.5 + coverage / 2) * std
