@@ -73,7 +73,7 @@ class Study:
         ).fit(frame[["task", "x", "arm", *["item"] * bool(self.item)]], frame["y"])
         rejected = np.r_[model.population_table()["p_value"][1:3] < 0.05, np.nan, np.nan]
         if regularization == "reml":
-            rejected[2:] = model.population_table(method="kenward-roger")["p_value"][1:3] < 0.05
+            rejected[2:] = model.population_table(method="satterthwaite")["p_value"][1:3] < 0.05
         truths = {
             ("task", "intercept"): self.level,
             ("task", "x"): self.slope,
@@ -94,22 +94,22 @@ class Study:
 
 STUDIES = [
     Study("gaussian", 10, 2000, slope=0.5),
-    Study("gaussian", 10, 2000, slope=0.5, is_balanced=True),
-    Study("gaussian", 10, 2000, level=0.3),
-    Study("gaussian", 10, 800, item=0.5),
-    Study("gaussian", 100, 2000, slope=0.5),
-    Study("logistic", 100, 800),
-    Study("logistic", 100, 300, slope=0.5),
-    Study("logistic", 100, 400, item=0.5),
-    Study("poisson", 100, 500, level=0.7),
-    Study("negative_binomial", 100, 500, level=0.7),
-    Study("gaussian", 10, 600, slope=0.5, regularization=0),
-    Study("gaussian", 10, 600, slope=0.5, regularization="auto"),
+    Study("gaussian", 10, 1500, slope=0.5, is_balanced=True),
+    Study("gaussian", 10, 1500, level=0.3),
+    Study("gaussian", 10, 500, item=0.5),
+    Study("gaussian", 100, 1500, slope=0.5),
+    Study("logistic", 100, 600),
+    Study("logistic", 100, 200, slope=0.5),
+    Study("logistic", 100, 300, item=0.5),
+    Study("poisson", 100, 400, level=0.7),
+    Study("negative_binomial", 100, 400, level=0.7),
+    Study("gaussian", 10, 400, slope=0.5, regularization=0),
+    Study("gaussian", 10, 400, slope=0.5, regularization="auto"),
 ]
 
 
 def null(share: float, only: str) -> None:
-    print("Rejected: x, arm; the same by Kenward-Roger. Covered: level, slope, item, noise.")
+    print("Rejected: x, arm; the same by Satterthwaite alone. Covered: level, slope, item, noise.")
     for number, study in enumerate(STUDIES):
         if only not in repr(study):
             continue

@@ -39,7 +39,7 @@ def test_the_fit_and_its_tests_are_those_of_a_dense_model(study, formula, regula
     value, estimates, covariance = dense.figures(best)
 
     model = LatentMTL.from_formula(formula, regularization=regularization, tol=1e-9).fit(study)
-    table = model.population_table()
+    table = model.population_table(method="satterthwaite")
     assert model.lower_bound_ == pytest.approx(value, abs=1e-5)
     assert_allclose(table["estimate"], estimates, rtol=1e-3)
     assert_allclose(model.population_covariance_, covariance, rtol=2e-3, atol=1e-5)
@@ -50,6 +50,8 @@ def test_the_fit_and_its_tests_are_those_of_a_dense_model(study, formula, regula
     if regularization == "reml":
         adjusted = model.population_table(method="kenward-roger")
         assert_allclose([adjusted["std"], adjusted["df"]], dense.kenward_roger(best), rtol=5e-3)
+        is_material = adjusted["std"] > 1.05 * table["std"]
+        assert model.population_table().equals(adjusted.where(is_material, table, axis=0))
     else:
         with pytest.raises(ValueError, match="needs Gaussian data, regularization='reml'"):
             model.population_table(method="kenward-roger")

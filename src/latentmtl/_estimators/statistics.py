@@ -40,10 +40,10 @@ class ReportingEstimator(TaskEstimator):
 
     @property
     def population_covariance_(self) -> Array:
-        """The covariance of the estimates in :meth:`population_table`, in its order."""
+        """The covariance of the estimates in :meth:`population_table`, before any adjustment."""
         return self._attribute("population_covariance_", population_terms).covariance()
 
-    def population_table(self, coverage: float = 0.95, *, method: str = "satterthwaite") -> Any:
+    def population_table(self, coverage: float = 0.95, *, method: str = "auto") -> Any:
         """Return the weights that tasks share on average, with intervals and tests.
 
         The rows are the mean weights, at the mean of any task features; the effects of those
@@ -54,16 +54,17 @@ class ReportingEstimator(TaskEstimator):
         ----------
         coverage : float, default=0.95
             The probability of the interval from ``lower`` to ``upper``.
-        method : {"satterthwaite", "kenward-roger"}, default="satterthwaite"
-            The first gives lmerTest's table. The second, for Gaussian data under "reml", also
-            widens ``std`` for the error in the variances. Use it with a few unbalanced tasks.
+        method : {"auto", "satterthwaite", "kenward-roger"}, default="auto"
+            "satterthwaite" gives lmerTest's table. "kenward-roger", for Gaussian data under
+            "reml", also widens ``std`` for the error in the variances. "auto" does that to the
+            terms that it widens by over 5%, which happens only with few tasks.
 
         Returns
         -------
         data frame
-            Its columns are ``term``, ``estimate``, ``std``, ``lower``, ``upper``, ``p_value`` and
-            ``df``. The test is two-sided, against zero. ``df`` is Satterthwaite's for Gaussian
-            data, and otherwise infinite.
+            Its columns are ``term``, ``estimate``, ``std``, ``lower``, ``upper``, ``p_value``,
+            ``df`` and ``adjusted``. The test is two-sided, against zero. ``df`` is Satterthwaite's
+            for Gaussian data, and otherwise infinite. ``adjusted`` marks a widened ``std``.
 
         Notes
         -----
@@ -72,8 +73,8 @@ class ReportingEstimator(TaskEstimator):
         the posterior probability of the other sign, given the structure that the fit chose.
         """
         check_probability("coverage", coverage)
-        check_option("method", method, ("satterthwaite", "kenward-roger"))
-        return population_table(self._fit_report(), coverage, method == "kenward-roger")
+        check_option("method", method, ("auto", "satterthwaite", "kenward-roger"))
+        return population_table(self._fit_report(), coverage, method)
 
     def variance_table(self, coverage: float = 0.95) -> Any:
         """Return the standard deviations between tasks, between levels and of Gaussian noise.

@@ -21,6 +21,8 @@ from latentmtl.effects import Group
 
 OFFSET, TRIALS = "offset()", "cbind()"
 """The names of those columns in the expanded frame."""
+SECOND_BAR = ".1"
+"""What is added to the name of the tasks' grouping, for a further bar on it."""
 
 
 def feature_column(place: int) -> str:
@@ -100,10 +102,8 @@ class Formula(BaseEstimator):
         names = [encoding["names"] for encoding, _ in varying]
         check_bars(bars, names)
         of_tasks = bars_of_tasks(bars, names, n_levels)
-        all_fixed, is_kept = (
-            np.array(fixed[0]["names"], object),
-            unaliased(fixed[0]["names"], fixed[1]),
-        )
+        all_fixed = np.array(fixed[0]["names"], object)
+        is_kept = unaliased(list(all_fixed), fixed[1])
         weights = TaskWeights.of(
             list(all_fixed[is_kept]),
             [name for j in of_tasks for name in names[j]],
@@ -116,14 +116,8 @@ class Formula(BaseEstimator):
             encoding, outputs = next(each for each in result._parts if name in each[0]["names"])
             outputs[feature_column(place)] = encoding["names"].index(name)
         task = bars[of_tasks[0]].columns
-        result._labels, groups = {":".join(task): task}, []
-        for j, bar in enumerate(bars):
-            if j not in of_tasks:
-                slopes = {name: k for k, name in enumerate(names[j]) if name != INTERCEPT}
-                result._parts[1 + j][1].update(slopes)
-                labels = result._add_labels(bar.columns, is_task=set(bar.columns) == set(task))
-                options = {"intercept": INTERCEPT in names[j], "correlated": bar.is_correlated}
-                groups.append(Group(labels, list(slopes) or None, **options))
+        result._labels = {":".join(task): task}
+        groups = [result._add_group(j, task) for j in range(len(bars)) if j not in of_tasks]
 
         offsets = [encodings.learn_value(each, frame) for each in parsed.offsets]
         if parsed.trials is not None:
@@ -146,14 +140,17 @@ class Formula(BaseEstimator):
             result, expanded, ":".join(task), weights, groups, bool(offsets), warnings
         )
 
-    def _add_labels(self, columns: tuple[str, ...], is_task: bool) -> Any:
-        """Return a ``Group``'s columns. A second bar on the tasks gets a copy, named as lme4's."""
-        if is_task:
-            name = ":".join(columns) + ".1"
-            self._labels[name] = columns
-            return name
-        self._labels |= {name: (name,) for name in columns}
-        return list(columns)
+    def _add_group(self, place: int, task: tuple[str, ...]) -> Group:
+        """Put a bar's labels and slopes in the expanded frame, and return its effect."""
+        bar, (encoding, outputs) = self._parsed().bars[place], self._parts[1 + place]
+        slopes = {name: j for j, name in enumerate(encoding["names"]) if name != INTERCEPT}
+        labels: dict[str, tuple[str, ...]] = {name: (name,) for name in bar.columns}
+        if set(bar.columns) == set(task):  # It gets a copy of the task ids, named as lme4 would.
+            labels = {":".join(task) + SECOND_BAR: task}
+        outputs.update(slopes)
+        self._labels |= labels
+        options = {"intercept": INTERCEPT in encoding["names"], "correlated": bar.is_correlated}
+        return Group(list(labels), list(slopes) or None, **options)
 
     def _expand(self, X: Any) -> Any:
         """Return a frame of the labels, and of the numbers that the terms stand for."""

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator
 from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.schema import Schema
 from latentmtl._data.tables import as_frame
-from latentmtl._formula.formula import Formula, feature_column
+from latentmtl._formula.formula import SECOND_BAR, Formula, feature_column
 from latentmtl._typing import Array
+from latentmtl.effects import Effect
 
 
 class FormulaFeatures(BaseEstimator):
@@ -51,6 +52,13 @@ class FormulaLayout(ColumnLayout):
 def _with_preprocessor(columns: ColumnLayout, preprocessor: Any) -> dict[str, Any]:
     own = {each.name: getattr(columns, each.name) for each in fields(columns)}
     return own | {"preprocessor": preprocessor}
+
+
+def is_second_bar(columns: ColumnLayout, effect: Effect) -> bool:
+    """Say whether an effect is a formula's further bar on the grouping that gives the tasks."""
+    if not isinstance(columns, FormulaLayout) or columns.places.task is None:
+        return False
+    return list(effect.columns().levels) == [columns.name(columns.places.task) + SECOND_BAR]
 
 
 def with_any_formula(schema: Schema) -> Schema:

@@ -2,6 +2,7 @@
 
 from latentmtl._data.effects import by_effect
 from latentmtl._data.schema import Schema
+from latentmtl._formula.layout import is_second_bar
 from latentmtl._model.source import Source
 from latentmtl.likelihoods import Likelihood
 
@@ -16,6 +17,8 @@ def check_groupings(schema: Schema, source: Source, likelihood: Likelihood) -> s
     has_known_variance = likelihood.is_discrete and not len(likelihood.parameters_)
     for reader, own in zip(schema.effects, sides, strict=True):
         if not (own and (count := len(reader.levels))):
+            continue
+        if is_second_bar(schema.columns, reader.effect):  # It has other terms than the tasks.
             continue
         if count == layout.n_tasks == len(layout.cells[0, own[0]].task):
             same = "The levels of {} are the tasks under other names"

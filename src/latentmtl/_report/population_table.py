@@ -18,6 +18,9 @@ from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
+_MATERIAL = 1.05
+"""A standard error that is too small by this factor makes a test at 5% reject about 6%."""
+
 
 class Term(NamedTuple):
     """An estimate, and its slopes in the known loadings and the likelihood's parameters."""
@@ -99,9 +102,8 @@ class PopulationTerms:
         likelihood, diagnostics = self.model.likelihood, self.model.record.diagnostics
 
         def at(parameters: Array) -> Array:
-            return likelihood.with_parameters(parameters).describe_fit(diagnostics)[0][
-                "thresholds_"
-            ]
+            attributes, _ = likelihood.with_parameters(parameters).describe_fit(diagnostics)
+            return attributes["thresholds_"]
 
         count = len(likelihood.parameters_)
         slopes = np.reshape(gradient_and_curvature(at, likelihood.parameters_)[:count], (count, -1))
@@ -118,10 +120,11 @@ class PopulationTerms:
 
     def covariance(self) -> Array:
         """Return that of the estimates, with NaN for those that the fit has no error for."""
-        joint, known = self.model.record.details.joint_covariance, self.model.known_covariance()
+        joint: Any = self.model.record.details.joint_covariance
         slopes = self.contrasts.reshape(len(self.terms), self._free.size).copy()
         if joint is None:
-            joint = np.reshape(known, (self._free.size, -1))  # type: ignore[arg-type]
+            known: Any = self.model.known_covariance()
+            joint = known.reshape(self._free.size, -1)
             slopes[[j for j, t in enumerate(self.terms) if t.in_parameters is not None]] = 0.0
         else:
             zeros = np.zeros(len(joint) - self._free.size)
@@ -145,22 +148,32 @@ def population_terms(fit: Report, purpose: str) -> PopulationTerms:
     return PopulationTerms(fit, model)
 
 
-def population_table(fit: Report, coverage: float, is_kenward_roger: bool) -> Any:
-    """Return a row for each term."""
-    found = population_terms(fit, "population_table")
-    estimate = np.array([term.estimate for term in found.terms])
-    std, freedom = np.sqrt(np.diag(found.covariance())), np.full(len(estimate), np.inf)
-    is_gaussian = found.model.likelihood._has_exact_evidence
-    errors = variance_errors(found.model, "population_table") if is_gaussian else None
-    if is_kenward_roger and (errors is None or not found.model.record.details.is_restricted):
+def _errors_and_freedom(found: PopulationTerms, method: str) -> tuple[Array, Array, Array]:
+    """Return the standard errors, their degrees of freedom, and which are Kenward and Roger's."""
+    model, std = found.model, np.sqrt(np.diag(found.covariance()))
+    is_gaussian, is_adjusted = model.likelihood._has_exact_evidence, np.zeros(len(std), bool)
+    errors = variance_errors(model, "population_table") if is_gaussian else None
+    if method == "kenward-roger" and (errors is None or not model.record.details.is_restricted):
         raise ValueError(
             "method='kenward-roger' needs Gaussian data, regularization='reml' and few enough "
             "weights for degrees of freedom. Fit again, or leave method out."
         )
-    if errors is not None and len(estimate):
-        freedom = errors.degrees_of_freedom(found.contrasts, is_expected=is_kenward_roger)
-        if is_kenward_roger:
-            std = np.sqrt(std**2 + np.maximum(errors.added_variance(found.contrasts), 0.0))
+    if errors is None or not len(std):
+        return std, np.full(len(std), np.inf), is_adjusted
+    freedom = errors.degrees_of_freedom(found.contrasts, is_expected=False)
+    if method == "satterthwaite" or not model.record.details.is_restricted:
+        return std, freedom, is_adjusted
+    wider = np.sqrt(std**2 + np.maximum(errors.added_variance(found.contrasts), 0.0))
+    is_adjusted = (wider > _MATERIAL * std) | (method == "kenward-roger")
+    expected = errors.degrees_of_freedom(found.contrasts, is_expected=True)
+    return np.where(is_adjusted, wider, std), np.where(is_adjusted, expected, freedom), is_adjusted
+
+
+def population_table(fit: Report, coverage: float, method: str) -> Any:
+    """Return a row for each term."""
+    found = population_terms(fit, "population_table")
+    estimate = np.array([term.estimate for term in found.terms])
+    std, freedom, is_adjusted = _errors_and_freedom(found, method)
     # Next to no degrees of freedom mean a variance that the rows cannot tell from the term.
     reach = np.where(freedom < 0.1, np.inf, stdtrit(freedom, 0.5 + coverage / 2) * std)
     columns = {
@@ -171,5 +184,6 @@ def population_table(fit: Report, coverage: float, is_kenward_roger: bool) -> An
         "upper": estimate + reach,
         "p_value": 2 * stdtr(freedom, -np.abs(estimate) / std),
         "df": freedom,
+        "adjusted": is_adjusted,
     }
     return frame_like_input(fit, columns)
