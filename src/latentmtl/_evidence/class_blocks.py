@@ -14,7 +14,7 @@ from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.situations import SituationBlock, covariance_root, padded_weights
 from latentmtl._numerics.batches import batches
-from latentmtl._numerics.linalg import apply, transpose
+from latentmtl._numerics.linalg import apply, times, transpose
 from latentmtl._numerics.threads import BLOCK_SIZE
 from latentmtl._typing import Array
 
@@ -50,6 +50,10 @@ class ClassScaling(Scaling):
         centred = self.of_one_class.directions(by_class - by_class.mean(-2, keepdims=True))
         flat = centred.swapaxes(-1, -2).reshape(*lead, self.n_classes + len(self.factor))
         return flat if self.intercept else flat[..., self.n_classes - 1 :]
+
+    def variances(self, covariance: Array) -> Array:
+        change = self.directions(np.eye(self.n_weights))
+        return np.einsum("kij,ij->kj", times(covariance, change), change)
 
     def independent_variances(self, variances: Array) -> Array:
         return variances @ self.directions(np.eye(self.n_weights)) ** 2
