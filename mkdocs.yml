@@ -33,6 +33,7 @@ nav:
   - Say how tasks relate:
       - Priors and components: priors.md
       - bottleneck.md
+  - Add effects: effects.md
   - Predict: predict.md
   - Check and explain:
       - model-selection.md
@@ -46,6 +47,7 @@ nav:
       - Overview: examples/index.md
       - examples/risk.md
       - examples/demand.md
+      - examples/forecast.md
       - examples/text.md
       - examples/camera.md
       - examples/growth.md
@@ -59,6 +61,9 @@ nav:
       - benchmarks/survey.md
       - benchmarks/real-data.md
       - benchmarks/messy.md
+      - benchmarks/boosting.md
+      - benchmarks/groups.md
+      - benchmarks/forecasting.md
       - benchmarks/orange-juice.md
       - benchmarks/text.md
       - benchmarks/priors.md
@@ -77,5 +82,6 @@ nav:
       - extend/architecture.md
       - extend/prior.md
       - extend/likelihood.md
+      - extend/effect.md
       - extend/saved-format.md
       - extend/contributing.md

@@ -14,8 +14,9 @@ import pytest
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```", re.M | re.S)
-NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb", "camera.py"}
+NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb", "camera.py", "forecast.py"}
 MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot", ".choice"]
+MODULES += [".effects"]
 
 
 def name_of(page):
@@ -69,7 +70,7 @@ def test_links_and_anchors_lead_somewhere(page):
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-@pytest.mark.parametrize("part", ["prior", "likelihood"])
+@pytest.mark.parametrize("part", ["prior", "likelihood", "effect"])
 def test_a_new_part_takes_under_sixty_lines(part):
     page = PROJECT / "docs" / "extend" / f"{part}.md"
     assert sum(block.count("\n") for block in blocks(page)) < 60
