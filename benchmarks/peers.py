@@ -1,6 +1,6 @@
 """Time latentmtl and each installed mixed-model package on the same data, on one thread.
 
-Every fit runs in its own process. A time is elapsed seconds, the least of several fits
+Every fit runs in its own process. A time is processor seconds, the least of several fits
 where fits are quick. Memory is how much the first fit raises the process's peak.
 """
 
@@ -20,8 +20,9 @@ import numpy as np
 from _contenders import PEERS, is_installed, ours
 from _workloads import WORKLOADS, load
 
-THREADS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
-OURS = {"latentmtl": "never", "latentmtl[fast]": "always"}
+THREADS = ("OMP", "OPENBLAS", "MKL", "RAYON")
+OURS = {"latentmtl": "auto", "latentmtl, NumPy": "never"}
+"""As installed, and as it is where no compiler was found."""
 
 
 def measure(contender: str, workload: str, form: str, limit: int) -> dict[str, Any]:
@@ -34,9 +35,9 @@ def measure(contender: str, workload: str, form: str, limit: int) -> dict[str, A
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     before, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
     while len(times) < 25 and sum(times[contender in OURS :]) < 1.5:
-        start = time.perf_counter()
+        start = time.process_time()
         fit = run()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
         if len(times) == 1:
             memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
         if contender == "lme4":
@@ -57,7 +58,7 @@ def measure(contender: str, workload: str, form: str, limit: int) -> dict[str, A
 def in_own_process(contender: str, workload: str, form: str, limit: int) -> dict[str, Any] | str:
     """Return the measurements, or why there are none."""
     environment = os.environ | {f"{name}_NUM_THREADS": "1" for name in THREADS}
-    environment["LATENTMTL_FAST"] = OURS.get(contender, "never")
+    environment["LATENTMTL_FAST"] = OURS.get(contender, "auto")
     command = [sys.executable, __file__, "--one", contender, workload, form, f"--limit={limit}"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     with contextlib.suppress(IndexError, json.JSONDecodeError):
@@ -72,7 +73,7 @@ def compare(workload: str, form: str, peers: list[str], limit: int) -> None:
     print(f"\n{workload} {WORKLOADS[workload]}, {form} Psi")
     own: list[float] = []
     able = [name for name in peers if form in PEERS[name][1] and workload[0] in PEERS[name][2]]
-    for name in [*list(OURS)[: 1 + is_installed("numba")], *able]:
+    for name in [*OURS, *able]:
         found = in_own_process(name, workload, form, limit)
         if isinstance(found, str):
             ratios = " / ".join(f">{limit / seconds:.0f}x" for seconds in own)

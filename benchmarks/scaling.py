@@ -5,6 +5,9 @@ import resource
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,16 +15,19 @@ from _workloads import Workload, load, simulate
 from threadpoolctl import threadpool_limits
 
 from latentmtl import LatentMTL
+from latentmtl._evidence.task_kernels import integrate
 from latentmtl.datasets import make_tasks
 from latentmtl.priors import MultinomialPrior
 
 
-def seconds(function: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
+def seconds(
+    function: Callable[[], Any], repeats: int = 3, clock: Callable[[], float] = time.process_time
+) -> tuple[float, Any]:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times), result
 
 
@@ -76,9 +82,44 @@ def auto() -> None:
 
 
 def threads() -> None:
-    data = simulate(np.full(20_000, 50), 5, is_binary=True)
-    one, two = (seconds(fitter(data, covariance_type="full", n_jobs=n))[0] for n in (1, 2))
-    print(f"B2 at ten times its size: two threads are {one / two:.2f}x as fast as one")
+    """Compare elapsed times, which need a machine with nothing else to do."""
+
+    def gain(function_for: Callable[[int], Callable[[], Any]]) -> float:
+        return np.divide(*(seconds(function_for(n), 2, time.perf_counter)[0] for n in (1, 2)))
+
+    def bare(n_threads: int) -> Callable[[], Any]:
+        def work(_: int) -> None:
+            matrix, marginal, spread = (
+                np.tile(np.eye(6), (1000, 1, 1)),
+                np.empty((1000, 6, 6)),
+                np.empty((1000, 5, 5)),
+            )
+            for _ in range(1000):
+                integrate(matrix, 1.0, 0.0, np.tri(5), marginal, spread)
+
+        return lambda: list(ThreadPoolExecutor(n_threads).map(work, range(2)))
+
+    of_kernel = gain(bare)
+    print(f"a bare kernel: two threads are {of_kernel:.2f}x as fast as one")
+    for name, data in [
+        ("500,000 Gaussian tasks of 10 rows", simulate(np.full(500_000, 10), 5, is_binary=False)),
+        ("B2 at ten times its size", simulate(np.full(20_000, 50), 5, is_binary=True)),
+    ]:
+        own = gain(lambda n, data=data: fitter(data, covariance_type="full", n_jobs=n))
+        print(f"{name}: {own:.2f}x, or {own / of_kernel:.0%} of that")
+
+
+def features() -> None:
+    times = {}
+    for width in (10, 30, 45, 60, 90, 120, 130, 300, 600, 1200):
+        data = make_tasks(n_tasks=200, n_samples=20, n_features=width, random_state=0)
+        fit = partial(LatentMTL(task_column="task").fit, data.data, data.target)
+        times[width], model = seconds(fit, 1)
+        print(
+            f"{width} features: {times[width]:.2f} s, {model.n_components_} components", flush=True
+        )
+    worst = max((times[a] / times[b], a, b) for a, b in combinations(times, 2))
+    print("at worst, {1} features take {0:.1f}x as long as {2}".format(*worst))
 
 
 def sizes() -> None:
@@ -99,15 +140,19 @@ def sizes() -> None:
 def million() -> None:
     data = simulate(np.full(1_000_000, 10), 5, is_binary=False)
     duration = seconds(fitter(data, covariance_type="full"), 1)[0]
+    default, model = seconds(fitter(data, "auto"), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     design = data.frame.iloc[:, 1:].to_numpy().copy().reshape(-1, 10, 5)
     grams = seconds(lambda: design.swapaxes(1, 2) @ design)[0]
-    print(f"a million tasks: {duration:.1f} s, {duration / grams:.0f}x the Gram matrices alone")
+    print(f"a million tasks: {duration:.1f} s, {duration / grams:.1f}x the Gram matrices alone")
+    print(
+        f"defaults: {default:.1f} s, {default / duration:.1f}x that, in {model.n_iter_} iterations"
+    )
     print(f"peak memory of the process, data included: {peak:.2f} GiB")
 
 
 if __name__ == "__main__":
-    STUDIES = {study.__name__: study for study in (million, priors, auto, threads, sizes)}
+    STUDIES = {study.__name__: study for study in (million, features, priors, auto, threads, sizes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(STUDIES), choices=STUDIES)
     with threadpool_limits(1):

@@ -54,7 +54,7 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         "posterior_moments": ([*posterior, positive(2) * n_latent], [mean.shape, square]),
         "update_sums": (
             [*posterior, definite(size + 1), scale, positive(n_tasks), places],
-            [by_task, factor.shape, (order, order), (n_packed, n_tasks), (n_packed, n_tasks)],
+            [by_task, factor.shape, (order, order), (n_tasks, n_packed), (n_tasks, n_packed)],
         ),
         "add_shared_error": ([matrix, factor @ factor.T, covariance], [definite(size)]),
         "expected_squares": ([matrix, mean, covariance], [by_task]),

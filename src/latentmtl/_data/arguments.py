@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._data import targets
+from latentmtl._data import few_rows, targets
 from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
@@ -105,6 +105,8 @@ def given_ids(task: Any, X: Any, has_task_column: bool) -> Ids | None:
             f"task={task!r} names a column of X, but task= takes the ids themselves. Set "
             f"task_column={task!r} on the estimator instead."
         )
+    if (quick := few_rows.given_ids(task, n_rows)) is not None:
+        return quick
     if not isinstance(task, list | tuple) and np.ndim(task) == 0:
         return replace(read_ids(np.reshape(task, 1), "task"), codes=np.zeros(n_rows, np.intp))
     ids = read_ids(task, "task")

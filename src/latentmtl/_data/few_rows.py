@@ -43,6 +43,16 @@ def ids_of(cells: list[Any]) -> Ids | None:
     return Ids(np.array(labels, dtype), np.array([labels.index(cell) for cell in cells], np.intp))
 
 
+def given_ids(task: Any, n_rows: int) -> Ids | None:
+    """Read ``task=`` for a single row."""
+    if n_rows != 1:
+        return None
+    if type(task) is np.ndarray or isinstance(task, np.generic):
+        task = task.tolist() if task.dtype.kind in "iuUO" else None
+    cells = task if type(task) is list else [task]
+    return ids_of(cells) if len(cells) == 1 else None
+
+
 def column_of(cells: list[Any]) -> Array | None:
     """Return text, integers or floats as an array."""
     types = set(map(type, cells))

@@ -95,11 +95,11 @@ class Schema:
         warnings = tasks.look_alikes(labels) + columns.warnings
         return cls(columns, layout, tasks, classes, origin, factor, warnings)
 
-    def select(self, ids: Ids, task_features: Array) -> TaskSubset:
-        """Find ``ids.labels`` among the tasks, numbering new ones on from the last."""
-        index = self.tasks.find(ids.labels)
-        is_new = index < 0
-        index[is_new] = len(self.tasks.labels) + np.arange(is_new.sum())
+    def select(self, ids: Ids, task_features: Array, found: Array | None = None) -> TaskSubset:
+        """Find ``ids.labels`` among the tasks, unless ``found``, and number new ones on."""
+        index = self.tasks.find(ids.labels) if found is None else found
+        if len(new := (index < 0).nonzero()[0]):
+            index[new] = len(self.tasks.labels) + np.arange(len(new))
         position = self.tasks.positions(ids.labels, ids.categories)
         return TaskSubset(index, self._standardised(task_features), position)
 
@@ -217,9 +217,9 @@ class Schema:
             )
         ids = self.row_ids(split.ids or given, split.features.shape[0])
         columns = split.likelihood_columns(ids)
-        is_new = self.tasks.find(ids.labels) < 0
-        is_unseen = is_new[ids.codes]
-        if is_unseen.any():
+        index = self.tasks.find(ids.labels)
+        if (is_new := index < 0).any():
+            is_unseen = is_new[ids.codes]
             report_unseen(
                 ids, is_unseen, self.tasks.look_alikes(ids.labels[is_new]), policy, deliver
             )
@@ -227,13 +227,17 @@ class Schema:
                 keys = np.column_stack([ids.codes, split.task_features * is_unseen[:, None]])
                 _, first, codes = np.unique(keys, axis=0, return_index=True, return_inverse=True)
                 ids = replace(ids, labels=ids.labels[ids.codes[first]], codes=codes.ravel())
+                index = self.tasks.find(ids.labels)
         task_features = np.empty((len(ids.labels), split.task_features.shape[1]))
         task_features[ids.codes] = split.task_features
-        subset = self.select(ids, task_features)
-        found = self._read_effects(split)[1]
-        found.report(policy, deliver)
+        subset = self.select(ids, task_features, index)
+        blocks: tuple[Any, ...] = ()
+        if self.effects:
+            found = self._read_effects(split)[1]
+            found.report(policy, deliver)
+            blocks = found.blocks
         return Query(
-            split.features, split.offset, ids.codes, subset, columns, found.blocks, unseen=unseen
+            split.features, split.offset, ids.codes, subset, columns, blocks, unseen=unseen
         )
 
     def read_unlabelled(self, X: Any, likelihood: Likelihood) -> SplitColumns:
@@ -242,7 +246,8 @@ class Schema:
             return quick
         needed = likelihood.column_names(has_targets=False)
         split = self.columns.read(X, self.columns.places.likelihood.keys() - needed.keys())
-        likelihood.with_columns(split.for_likelihood).check_columns()
+        if split.for_likelihood:
+            likelihood.with_columns(split.for_likelihood).check_columns()
         return split
 
     def known(self, tasks: Any) -> Array:

@@ -92,7 +92,7 @@ def _find(known: Array, wanted: Array, order: Array | None = None) -> Array:
         known, wanted = dates.in_one_unit(known, wanted)
     elif known.dtype != wanted.dtype:
         known, wanted = known.astype(object), wanted.astype(object)
-    place = order[np.minimum(np.searchsorted(known, wanted, sorter=order), len(known) - 1)]
+    place = order[np.minimum(known.searchsorted(wanted, sorter=order), len(known) - 1)]
     return np.where(known[place] == wanted, place, -1)
 
 

@@ -163,7 +163,8 @@ class TaskEstimator(BaseEstimator):
         return self
 
     def _query(self, X: Any, task: Any) -> Query:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own check first builds the tags.
+            check_is_fitted(self)
         likelihood, deliver = self._model.likelihood, self._deliver_warning
         query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
         query = with_doubt(self._model, query)
@@ -174,7 +175,7 @@ class TaskEstimator(BaseEstimator):
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self.coef_names_), DataWarning)
             X = X if far.held is None else far.held
-        return replace(query, X=X)
+        return query if X is query.X else replace(query, X=X)
 
     def _more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool

@@ -101,9 +101,9 @@ def _learn_again(
     """Refresh the shared parameters, and give the warnings that are new."""
     name, rng = type(estimator).__name__, settings.generator(estimator.random_state)
     if not schema.task_feature_factor.all():
-        column = schema.columns.places.task_features[int(schema.task_feature_factor.argmin())]
+        column = schema.columns.task_feature_column(int(schema.task_feature_factor.argmin()))
         warn(
-            f"The task feature {schema.columns.name(column)!r} was the same in every task of the "
+            f"The task feature {column!r} was the same in every task of the "
             "first batch, so partial_fit leaves it out. Begin with a batch in which it differs.",
             DataWarning,
         )

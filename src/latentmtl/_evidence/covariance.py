@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.linalg import lower_triangle, packed_places, solve
+from latentmtl._numerics.linalg import cholesky, lower_triangle, packed_places, solve
 from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 
@@ -212,7 +212,7 @@ class Diagonal(CovarianceForm):
         return 0.5 * float(shared) + self._scale(1 / psi)[1]
 
     def curvature(self, entries: Array, moments: Array) -> Array:
-        return (entries[:, None] @ moments[:, :, None]).ravel()
+        return np.einsum("pk,pk->p", entries, moments)
 
     def expanded_update(
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
@@ -338,7 +338,7 @@ class Full(CovarianceForm):
             moved = root + self._step(expanded, expanded.gradient, nothing, nothing)
             # A cluster with no tasks has no scatter, and keeps its Psi.
             spread = (expanded.scatter + 1e-12 * np.eye(len(root))) / (expanded.count + 1e-12)
-            return moved @ np.linalg.cholesky(spread)
+            return moved @ cholesky(spread)
         gradient, ridge = expanded.gradient, self.ridge[0]
         inverse = np.linalg.inv(root)
         precision = inverse.T @ inverse

@@ -10,12 +10,13 @@ from latentmtl._numerics.compiled import twin
 from latentmtl._numerics.linalg import mirror
 from latentmtl._typing import Array
 
-_MOST_WEIGHTS = 24
+_MOST_WEIGHTS, _FEW_FLOATS = 40, 1000
 
 
 def _pays(design: Array) -> bool:
-    """Say whether there are tasks to work on side by side, and too few weights for BLAS."""
-    return len(design) > 2 and design.shape[1] <= _MOST_WEIGHTS
+    """Say whether BLAS would be slower: it needs many weights, or a few tasks with many rows."""
+    count, size, n_rows = design.shape
+    return size <= _MOST_WEIGHTS and (count > 2 or n_rows * size <= _FEW_FLOATS)
 
 
 @twin(lambda X: True)

@@ -1,6 +1,7 @@
 """Validated rows, as the engine receives them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -49,6 +50,10 @@ class Rows:
 
     def counts(self) -> Array:
         """Return each task's total weight."""
+        return self._counts.copy()
+
+    @cached_property
+    def _counts(self) -> Array:
         if self.task is not None:
             return np.bincount(self.task, self.sample_weight, self.n_tasks).astype(float)
         observed = ~np.isnan(self.y)
@@ -101,6 +106,8 @@ class Rows:
 
 def column_extremes(X: Matrix) -> tuple[Array, Array]:
     """Return each column's least and greatest value."""
+    if type(X) is np.ndarray and len(X) == 1:
+        return X[0], X[0]
     if sparse.issparse(X) and X.shape[1]:
         return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
     if sparse.issparse(X):

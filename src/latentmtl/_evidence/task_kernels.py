@@ -121,7 +121,7 @@ def update_sums(
     """Find all that the M-step needs of the posteriors.
 
     That is each task's ``squares``, the mean of ``scale * v'Qv``; the ``gradient`` in L and the
-    ``scatter`` of u, summed over tasks; and, with a column for each task, the lower triangles of
+    ``scatter`` of u, summed over tasks; and, with a row for each task, the lower triangles of
     Q among the varying weights, which are at ``places``, and of the weighted ``E[u u']``.
     """
     count, size = marginal.shape[:2]
@@ -142,8 +142,8 @@ def update_sums(
     squares[:] = scale * square + (len(places) - np.einsum("kii->k", spread))
     scatter[:] = (responsibility @ second.reshape(count, -1)).reshape(scatter.shape)
     rows, columns = lower_triangle(len(places))
-    entries[:] = evidence[:, places[rows], places[columns]].T
-    np.multiply(second[:, rows, columns].T, responsibility * scale, out=moments)
+    entries[:] = evidence[:, places[rows], places[columns]]
+    np.multiply(second[:, rows, columns], (responsibility * scale)[:, None], out=moments)
 
 
 @twin(are_small)

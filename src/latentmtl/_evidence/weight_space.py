@@ -251,10 +251,10 @@ class WeightPosterior:
         share, order = self.regressors.responsibility[block], len(places)
         given = evidence.matrix[block], _part(evidence.scale, block), share, places
         gradient, scatter = np.empty(self.marginal.factor.shape), np.empty((order, order))
-        entries, moments = np.empty((2, order * (order + 1) // 2, len(share)))
+        entries, moments = np.empty((2, len(share), order * (order + 1) // 2))
         results = squares, gradient, scatter, entries, moments
         task_kernels.update_sums(*self._arguments(block), *given, *results)
-        return gradient[places], scatter, entries, moments
+        return gradient[places], scatter, entries.T, moments.T
 
     def with_uncertainty(
         self, uncertainty: Array | None, inflation: tuple[float, float]

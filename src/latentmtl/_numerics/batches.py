@@ -69,4 +69,14 @@ def _size_classes(sizes: Array, pad_freely: bool) -> list[Array]:
     if padding <= (_FREE_PADDING if pad_freely else 0):
         return [np.arange(len(sizes))]
     classes = np.ceil(np.log(sizes) / np.log(_SIZE_RATIO))
-    return [np.flatnonzero(classes == value) for value in np.unique(classes)]
+    groups = [np.flatnonzero(classes == value) for value in np.unique(classes)]
+    if not pad_freely:
+        return groups
+    merged = groups[-1:]
+    for group in groups[-2::-1]:  # A class joins the larger ones while that adds little padding.
+        both = np.concatenate([merged[-1], group])
+        if sizes[both].max() * len(both) - sizes[both].sum() <= _FREE_PADDING:
+            merged[-1] = both
+        else:
+            merged.append(group)
+    return merged

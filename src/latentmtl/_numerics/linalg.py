@@ -149,6 +149,14 @@ def inverses(matrices: Array, out: Array, log_determinant: Array) -> None:
     mirror(gram(root, out=out))
 
 
+def cholesky(matrix: Array) -> Array:
+    """Do as ``np.linalg.cholesky`` does for one matrix, with a tenth of the overhead."""
+    factor, failed = lapack.dpotrf(matrix, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return factor
+
+
 def square_root(covariances: Array) -> Array:
     """Return ``R`` with ``R @ R.T`` equal to each covariance, which may be singular."""
     values, vectors = np.linalg.eigh(covariances)

@@ -74,12 +74,13 @@ def _read_part(
 def _task_sums(rows: Rows, has_labels: bool) -> Array:
     """Count each task's rows and fractional sample weights, and sum labels and their squares."""
     long = rows if rows.task is not None else rows.by_observation()[0]
-    total: Any = partial(np.bincount, long.observations()[1], minlength=rows.n_tasks)
+    task: Any = long.task
+    total: Any = partial(np.bincount, task, minlength=rows.n_tasks)
     share, fractional, weighted = long.sample_weight, np.zeros(rows.n_tasks), long.y
     if share is not None:
         fractional, weighted = total(share != np.round(share)), share * long.y
     of_labels = [total(weighted), total(weighted * long.y)] if has_labels else [fractional * 0] * 2
-    return np.array([total(), fractional, *of_labels])
+    return np.array([rows.counts() if share is None else total(), fractional, *of_labels])
 
 
 def _aliased_columns(source: Source, columns: ColumnLayout, has_intercept: bool) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
@@ -96,7 +97,7 @@ def _residuals(
     rows: Rows,
 ) -> Residuals:
     long, row, fitted = fitted_observations(features, coef, rows)
-    task = long.observations()[1]
+    task: Any = long.task
     size = np.subtract(long.y, fitted, out=fitted)
     some = long.y if long.columns else long.y[:1]
     precision = likelihood.with_columns(long.columns).log_density(some, some)[2]

@@ -156,4 +156,6 @@ def _oriented(run: Ascent, problem: LearningProblem) -> EStep:
     turned = mixing @ rotation
     rotation = rotation * np.where(turned.max(0) < -turned.min(0), -1.0, 1.0)
     loadings = np.hstack([last.state.loadings[:, :first], mixing @ rotation])
-    return problem.e_step(last.state._replace(loadings=loadings))
+    turned_state = last.state._replace(loadings=loadings)
+    del last  # Two E-steps at once would be the peak of the fit's memory.
+    return run.release().problem.e_step(turned_state)

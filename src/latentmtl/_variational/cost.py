@@ -71,16 +71,16 @@ def plan(source: Source, specification: Specification) -> Plan:
         and form != "full"
         and not specification.is_restricted
         and n_weights <= WIDE_FROM
-        and _is_quicker_by_rows(source.rows, n_weights, is_exact)
+        and _is_quicker_by_rows(source.rows, n_weights)
     )
     # Many narrow tasks take memory in proportion to their rows, which the user already holds.
     is_wide = is_wide or n_weights > 8 * WIDE_FROM
     return Plan(form, is_wide, False, work, memory, tries_by_rows=tries_by_rows)
 
 
-def _is_quicker_by_rows(rows: Rows, n_weights: float, is_exact: bool) -> bool:
+def _is_quicker_by_rows(rows: Rows, n_weights: float) -> bool:
     """Compare the time of an iteration in the two spaces, in units of a nanosecond or so."""
-    by_weights = 0.6 * rows.n_tasks * n_weights**3 * (1 if is_exact else 2)
+    by_weights = 0.6 * rows.n_tasks * n_weights**3
     if by_weights < _ROW_SPACE_OVERHEAD or n_weights < _FEWEST_WEIGHTS_BY_ROWS:
         return False
     sizes = np.bincount(rows.observations()[1]).astype(float)

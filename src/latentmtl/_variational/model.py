@@ -243,7 +243,8 @@ class VariationalModel(FittedModel):
 
     def mean_weights(self, subset: TaskSubset) -> Array:
         """Return the mean weights of old or new tasks in the user's units."""
-        new = subset.index >= self.n_tasks
+        if not (new := subset.index >= self.n_tasks).any():
+            return self.states.coef[subset.index]
         result = self.states.coef[np.where(new, 0, subset.index)]
         for chosen in prediction.pieces(np.flatnonzero(new), self._tasks_in_block(are_new=True)):
             posteriors = self.posteriors(subset.take(chosen), by_branch=False)[0]

@@ -48,7 +48,6 @@ def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
     count, size = int(setup.varying.sum()), last.latent.mean.shape[-1]
     likelihood = setup.specification.likelihood
     is_normal = not size or problem.prior.rotation_invariant
-    is_worthwhile = count <= MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS
     return bool(
         likelihood._is_refined
         and not likelihood._has_exact_evidence
@@ -56,7 +55,7 @@ def can_integrate(setup: Setup, problem: LearningProblem, last: EStep) -> bool:
         and setup.specification.layout is None
         and is_normal
         and count in _NODES_EACH
-        and is_worthwhile
+        and (count <= MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS)
     )
 
 

@@ -128,6 +128,10 @@ class StreamedModel(FittedModel):
     def extrapolation(self, X: Matrix) -> Extrapolation | None:
         return self.base.extrapolation(X)
 
+    def task_features(self, subset: TaskSubset) -> Array:
+        local, numbered = self._local(subset)
+        return local.task_features(numbered)
+
     def mean_weights(self, subset: TaskSubset) -> Array:
         local, numbered = self._local(subset)
         return local.mean_weights(numbered)

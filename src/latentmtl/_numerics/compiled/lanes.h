@@ -84,8 +84,9 @@ INLINE void transpose(Lanes *square) {
     }
 }
 
-/* Read `count` consecutive numbers from each lane's own place. */
-INLINE void gather_from(Lanes *to, const double *const *from, Index count) {
+/* Read `count` consecutive numbers from each lane's own place. What lies `ahead` of those is
+ * fetched meanwhile, since the processor does not foresee reads in this order. */
+INLINE void gather_from(Lanes *to, const double *const *from, Index count, Index ahead) {
     if (count < LANES) {
         EACH(entry, count) {
             Lanes value;
@@ -98,6 +99,7 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count) {
         Index start = least(next, count - LANES); /* The last square overlaps the one before. */
         Lanes square[LANES];
         EACH(w, LANES) square[w] = load(from[w] + start);
+        if (ahead) EACH(w, LANES) __builtin_prefetch(from[w] + start + ahead, 0, 2);
         transpose(square);
         EACH(w, LANES) to[start + w] = square[w];
     }
@@ -108,7 +110,7 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count) {
 __attribute__((noinline)) static void gather(Lanes *to, const double *from, Index step, Index count, Index used) {
     const double *places[LANES];
     EACH(w, LANES) places[w] = from + least(w, used - 1) * step;
-    gather_from(to, places, count);
+    gather_from(to, places, count, LANES * step);
 }
 
 /* Write what `gather` reads. */
@@ -123,6 +125,7 @@ __attribute__((noinline)) static void scatter(double *to, const Lanes *from, Ind
         EACH(w, LANES) square[w] = from[start + w];
         transpose(square);
         EACH(w, LANES) store(to + w * step + start, square[w]);
+        EACH(w, LANES) __builtin_prefetch(to + (LANES + w) * step + start, 1, 2);
     }
 }
 

@@ -87,7 +87,7 @@ static Outcome row_moments(Call *call) {
     return DONE;
 }
 
-#define SUM_QUADRATICS "KDN ~KN ~KN ~KN ~KN ~KN ~KN >KSS"
+#define SUM_QUADRATICS "~KDN ~KN ~KN ~KN ~KN ~KN ~KN >KSS"
 static Outcome sum_quadratics(Call *call) {
     enum { VALUE, SLOPE, CURVATURE, MEAN, VARIANCE, WEIGHT, N_TERMS };
     Index order = SIZE('D'), size = SIZE('S');
@@ -153,7 +153,7 @@ static Outcome logistic_terms(Call *call) {
         const double *cells[LANES];
         EACH(w, LANES) cells[w] = spline + 16 * (column[w] * (Index)n_up + row[w]);
         Lanes c[16], value = {0}, along_ratio = {0}, along_share = {0};
-        gather_from(c, cells, 16);
+        gather_from(c, cells, 16, 0);
         EACH(j, 4) {
             along_share = along_share * b + value;
             value = value * b + ((c[j] * a + c[4 + j]) * a + c[8 + j]) * a + c[12 + j];

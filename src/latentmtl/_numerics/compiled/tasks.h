@@ -171,24 +171,23 @@ static Outcome add_shared_error(Call *call) {
     return DONE;
 }
 
-#define UPDATE_SUMS POSTERIOR " KSS ~K K #V >K >DV >VV >PK >PK"
+#define UPDATE_SUMS POSTERIOR " KSS ~K K #V >K >DV >VV >KP >KP"
 static Outcome update_sums(Call *call) {
     Index size = SIZE('S'), order = SIZE('V'), n_latent = SIZE('H'), n_weights = size - 1;
-    Index n_tasks = SIZE('K');
     const double *responsibility = ARGUMENT(8);
     const Index *places = ARGUMENT(9);
     double *squares = ARGUMENT(10), *gradient_out = ARGUMENT(11), *scatter_out = ARGUMENT(12);
-    double *entries = ARGUMENT(13), *moments = ARGUMENT(14);
     Posterior own;
     REQUIRE(read_factor(&own.factor, call, ARGUMENT(2)), WRONG_SHAPE);
     REQUIRE(n_latent < SIZE('T') && 2 * SIZE('P') == order * (order + 1), WRONG_SHAPE);
     EACH(a, order) REQUIRE(0 <= places[a] && places[a] < n_weights, WRONG_INDEX);
-    Lanes *evidence, *pulled, *carried, *information, *gradient, *scatter;
+    Lanes *evidence, *pulled, *carried, *information, *gradient, *scatter, *entries, *moments;
     ALLOCATE(
         NEEDS_OF(own), {&evidence, size * size}, {&pulled, size}, {&carried, (1 + n_latent) * order},
-        {&information, n_weights * size}, {&gradient, n_weights * order}, {&scatter, order * order}
+        {&information, n_weights * size}, {&gradient, n_weights * order}, {&scatter, order * order},
+        {&entries, SIZE('P')}, {&moments, SIZE('P')}
     );
-    EACH_GROUP(first, used, n_tasks) {
+    EACH_GROUP(first, used, SIZE('K')) {
         Lanes scale = read_each(call->arguments + 7, first, used);
         Lanes share = load_some(responsibility + first, used, 0.0), square = {0};
         find_posterior(&own, call, first, used);
@@ -213,15 +212,16 @@ static Outcome update_sums(Call *call) {
             add_products(gradient + i * order, order, 1.0, own.score + i, size, carried, order, 1 + n_latent);
         }
         EACH(entry, n_weights * size) information[entry] += share * own.marginal[entry];
-        Index place = first;
+        Index place = 0;
         EACH(a, order) EACH(b, a + 1) {
             Lanes second = share * own.spread[a * order + b];
             EACH(r, 1 + n_latent) second += own.u[r * order + a] * carried[r * order + b];
             scatter[a * order + b] += second;
-            store_some(moments + place, used, scale * second);
-            store_some(entries + place, used, evidence[places[a] * size + places[b]]);
-            place += n_tasks;
+            moments[place] = scale * second;
+            entries[place++] = evidence[places[a] * size + places[b]];
         }
+        write_tasks(ARGUMENT(13), entries, place, first, used);
+        write_tasks(ARGUMENT(14), moments, place, first, used);
     }
     mirror(scatter, order);
     EACH(entry, order * order) scatter_out[entry] = total(scatter[entry]);
