@@ -40,6 +40,7 @@ nav:
       - inspecting.md
   - Scale and save:
       - scaling.md
+      - service.md
       - wide-data.md
       - dask.md
       - saving.md
@@ -77,6 +78,7 @@ nav:
       - benchmarks/lme4.md
       - benchmarks/speed.md
       - benchmarks/growth.md
+      - benchmarks/service.md
       - benchmarks/dask.md
   - Extend:
       - extend/architecture.md

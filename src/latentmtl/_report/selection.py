@@ -23,7 +23,8 @@ class SelectableCoef:
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
         if estimator is None:
             return self
-        if not hasattr(estimator, "tasks_"):  # After partial_fit, asking makes the attributes.
+        # After partial_fit, asking for any attribute makes them all.
+        if not (hasattr(estimator, "tasks_") and "coef_" in vars(estimator)):
             raise AttributeError(f"{type(estimator).__name__!r} object has no attribute 'coef_'")
         readers, frame = [], inspect.currentframe()
         while frame and (frame := frame.f_back):
