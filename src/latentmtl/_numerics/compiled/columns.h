@@ -124,7 +124,8 @@ static Outcome own_predictors(Call *call) {
     REQUIRE(SIZE('D') == width + 1, WRONG_SHAPE);
     EACH(n, SIZE('R')) {
         REQUIRE((size_t)task[n] < (size_t)SIZE('K'), WRONG_INDEX);
-        const double *weights = (double *)ARGUMENT(2) + task[n] * (width + 1), *row = X + n * step[0];
+        const double *weights = (double *)ARGUMENT(2) + task[n] * (width + 1),
+                     *row = X + n * step[0];
         double sum = 0.0;
         EACH(j, width) sum += row[j * step[1]] * weights[1 + j];
         out[n] = weights[0] + sum;
@@ -134,7 +135,8 @@ static Outcome own_predictors(Call *call) {
 
 #define TALLY_SIZES "R ~R #R K K L >R >K >K"
 static Outcome tally_sizes(Call *call) {
-    const double *residual = ARGUMENT(0), *factor = ARGUMENT(1), *unit = ARGUMENT(3), *near = ARGUMENT(4);
+    const double *residual = ARGUMENT(0), *factor = ARGUMENT(1), *unit = ARGUMENT(3),
+                 *near = ARGUMENT(4);
     const Index *task = ARGUMENT(2), step = call->arguments[1].step[0], n_rows = SIZE('R');
     double *sizes = ARGUMENT(6), *n_far = ARGUMENT(7), *n_near = ARGUMENT(8);
     REQUIRE(SIZE('L') == 1, WRONG_SHAPE);

@@ -42,8 +42,12 @@ INLINE Lanes choose(Bits mask, Lanes yes, Lanes no) {
 }
 
 /* Like NumPy's minimum and maximum, these pass on a NaN in their first argument. */
-INLINE Lanes at_most(Lanes value, Lanes limit) { return choose((Bits)(value > limit), limit, value); }
-INLINE Lanes at_least(Lanes value, Lanes limit) { return choose((Bits)(value < limit), limit, value); }
+INLINE Lanes at_most(Lanes value, Lanes limit) {
+    return choose((Bits)(value > limit), limit, value);
+}
+INLINE Lanes at_least(Lanes value, Lanes limit) {
+    return choose((Bits)(value < limit), limit, value);
+}
 
 INLINE Lanes square_root(Lanes value) {
     EACH(w, LANES) value[w] = sqrt(value[w]);
@@ -107,14 +111,16 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count, Index
 
 /* Read `count` numbers of each of `used` tasks, which lie `step` apart. Spare lanes repeat the
  * last task, so that they hold nothing that a real lane does not. */
-__attribute__((noinline)) static void gather(Lanes *to, const double *from, Index step, Index count, Index used) {
+__attribute__((noinline)) static void
+gather(Lanes *to, const double *from, Index step, Index count, Index used) {
     const double *places[LANES];
     EACH(w, LANES) places[w] = from + least(w, used - 1) * step;
     gather_from(to, places, count, LANES * step);
 }
 
 /* Write what `gather` reads. */
-__attribute__((noinline)) static void scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
+__attribute__((noinline)) static void
+scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
     if (count < LANES || used < LANES) {
         EACH(w, used) EACH(entry, count) to[w * step + entry] = from[entry][w];
         return;
@@ -161,8 +167,8 @@ static int allocate(Call *call, const Need *needs) {
 
 #define ALLOCATE(...) REQUIRE(allocate(call, (Need[]){__VA_ARGS__, {0, 0}}), NO_MEMORY)
 
-/* Run `step(n)` on runs of n <= 4 from j, to cover `count`. Several sums at a time hide the latency of
- * each, and a constant n keeps them in registers. */
+/* Run `step(n)` on runs of n <= 4 from j, to cover `count`. Several sums at a time hide the latency
+ * of each, and a constant n keeps them in registers. */
 #define IN_FOURS(count, step) \
     Index j = 0; \
     for (; j + 4 <= (count); j += 4) step(4); \
@@ -219,7 +225,8 @@ INLINE Lanes weighted_sum(const Common *weights, const Lanes *values) {
 }
 
 /* out[j] = sum over r of weights[r] * rows[r * step + j]. */
-INLINE void mix_rows(Lanes *out, Index count, const Common *weights, const Lanes *rows, Index step) {
+INLINE void
+mix_rows(Lanes *out, Index count, const Common *weights, const Lanes *rows, Index step) {
 #define STEP(n) do { \
     Lanes sums[n] = {{0}}; \
     for (Index r = weights->start; r < weights->stop; r++) { \

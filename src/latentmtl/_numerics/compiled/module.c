@@ -35,14 +35,18 @@ static int get_view(PyObject *object, char mark, Py_buffer *view) {
     if (get_suitable(object, mark, view)) return 1;
     PyObject *numpy = NULL, *array = NULL, *copy = NULL;
     int is_found = mark != '>' && (numpy = PyImport_ImportModule("numpy"))
-        && (array = PyObject_CallMethod(numpy, "asarray", "(O)", object))
-        && (copy = PyObject_CallMethod(array, "astype", "sss", mark == '#' ? "intp" : "d", "C", "same_kind"))
-        && get_suitable(copy, mark, view);
+                   && (array = PyObject_CallMethod(numpy, "asarray", "(O)", object))
+                   && (copy = PyObject_CallMethod(
+                           array, "astype", "sss", mark == '#' ? "intp" : "d", "C", "same_kind"
+                       ))
+                   && get_suitable(copy, mark, view);
     Py_XDECREF(numpy);
     Py_XDECREF(array);
     Py_XDECREF(copy);
     if (!is_found && !PyErr_Occurred()) {
-        PyErr_SetString(PyExc_TypeError, "A kernel's output must be a writable float64 array in C order.");
+        PyErr_SetString(
+            PyExc_TypeError, "A kernel's output must be a writable float64 array in C order."
+        );
     }
     return is_found;
 }
@@ -78,15 +82,18 @@ static PyObject *run(PyObject *capsule, PyObject *const *objects, Py_ssize_t cou
     }
 
     Py_buffer views[MOST_ARGUMENTS];
-    while (n_views < n_words && get_view(objects[n_views], marks[n_views], views + n_views)) n_views++;
+    while (n_views < n_words && get_view(objects[n_views], marks[n_views], views + n_views))
+        n_views++;
     Outcome outcome = DONE;
     if (n_views == n_words) {
         Call call = {.scratch = NULL};
         memset(call.size, -1, sizeof call.size);
-        for (int is_broadcast = 0; is_broadcast < 2; is_broadcast++) { /* The others set the sizes. */
+        /* The arguments that are not broadcast come first, and set the sizes. */
+        for (int is_broadcast = 0; is_broadcast < 2; is_broadcast++) {
             for (int place = 0; place < n_words; place++) {
                 if ((marks[place] == '~') != is_broadcast) continue;
-                if (!bind(&call, place, views + place, axes[place], is_broadcast)) outcome = WRONG_SHAPE;
+                if (!bind(&call, place, views + place, axes[place], is_broadcast))
+                    outcome = WRONG_SHAPE;
             }
         }
         if (outcome == DONE) {
@@ -104,7 +111,9 @@ static PyObject *run(PyObject *capsule, PyObject *const *objects, Py_ssize_t cou
         return PyErr_Format(PyExc_IndexError, "%s got an index out of range.", kernel->name);
     }
     if (outcome == WRONG_SHAPE) {
-        return PyErr_Format(PyExc_ValueError, "%s needs the shapes %s.", kernel->name, kernel->signature);
+        return PyErr_Format(
+            PyExc_ValueError, "%s needs the shapes %s.", kernel->name, kernel->signature
+        );
     }
     Py_RETURN_NONE;
 }

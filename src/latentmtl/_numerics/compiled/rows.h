@@ -49,7 +49,8 @@ static void read_rows(
 }
 
 /* Read some rows of the first argument, a design. Its columns land ROWS_AT_ONCE apart. */
-static void read_design(Lanes *to, const Call *call, Index first, Index used, Index start, Index count) {
+static void
+read_design(Lanes *to, const Call *call, Index first, Index used, Index start, Index count) {
     const Index *step = call->arguments[0].step;
     const double *design = (double *)ARGUMENT(0) + first * step[0] + start * step[2];
     EACH(i, SIZE('D')) {
@@ -58,7 +59,8 @@ static void read_design(Lanes *to, const Call *call, Index first, Index used, In
 }
 
 #define EACH_STRETCH(start, count, n_rows) \
-    for (Index start = 0, count; (count = least(ROWS_AT_ONCE, (n_rows) - start)) > 0; start += count)
+    for (Index start = 0, count; (count = least(ROWS_AT_ONCE, (n_rows) - start)) > 0; \
+         start += count)
 
 #define ROW_MOMENTS "~KDN KD KDD >KN >KN"
 static Outcome row_moments(Call *call) {
@@ -76,7 +78,9 @@ static Outcome row_moments(Call *call) {
             add_products(level, count, 1.0, mean, 1, design, ROWS_AT_ONCE, order);
             EACH(i, order) {
                 clear(pulled, count);
-                add_products(pulled, count, 1.0, covariance + i * order, 1, design, ROWS_AT_ONCE, i + 1);
+                add_products(
+                    pulled, count, 1.0, covariance + i * order, 1, design, ROWS_AT_ONCE, i + 1
+                );
                 EACH(n, count) variance[n] += pulled[n] * design[i * ROWS_AT_ONCE + n];
             }
             EACH(n, count) variance[n] = at_least(variance[n], splat(0.0));
@@ -93,14 +97,17 @@ static Outcome sum_quadratics(Call *call) {
     Index order = SIZE('D'), size = SIZE('S');
     REQUIRE(size == order + 1, WRONG_SHAPE);
     Lanes *design, *by_row, *sums, terms[N_TERMS][ROWS_AT_ONCE], weighted[ROWS_AT_ONCE];
-    ALLOCATE({&design, order * ROWS_AT_ONCE}, {&by_row, order * ROWS_AT_ONCE}, {&sums, size * size});
+    ALLOCATE(
+        {&design, order * ROWS_AT_ONCE}, {&by_row, order * ROWS_AT_ONCE}, {&sums, size * size}
+    );
     EACH_GROUP(first, used, SIZE('K')) {
         clear(sums, size * size);
         EACH_STRETCH(start, count, SIZE('N')) {
             read_design(design, call, first, used, start, count);
             EACH(term, N_TERMS) {
                 const Index *step = call->arguments[1 + term].step;
-                const double *from = (double *)ARGUMENT(1 + term) + first * step[0] + start * step[1];
+                const double *from =
+                    (double *)ARGUMENT(1 + term) + first * step[0] + start * step[1];
                 read_rows(terms[term], from, step[0], step[1], count, used);
             }
             Lanes *curvature = terms[CURVATURE], *shift = terms[SLOPE], constant = {0};
@@ -143,11 +150,13 @@ static Outcome logistic_terms(Call *call) {
         Lanes mean = load_some((double *)ARGUMENT(3) + first, used, 0.0);
         Lanes width = square_root(load_some((double *)ARGUMENT(4) + first, used, 0.0) + base);
         Lanes inverse = 1.0 / width;
-        Lanes across = absolute(mean * inverse) * density, up = absolute(n_up * sqrt(base) * inverse);
+        Lanes across = absolute(mean * inverse) * density,
+              up = absolute(n_up * sqrt(base) * inverse);
         /* A NaN reads the last cell, and reaches the results by other ways. */
         across = choose((Bits)(across < most_across), across, most_across);
         up = choose((Bits)(up < most_up), up, most_up);
-        Whole column = __builtin_convertvector(across, Whole), row = __builtin_convertvector(up, Whole);
+        Whole column = __builtin_convertvector(across, Whole),
+              row = __builtin_convertvector(up, Whole);
         Lanes a = across - __builtin_convertvector(column, Lanes);
         Lanes b = up - __builtin_convertvector(row, Lanes);
         const double *cells[LANES];
@@ -159,7 +168,8 @@ static Outcome logistic_terms(Call *call) {
             value = value * b + ((c[j] * a + c[4 + j]) * a + c[8 + j]) * a + c[12 + j];
             along_ratio = along_ratio * b + (3.0 * c[j] * a + 2.0 * c[4 + j]) * a + c[8 + j];
         }
-        Lanes pull = (Lanes)((Bits)absolute(0.5 + along_ratio * density) | ((Bits)mean & INT64_MIN));
+        Lanes pull =
+            (Lanes)((Bits)absolute(0.5 + along_ratio * density) | ((Bits)mean & INT64_MIN));
         Lanes curvature = (value - across * along_ratio - up * along_share) * inverse;
         store_some(out + first, used, y * mean - at_least(mean, splat(0.0)) - width * value);
         store_some(out + n_rows + first, used, y - 0.5 - pull);

@@ -38,15 +38,19 @@ static Outcome integrate(Call *call) {
         EACH(a, order) { /* Row a of [I + L'AL | L'Q]. */
             Lanes *row = work + a * width;
             mix_rows(row + order, size, factor.columns + a, square, size);
-            for (Index b = a; b < order; b++) row[b] = weighted_sum(factor.columns + b, row + order);
+            for (Index b = a; b < order; b++)
+                row[b] = weighted_sum(factor.columns + b, row + order);
             row[a] += 1.0;
         }
         Lanes log_determinant = eliminate(work, order, size), *whitened = work + order;
         EACH(i, size) {
-            add_products(square + i * size, i + 1, -1.0, whitened + i, width, whitened, width, order);
+            add_products(
+                square + i * size, i + 1, -1.0, whitened + i, width, whitened, width, order
+            );
         }
         mirror(square, size);
-        square[size * size - 1] += log_determinant - 2.0 * read_each(call->arguments + 2, first, used);
+        square[size * size - 1] +=
+            log_determinant - 2.0 * read_each(call->arguments + 2, first, used);
         write_tasks(ARGUMENT(4), square, size * size, first, used);
         inverse_from_root(spread, whitened + size, order, width);
         write_tasks(ARGUMENT(5), spread, order * order, first, used);
@@ -54,8 +58,9 @@ static Outcome integrate(Call *call) {
     return DONE;
 }
 
-/* Some tasks' posteriors. They are linear in s: in `score`, `u` and `weights`, row 0 is the mean and
- * row 1 + h is the slope in entry h of s. The weights end with the constant: a one, then zeros. */
+/* Some tasks' posteriors. They are linear in s: in `score`, `u` and `weights`, row 0 is the mean
+ * and row 1 + h is the slope in entry h of s. The weights end with the constant: a one, then zeros.
+ */
 typedef struct {
     Factor factor;
     Lanes *marginal, *spread, *regressors, *latent;
@@ -93,8 +98,8 @@ static void find_posterior(Posterior *own, const Call *call, Index first, Index 
     }
 }
 
-/* out = left @ right, for matrices of shapes (height, depth) and (depth, count). The rows of `right`
- * and of `out` lie `step` apart. */
+/* out = left @ right, for matrices of shapes (height, depth) and (depth, count). The rows of
+ * `right` and of `out` lie `step` apart. */
 static void multiply(
     Lanes *out, const Lanes *left, const Lanes *right, Index height, Index depth, Index count,
     Index step
@@ -134,7 +139,9 @@ static Outcome posterior_moments(Call *call) {
         const Lanes *gain = own.weights + size;
         multiply(work, own.latent, gain, n_latent, n_latent, n_weights, size);
         EACH(i, n_latent ? n_weights : 0) {
-            add_products(covariance + i * n_weights, i + 1, 1.0, gain + i, size, work, size, n_latent);
+            add_products(
+                covariance + i * n_weights, i + 1, 1.0, gain + i, size, work, size, n_latent
+            );
         }
         mirror(covariance, n_weights);
         write_tasks(ARGUMENT(7), own.weights, n_weights, first, used);
@@ -163,7 +170,9 @@ static Outcome add_shared_error(Call *call) {
         }
         multiply(product, error, passed, order, order, order, order);
         EACH(i, order) {
-            add_products(covariance + i * order, i + 1, 1.0, passed + i, order, product, order, order);
+            add_products(
+                covariance + i * order, i + 1, 1.0, passed + i, order, product, order, order
+            );
         }
         mirror(covariance, order);
         write_tasks(ARGUMENT(3), covariance, count, first, used);
@@ -183,9 +192,10 @@ static Outcome update_sums(Call *call) {
     EACH(a, order) REQUIRE(0 <= places[a] && places[a] < n_weights, WRONG_INDEX);
     Lanes *evidence, *pulled, *carried, *information, *gradient, *scatter, *entries, *moments;
     ALLOCATE(
-        NEEDS_OF(own), {&evidence, size * size}, {&pulled, size}, {&carried, (1 + n_latent) * order},
-        {&information, n_weights * size}, {&gradient, n_weights * order}, {&scatter, order * order},
-        {&entries, SIZE('P')}, {&moments, SIZE('P')}
+        NEEDS_OF(own), {&evidence, size * size}, {&pulled, size},
+        {&carried, (1 + n_latent) * order}, {&information, n_weights * size},
+        {&gradient, n_weights * order}, {&scatter, order * order}, {&entries, SIZE('P')},
+        {&moments, SIZE('P')}
     );
     EACH_GROUP(first, used, SIZE('K')) {
         Lanes scale = read_each(call->arguments + 7, first, used);
@@ -209,7 +219,9 @@ static Outcome update_sums(Call *call) {
         multiply(carried + order, own.latent, own.u + order, n_latent, n_latent, order, order);
         EACH(entry, (1 + n_latent) * order) carried[entry] *= share;
         EACH(i, n_weights) {
-            add_products(gradient + i * order, order, 1.0, own.score + i, size, carried, order, 1 + n_latent);
+            add_products(
+                gradient + i * order, order, 1.0, own.score + i, size, carried, order, 1 + n_latent
+            );
         }
         EACH(entry, n_weights * size) information[entry] += share * own.marginal[entry];
         Index place = 0;
@@ -259,12 +271,13 @@ static Outcome add_node(Call *call) {
     EACH(a, count) REQUIRE(0 <= weight[a] && weight[a] < n_weights, WRONG_INDEX);
     Lanes *slope, *curvature, *factors, *scores, *information;
     ALLOCATE(
-        {&slope, n_weights}, {&curvature, n_weights * n_weights}, {&factors, count}, {&scores, count},
-        {&information, count * count}
+        {&slope, n_weights}, {&curvature, n_weights * n_weights}, {&factors, count},
+        {&scores, count}, {&information, count * count}
     );
     EACH_GROUP(first, used, SIZE('K')) {
         Lanes term = load_some(terms + first, used, 0.0), nothing = {0};
-        Bits counts = (Bits)(term > nothing); /* A node that counts for nothing may have overflowed. */
+        /* A node that counts for nothing may have overflowed. */
+        Bits counts = (Bits)(term > nothing);
         read_tasks(slope, ARGUMENT(1), n_weights, first, used);
         read_tasks(curvature, ARGUMENT(2), n_weights * n_weights, first, used);
         read_tasks(factors, ARGUMENT(3), count, first, used);
