@@ -97,8 +97,13 @@ def fit_formula(
             v if v is None else take_rows(v, live) for v in (X, y, sample_weight)
         )
     found = estimator.preprocessor._translate(formula_frame(X), _named_elsewhere(estimator))
-    schema, source, model = _with_settings(estimator, found)._learn(
-        found.frame, found.formula._targets(X, y), sample_weight, None, found.weights.constraints()
+    schema, source, model = learn(
+        _with_settings(estimator, found),
+        found.frame,
+        found.formula._targets(X, y),
+        sample_weight,
+        None,
+        found.weights.constraints(),
     )
     columns = FormulaLayout.around(schema.columns, found.formula)
     warnings += found.warnings + schema.warnings

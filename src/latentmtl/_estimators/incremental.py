@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
+from latentmtl._estimators.latent_settings import check_settings, specify
 from latentmtl._formula import Formula
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.specification import Specification
@@ -49,8 +50,8 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
     with threads(estimator.n_jobs):
         model = model.including(rows, subset)
     if model.is_due:
-        estimator._check_settings(prior := settings.resolve_prior(estimator.prior))
-        specification = estimator._specification(schema, prior, model.likelihood)
+        check_settings(estimator, prior := settings.resolve_prior(estimator.prior))
+        specification = specify(estimator, schema, prior, model.likelihood)
         model = _learn_again(estimator, schema, model, specification)
     # The other attributes have a row for each task, and are made when they are next read.
     kept = {k: v for k, v in vars(estimator).items() if not k.endswith("_") or k in _OF_COLUMNS}

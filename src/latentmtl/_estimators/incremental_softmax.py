@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.incremental import _check_classes
+from latentmtl._estimators.latent_settings import specify
 from latentmtl._numerics.threads import threads
 from latentmtl._softmax.refresh import relearned, with_woken_columns
 from latentmtl._variational.streaming import _GROWTH
@@ -31,7 +32,7 @@ def take_in_situations(
         woken = with_woken_columns(earlier, rows)
         model, n_fitted = woken.adapt(rows, subset), earlier.record.diagnostics[-1]
         if woken is not earlier or model.states.statistics.counts.sum() >= _GROWTH * n_fitted:
-            specification = estimator._specification(schema, prior, model.likelihood)
+            specification = specify(estimator, schema, prior, model.likelihood)
             rng = settings.generator(estimator.random_state)
             model = relearned(model, specification, rng, report)
             if not model.record.converged:

@@ -1,6 +1,5 @@
 """The linear estimator."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -9,27 +8,18 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
-from latentmtl._checks import check_flag, check_number, check_option
+from latentmtl._checks import check_flag, check_number
 from latentmtl._data.effects import fitted_effects
-from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.base import likelihood_of
 from latentmtl._estimators.formulas import fit_formula, formula_settings
 from latentmtl._estimators.incremental_softmax import take_in_situations
-from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
+from latentmtl._estimators.learning import learn
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
-from latentmtl._inference import fit_model
 from latentmtl._model.description import Description
-from latentmtl._model.fitted import FittedModel
-from latentmtl._model.preparation import prepare
-from latentmtl._model.source import Source
-from latentmtl._model.specification import Constraints, Specification
-from latentmtl._numerics.threads import threads
 from latentmtl._point import PointEstimation
-from latentmtl._report.training_rows import with_effects_as_offset
-from latentmtl._softmax.fit import fit_softmax
 from latentmtl._softmax.models import SoftmaxModel
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
@@ -111,7 +101,8 @@ class LatentMTL(ReportingEstimator):
         The most iterations of one run.
     tol : float, default=1e-5
         A run stops when its gains show that less than this is left in the objective; beyond a
-        thousand tasks, less than this for each thousand.
+        thousand tasks and levels, less than this for each thousand. A regularised fit with effects
+        stops at 100 times that.
     n_jobs : int, default=None
         The number of threads that work on blocks of tasks. The result does not depend on it.
     random_state : int, RandomState or Generator, default=None
@@ -317,7 +308,7 @@ class LatentMTL(ReportingEstimator):
         """
         if isinstance(self.preprocessor, Formula):
             return self._finish_fit(*fit_formula(self, X, y, sample_weight, task))
-        return self._finish_fit(*self._learn(X, y, sample_weight, task))
+        return self._finish_fit(*learn(self, X, y, sample_weight, task))
 
     @available_if(incremental.has_partial_fit)
     def partial_fit(
@@ -361,130 +352,9 @@ class LatentMTL(ReportingEstimator):
                 own.update(self._attributes(self._schema, self._model.describe()))
             return object.__getattribute__(self, name)
 
-    def _learn(
-        self, X: Any, y: Any, sample_weight: Any, task: Any, constraints: Constraints | None = None
-    ) -> tuple[Schema, Source, FittedModel]:
-        prior = settings.resolve_prior(self.prior)
-        likelihood = settings.resolve_likelihood(self.likelihood)
-        self._check_settings(prior)
-        name, rng = type(self).__name__, settings.generator(self.random_state)
-        if self.inference not in ("auto", "variational") and _distributed.is_dask(X):
-            raise ValueError(
-                f"inference={self.inference!r} needs the rows in memory, but X is a Dask "
-                "DataFrame. Use inference='variational', or X.compute()."
-            )
-        rules, effects = self._level_rules(likelihood), settings.resolve_effects(self.effects)
-        schema, source, subset = self._read_training_data(
-            X, y, sample_weight, task, prior, likelihood, rules, effects
-        )
-        if schema.classes is not None:
-            likelihood = likelihood._for_classes(len(schema.classes))
-        if likelihood._has_alternatives and schema.effects:
-            raise ValueError(
-                f"effects holds {schema.effects[0].effect.name}, but effects add to one linear "
-                "predictor, and choices and several classes have many. Leave it out: a grouping "
-                "can be indicators among the features."
-            )
-        is_restricted = settings.is_reml(self.regularization)
-        if likelihood._has_alternatives and (is_restricted or constraints):
-            asked = "regularization='reml'" if is_restricted else "This formula"
-            raise ValueError(
-                f"{asked} cannot serve choices or several classes. Use regularization=0 and a "
-                "single bar, with terms and an intercept that are also outside it."
-            )
-        specification = self._specification(schema, prior, likelihood)
-        specification = replace(specification, layout=source.layout, constraints=constraints)
-        if self.warm_start:
-            earlier = incremental.earlier_fit(self, schema, specification)
-            specification = replace(specification, earlier=earlier)
-        prepared = prepare(likelihood, source, specification.has_mean_intercept)
-        specification = replace(specification, likelihood=prepared)
-        fit = fit_softmax if likelihood._has_alternatives else fit_model
-        with threads(self.n_jobs), settings.progress(self.verbose, name) as report:
-            if (place := offset_effect_place(schema, self.inference)) is None:
-                model = fit(source, specification, self.inference, subset, rng, report)
-            else:
-                schema, source, model = fit_offset_effect(
-                    schema, place, source, specification, subset, rng, report
-                )
-        return schema, with_effects_as_offset(source, model, subset), model
-
-    def _specification(self, schema: Schema, prior: Prior, likelihood: Likelihood) -> Specification:
-        is_restricted = settings.is_reml(self.regularization)
-        return Specification(
-            prior=prior,
-            likelihood=likelihood,
-            n_components=settings.or_default(self.n_components, None),
-            covariance_type=self.covariance_type,
-            may_vary=self._may_vary(schema),
-            fit_intercept=bool(self.fit_intercept),
-            fit_mean=bool(self.fit_mean),
-            regularization=float(
-                settings.or_default(self.regularization, float(not is_restricted))
-            ),
-            components_l1=float(self.components_l1),
-            n_init=settings.or_default(self.n_init, prior.n_starts),
-            max_iter=self.max_iter,
-            tol=self.tol,
-            adds_starts=self.n_init == "auto",
-            features=schema.columns.feature_map,
-            task_features=schema.columns.task_feature_map,
-            is_restricted=is_restricted,
-        )
-
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
         effects = fitted_effects(schema.effects, description.blocks)
         return super()._attributes(schema, description) | {"effects_": effects}
-
-    def _check_settings(self, prior: Prior) -> None:
-        settings.check_common(self, prior, has_reml=True)
-        has_other_prior = self.n_components != 0 and not prior.rotation_invariant
-        if settings.is_reml(self.regularization) and has_other_prior:
-            raise ValueError(
-                f"regularization='reml' needs normal tasks, but prior={self.prior!r}. Use "
-                "prior='normal', or regularization=0."
-            )
-        check_number("components_l1", self.components_l1, 0)
-        check_flag("fit_intercept", self.fit_intercept)
-        check_flag("fit_mean", self.fit_mean)
-        check_flag("warm_start", self.warm_start)
-        if not isinstance(self.inference, PointEstimation):
-            options = ("auto", "variational", "point")
-            check_option("inference", self.inference, options, " or a PointEstimation")
-        is_redundant = self.covariance_type == "full" and prior.rotation_invariant
-        if self.components_l1 and is_redundant and self.n_components == "auto":
-            raise ValueError(
-                "components_l1 makes the components sparse, but n_components='auto' adds none to "
-                "covariance_type='full'. Give a number, or use covariance_type='diag'."
-            )
-        if self.components_l1 and self.n_components == 0:
-            raise ValueError(
-                "components_l1 makes the components sparse, but n_components=0. Ask for some, or "
-                "set components_l1=0."
-            )
-
-    def _level_rules(self, likelihood: Likelihood) -> LevelRules:
-        obstacle = None if self.inference in ("auto", "variational") else "point estimation"
-        return LevelRules(
-            has_constant=bool(self.fit_intercept),
-            obstacle="choices" if likelihood._has_alternatives else obstacle,
-            takes_many_classes=likelihood._takes_many_classes,
-            fixed=self.shared_features if self.regularization in (0, "reml") else None,
-        )
-
-    def _may_vary(self, schema: Schema) -> Array:
-        names = schema.columns.feature_names
-        may_vary = np.ones(len(names), bool)
-        may_vary[list(schema.columns.feature_map.gaps)] = False
-        may_vary[list(schema.columns.locate_features("shared_features", self.shared_features))] = (
-            False
-        )
-        if not (self.fit_intercept or may_vary.any()):
-            raise ValueError(
-                "No weight is left to differ between tasks. Set fit_intercept=True, or take a "
-                "feature out of shared_features."
-            )
-        return may_vary
 
     def _n_classes(self) -> int:
         check_is_fitted(self)
