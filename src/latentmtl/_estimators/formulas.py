@@ -10,6 +10,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._data.tables import length, take_rows
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
+from latentmtl._estimators.learning import learn
 from latentmtl._formula.encoding import import_formulaic
 from latentmtl._formula.formula import OFFSET, TRIALS, Formula, Translation, formula_frame
 from latentmtl._formula.layout import FormulaFeatures, FormulaLayout
