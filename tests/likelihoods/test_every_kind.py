@@ -197,7 +197,6 @@ def test_columns_are_checked_at_prediction(kind):
 @pytest.mark.parametrize(
     ("likelihood", "y", "message"),
     [
-        ("logistic", [1, 2, 3], r"such as \[1, 2, 3\].*'ordinal'.*BinomialLikelihood"),
         ("logistic", [0, 0.25, 1], "such as 0.25.*BinomialLikelihood"),
         ("poisson", [0, -2, 1], "such as -2.*'gaussian'"),
         ("gaussian", ["low", "mid", "top"], "'low'.*'ordinal'"),

@@ -51,7 +51,10 @@ def covariance_with_thresholds(setup: Setup, problem: Any, last: EStep) -> Array
         pulls = np.vstack([in_own.reshape(-1, count), in_blocks])
         alone = BorderedSystem(system, known, np.zeros((0, 0)), np.zeros((0, 0)))
         among = among - np.array([alone._solve(pull, 0 * pull, 1e-8) for pull in pulls.T]) @ pulls
-    moved = [each.reshape(-1, len(shifts.root)) for each in (shifts.weights, *shifts.coefficients)]
+    moved = [
+        each.reshape(each.shape[0] * each.shape[1], len(shifts.root))
+        for each in (shifts.weights, *shifts.coefficients)
+    ]
     crossed = np.vstack(moved).T @ np.vstack([in_weights.reshape(-1, count), in_blocks])
 
     padded = np.pad(free, ((0, 0), (0, mixing.shape[1]))).ravel()
