@@ -19,6 +19,7 @@ _REMEMBERED_STEPS = 40
 _WINDOW = 3
 _INNER_SHARE = 0.01
 """The fit above the layer stops at this share of the gain that the layer's step expects."""
+_LEVEL = 1e-4
 _LONGEST_STEP = 1.0
 """In the root mean square change of a unit's activation; beyond it tanh is far from linear."""
 _STEP_LENGTHS = 0.3 ** np.arange(8)
@@ -55,6 +56,7 @@ class LayerAscent(Generic[Top]):
         direction = self._inverse_hessian.times(self._gradient, self._precondition)
         reach = np.linalg.norm(self.objective.inputs.filtered(direction, np.sqrt), axis=0).max()
         direction /= max(1.0, reach / _LONGEST_STEP)
+        changes = []
         for length in _STEP_LENGTHS:
             step = length * direction
             expected = float(np.vdot(step, self._gradient))
@@ -69,10 +71,14 @@ class LayerAscent(Generic[Top]):
                 self._inverse_hessian.record(step, self._gradient - gradient)
                 self.best, self._gradient, self._missed_gain = tried, gradient, 0.0
                 return
+            changes.append(abs(tried.value - last.value))
             if expected < _INNER_SHARE * tolerance:
                 break
         self._inverse_hessian.forget()
-        self._missed_gain = float(np.vdot(direction, self._gradient))
+        # In an exact fit the slope can be all rounding error. The objective is then level along it.
+        promised = float(np.vdot(direction, self._gradient))
+        is_level = max(changes, default=np.inf) < _LEVEL * promised
+        self._missed_gain = 0.0 if is_level else promised
 
     def _precondition(self, gradient: Array) -> Array:
         """Solve with the Kronecker product of the inputs' moment and the units' curvature."""
