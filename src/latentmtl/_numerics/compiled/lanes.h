@@ -6,6 +6,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(i, count) for (Index i = 0; i < (count); i++)
+/* For a constant count. Only then does a small array of vectors stay in registers. */
+#define UNROLLED(i, count) _Pragma("GCC unroll 8") EACH(i, count)
 #define ARGUMENT(place) (call->arguments[place].data)
 #define SIZE(letter) (call->size[(int)(letter)])
 #define REQUIRE(condition, outcome) \
@@ -15,21 +17,27 @@ typedef double Lanes __attribute__((vector_size(8 * LANES)));
 typedef double UnalignedLanes __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 typedef int64_t Bits __attribute__((vector_size(8 * LANES)));
 
+/* Cut vectors into runs of `run` lanes. ALTERNATE takes runs from a and b by turns: the even ones of
+ * each, or with `is_odd` the odd ones. */
+#define SOURCE(w, run, is_odd) (((w) & (run) ? LANES + (w) - (run) : (w)) + (is_odd) * (run))
+#define TWO_FROM(w, ...) SOURCE(w, __VA_ARGS__), SOURCE(w + 1, __VA_ARGS__)
+#define FOUR_FROM(w, ...) TWO_FROM(w, __VA_ARGS__), TWO_FROM(w + 2, __VA_ARGS__)
+
 #if LANES == 2
-#define LOW_HALVES 0, 2
-#define HIGH_HALVES 1, 3
+#define SOURCES(...) TWO_FROM(0, __VA_ARGS__)
+#define EACH_RUN(step) step(1)
 #elif LANES == 4
-#define LOW_HALVES 0, 4, 1, 5
-#define HIGH_HALVES 2, 6, 3, 7
+#define SOURCES(...) FOUR_FROM(0, __VA_ARGS__)
+#define EACH_RUN(step) step(1) step(2)
 #else
-#define LOW_HALVES 0, 8, 1, 9, 2, 10, 3, 11
-#define HIGH_HALVES 4, 12, 5, 13, 6, 14, 7, 15
+#define SOURCES(...) FOUR_FROM(0, __VA_ARGS__), FOUR_FROM(4, __VA_ARGS__)
+#define EACH_RUN(step) step(1) step(2) step(4)
 #endif
 
 #ifdef __clang__
-#define INTERLEAVE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define ALTERNATE(a, b, run, is_odd) __builtin_shufflevector(a, b, SOURCES(run, is_odd))
 #else
-#define INTERLEAVE(a, b, ...) __builtin_shuffle(a, b, (Bits){__VA_ARGS__})
+#define ALTERNATE(a, b, run, is_odd) __builtin_shuffle(a, b, (Bits){SOURCES(run, is_odd)})
 #endif
 
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }
@@ -55,9 +63,9 @@ INLINE Lanes square_root(Lanes value) {
 }
 
 INLINE double total(Lanes value) {
-    for (int round = 1; round < LANES; round *= 2) {
-        value = INTERLEAVE(value, value, LOW_HALVES) + INTERLEAVE(value, value, HIGH_HALVES);
-    }
+#define STEP(run) value = ALTERNATE(value, value, run, 0) + ALTERNATE(value, value, run, 1);
+    EACH_RUN(STEP)
+#undef STEP
     return value[0];
 }
 
@@ -78,14 +86,14 @@ INLINE void store_some(double *to, Index used, Lanes value) {
 }
 
 INLINE void transpose(Lanes *square) {
-    for (int round = 1; round < LANES; round *= 2) {
-        Lanes mixed[LANES];
-        EACH(i, LANES / 2) {
-            mixed[2 * i] = INTERLEAVE(square[i], square[i + LANES / 2], LOW_HALVES);
-            mixed[2 * i + 1] = INTERLEAVE(square[i], square[i + LANES / 2], HIGH_HALVES);
-        }
-        EACH(i, LANES) square[i] = mixed[i];
+#define STEP(run) \
+    UNROLLED(i, LANES) if (!(i & run)) { \
+        Lanes upper = square[i], lower = square[i | run]; \
+        square[i] = ALTERNATE(upper, lower, run, 0); \
+        square[i | run] = ALTERNATE(upper, lower, run, 1); \
     }
+    EACH_RUN(STEP)
+#undef STEP
 }
 
 /* Read `count` consecutive numbers from each lane's own place. What lies `ahead` of those is
@@ -94,7 +102,7 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count, Index
     if (count < LANES) {
         EACH(entry, count) {
             Lanes value;
-            EACH(w, LANES) value[w] = from[w][entry];
+            UNROLLED(w, LANES) value[w] = from[w][entry];
             to[entry] = value;
         }
         return;
@@ -102,10 +110,10 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count, Index
     for (Index next = 0; next < count; next += LANES) {
         Index start = least(next, count - LANES); /* The last square overlaps the one before. */
         Lanes square[LANES];
-        EACH(w, LANES) square[w] = load(from[w] + start);
-        if (ahead) EACH(w, LANES) __builtin_prefetch(from[w] + start + ahead, 0, 2);
+        UNROLLED(w, LANES) square[w] = load(from[w] + start);
+        UNROLLED(w, LANES) if (ahead) __builtin_prefetch(from[w] + start + ahead, 0, 2);
         transpose(square);
-        EACH(w, LANES) to[start + w] = square[w];
+        UNROLLED(w, LANES) to[start + w] = square[w];
     }
 }
 
@@ -114,7 +122,7 @@ INLINE void gather_from(Lanes *to, const double *const *from, Index count, Index
 __attribute__((noinline)) static void
 gather(Lanes *to, const double *from, Index step, Index count, Index used) {
     const double *places[LANES];
-    EACH(w, LANES) places[w] = from + least(w, used - 1) * step;
+    UNROLLED(w, LANES) places[w] = from + least(w, used - 1) * step;
     gather_from(to, places, count, LANES * step);
 }
 
@@ -128,10 +136,10 @@ scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
     for (Index next = 0; next < count; next += LANES) {
         Index start = least(next, count - LANES);
         Lanes square[LANES];
-        EACH(w, LANES) square[w] = from[start + w];
+        UNROLLED(w, LANES) square[w] = from[start + w];
         transpose(square);
-        EACH(w, LANES) store(to + w * step + start, square[w]);
-        EACH(w, LANES) __builtin_prefetch(to + (LANES + w) * step + start, 1, 2);
+        UNROLLED(w, LANES) store(to + w * step + start, square[w]);
+        UNROLLED(w, LANES) __builtin_prefetch(to + (LANES + w) * step + start, 1, 2);
     }
 }
 
@@ -183,8 +191,10 @@ INLINE void add_products(
 ) {
 #define STEP(n) do { \
     Lanes sums[n] = {{0}}; \
-    EACH(r, depth) EACH(i, n) sums[i] += left[r * left_step] * right[r * right_step + j + i]; \
-    EACH(i, n) out[j + i] += sign * sums[i]; \
+    EACH(r, depth) { \
+        UNROLLED(i, n) sums[i] += left[r * left_step] * right[r * right_step + j + i]; \
+    } \
+    UNROLLED(i, n) out[j + i] += sign * sums[i]; \
 } while (0)
     IN_FOURS(count, STEP);
 #undef STEP
@@ -230,9 +240,9 @@ mix_rows(Lanes *out, Index count, const Common *weights, const Lanes *rows, Inde
 #define STEP(n) do { \
     Lanes sums[n] = {{0}}; \
     for (Index r = weights->start; r < weights->stop; r++) { \
-        EACH(i, n) sums[i] += weights->values[r * weights->step] * rows[r * step + j + i]; \
+        UNROLLED(i, n) sums[i] += weights->values[r * weights->step] * rows[r * step + j + i]; \
     } \
-    EACH(i, n) out[j + i] = sums[i]; \
+    UNROLLED(i, n) out[j + i] = sums[i]; \
 } while (0)
     IN_FOURS(count, STEP);
 #undef STEP

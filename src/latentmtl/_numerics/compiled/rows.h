@@ -160,10 +160,10 @@ static Outcome logistic_terms(Call *call) {
         Lanes a = across - __builtin_convertvector(column, Lanes);
         Lanes b = up - __builtin_convertvector(row, Lanes);
         const double *cells[LANES];
-        EACH(w, LANES) cells[w] = spline + 16 * (column[w] * (Index)n_up + row[w]);
+        UNROLLED(w, LANES) cells[w] = spline + 16 * (column[w] * (Index)n_up + row[w]);
         Lanes c[16], value = {0}, along_ratio = {0}, along_share = {0};
         gather_from(c, cells, 16, 0);
-        EACH(j, 4) {
+        UNROLLED(j, 4) {
             along_share = along_share * b + value;
             value = value * b + ((c[j] * a + c[4 + j]) * a + c[8 + j]) * a + c[12 + j];
             along_ratio = along_ratio * b + (3.0 * c[j] * a + 2.0 * c[4 + j]) * a + c[8 + j];

@@ -20,7 +20,7 @@ static int read_factor(Factor *factor, const Call *call, const double *values) {
 INLINE Lanes read_each(const Argument *argument, Index first, Index used) {
     Lanes result;
     const double *values = argument->data;
-    EACH(w, LANES) result[w] = values[(first + least(w, used - 1)) * argument->step[0]];
+    UNROLLED(w, LANES) result[w] = values[(first + least(w, used - 1)) * argument->step[0]];
     return result;
 }
 
