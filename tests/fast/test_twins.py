@@ -44,8 +44,11 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     by_row, by_task = (n_tasks, n_rows), (n_tasks,)
     square, extended, among = (n_tasks, size, size), matrix.shape, (n_tasks, order, order)
     terms = draw(*by_row), draw(*by_row), positive(n_rows), draw(*by_row), np.ones(1)
-    node = positive(n_tasks) * (np.arange(n_tasks) != 2), mean.copy(), covariance
-    node[1][2:3] = np.nan
+    shares, slopes = positive(2, n_tasks), draw(2 * n_tasks, size)
+    shares.flat[2:3], slopes[2:3] = 0.0, np.nan
+    nodes = shares, slopes, np.vstack([covariance, definite(size)]), draw(2 * n_tasks, order)
+    listed = rng.permutation(n_tasks + 2)[:n_tasks]
+    moments = draw(n_tasks + 2, size), np.vstack([covariance] * 3)[: n_tasks + 2]
     cases = {  # The inputs, and the shapes of the outputs.
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
@@ -58,13 +61,16 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         ),
         "add_shared_error": ([matrix, factor @ factor.T, covariance], [definite(size)]),
         "expected_squares": ([matrix, mean, covariance], [by_task]),
-        "add_node": ([*node, draw(n_tasks, order), places[::-1]], [(n_tasks, order), among]),
+        "add_nodes": ([*nodes, places[::-1]], [(n_tasks, order), definite(order)]),
         "standardised": (
             [X, index, draw(size), draw(size)],
             [(n_tasks, size + n_rows % 2, n_rows)],
         ),
-        "row_moments": ([design if n_latent else design[:1], mean, covariance], [by_row, by_row]),
-        "sum_quadratics": ([design, *terms, positive(*by_row) if n_latent else 1.0], [extended]),
+        "row_moments": ([design if n_latent else design[:1], listed, *moments], [by_row, by_row]),
+        "sum_quadratics": (
+            [design, *terms, positive(*by_row) if n_latent else 1.0, listed],
+            [(n_tasks + 2, size + 1, size + 1)],
+        ),
         "logistic_terms": (
             [*_spline_by_cell(), 1.0 * (draw(count) > 0), draw(count) ** 5, draw(count) ** 8],
             [(3, count)],
@@ -134,7 +140,7 @@ def test_arrays_that_do_not_fit_are_refused(kernels):
     cases = arguments(*SIZES[3])
     for name, (inputs, outputs) in cases.items():
         with pytest.raises(ValueError, match=f"{name} needs the shapes"):
-            kernels[name](*inputs, *outputs[:-1], outputs[-1][1:])
+            kernels[name](*inputs, *outputs[:-1], outputs[-1][..., 1:].copy())
         with pytest.raises(TypeError, match="output must be"):
             kernels[name](*inputs, *outputs[:-1], outputs[-1].astype(np.float32))
         with pytest.raises(TypeError, match=f"{name} takes"):

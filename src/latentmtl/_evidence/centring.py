@@ -17,7 +17,8 @@ from latentmtl._evidence.interface import Posterior, RowFunction, RowSums, Table
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.rows import Rows
 from latentmtl._evidence.scaling import Scaling, reciprocal
-from latentmtl._evidence.weight_space import WeightEvidence, predictor_moments
+from latentmtl._evidence.weight_posterior import predictor_moments
+from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.weight_table import NormalWeights
 from latentmtl._evidence.wide_rows import dense
 from latentmtl._numerics.linalg import apply, mirror, outer, transpose

@@ -1,6 +1,7 @@
 """Passes over a rectangle of k tasks by n rows: the twins of compiled/rows.h.
 
-A *design* has the shape (k, D, n), or (1, D, n) if the tasks share their rows.
+A *design* has the shape (k, D, n), or (1, D, n) if the tasks share their rows. ``tasks`` are
+their places in the arrays that hold all tasks.
 """
 
 import numpy as np
@@ -32,10 +33,10 @@ def standardised(X: Array, index: Array, origin: Array, factor: Array, design: A
 
 @twin(_pays)
 def row_moments(
-    design: Array, mean: Array, covariance: Array, level: Array, variance: Array
+    design: Array, tasks: Array, mean: Array, covariance: Array, level: Array, variance: Array
 ) -> None:
     """Find the mean and variance of each row's linear predictor."""
-    stacked = np.concatenate([covariance, mean[:, None]], axis=1) @ design
+    stacked = np.concatenate([covariance[tasks], mean[tasks, None]], axis=1) @ design
     level[:] = stacked[:, -1]
     np.maximum(np.einsum("...dn,...dn->...n", stacked[:, :-1], design), 0.0, out=variance)
 
@@ -49,13 +50,15 @@ def sum_quadratics(
     mean: Array,
     variance: Array,
     sample_weight: Array | float,
-    out: Array,
+    tasks: Array,
+    sums: Array,
 ) -> None:
     """Sum the rows' quadratics by task. Equal rows and curvatures share one Gram matrix."""
     weight = None if np.all(sample_weight == 1.0) else np.asarray(sample_weight)
     terms = RowTerms(value, slope, curvature)
     curvature, shift, constant = row_quadratics(terms, mean, variance, weight)
+    out = np.empty((len(tasks), *sums.shape[1:]))
     out[:, :-1, :-1] = (design * curvature[..., None, :]) @ design.swapaxes(1, 2)
     out[:, -1, :-1] = -np.einsum("...dn,...n->...d", design, shift)
     out[:, -1, -1] = -2.0 * np.einsum("kn->k", constant)
-    mirror(out)
+    sums[tasks] = mirror(out)

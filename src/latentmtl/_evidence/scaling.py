@@ -115,7 +115,9 @@ class Scaling:
     def directions(self, weights: Array) -> Array:
         """Express differences of weights, on the last axis, in the user's units."""
         result = np.zeros((*weights.shape[:-1], len(self.factor) + 1))
-        result[..., 1:] = weights[..., int(self.intercept) :] * (self.factor * self.y_scale)
+        np.multiply(
+            weights[..., int(self.intercept) :], self.factor * self.y_scale, result[..., 1:]
+        )
         if self.intercept:
             result[..., 0] = self.y_scale * weights[..., 0] - result[..., 1:] @ self.origin
         return result

@@ -154,7 +154,7 @@ def expected_squares(matrix: Array, mean: Array, covariance: Array, out: Array) 
 
 
 @twin(lambda term: True)
-def add_node(
+def add_nodes(
     term: Array,
     slope: Array,
     curvature: Array,
@@ -163,14 +163,16 @@ def add_node(
     score: Array,
     information: Array,
 ) -> None:
-    """Add a quadrature node's share ``term`` of each task's score and observed information.
+    """Add G quadrature nodes' shares ``term``, (G, K), of the tasks' scores and information.
 
-    Parameter n moves entry ``weight[n]`` of the point at which the log-likelihood has this slope
-    and curvature, at the rate ``factors[:, n]``.
+    The next three arguments have a row for each node and task. Parameter n moves entry
+    ``weight[n]`` of the point at which the log-likelihood has this slope and curvature, at the rate
+    ``factors[:, n]``.
     """
-    counts = term > 0  # A node that counts for nothing may have overflowed.
-    slope = np.where(counts[:, None], slope, 0.0)
-    net = np.where(counts[:, None, None], curvature, 0.0) - outer(slope, slope)
-    weighted = term[:, None] * factors
-    score += slope[:, weight] * weighted
-    information += net[:, weight[:, None], weight] * outer(weighted, factors)
+    for rows, share in zip(np.arange(term.size).reshape(term.shape), term, strict=True):
+        counts = share > 0  # A node that counts for nothing may have overflowed.
+        own = np.where(counts[:, None], slope[rows], 0.0)
+        net = np.where(counts[:, None, None], curvature[rows], 0.0) - outer(own, own)
+        weighted = share[:, None] * factors[rows]
+        score += own[:, weight] * weighted
+        information += net[:, weight[:, None], weight] * outer(weighted, factors[rows])

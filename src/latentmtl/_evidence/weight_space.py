@@ -1,9 +1,8 @@
-"""Evidence and posteriors as one small matrix over the weights for each task."""
+"""Evidence and marginals as one small matrix over the weights for each task."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 
@@ -11,40 +10,18 @@ from latentmtl._evidence import covariance as forms
 from latentmtl._evidence import task_kernels
 from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.scaling import Scaling
 from latentmtl._evidence.task_kernels import with_constant
-from latentmtl._numerics.compiled import are_small, kernels
+from latentmtl._evidence.weight_posterior import WeightPosterior, part_of, second_moments
+from latentmtl._numerics.compiled import kernels
 from latentmtl._numerics.linalg import (
-    apply,
-    dot,
-    outer,
-    packed_places,
     sandwiches,
-    square_root,
-    transpose,
 )
-from latentmtl._numerics.memory import empty
+from latentmtl._numerics.memory import LARGE, empty
 from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
-from latentmtl._typing import Array, Matrix
+from latentmtl._typing import Array
 
-
-def _blocks_of(matrices: Array) -> list[slice]:
-    """Cut a stack into blocks of tasks. A kernel works on eight at a time, however large."""
-    return blocks(len(matrices), matrices.shape[1] ** 2, multiple=8)
-
-
-def _part(values: Any, block: slice) -> Any:
-    """Select a block's values, unless one serves all tasks."""
-    return values[block] if getattr(values, "size", 1) > 1 else values
-
-
-def _second_moments(regressors: Regressors, block: slice) -> Array:
-    """Return ``E[t t']``, flat, with a column for each task, which makes every loop a long one."""
-    mean, first = np.ascontiguousarray(regressors.mean[block].T), regressors.n_known
-    result = mean[:, None] * mean
-    if first < len(mean):
-        result[first:, first:] += regressors.covariance[block].transpose(1, 2, 0)
-    return result.reshape(len(mean) ** 2, -1)
+_MOST_FORMED_AGAIN = 8
+"""The most weights for which each pass may form a marginal's matrices again."""
 
 
 @dataclass(frozen=True)
@@ -86,17 +63,11 @@ class WeightEvidence:
         return WeightEvidence(self.matrix + other.matrix)
 
     def integrate(self, root: Array, varying: Array) -> "WeightMarginal":
-        factor = forms.factor(root, varying)
-        n_tasks, size = self.matrix.shape[:2]
-        marginal = empty(n_tasks, size, size)
-        spread = empty(n_tasks, len(root), len(root))
-
-        def work(block: slice) -> None:
-            own = self.matrix[block], _part(self.scale, block), _part(self.constant, block)
-            task_kernels.integrate(*own, factor, marginal[block], spread[block])
-
-        run_blocks(work, _blocks_of(marginal))
-        return WeightMarginal(self, root, varying, factor, marginal, spread)
+        marginal = WeightMarginal(self, root, varying, forms.factor(root, varying))
+        # A great many small matrices are quicker formed again in each pass than fetched.
+        if self.matrix.size < LARGE or len(varying) > _MOST_FORMED_AGAIN or not kernels():
+            marginal.keep()
+        return marginal
 
 
 @dataclass(frozen=True)
@@ -107,31 +78,73 @@ class WeightMarginal:
     root: Array
     varying: Array
     factor: Array  # (D, V)
-    matrix: Array  # (K, D + 1, D + 1), laid out as the evidence's
-    spread: Array  # (K, V, V)
+    _kept: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def matrix(self) -> Array:
+        """Of shape (K, D + 1, D + 1), laid out as the evidence's."""
+        return self.keep()["matrix"]
+
+    @property
+    def spread(self) -> Array:
+        """The covariance of u, of shape (K, V, V)."""
+        return self.keep()["spread"]
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        """The blocks of tasks in which passes go. A kernel works on eight at a time."""
+        count, size = self.evidence.matrix.shape[:2]
+        return blocks(count, size * size, multiple=8)
+
+    def keep(self) -> dict[str, Array]:
+        """Form all tasks' matrices, unless that has been done, and return them by name."""
+        if "matrix" not in self._kept:
+            shape, order = self.evidence.matrix.shape, len(self.root)
+            matrix, spread = empty(*shape), empty(shape[0], order, order)
+            run_blocks(lambda at: self._integrate(at, matrix[at], spread[at]), self.blocks)
+            self._kept.update(matrix=matrix, spread=spread)
+        return self._kept
+
+    def of(self, block: slice) -> tuple[Array, Array]:
+        """Return ``matrix`` and ``spread`` for some tasks."""
+        if "matrix" in self._kept:
+            return self._kept["matrix"][block], self._kept["spread"][block]
+        shape, order = self.evidence.matrix[block].shape, len(self.root)
+        results = np.empty(shape), np.empty((shape[0], order, order))
+        self._integrate(block, *results)
+        return results
+
+    def _integrate(self, block: slice, matrix: Array, spread: Array) -> None:
+        given = self.evidence
+        own = given.matrix[block], part_of(given.scale, block), part_of(given.constant, block)
+        task_kernels.integrate(*own, self.factor, matrix, spread)
 
     def quadratic(self, loadings: Array) -> Array:
         extended, width = with_constant(loadings), loadings.shape[1]
-        result = empty(len(self.matrix), width, width)
+        result = empty(len(self.evidence.matrix), width, width)
+        if width > 1:
+            run_blocks(lambda at: sandwiches(self.of(at)[0], extended, result[at]), self.blocks)
+            return result
 
-        def work(block: slice) -> None:
-            if width > 1:
-                sandwiches(self.matrix[block], extended, result[block])
-            else:  # One product over the flattened matrices is quicker.
-                flat = self.matrix[block].reshape(-1, len(extended) ** 2)
-                np.dot(flat, (extended * extended.T).ravel(), out=result[block, 0, 0])
+        def work(block: slice) -> Array:
+            """Take one product over the flattened matrices, and their sum for the next M-step."""
+            flat = self.of(block)[0].reshape(-1, len(extended) ** 2)
+            np.dot(flat, (extended * extended.T).ravel(), out=result[block, 0, 0])
+            return np.ones((1, len(flat))) @ flat
 
-        run_blocks(work, _blocks_of(self.matrix))
+        self._kept["sum"] = reduce(add, map_blocks(work, self.blocks))
         return result
 
     def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
-        size, width = self.matrix.shape[1], loadings.shape[1]
+        size, width = len(loadings) + 1, loadings.shape[1]
 
         def work(block: slice) -> Array:
-            second = _second_moments(regressors, block) * regressors.responsibility[block]
-            return second @ self.matrix[block].reshape(-1, size * size)
+            second = second_moments(regressors, block) * regressors.responsibility[block]
+            return second @ self.of(block)[0].reshape(-1, size * size)
 
-        summed = reduce(add, map_blocks(work, _blocks_of(self.matrix)))
+        summed = self._kept.get("sum")
+        if summed is None or width > 1 or (regressors.responsibility != 1).any():
+            summed = reduce(add, map_blocks(work, self.blocks))
         summed = summed.T.reshape(size, size, width, width)
         gradient = -np.einsum("ijab,jb->ia", summed[:-1], with_constant(loadings))
         matrix = summed[:-1, :-1].transpose(0, 2, 1, 3).reshape(loadings.size, loadings.size)
@@ -142,168 +155,5 @@ class WeightMarginal:
             matrix,
         )
 
-    def posterior(self, loadings: Array, regressors: Regressors) -> "WeightPosterior":
+    def posterior(self, loadings: Array, regressors: Regressors) -> WeightPosterior:
         return WeightPosterior(self, loadings, regressors)
-
-
-@dataclass(frozen=True)
-class WeightPosterior:
-    """``theta = W t + Psi g + noise``, where the score g is the marginal's gradient at ``W t``."""
-
-    marginal: WeightMarginal
-    loadings: Array
-    regressors: Regressors
-    _: KW_ONLY
-    uncertainty: Array | None = None  # (D, T, D, T)
-    inflation: tuple[float, float] = (0.0, 0.0)  # about the spread of e and of s
-    _by_products: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
-
-    @cached_property
-    def _psi(self) -> Array:
-        return self.marginal.factor @ self.marginal.factor.T
-
-    @cached_property
-    def _scores(self) -> tuple[Array, Array]:
-        mean, n_latent = self.regressors.mean, self.regressors.covariance.shape[1]
-        return task_kernels.scores(self.marginal.matrix, self.loadings, mean, n_latent)
-
-    @property
-    def score(self) -> Array:
-        """The mean of g, of shape (K, D)."""
-        return self._scores[0]
-
-    @property
-    def score_gain(self) -> Array:
-        """The slope of g in s, of shape (K, D, H)."""
-        return self._scores[1]
-
-    def _arguments(self, block: slice) -> tuple[Array, ...]:
-        """Return what defines some tasks' posteriors, as the kernels take it."""
-        marginal, t = self.marginal, self.regressors
-        own = marginal.matrix[block], marginal.spread[block]
-        return *own, marginal.factor, self.loadings, t.mean[block], t.covariance[block]
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        matrix, size = self.marginal.matrix, len(self.loadings)
-        mean, covariance = empty(len(matrix), size), empty(len(matrix), size, size)
-        inflation = np.array(self.inflation)
-        if self.uncertainty is not None:
-            by_regressors = self.uncertainty.transpose(1, 3, 0, 2).reshape(-1, size * size)
-
-        def work(block: slice) -> None:
-            results = mean[block], covariance[block]
-            task_kernels.posterior_moments(*self._arguments(block), inflation, *results)
-            if self.uncertainty is not None:
-                error = _second_moments(self.regressors, block).T @ by_regressors
-                task_kernels.add_shared_error(
-                    matrix[block], self._psi, error.reshape(-1, size, size), covariance[block]
-                )
-
-        run_blocks(work, _blocks_of(matrix))
-        return mean, covariance
-
-    @cached_property
-    def mean(self) -> Array:
-        if are_small(self.marginal.matrix) and kernels():  # The covariance then costs little more.
-            return self._moments[0]
-        return self.regressors.mean @ self.loadings.T + self.score @ self._psi
-
-    @cached_property
-    def covariance(self) -> Array:
-        return self._moments[1]
-
-    def expected(self, evidence: WeightEvidence | None = None) -> Array:
-        if evidence is None and "squares" in self._by_products:
-            return self.marginal.evidence.constant - 0.5 * self._by_products["squares"]
-        evidence = evidence or self.marginal.evidence
-        matrix, (mean, covariance) = evidence.matrix, self._moments
-        squares = np.empty(len(matrix))
-        run_blocks(
-            lambda at: task_kernels.expected_squares(
-                matrix[at], mean[at], covariance[at], squares[at]
-            ),
-            _blocks_of(matrix),
-        )
-        return evidence.constant - 0.5 * evidence.scale * squares
-
-    def psi_statistics(self, form: forms.CovarianceForm) -> forms.ExpandedStatistics:
-        """Return the statistics of Psi. The same pass finds what ``expected()`` returns."""
-        evidence, order = self.marginal.evidence, len(self.marginal.root)
-        squares = np.empty(len(evidence.matrix))
-
-        def work(block: slice) -> tuple[Any, ...]:
-            gradient, scatter, entries, moments = self._update_sums(block, squares[block])
-            return gradient, scatter, form.curvature(entries, moments)
-
-        def listed() -> list[tuple[Array, Array]]:
-            moments = self._update_sums(slice(None), squares)[3]
-            return [(evidence.matrix, moments.T[:, packed_places(order)])]
-
-        parts = zip(*map_blocks(work, _blocks_of(evidence.matrix)), strict=True)
-        gradient, scatter, curvature = (reduce(add, each) for each in parts)
-        self._by_products["squares"] = squares
-        count, terms = self.regressors.responsibility.sum(), forms.SummedTerms(curvature, listed)
-        return forms.ExpandedStatistics(float(count), gradient, scatter, terms)
-
-    def _update_sums(self, block: slice, squares: Array) -> tuple[Array, ...]:
-        evidence, places = self.marginal.evidence, self.marginal.varying.nonzero()[0]
-        share, order = self.regressors.responsibility[block], len(places)
-        given = evidence.matrix[block], _part(evidence.scale, block), share, places
-        gradient, scatter = np.empty(self.marginal.factor.shape), np.empty((order, order))
-        entries, moments = np.empty((2, len(share), order * (order + 1) // 2))
-        results = squares, gradient, scatter, entries, moments
-        task_kernels.update_sums(*self._arguments(block), *given, *results)
-        return gradient[places], scatter, entries.T, moments.T
-
-    def with_uncertainty(
-        self, uncertainty: Array | None, inflation: tuple[float, float]
-    ) -> "WeightPosterior":
-        return (
-            self
-            if uncertainty is None
-            else replace(self, uncertainty=uncertainty, inflation=inflation)
-        )
-
-    def variances(self, scaling: Scaling) -> Array:
-        return scaling.variances(self.covariance)
-
-    def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
-        return predictor_moments(self.mean, self.covariance, scaling, X, task)
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((n_samples, *self.mean.shape))
-        own = replace(self, uncertainty=None)
-        draws = self.mean + apply(square_root(own.covariance), noise)
-        if self.uncertainty is None:
-            return draws
-        # One error in the loadings for all tasks, so that a shared weight is the same in each.
-        size = self.loadings.size
-        errors = (
-            rng.standard_normal((n_samples, size))
-            @ square_root(self.uncertainty.reshape(size, size)).T
-        )
-        noise = rng.standard_normal((n_samples, *self.regressors.covariance.shape[:2]))
-        t = np.repeat(self.regressors.mean[None], n_samples, axis=0)
-        t[..., self.regressors.n_known :] += apply(square_root(self.regressors.covariance), noise)
-        error = t @ transpose(errors.reshape(n_samples, *self.loadings.shape))
-        return draws + error - apply(self.marginal.matrix[:, :-1, :-1], error) @ self._psi
-
-
-def predictor_moments(
-    weights: Array, covariance: Array, scaling: Scaling, X: Matrix, task: Array | None
-) -> tuple[Array, Array]:
-    """Return the mean and variance of ``design @ weights``, in each row's task or in all."""
-    n_tasks, size = weights.shape
-    shape = (X.shape[0], n_tasks) if task is None else (X.shape[0],)
-    mean, variance = np.empty(shape), np.empty(shape)
-    for block in blocks(X.shape[0], size * size):
-        design = scaling.design(X[block])
-        if task is None:
-            mean[block] = design @ weights.T
-            products = outer(design, design).reshape(len(design), -1)
-            variance[block] = products @ covariance.reshape(n_tasks, -1).T
-        else:
-            mean[block] = dot(design, weights[task[block]])
-            variance[block] = dot(design, apply(covariance[task[block]], design))
-    return mean, np.maximum(variance, 0.0)

@@ -49,22 +49,17 @@ class _Rectangle:
     offset: Array | float
     columns: dict[str, Array]
 
-    @cached_property
-    def places(self) -> Array | slice:
-        """The tasks, as a slice if they are consecutive, since that copies nothing."""
-        is_run = (self.tasks[1:] - self.tasks[:-1] == 1).all()
-        return slice(self.tasks[0], self.tasks[-1] + 1) if is_run else self.tasks
-
 
 class WeightTable:
     """Rows that sum into one matrix for each task.
 
     Dense designs are kept from the second pass on, so Gaussian data is never copied whole, and
-    sparse data is dense only a block at a time.
+    sparse data is dense only a block at a time. In long form, ``centres`` of shape (K, D) are
+    subtracted from each task's design.
     """
 
-    def __init__(self, rows: Rows, scaling: Scaling) -> None:
-        self.rows, self.scaling = rows, scaling
+    def __init__(self, rows: Rows, scaling: Scaling, centres: Array | None = None) -> None:
+        self.rows, self.scaling, self._centres = rows, scaling, centres
         self.counts = rows.counts()
         width = scaling.n_weights + 1
         longest = max(1, BLOCK_SIZE // (4 * width))
@@ -116,6 +111,8 @@ class WeightTable:
             X, index = X[index.ravel()].toarray(), np.arange(index.size).reshape(index.shape)
         design = np.empty((len(index), scaling.n_weights, index.shape[1]))
         standardised(X, index, scaling.origin * scaling.intercept, scaling.factor, design)
+        if self._centres is not None:
+            design -= self._centres[rectangle.tasks, :, None]
         if keep and not is_sparse:
             self._designs[key] = design
         return design
@@ -141,16 +138,14 @@ class WeightTable:
                 mean = variance = np.zeros(1)
             else:
                 mean, variance = np.empty((2, *part.y.shape))
-                row_moments(design, *(each[part.places] for each in moments), mean, variance)
+                row_moments(design, part.tasks, *moments, mean, variance)
             terms = function(part.y, mean + part.offset, variance, part.columns)
             share = 1.0 if part.sample_weight is None else part.sample_weight
-            # Where several rectangles add to one task, they must do so in turn.
-            is_in_place = isinstance(part.places, slice) and not self._is_cut
-            summed = matrix[part.places] if is_in_place else np.empty((len(part.y), size, size))
-            sum_quadratics(design, *terms[:3], mean, variance, share, summed)
+            tasks, summed = part.tasks, matrix
+            if self._is_cut:  # Where several rectangles add to one task, they must do so in turn.
+                tasks, summed = np.arange(len(tasks)), np.empty((len(tasks), size, size))
+            sum_quadratics(design, *terms[:3], mean, variance, share, tasks, summed)
             totals = [np.broadcast_to(v * share, part.y.shape).sum(1) for v in terms.statistics]
-            if not (is_in_place or self._is_cut):
-                matrix[part.tasks] = summed
             return summed if self._is_cut else None, totals
 
         by_rectangle = []

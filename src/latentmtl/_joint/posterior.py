@@ -8,7 +8,7 @@ import numpy as np
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.weight_space import WeightPosterior
+from latentmtl._evidence.weight_posterior import WeightPosterior
 from latentmtl._joint.evidence import JointEvidence
 from latentmtl._joint.layout import Pair, summed_products
 from latentmtl._joint.system import Branch

@@ -143,6 +143,11 @@ class LocalSource(Source):
     def table(self, scaling: Scaling, in_row_space: bool) -> Table:
         return RowTable(self.rows, scaling) if in_row_space else WeightTable(self.rows, scaling)
 
+    def centred_table(self, scaling: Scaling, centring: Centring, centres: Array) -> Table:
+        if self.rows.task is None:  # The tasks share one design.
+            return super().centred_table(scaling, centring, centres)
+        return WeightTable(self.rows, scaling, centring.offsets(centres))
+
     def with_offset(self, offset: Array) -> "LocalSource":
         """Return the same rows with another offset."""
         return LocalSource(replace(self.rows, offset=offset))

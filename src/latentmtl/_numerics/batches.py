@@ -42,11 +42,10 @@ def batches(
     None. Tasks with more than ``longest`` observations are cut into pieces.
     """
     order = sort_by_task(task, n_tasks)
-    edges = np.searchsorted(task if order is None else task[order], np.arange(n_tasks + 1))
-    tasks = np.flatnonzero(np.diff(edges))
-    starts, sizes = edges[tasks], np.diff(edges)[tasks]
-    if not len(tasks):
+    if not len(task := task if order is None else task[order]):
         return
+    edges = np.concatenate([[0], (task[1:] != task[:-1]).nonzero()[0] + 1, [len(task)]])
+    tasks, starts, sizes = task[edges[:-1]], edges[:-1], edges[1:] - edges[:-1]
     if longest is not None and sizes.max() > longest:
         pieces = -(-sizes // longest)
         skipped = longest * (np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces))

@@ -103,20 +103,19 @@ class Ascent:
     def _proposals(self, plain: State) -> Iterator[State]:
         """Yield ever safer successors of the best state; the caller stops at the first to gain."""
         here, there = _flatten(self.state), _flatten(plain)
-        step = there - here
         if self.problem.is_far_step(self.state, plain):
             self._extrapolator = Anderson(_metric(self.state))
-        extrapolated = self._extrapolator.propose(step, there)
+        extrapolated = self._extrapolator.propose(here, there)
         if extrapolated is not None:
             yield self._unflatten(extrapolated)
             # Extrapolation aims at any fixed point. Near a saddle, a longer plain step escapes.
             self._stretch *= 2
-            yield self._unflatten(here + self._stretch * step)
+            yield self._unflatten(here + self._stretch * (there - here))
             self._stretch = 1.0
         yield plain
         # A quadratic approximation of the likelihood can overshoot. A short step in it alone gains.
         for length in (0.5, 0.2, 0.05):
-            yield self._unflatten(here + length * step)
+            yield self._unflatten(here + length * (there - here))
         step = _flatten(self.state._replace(likelihood=plain.likelihood)) - here
         for length in (0.5, 0.1, 0.01, 1e-3, 1e-5):
             yield self._unflatten(here + length * step)

@@ -7,10 +7,9 @@ normal posterior places. Newton steps then find the exact optimum, and the curva
 Psi and the likelihood's parameters included, gives the standard errors.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from scipy.linalg import block_diag
 from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.task_kernels import add_node
+from latentmtl._evidence.task_kernels import add_nodes
 from latentmtl._numerics.linalg import dot, square_root, transpose
 from latentmtl._typing import Array
 from latentmtl._variational.ascent import Ascent
@@ -39,7 +38,7 @@ _FEW_ROWS = 20
 """With more varying weights than can be refined, larger tasks are not worth the passes."""
 _ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
 _STEP = 1e-4
-_PASS_FLOATS = 2**21
+_PASS_FLOATS = 2**20
 """Nodes share a pass over the rows while their sums take no more than about this."""
 
 
@@ -199,7 +198,8 @@ class ExactLikelihood:
         rest = slice(n_loadings, None)  # L and the likelihood's parameters
         gradient, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
         value = 0.0
-        if not self._has_components:
+        has_prior = self._problem.form.strength or self._n_parameters or self._is_restricted
+        if has_prior and not self._has_components:
 
             def log_prior(values: Array) -> Array:
                 moved = point.copy()
@@ -236,22 +236,22 @@ class ExactLikelihood:
         total, first = np.zeros(n_tasks), np.zeros((n_tasks, size))
         second, reference = np.zeros((n_tasks, size, size)), None
         nodes, log_shares = _nodes(len(root))
-        by_entry = reach.reshape(-1, len(root))
-        draws = (centre + (by_entry @ node).reshape(centre.shape) for node in nodes)
-        at_nodes = self._at_nodes(likelihood, draws, level, marginal.factor)
         # The likelihood's parameters follow the weights, and no regressor multiplies them.
         weight = np.r_[self._weight, level.shape[1] + np.arange(self._n_parameters)]
         regressor = np.r_[self._regressor, np.zeros(self._n_parameters, np.intp)]
-        for node, log_share, (u, value, slope, curvature) in zip(
-            nodes, log_shares, at_nodes, strict=True
-        ):
-            log_term = value + (log_share + 0.5 * (node @ node)) - 0.5 * dot(u, u)
-            reference = log_term if reference is None else reference
+        n_together = max(1, _PASS_FLOATS // (level.size * level.shape[1]))
+        for some in (slice(j, j + n_together) for j in range(0, len(nodes), n_together)):
+            u = centre + (nodes[some] @ reach.reshape(-1, len(root)).T).reshape(-1, *centre.shape)
+            value, slope, curvature = self._at_nodes(likelihood, level + u @ marginal.factor.T)
+            of_nodes = log_shares[some] + 0.5 * dot(nodes[some], nodes[some])
+            log_term = value + of_nodes[:, None] - 0.5 * dot(u, u)
+            reference = log_term[0] if reference is None else reference
             term = np.exp(np.minimum(log_term - reference, 300.0))
             term[~(term > 1e-30)] = 0.0
-            total += term
-            factors = np.concatenate([known, u], axis=1).take(regressor, axis=1)
-            add_node(term, slope, curvature, factors, weight, first, second)
+            total += term.sum(0)
+            factors = np.concatenate([np.tile(known, (len(u), 1, 1)), u], axis=2).take(regressor, 2)
+            by_row = (each.reshape(-1, *each.shape[2:]) for each in (slope, curvature, factors))
+            add_nodes(term, *by_row, weight, first, second)
         scores = first / total[:, None]
         value = np.log(total) + reference + 0.5 * np.linalg.slogdet(marginal.spread)[1]
         return (
@@ -260,28 +260,17 @@ class ExactLikelihood:
             np.tensordot(1 / total, second, 1) + scores.T @ scores,
         )
 
-    def _at_nodes(
-        self, likelihood: Likelihood, nodes: Iterator[Array], level: Array, factor: Array
-    ) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """Yield each node's u, and each task's log-likelihood, slope and curvature there."""
-        count, n_together = self._n_parameters, max(1, _PASS_FLOATS // (level.size * len(factor)))
-        moved = [
-            likelihood.with_parameters(likelihood.parameters_ + s) for s in _STEP * np.eye(count)
-        ]
-        while some := list(islice(nodes, n_together)):
-            weights = [level + u @ factor.T for u in some]
-            sums = exact_sums(self._table, likelihood, weights, with_parameters=True)
-            others = [
-                exact_sums(self._table, each, weights, with_parameters=False) for each in moved
-            ]
-            for u, own, *beside in zip(some, sums, *others, strict=True):
-                slope, curvature = own.slope, own.curvature
-                if count:
-                    crossed = np.stack([slope - each.slope for each in beside], axis=-1) / _STEP
-                    among = own.in_parameters[count:].T.reshape(-1, count, count)
-                    curvature = np.block([[curvature, crossed], [transpose(crossed), among]])
-                    slope = np.hstack([slope, own.in_parameters[:count].T])
-                yield u, own.value, slope, curvature
+    def _at_nodes(self, likelihood: Likelihood, weights: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood, its slope and its curvature for each node and task."""
+        count, own = self._n_parameters, exact_sums(self._table, likelihood, weights, True)
+        if not count:
+            return own.value, own.slope, own.curvature
+        moved = map(likelihood.with_parameters, likelihood.parameters_ + _STEP * np.eye(count))
+        beside = [exact_sums(self._table, each, weights, False).slope for each in moved]
+        crossed = np.stack([own.slope - each for each in beside], axis=-1) / _STEP
+        among = own.in_parameters[..., count:].reshape(*own.value.shape, count, count)
+        curvature = np.block([[own.curvature, crossed], [transpose(crossed), among]])
+        return own.value, np.concatenate([own.slope, own.in_parameters[..., :count]], 2), curvature
 
 
 @cache

@@ -31,31 +31,30 @@ def mean_diagnostics(likelihood: Likelihood, table: Table, last: EStep) -> Array
 
 
 class ExactSums(NamedTuple):
-    """Each task's log-likelihood at known weights, and its derivatives."""
+    """Each task's log-likelihood at G sets of known weights, and its derivatives."""
 
-    value: Array  # (K,)
-    slope: Array  # (K, D)
-    curvature: Array  # (K, D, D) minus the Hessian
-    in_parameters: Array  # (P + P * P, K) the same two in the likelihood's parameters, if asked for
+    value: Array  # (G, K)
+    slope: Array  # (G, K, D)
+    curvature: Array  # (G, K, D, D) minus the Hessian
+    in_parameters: Array  # (G, K, P + P * P) those two in the likelihood's parameters, if asked for
 
 
 def exact_sums(
-    table: Table, likelihood: Likelihood, weights: Sequence[Array], with_parameters: bool
-) -> list[ExactSums]:
-    """Evaluate the likelihood itself, and no bound on it, at each of several sets of weights."""
+    table: Table, likelihood: Likelihood, weights: Array, with_parameters: bool
+) -> ExactSums:
+    """Evaluate the likelihood itself, and no bound on it, at weights of shape (G, K, D)."""
     standardised = StandardisedLikelihood(likelihood, table.scaling.y_scale)
-    no_variance = np.zeros((*weights[0].shape, weights[0].shape[1]))
+    no_variance = np.zeros((*weights.shape[1:], weights.shape[2]))
     passes: list[Any] = table.evidence_for_each(
         partial(_exact_terms, standardised, with_parameters),
         [NormalWeights(each, no_variance) for each in weights],
     )
-    result = []
-    for each, (evidence, statistics) in zip(weights, passes, strict=True):
-        extended = np.hstack([each, np.ones((len(each), 1))])
-        pulled = apply(evidence.matrix, extended)
-        value, curvature = -0.5 * dot(pulled, extended), evidence.matrix[:, :-1, :-1]
-        result.append(ExactSums(value, -pulled[:, :-1], curvature, statistics))
-    return result
+    matrix = np.array([evidence.matrix for evidence, _ in passes])
+    extended = np.concatenate([weights, np.ones((*weights.shape[:2], 1))], axis=2)
+    pulled, statistics = apply(matrix, extended), np.array([each.T for _, each in passes])
+    return ExactSums(
+        -0.5 * dot(pulled, extended), -pulled[..., :-1], matrix[..., :-1, :-1], statistics
+    )
 
 
 def _exact_terms(

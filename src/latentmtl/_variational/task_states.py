@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentPosterior
+from latentmtl._evidence.scaling import Scaling
 from latentmtl._typing import Array
 from latentmtl._variational.em import EStep, FrozenProblem
 from latentmtl._variational.population import Population
@@ -42,13 +44,7 @@ class TaskStates:
         statistics = problem.term.sufficient_statistics(last.state.likelihood)
         has_no_rows = statistics.counts == 0
         posteriors = [population.uncentred(own, centres, has_no_rows) for own in posteriors]
-        shares = [own.regressors.responsibility[:, None] for own in posteriors]
-        means = [scaling.weights(own.mean) for own in posteriors]
-        coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
-        variance = sum(
-            share * (own.variances(scaling) + (mean - coef) ** 2)
-            for share, own, mean in zip(shares, posteriors, means, strict=True)
-        )
+        coef, variance = _mixed(posteriors, scaling)
         term, latent = problem.term, last.latent
         return cls(
             statistics,
@@ -60,7 +56,7 @@ class TaskStates:
             latent.mean,
             latent.covariance,
             coef,
-            np.sqrt(np.maximum(variance, 0.0)),
+            np.sqrt(np.maximum(variance, 0.0, out=variance), out=variance),
         )
 
     def latent(self, index: Array | slice) -> LatentPosterior:
@@ -113,3 +109,17 @@ class TaskStates:
             merge(self.coef, new.coef),
             merge(self.coef_std, new.coef_std),
         )
+
+
+def _mixed(posteriors: list[Posterior], scaling: Scaling) -> tuple[Array, Array]:
+    """Return the mean and variance of each weight over all branches, in the user's units."""
+    variances = [own.variances(scaling) for own in posteriors]
+    means = [scaling.weights(own.mean) for own in posteriors]
+    if len(posteriors) == 1:
+        return means[0], variances[0]
+    shares = [own.regressors.responsibility[:, None] for own in posteriors]
+    coef: Any = sum(share * mean for share, mean in zip(shares, means, strict=True))
+    branches = zip(shares, means, variances, strict=True)
+    return coef, np.asarray(
+        sum(share * (own + (mean - coef) ** 2) for share, mean, own in branches)
+    )

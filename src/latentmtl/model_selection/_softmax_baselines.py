@@ -70,11 +70,11 @@ class _RidgeLogit:
         """Take Newton steps, which each task shortens until they gain."""
 
         def evaluate(at: Array) -> tuple[Array, Array, Array]:
-            (sums,), gap = exact_sums(table, self.model.likelihood, [at], False), at - self.centre
-            slope = sums.slope - penalty * gap
-            step = np.linalg.solve(sums.curvature + penalty * np.eye(at.shape[1]), slope[..., None])
+            sums, gap = exact_sums(table, self.model.likelihood, at[None], False), at - self.centre
+            slope, curvature = sums.slope[0] - penalty * gap, sums.curvature[0]
+            step = np.linalg.solve(curvature + penalty * np.eye(at.shape[1]), slope[..., None])
             return (
-                sums.value - 0.5 * penalty * dot(gap, gap),
+                sums.value[0] - 0.5 * penalty * dot(gap, gap),
                 step[..., 0],
                 dot(slope, step[..., 0]),
             )

@@ -7,7 +7,10 @@
 /* Copy `count` numbers that lie `step` apart, and fill the rest of a stretch with `rest`. */
 static void read_stretch(Lanes *to, const double *from, Index step, Index count, double rest) {
     if (count == STRETCH && step == 1) {
-        EACH(v, VECTORS) to[v] = load(from + v * LANES);
+        EACH(v, VECTORS) {
+            to[v] = load(from + v * LANES);
+            __builtin_prefetch(from + v * LANES + AHEAD, 0, 2);
+        }
     } else if (count == STRETCH && step == 0) {
         EACH(v, VECTORS) to[v] = splat(*from);
     } else {
@@ -122,13 +125,24 @@ static Outcome own_predictors(Call *call) {
     const double *X = ARGUMENT(0);
     double *out = ARGUMENT(3);
     REQUIRE(SIZE('D') == width + 1, WRONG_SHAPE);
-    EACH(n, SIZE('R')) {
+    for (Index n = 0, n_rows = SIZE('R'); n < n_rows;) {
+        Index end = n + 1;
         REQUIRE((size_t)task[n] < (size_t)SIZE('K'), WRONG_INDEX);
-        const double *weights = (double *)ARGUMENT(2) + task[n] * (width + 1),
-                     *row = X + n * step[0];
-        double sum = 0.0;
-        EACH(j, width) sum += row[j * step[1]] * weights[1 + j];
-        out[n] = weights[0] + sum;
+        while (end < n_rows && task[end] == task[n]) end++;
+        const double *weights = (double *)ARGUMENT(2) + task[n] * (width + 1);
+        for (; step[0] == 1 && n + LANES <= end; n += LANES) {
+            Lanes sum = {0};
+            EACH(j, width) {
+                sum += load(X + n + j * step[1]) * weights[1 + j];
+                __builtin_prefetch(X + n + j * step[1] + AHEAD, 0, 2);
+            }
+            store(out + n, weights[0] + sum);
+        }
+        for (; n < end; n++) {
+            double sum = 0.0;
+            EACH(j, width) sum += X[n * step[0] + j * step[1]] * weights[1 + j];
+            out[n] = weights[0] + sum;
+        }
     }
     return DONE;
 }

@@ -17,7 +17,7 @@ const Kernel TABLE[] = {
     KERNEL(add_shared_error, ADD_SHARED_ERROR),
     KERNEL(update_sums, UPDATE_SUMS),
     KERNEL(expected_squares, EXPECTED_SQUARES),
-    KERNEL(add_node, ADD_NODE),
+    KERNEL(add_nodes, ADD_NODES),
     KERNEL(standardised, STANDARDISED),
     KERNEL(row_moments, ROW_MOMENTS),
     KERNEL(sum_quadratics, SUM_QUADRATICS),

@@ -126,11 +126,10 @@ gather(Lanes *to, const double *from, Index step, Index count, Index used) {
     gather_from(to, places, count, LANES * step);
 }
 
-/* Write what `gather` reads. */
-__attribute__((noinline)) static void
-scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
+/* Write what `gather_from` reads, for the first `used` lanes. */
+INLINE void scatter_to(double *const *to, const Lanes *from, Index count, Index used, Index ahead) {
     if (count < LANES || used < LANES) {
-        EACH(w, used) EACH(entry, count) to[w * step + entry] = from[entry][w];
+        EACH(w, used) EACH(entry, count) to[w][entry] = from[entry][w];
         return;
     }
     for (Index next = 0; next < count; next += LANES) {
@@ -138,9 +137,17 @@ scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
         Lanes square[LANES];
         UNROLLED(w, LANES) square[w] = from[start + w];
         transpose(square);
-        UNROLLED(w, LANES) store(to + w * step + start, square[w]);
-        UNROLLED(w, LANES) __builtin_prefetch(to + (LANES + w) * step + start, 1, 2);
+        UNROLLED(w, LANES) store(to[w] + start, square[w]);
+        UNROLLED(w, LANES) __builtin_prefetch(to[w] + start + ahead, 1, 2);
     }
+}
+
+/* Write what `gather` reads. */
+__attribute__((noinline)) static void
+scatter(double *to, const Lanes *from, Index step, Index count, Index used) {
+    double *places[LANES];
+    UNROLLED(w, LANES) places[w] = to + least(w, used - 1) * step;
+    scatter_to(places, from, count, used, LANES * step);
 }
 
 /* The same for tasks `first` onwards of an array in C order that has `count` numbers for each. */
@@ -150,6 +157,21 @@ INLINE void read_tasks(Lanes *to, const double *array, Index count, Index first,
 
 INLINE void write_tasks(double *array, const Lanes *from, Index count, Index first, Index used) {
     scatter(array + first * count, from, count, count, used);
+}
+
+/* The same for the first `used` of a list of tasks. */
+static void
+read_listed(Lanes *to, const double *array, Index count, const Index *tasks, Index used) {
+    const double *places[LANES];
+    UNROLLED(w, LANES) places[w] = array + tasks[least(w, used - 1)] * count;
+    gather_from(to, places, count, LANES * count);
+}
+
+static void
+write_listed(double *array, const Lanes *from, Index count, const Index *tasks, Index used) {
+    double *places[LANES];
+    UNROLLED(w, LANES) places[w] = array + tasks[least(w, used - 1)] * count;
+    scatter_to(places, from, count, used, LANES * count);
 }
 
 #define EACH_GROUP(first, used, count) \

@@ -1,7 +1,8 @@
-/* Passes over a rectangle of K tasks by N rows. The twins are in _evidence/row_kernels.py, and that
- * of the logistic in likelihoods/_softplus.py. */
+/* Passes over a rectangle of K of all A tasks, by N rows. The twins are in _evidence/row_kernels.py,
+ * and that of the logistic in likelihoods/_softplus.py. */
 
 #define ROWS_AT_ONCE 32
+#define AHEAD 256 /* The processor's own fetching falls behind when columns are read by turns. */
 
 #define STANDARDISED ":RF #KN F F >KDN"
 static Outcome standardised(Call *call) {
@@ -27,6 +28,7 @@ static Outcome standardised(Call *call) {
                 for (Index next = 0; next < n_rows; next += LANES) {
                     Index n = least(next, n_rows - LANES);
                     store(out + n, (load(column + rows[0] + n) - origin) * factor);
+                    __builtin_prefetch(column + rows[0] + n + AHEAD, 0, 2);
                 }
             }
             out += n_rows;
@@ -62,15 +64,17 @@ read_design(Lanes *to, const Call *call, Index first, Index used, Index start, I
     for (Index start = 0, count; (count = least(ROWS_AT_ONCE, (n_rows) - start)) > 0; \
          start += count)
 
-#define ROW_MOMENTS "~KDN KD KDD >KN >KN"
+#define ROW_MOMENTS "~KDN #K AD ADD >KN >KN"
 static Outcome row_moments(Call *call) {
     Index order = SIZE('D'), n_rows = SIZE('N');
+    const Index *tasks = ARGUMENT(1);
+    EACH(k, SIZE('K')) REQUIRE((size_t)tasks[k] < (size_t)SIZE('A'), WRONG_INDEX);
     Lanes *design, *mean, *covariance, level[ROWS_AT_ONCE], variance[ROWS_AT_ONCE];
     Lanes pulled[ROWS_AT_ONCE];
     ALLOCATE({&design, order * ROWS_AT_ONCE}, {&mean, order}, {&covariance, order * order});
     EACH_GROUP(first, used, SIZE('K')) {
-        read_tasks(mean, ARGUMENT(1), order, first, used);
-        read_tasks(covariance, ARGUMENT(2), order * order, first, used);
+        read_listed(mean, ARGUMENT(2), order, tasks + first, used);
+        read_listed(covariance, ARGUMENT(3), order * order, tasks + first, used);
         EACH(i, order) EACH(j, i) covariance[i * order + j] *= 2.0; /* for the upper triangle */
         EACH_STRETCH(start, count, n_rows) {
             read_design(design, call, first, used, start, count);
@@ -84,18 +88,20 @@ static Outcome row_moments(Call *call) {
                 EACH(n, count) variance[n] += pulled[n] * design[i * ROWS_AT_ONCE + n];
             }
             EACH(n, count) variance[n] = at_least(variance[n], splat(0.0));
-            scatter((double *)ARGUMENT(3) + first * n_rows + start, level, n_rows, count, used);
-            scatter((double *)ARGUMENT(4) + first * n_rows + start, variance, n_rows, count, used);
+            scatter((double *)ARGUMENT(4) + first * n_rows + start, level, n_rows, count, used);
+            scatter((double *)ARGUMENT(5) + first * n_rows + start, variance, n_rows, count, used);
         }
     }
     return DONE;
 }
 
-#define SUM_QUADRATICS "~KDN ~KN ~KN ~KN ~KN ~KN ~KN >KSS"
+#define SUM_QUADRATICS "~KDN ~KN ~KN ~KN ~KN ~KN ~KN #K >ASS"
 static Outcome sum_quadratics(Call *call) {
     enum { VALUE, SLOPE, CURVATURE, MEAN, VARIANCE, WEIGHT, N_TERMS };
     Index order = SIZE('D'), size = SIZE('S');
+    const Index *tasks = ARGUMENT(7);
     REQUIRE(size == order + 1, WRONG_SHAPE);
+    EACH(k, SIZE('K')) REQUIRE((size_t)tasks[k] < (size_t)SIZE('A'), WRONG_INDEX);
     Lanes *design, *by_row, *sums, terms[N_TERMS][ROWS_AT_ONCE], weighted[ROWS_AT_ONCE];
     ALLOCATE(
         {&design, order * ROWS_AT_ONCE}, {&by_row, order * ROWS_AT_ONCE}, {&sums, size * size}
@@ -129,7 +135,7 @@ static Outcome sum_quadratics(Call *call) {
             sums[size * size - 1] -= 2.0 * constant;
         }
         mirror(sums, size);
-        write_tasks(ARGUMENT(7), sums, size * size, first, used);
+        write_listed(ARGUMENT(8), sums, size * size, tasks + first, used);
     }
     return DONE;
 }

@@ -263,35 +263,42 @@ static Outcome expected_squares(Call *call) {
     return DONE;
 }
 
-#define ADD_NODE "K KD KDD KN #N >KN >KNN"
-static Outcome add_node(Call *call) {
-    Index n_weights = SIZE('D'), count = SIZE('N');
+#define ADD_NODES "GK RD RDD RN #N >KN >KNN"
+static Outcome add_nodes(Call *call) {
+    Index n_weights = SIZE('D'), count = SIZE('N'), n_tasks = SIZE('K');
     const double *terms = ARGUMENT(0);
     const Index *weight = ARGUMENT(4);
+    REQUIRE(SIZE('R') == SIZE('G') * n_tasks, WRONG_SHAPE);
     EACH(a, count) REQUIRE(0 <= weight[a] && weight[a] < n_weights, WRONG_INDEX);
     Lanes *slope, *curvature, *factors, *scores, *information;
     ALLOCATE(
         {&slope, n_weights}, {&curvature, n_weights * n_weights}, {&factors, count},
         {&scores, count}, {&information, count * count}
     );
-    EACH_GROUP(first, used, SIZE('K')) {
-        Lanes term = load_some(terms + first, used, 0.0), nothing = {0};
-        /* A node that counts for nothing may have overflowed. */
-        Bits counts = (Bits)(term > nothing);
-        read_tasks(slope, ARGUMENT(1), n_weights, first, used);
-        read_tasks(curvature, ARGUMENT(2), n_weights * n_weights, first, used);
-        read_tasks(factors, ARGUMENT(3), count, first, used);
+    EACH_GROUP(first, used, n_tasks) {
         read_tasks(scores, ARGUMENT(5), count, first, used);
         read_tasks(information, ARGUMENT(6), count * count, first, used);
-        EACH(i, n_weights) EACH(j, n_weights) {
-            Lanes *entry = curvature + i * n_weights + j;
-            *entry = choose(counts, term * (*entry - slope[i] * slope[j]), nothing);
+        EACH(node, SIZE('G')) {
+            Index place = node * n_tasks + first;
+            Lanes term = load_some(terms + place, used, 0.0), nothing = {0};
+            /* A node that counts for nothing may have overflowed. */
+            Bits counts = (Bits)(term > nothing);
+            read_tasks(slope, ARGUMENT(1), n_weights, place, used);
+            read_tasks(curvature, ARGUMENT(2), n_weights * n_weights, place, used);
+            read_tasks(factors, ARGUMENT(3), count, place, used);
+            EACH(i, n_weights) EACH(j, n_weights) {
+                Lanes *entry = curvature + i * n_weights + j;
+                *entry = choose(counts, term * (*entry - slope[i] * slope[j]), nothing);
+            }
+            EACH(a, count) {
+                scores[a] += choose(counts, term * slope[weight[a]], nothing) * factors[a];
+                const Lanes *row = curvature + weight[a] * n_weights;
+                EACH(b, a + 1) {
+                    information[a * count + b] += row[weight[b]] * factors[a] * factors[b];
+                }
+            }
         }
-        EACH(a, count) {
-            scores[a] += choose(counts, term * slope[weight[a]], nothing) * factors[a];
-            const Lanes *row = curvature + weight[a] * n_weights;
-            EACH(b, count) information[a * count + b] += row[weight[b]] * factors[a] * factors[b];
-        }
+        mirror(information, count);
         write_tasks(ARGUMENT(5), scores, count, first, used);
         write_tasks(ARGUMENT(6), information, count * count, first, used);
     }
