@@ -202,17 +202,11 @@ class RowMarginal:
     def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
         rows = self.evidence.rows
         second = regressors.second_moment * regressors.responsibility[:, None, None]
-
-        def pull(solved: Array) -> Array:
-            for batch in rows.batches:
-                rows.store(solved, batch, solved[batch.index] @ second[batch.tasks])
-            return rows.pull(solved)
-
         # A standardised column has about this precision in a typical task.
         typical = max(float(self.evidence.quadratics[0].sum()) / rows.n_tasks, 1e-12)
         return LoadingsBound(
-            pull(self._residuals(loadings)[1]),
-            lambda step: pull(rows.multiply(self.inverses, rows.project(step))),
+            rows.pull_mixed(self._residuals(loadings)[1], second),
+            lambda step: rows.bend(self.inverses, second, step),
             np.outer(1 / (self.psi + 1 / typical), diagonal(second).sum(0)),
             self._curvature(second) if rows.is_narrow and not regressors.covariance.size else None,
         )

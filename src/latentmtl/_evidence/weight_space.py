@@ -64,7 +64,7 @@ class WeightEvidence:
 
     def integrate(self, root: Array, varying: Array) -> "WeightMarginal":
         marginal = WeightMarginal(self, root, varying, forms.factor(root, varying))
-        # A great many small matrices are quicker formed again in each pass than fetched.
+        # Forming a great many small matrices again in each pass is as quick, and saves memory.
         if self.matrix.size < LARGE or len(varying) > _MOST_FORMED_AGAIN or not kernels():
             marginal.keep()
         return marginal

@@ -40,7 +40,9 @@ class WideRows:
     @cached_property
     def batches(self) -> list[Batch]:
         """The observations of each task, in rectangles."""
-        return list(batches(self.task, self.n_tasks, None))
+        # Narrow rows keep each batch's design, which is then to fit in a core's cache.
+        least_width = 2 * self.scaling.n_weights if self.is_narrow else 0
+        return list(batches(self.task, self.n_tasks, least_width, has_kernels=True))
 
     @cached_property
     def _by_row(self) -> Matrix:
@@ -88,6 +90,23 @@ class WideRows:
                 gathered *= batch.filled[..., None]
             self.store(result, batch, matrix @ gathered)
         return result
+
+    def bend(self, matrices: list[Array], second: Array, step: Array) -> Array:
+        """Sum ``design' matrix design step second`` over tasks, each with its own two matrices."""
+        if not self.is_narrow:
+            return self.pull_mixed(self.multiply(matrices, self.project(step)), second)
+        result = np.zeros(step.shape[::-1])
+        for batch, design, matrix in zip(self.batches, self.designs(), matrices, strict=True):
+            flat = design.reshape(-1, len(step))
+            values = matrix @ (flat @ step).reshape(*batch.index.shape, -1) @ second[batch.tasks]
+            result += values.reshape(len(flat), -1).T @ flat
+        return result.T
+
+    def pull_mixed(self, values: Array, second: Array) -> Array:
+        """Do as ``pull`` does, after multiplying the values in place by their task's matrix."""
+        for batch in self.batches:
+            self.store(values, batch, values[batch.index] @ second[batch.tasks])
+        return self.pull(values)
 
     @staticmethod
     def store(target: Array, batch: Batch, values: Array) -> None:

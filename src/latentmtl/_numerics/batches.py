@@ -34,12 +34,12 @@ def sort_by_task(task: Array, n_tasks: int) -> Array | None:
 
 
 def batches(
-    task: Array, n_tasks: int, width: int | None, longest: int | None = None
+    task: Array, n_tasks: int, width: int, longest: int | None = None, has_kernels: bool = False
 ) -> Iterator[Batch]:
     """Yield batches that need bounded scratch memory and little padding.
 
-    Each observation takes ``width`` floats, or as many as its task has observations if that is
-    None. Tasks with more than ``longest`` observations are cut into pieces.
+    Each observation takes ``width`` floats or, with ``has_kernels``, at least as many as its task
+    has observations. Tasks with more than ``longest`` observations are cut into pieces.
     """
     order = sort_by_task(task, n_tasks)
     if not len(task := task if order is None else task[order]):
@@ -52,9 +52,9 @@ def batches(
         tasks = np.repeat(tasks, pieces)
         starts = np.repeat(starts, pieces) + skipped
         sizes = np.minimum(np.repeat(sizes, pieces) - skipped, longest)
-    for members in _size_classes(sizes, pad_freely=width is not None):
+    for members in _size_classes(sizes, pad_freely=not has_kernels):
         size = int(sizes[members].max())
-        for block in blocks(len(members), size * (width or size)):
+        for block in blocks(len(members), size * max(width, size * has_kernels)):
             chosen = members[block]
             steps, last = np.arange(size), sizes[chosen, None] - 1
             filled = None if last.min() == size - 1 else steps <= last

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import logsumexp, softmax
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.linalg import apply, outer, solve
@@ -31,6 +30,8 @@ _TWINS = 0.8
 _CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
 """A variance that raises the log-likelihood by this much stays, however small it is."""
+
+_log_sum = np.logaddexp.reduce  # On arrays this small, SciPy's logsumexp is mostly overhead.
 
 
 def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Array) -> Array:
@@ -56,7 +57,7 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     slab, ties = curves.slab(), features.ties(len(correlation), first)[slopes]
     columns = [slopes[ties == label] for label in np.unique(ties)]
     gains = np.array([curves.gains(own) for own in columns])
-    log_factors = logsumexp(gains[:, None] + slab, axis=-1)  # (slopes, scales)
+    log_factors = _log_sum(gains[:, None] + slab, axis=-1)  # (slopes, scales)
     log_on = np.log(_SHARES_THAT_VARY)[:, None, None] + log_factors
     log_off = np.log1p(-_SHARES_THAT_VARY)[:, None, None]
     log_either = np.logaddexp(log_on, log_off)  # (shares, slopes, scales)
@@ -66,9 +67,9 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     def posterior(place: int, own_gains: Array) -> Array:
         """Return the probability of each spread on the grid. The rest is that of no spread."""
         others = log_either.sum(1) - log_either[:, place]
-        by_scale = logsumexp(others + np.log(_SHARES_THAT_VARY)[:, None], axis=0)
-        on = logsumexp(by_scale[:, None] + slab, axis=0) + own_gains
-        return softmax(np.append(on, logsumexp(others + log_off[:, 0])))[:-1]
+        by_scale = _log_sum(others + np.log(_SHARES_THAT_VARY)[:, None], axis=0)
+        on = _log_sum(by_scale[:, None] + slab, axis=0) + own_gains
+        return np.exp(on - np.logaddexp(_log_sum(on), _log_sum(others + log_off[:, 0], axis=None)))
 
     def is_dispensable(place: int, own_gains: Array) -> bool:
         chances = posterior(place, own_gains)
@@ -112,7 +113,7 @@ class _VarianceCurves:
         grid = self._log_spreads
         scales = grid[(grid >= np.log(self._least_scale)) & (grid <= np.log(_LARGEST_SCALE))]
         result = -0.5 * ((grid - scales[:, None]) / _SLAB_WIDTH) ** 2
-        return result - logsumexp(result, axis=1, keepdims=True)
+        return result - _log_sum(result, axis=1, keepdims=True)
 
     def variance_over_noise(self, own: Array) -> Array:
         """Return what each spread on the grid adds to a row's variance, as a share of its noise."""
