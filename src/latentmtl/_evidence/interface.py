@@ -131,6 +131,9 @@ class Evidence(Protocol):
     def with_values(self, values: Array) -> Self:
         """Return evidence of the same layout with other numbers."""
 
+    def to_keep(self) -> Self:
+        """Return a copy that is symmetric to the last bit, so that a saved model holds half."""
+
     def rescaled(self, scale: Array | float, constant: Array) -> Self:
         """Return ``scale * self + constant``, task by task."""
 

@@ -107,6 +107,9 @@ class RowEvidence:
         quadratics[0] = np.maximum(quadratics[0], 1e-12)
         return RowEvidence(self.rows, quadratics)
 
+    def to_keep(self) -> "RowEvidence":
+        return RowEvidence(self.rows, self.quadratics.copy(), self.constant)
+
     def rescaled(self, scale: Array | float, constant: Array) -> "RowEvidence":
         by_observation = np.full(self.rows.n_tasks, scale)[self.rows.task]
         return RowEvidence(self.rows, self.quadratics * by_observation, constant)

@@ -1,6 +1,6 @@
 """Evidence and marginals as one small matrix over the weights for each task."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
 
@@ -14,6 +14,7 @@ from latentmtl._evidence.task_kernels import with_constant
 from latentmtl._evidence.weight_posterior import WeightPosterior, part_of, second_moments
 from latentmtl._numerics.compiled import kernels
 from latentmtl._numerics.linalg import (
+    mirror,
     sandwiches,
 )
 from latentmtl._numerics.memory import LARGE, empty
@@ -45,6 +46,9 @@ class WeightEvidence:
 
     def with_values(self, values: Array) -> "WeightEvidence":
         return WeightEvidence(values.reshape(self.matrix.shape))
+
+    def to_keep(self) -> "WeightEvidence":
+        return replace(self, matrix=mirror(self.matrix.copy()))
 
     def rescaled(self, scale: Array | float, constant: Array) -> "WeightEvidence":
         return WeightEvidence(self.matrix, scale, constant)

@@ -45,6 +45,10 @@ class JointEvidence:
         sums = {pair: flat.reshape(old.shape) for (pair, old), flat in pairs}
         return JointEvidence(self.tasks.with_values(own), sums, self.layout)
 
+    def to_keep(self) -> "JointEvidence":
+        sums = {pair: own.copy() for pair, own in self.sums.items()}
+        return JointEvidence(self.tasks.to_keep(), sums, self.layout)
+
     def rescaled(self, scale: Array | float, constant: Array) -> "JointEvidence":
         return replace(self, tasks=self.tasks.rescaled(scale, constant))
 

@@ -95,7 +95,7 @@ class BorderedSystem:
         pulled = self.system.times(inner) + self.border @ last
         return np.concatenate([pulled, inner @ self.border + self.corner @ last])
 
-    def _solve(self, right: Array, start: Array, tolerance: float) -> Array:
+    def solve_from(self, right: Array, start: Array, tolerance: float) -> Array:
         """Solve the whole system. Across a cut, this leaves about ``tolerance`` in the bound."""
         is_with_tasks = np.r_[self.system.is_with_tasks, np.ones(len(self._weight), bool)]
         if is_with_tasks.all():
@@ -131,7 +131,7 @@ class BorderedSystem:
                 by_cell = (share * point).take(cells.task, axis=0)
                 total += cells.by_second(apply(evidence.sums[0, b].swapaxes(1, 2), by_cell))
         start = np.r_[np.zeros(system.n_own), guess, np.zeros(len(in_loadings))]
-        found = self._solve(np.concatenate([*in_own, in_blocks, in_loadings]), start, tolerance)
+        found = self.solve_from(np.concatenate([*in_own, in_blocks, in_loadings]), start, tolerance)
         coefficients, change = np.split(found[system.n_own :], [len(guess)])
         return coefficients, change
 
@@ -144,6 +144,6 @@ class BorderedSystem:
         if not self.system.is_with_tasks.all():
             alone = BorderedSystem(self.system, self._known, np.zeros((0, 0)), np.zeros((0, 0)))
             tolerances = 1e-8 * np.abs(np.diag(rest))
-            gain = np.column_stack(list(map(alone._solve, self.border.T, gain.T, tolerances)))
+            gain = np.column_stack(list(map(alone.solve_from, self.border.T, gain.T, tolerances)))
             rest = self.corner - self.border.T @ gain
         return solve(0.5 * (rest + rest.T), np.eye(count)), -gain

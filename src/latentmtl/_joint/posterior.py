@@ -60,14 +60,14 @@ class EffectUncertainty:
         """What each task's expected log-likelihood loses, with its own deviation integrated out."""
         evidence = self.branch.evidence
         total = np.einsum("kdu,du->k", self._shift_with_own, self.branch.factor)
-        return 0.5 * (total + evidence.scale * _traces(evidence, self.among))
+        return 0.5 * (total + evidence.scale * traces_by_task(evidence, self.among))
 
     def unlinked(self) -> "EffectUncertainty":
         """Return the same uncertainty in tasks whose weights do not depend on the coefficients."""
         return replace(self, with_own={pair: 0 * own for pair, own in self.with_own.items()})
 
 
-def _traces(evidence: JointEvidence, covariances: dict[Pair, Array]) -> Array:
+def traces_by_task(evidence: JointEvidence, covariances: dict[Pair, Array]) -> Array:
     """Sum, within each task, its entries times the covariances at their places."""
     total = np.zeros(evidence.layout.n_tasks)
     for (a, b), covariance in covariances.items():
@@ -115,7 +115,9 @@ class JointPosterior:
         given = (
             self.given.marginal.evidence if evidence is own else evidence.given(self.coefficients)
         )
-        square = quadratic_forms(given.matrix, self.mean) + _traces(evidence, self.cell_covariances)
+        square = quadratic_forms(given.matrix, self.mean) + traces_by_task(
+            evidence, self.cell_covariances
+        )
         square += np.einsum("kij,kij->k", given.matrix[:, :-1, :-1], self.covariance)
         return evidence.constant - 0.5 * evidence.scale * square
 

@@ -17,7 +17,7 @@ from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors
 from latentmtl._evidence.scaling import Scaling
 from latentmtl._joint.layout import Pair
-from latentmtl._joint.posterior import _traces
+from latentmtl._joint.posterior import traces_by_task
 from latentmtl._joint.system import JointSystem
 from latentmtl._typing import Array
 from latentmtl._variational.em import BranchMarginals, EStep, LearningProblem, State
@@ -108,7 +108,7 @@ class RestrictedJointPosterior(RestrictedPosterior):
         }
 
     def _added_squares(self, evidence: Any) -> Array:
-        of_cells = evidence.scale * _traces(evidence, self._added)
+        of_cells = evidence.scale * traces_by_task(evidence, self._added)
         return super()._added_squares(evidence.tasks) + of_cells
 
 

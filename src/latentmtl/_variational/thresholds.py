@@ -50,7 +50,9 @@ def covariance_with_thresholds(setup: Setup, problem: Any, last: EStep) -> Array
         shifts = LoadingsShifts.of_system(system, known, free)
         pulls = np.vstack([in_own.reshape(-1, count), in_blocks])
         alone = BorderedSystem(system, known, np.zeros((0, 0)), np.zeros((0, 0)))
-        among = among - np.array([alone._solve(pull, 0 * pull, 1e-8) for pull in pulls.T]) @ pulls
+        among = (
+            among - np.array([alone.solve_from(pull, 0 * pull, 1e-8) for pull in pulls.T]) @ pulls
+        )
     moved = [
         each.reshape(each.shape[0] * each.shape[1], len(shifts.root))
         for each in (shifts.weights, *shifts.coefficients)

@@ -116,7 +116,8 @@ class QuadraticApproximation:
 
     def sufficient_statistics(self, state: Array) -> SufficientStatistics:
         earlier = 0.0 if self.earlier is None else self.earlier.counts
-        return SufficientStatistics(tuple(self.evidence(state.copy())), self.table.counts + earlier)
+        evidence = tuple(each.to_keep() for each in self.evidence(state))
+        return SufficientStatistics(evidence, self.table.counts + earlier)
 
 
 def _first_evidence(likelihood: "Likelihood", table: Table) -> Evidence:
