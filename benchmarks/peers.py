@@ -1,6 +1,6 @@
 """Time latentmtl and each installed mixed-model package on the same data, on one thread.
 
-Every fit runs in its own process. A time is processor seconds, the least of several fits
+Every fit runs in its own process. A time is elapsed seconds, the least of several fits
 where fits are quick. Memory is how much the first fit raises the process's peak.
 """
 
@@ -35,9 +35,10 @@ def measure(contender: str, workload: str, form: str, limit: int) -> dict[str, A
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     before, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
     while len(times) < 25 and sum(times[contender in OURS :]) < 1.5:
-        start = time.process_time()
+        # Under a limit on processor time, Linux counts that time only in ticks of 4 ms.
+        start = time.perf_counter()
         fit = run()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
         if len(times) == 1:
             memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
         if contender == "lme4":

@@ -85,7 +85,7 @@ def threads() -> None:
     """Compare elapsed times, which need a machine with nothing else to do."""
 
     def gain(function_for: Callable[[int], Callable[[], Any]]) -> float:
-        return np.divide(*(seconds(function_for(n), 2, time.perf_counter)[0] for n in (1, 2)))
+        return np.divide(*(seconds(function_for(n), 5, time.perf_counter)[0] for n in (1, 2)))
 
     def bare(n_threads: int) -> Callable[[], Any]:
         def work(_: int) -> None:
@@ -114,7 +114,7 @@ def features() -> None:
     for width in (10, 30, 45, 60, 90, 120, 130, 300, 600, 1200):
         data = make_tasks(n_tasks=200, n_samples=20, n_features=width, random_state=0)
         fit = partial(LatentMTL(task_column="task").fit, data.data, data.target)
-        times[width], model = seconds(fit, 1)
+        times[width], model = seconds(fit)
         print(
             f"{width} features: {times[width]:.2f} s, {model.n_components_} components", flush=True
         )
@@ -139,15 +139,14 @@ def sizes() -> None:
 
 def million() -> None:
     data = simulate(np.full(1_000_000, 10), 5, is_binary=False)
-    duration = seconds(fitter(data, covariance_type="full"), 1)[0]
-    default, model = seconds(fitter(data, "auto"), 1)
+    # A fitter holds a copy of the frame and its last fit, so each run gets its own.
+    duration = min(seconds(fitter(data, covariance_type="full"), 1)[0] for _ in range(3))
+    default = min(seconds(fitter(data, "auto"), 1)[0] for _ in range(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     design = data.frame.iloc[:, 1:].to_numpy().copy().reshape(-1, 10, 5)
     grams = seconds(lambda: design.swapaxes(1, 2) @ design)[0]
     print(f"a million tasks: {duration:.1f} s, {duration / grams:.1f}x the Gram matrices alone")
-    print(
-        f"defaults: {default:.1f} s, {default / duration:.1f}x that, in {model.n_iter_} iterations"
-    )
+    print(f"defaults: {default:.1f} s, {default / duration:.1f}x that")
     print(f"peak memory of the process, data included: {peak:.2f} GiB")
 
 

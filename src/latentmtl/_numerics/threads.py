@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -19,7 +20,9 @@ Result = TypeVar("Result")
 BLOCK_SIZE = 2**17
 """Floats in one block's scratch array: a few of them fit in a core's cache."""
 
-_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+_RUNS_PER_THREAD = 2
+
+_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 _controller = cache(ThreadpoolController)
 _lock = Lock()
 _n_limits = 0
@@ -54,7 +57,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
             yield
         return
     with reusing_memory(), ThreadPoolExecutor(n_threads) as pool, _one_blas_thread():
-        token = _pool.set(pool)
+        token = _pool.set((pool, n_threads))
         try:
             yield
         finally:
@@ -69,13 +72,18 @@ def blocks(n_items: int, floats_each: int, multiple: int = 1) -> list[slice]:
 
 def map_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Apply ``function`` to each item. Results keep their order, so sums are reproducible."""
-    pool = _pool.get()
-    if pool is None or len(items) < 2:
+    current = _pool.get()
+    if current is None or len(items) < 2:
         return map(function, items)
+    pool, n_threads = current
+    # A thread takes a run of items, since each hand-over wakes this one and contends for the GIL.
+    length = -(-len(items) // (_RUNS_PER_THREAD * n_threads))
+    runs = [items[start : start + length] for start in range(0, len(items), length)]
     # The context carries NumPy's error state. A block must not queue work on its own pool.
     context = copy_context()
     context.run(_pool.set, None)
-    return pool.map(lambda item: context.copy().run(function, item), items)
+    results = pool.map(lambda run: context.copy().run(list, map(function, run)), runs)
+    return chain.from_iterable(results)
 
 
 def run_blocks(function: Callable[[Item], object], items: Sequence[Item]) -> None:
