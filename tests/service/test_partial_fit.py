@@ -164,8 +164,8 @@ def test_refusals():
     with pytest.raises(ValueError, match="partial_fit cannot serve point estimation"):
         model(0, inference="point").fit(X, y).set_params(inference="auto").partial_fit(X, y)
     unfitted = model(0, likelihood="logistic")
-    with pytest.raises(ValueError, match=r"classes=\[0, 1, 2\], but the first batch"):
-        unfitted.partial_fit(X, (y > 0).astype(int), classes=[0, 1, 2])
+    with pytest.raises(ValueError, match=r"label 0, but the model's classes are \[1, 2\]"):
+        unfitted.partial_fit(X, (y > 0).astype(int), classes=[1, 2])
     assert not hasattr(unfitted, "coef_")
     wide, task = np.random.default_rng(0).normal(size=(40, 140)), np.arange(40) % 4
     fitted = LatentMTL(0, tol=1.0).partial_fit(wide, y[:40], task=task)

@@ -39,6 +39,7 @@ class Roles:
     likelihood_columns: dict[str, Any] = field(default_factory=dict)  # by argument
     effects: tuple[Effect, ...] = ()
     level_rules: LevelRules = field(default_factory=LevelRules)
+    classes: Any = None  # all that y may hold, if the first call of partial_fit names them
 
     def find(self, names: tuple[Any, ...] | None, width: int | None) -> RolePlaces:
         """Find the columns that have a role, each of which may have only one."""

@@ -54,7 +54,7 @@ class Schema:
         is_long = roles.has_task_column or task is not None
         given = Arguments.read(X, y, sample_weight, task, roles, is_long)
         columns, target = given.columns, given.target
-        classes = targets.find_classes(target, likelihood) if likelihood.is_classifier else None
+        classes = targets.find_classes(target, likelihood, roles.classes)
         layout = "long" if is_long else "columns" if target.values.ndim == 2 else "single"
         ids = given.split.ids or _unlabelled_tasks(target, columns)
         rows = given.rows(likelihood, classes, None if layout == "columns" else ids)

@@ -1,5 +1,6 @@
 """Reading y and the weights."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,11 +162,17 @@ def _check_labels(classes: Array, likelihood: Likelihood) -> None:
         )
 
 
-def find_classes(target: Target, likelihood: Likelihood) -> Array:
-    """Return the labels of a classification target: sorted or, for ratings, in their order."""
-    values, classes = target.values, distinct_labels(target.values)
+def find_classes(target: Target, likelihood: Likelihood, declared: Any = None) -> Array | None:
+    """Return the labels of a classification target: sorted or, for ratings, in their order.
+
+    They are those that y holds, unless the user has ``declared`` them.
+    """
+    if not likelihood.is_classifier:
+        return None
+    values, order = target.values, target.order or ratings.declared_order(declared)
+    classes = distinct_labels(values if declared is None else _read_declared(declared, order))
     if likelihood.is_ordered:
-        classes = ratings.in_order(classes, target.order)
+        classes = ratings.in_order(classes, order)
     else:
         _check_labels(classes, likelihood)
     is_multilabel = values.ndim == 2 and not likelihood.is_ordered
@@ -174,9 +181,22 @@ def find_classes(target: Target, likelihood: Likelihood) -> Array:
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}. Single tasks may, but the data as a "
-            "whole needs at least two."
+            "whole needs at least two. Name them all with classes= if this is partial_fit."
         )
     return classes
+
+
+def _read_declared(classes: Any, order: list[Any] | None) -> Array:
+    """Read the ``classes`` argument of ``partial_fit``."""
+    labels = as_array(list(classes) if isinstance(classes, Set | range) else classes)
+    if labels.ndim != 1 or len(labels) < 2 or is_missing(labels).any():
+        raise ValueError(f"classes={classes!r:.80} must list two labels or more, none missing.")
+    if order is not None and (unranked := set(labels.tolist()) - set(order)):
+        raise ValueError(
+            f"classes holds {unranked.pop()!r}, which is not among the ordered categories of y, "
+            f"{order[:10]}. Give both the same categories."
+        )
+    return labels
 
 
 def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Array:

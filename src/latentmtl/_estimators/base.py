@@ -86,6 +86,7 @@ class TaskEstimator(BaseEstimator):
     coef_names_: Array
     _schema: Schema
     _model: FittedModel
+    _declared_classes: Any = None  # set only while partial_fit makes its first fit
     _deliver_warning: Any = staticmethod(warn)
 
     def __sklearn_tags__(self) -> Tags:
@@ -126,6 +127,7 @@ class TaskEstimator(BaseEstimator):
             likelihood.column_names(has_targets=True),
             effects,
             level_rules,
+            self._declared_classes,
         )
         refuse_dask_choices(likelihood, X, y, sample_weight, task)
         learn = _distributed.learn if is_dask(X, y, sample_weight, task) else Schema.learn

@@ -38,8 +38,9 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
     refuse_dask("partial_fit", X, y, sample_weight, task, instead=", or use adapt")
     if not estimator.__sklearn_is_fitted__():
         first = object.__new__(type(estimator))
-        first.__dict__ = dict(vars(estimator))
+        first.__dict__ = vars(estimator) | {"_declared_classes": classes}
         first.fit(X, y, sample_weight, task=task)
+        del first._declared_classes
         _check_classes(classes, first._schema)
         estimator.__dict__ = dict(vars(first))
         return
@@ -91,8 +92,8 @@ def _check_classes(classes: Any, schema: Schema) -> None:
         return
     found = "no classes" if schema.classes is None else f"the classes {schema.classes.tolist()}"
     raise ValueError(
-        f"classes={np.asarray(classes).tolist()}, but the first batch gives the model {found}. "
-        "Begin with a batch that holds every class, or leave classes out."
+        f"classes={np.asarray(classes).tolist()}, but the model has {found}. The first call of "
+        "partial_fit fixes them, under a likelihood for labels or ratings. Leave classes out."
     )
 
 

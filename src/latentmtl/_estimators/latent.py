@@ -332,7 +332,7 @@ class LatentMTL(ReportingEstimator):
         task : array-like or scalar, default=None
             Task ids, for a model without a ``task_column``; or the names of a 2-D y's columns.
         classes : array-like, default=None
-            Never needed, since the first batch must hold every class. If given, it is checked.
+            Every label that y may hold. The first call needs it unless its own rows hold them all.
 
         Returns
         -------

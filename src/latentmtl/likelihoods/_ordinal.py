@@ -41,6 +41,12 @@ class OrdinalLikelihood(Likelihood):
     _shares: Array  # of the classes in the training rows
     _has_shift: bool
     _anchor = 0.0
+    _n_classes = 2  # at least; the first rows of a stream may lack the highest
+
+    def _for_classes(self, n_classes: int) -> Self:
+        result = copy(self)
+        result._n_classes = n_classes
+        return result
 
     def summarised(self, y: Array, offset: Array | None) -> Array:
         """Return the classes' numbers."""
@@ -49,7 +55,7 @@ class OrdinalLikelihood(Likelihood):
     def prepared(self, summary: TrainingSummary) -> Self:
         """Learn how many classes there are, and how frequent."""
         result = copy(self)
-        result._shares = np.zeros(max(2, int(summary.values[-1]) + 1))
+        result._shares = np.zeros(max(self._n_classes, int(summary.values[-1]) + 1))
         result._shares[summary.values.astype(np.intp)] = summary.shares
         result._shares = np.maximum(result._shares, 1e-12)
         result._has_shift = not summary.has_mean_intercept
