@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import StandardScaler
 
-from latentmtl import UnseenTaskWarning
+from latentmtl import LatentMTL, UnseenTaskWarning
 from tests.distributed.frames import FEATURES, cut, make_frame, model
 
 ROUNDING = 1e-11  # Column b is near 2000, so terms of several thousand cancel in a prediction.
@@ -146,3 +146,30 @@ def test_refusals_need_no_compute(regressor, classifier, X):
     by_column = model(task_column=None).fit(X[["a"]], pd.DataFrame({"u": X["b"], "v": -X["b"]}))
     with pytest.raises(ValueError, match="fitted on a 2-D y"):
         by_column.predict(lazy[["a"]])
+
+
+@pytest.mark.parametrize("write_index", [True, False])
+def test_predictions_pair_with_other_columns_of_a_parquet_frame(tmp_path, write_index):
+    rng, task = np.random.default_rng(0), np.arange(400) % 15
+    rows = pd.DataFrame(rng.normal(size=(400, 3)), columns=["x", "note", "y"]).assign(task=task)
+    rows["y"] += rows["x"] + rng.normal(size=15)[task]
+    fit = LatentMTL(0, task_column="task").fit(rows[["task", "x"]], rows["y"])
+    dd.from_pandas(rows, npartitions=4).to_parquet(tmp_path, write_index=write_index)
+    changes = [
+        lambda frame: frame,
+        lambda frame: frame.drop(columns="y"),
+        lambda frame: frame[["task", "x"]],
+        lambda frame: frame.assign(x=frame["x"] + 1),
+        lambda frame: frame.astype({"x": "float32"}),
+    ]
+    for change in changes:
+        found, expected = (
+            ((frame["y"] - fit.predict(change(frame))) ** 2).mean()
+            for frame in (dd.read_parquet(tmp_path), rows)
+        )
+        assert found.compute() == pytest.approx(expected)
+    found, expected = (
+        frame.assign(mean=fit.predict(frame))[["y", "mean"]].sum()
+        for frame in (dd.read_parquet(tmp_path), rows)
+    )
+    assert found.compute().tolist() == pytest.approx(expected.tolist())

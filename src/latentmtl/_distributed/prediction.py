@@ -79,7 +79,9 @@ def predict_lazily(
     # As a key of its own, the estimator reaches each worker once.
     call = _Call(for_workers(estimator), method, options, empty)
     shipped = dask.delayed([call], name=f"latentmtl_model-{uuid4().hex}", traverse=False)
-    result = X.map_partitions(
+    # Dask takes a step's output columns for those that it needs. It would then read y from Parquet
+    # apart from X, and merge only y's partitions. A step that returns all of X keeps them paired.
+    result = X.map_partitions(_unchanged, meta=X._meta, enforce_metadata=False).map_partitions(
         _apply, task, shipped, meta=empty, enforce_metadata=False, align_dataframes=False
     )
     return result[columns] if isinstance(columns, str) else result
@@ -90,6 +92,10 @@ def for_workers(estimator: Any) -> Any:
     result = copy(estimator)
     result._deliver_warning = _warn_client
     return result
+
+
+def _unchanged(X: Any) -> Any:
+    return X
 
 
 def _apply(X: Any, task: Any, shipped: list[_Call]) -> Any:
