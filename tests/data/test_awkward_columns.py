@@ -106,6 +106,14 @@ def test_select_from_model_is_refused_where_weights_are_not_those_of_columns(mod
         SelectFromModel(model.set_params(task_column="id")).fit(X, Y).get_support()
 
 
+def test_a_selector_is_refused_where_coef_has_the_width_of_x_by_chance():
+    X = FRAME[["id", "b", "c"]].assign(c=FRAME["c"].mask(np.arange(120) % 10 == 0))
+    model = LatentMTL(0, task_column="id").fit(X, Y)
+    assert model.coef_.shape[1] == X.shape[1]
+    with pytest.raises(ValueError, match="text, dates or gaps"):
+        SelectFromModel(model, prefit=True).get_support()
+
+
 def test_rfe_is_right_or_refused():
     targets = np.column_stack([Y, Y + FRAME["b"]])
     selector = RFE(LatentMTL(0), n_features_to_select=1).fit(FEATURES, targets)

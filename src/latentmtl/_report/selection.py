@@ -3,6 +3,10 @@
 They take column j of ``coef_`` to belong to column j of X, and offer an estimator no way to say
 otherwise. Here X may also hold ids and offsets, or pass through a preprocessor or a layer. So the
 attribute notices when a selector reads it, and then lines the weights up with X or refuses.
+
+Nothing but the caller tells a selector from any other reader, and a plain ``coef_`` would not make
+one fail. ``RFE`` never compares the widths, and for ``SelectFromModel`` they can agree by chance,
+as when X has an id and a column with gaps. Both would then pick the wrong columns.
 """
 
 import inspect
