@@ -7,19 +7,19 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
+from latentmtl._numerics.linalg import solve
+from latentmtl._numerics.rank import independent_columns
 from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.report import Report
+from latentmtl._report.wald_tests import WaldTests
 from latentmtl._significance.parameters import count_fitted_rows, free_loadings
 from latentmtl._significance.variances import VarianceErrors, is_affordable
+from latentmtl._significance.working_model import working_model
 from latentmtl._text import task_names
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
 from latentmtl.likelihoods._numerical import gradient_and_curvature
-
-_MATERIAL = 1.05
-"""A standard error that is too small by this factor makes a test at 5% reject about 6%."""
 
 
 class Term(NamedTuple):
@@ -29,6 +29,11 @@ class Term(NamedTuple):
     estimate: float
     in_weights: Array  # (D,) with the next, the two factors of its slopes in the loadings
     in_regressors: Array  # (T,)
+    # In a mean of the linear predictor, it is multiplied by this share of a feature (0 for the
+    # intercept) times a task feature (0 for none).
+    share: float
+    feature: int = 0
+    task_feature: int = 0
     in_parameters: Array | None = None
 
 
@@ -76,22 +81,21 @@ class PopulationTerms:
         thresholds = list(self._thresholds(change[0], regressors[0]))
         has_mean[0] &= not thresholds
         result = [
-            Term(fit.names[j], found.mean[j], change[j], regressors[0])
+            Term(fit.names[j], found.mean[j], change[j], regressors[0], 1.0, j)
             for j in fit.present
             if has_mean[j]
         ]
         for z, weights in enumerate(found.task_feature_coef):
             factor = fit.schema.task_feature_factor[z]
-            for j in np.flatnonzero(fit.design.may_vary):
+            for j in np.flatnonzero(fit.design.may_vary).tolist():
                 name = f"{fit.names[j]}:" * bool(j) + fit.task_feature_names[z]
-                result.append(
-                    Term(name, weights[j] * factor, change[j] * factor, regressors[1 + z])
-                )
+                slopes = change[j] * factor, regressors[1 + z]
+                result.append(Term(name, weights[j] * factor, *slopes, 1.0, j, 1 + z))
         if (centring := population.centring) is not None:
             of_centres = centring.whitening @ regressors[-population.n_between :]
             for (k, slope), own in zip(found.between_coef.items(), of_centres, strict=True):
                 on_intercept = change[k, k] * np.eye(len(self._free))[0]
-                result.append(Term(f"{fit.names[k]} between tasks", slope, on_intercept, own))
+                result.append(Term(f"{fit.names[k]} between tasks", slope, on_intercept, own, 0.0))
         return result + thresholds
 
     def _thresholds(self, of_intercept: Array, of_mean: Array) -> Iterator[Term]:
@@ -110,7 +114,9 @@ class PopulationTerms:
         names = pairwise(task_names(self.fit.schema.classes))
         for j, pair in enumerate(names):
             own = slopes[:, j] if count else None
-            yield Term("|".join(pair), values[j], -of_intercept, of_mean, own)
+            yield Term(
+                "|".join(pair), values[j], -of_intercept, of_mean, -1 / len(values), 0, 0, own
+            )
 
     @cached_property
     def contrasts(self) -> Array:
@@ -118,21 +124,72 @@ class PopulationTerms:
         slopes = [np.outer(term.in_weights, term.in_regressors) for term in self.terms]
         return np.reshape(slopes, (-1, *self._free.shape)) * self._free
 
-    def covariance(self) -> Array:
-        """Return that of the estimates, with NaN for those that the fit has no error for."""
+    @cached_property
+    def _in_parameters(self) -> tuple[Array, Array]:
+        """The terms' slopes in the parameters that have a covariance, and that covariance."""
         joint: Any = self.model.record.details.joint_covariance
         slopes = self.contrasts.reshape(len(self.terms), self._free.size).copy()
         if joint is None:
             known: Any = self.model.known_covariance()
-            joint = known.reshape(self._free.size, -1)
             slopes[[j for j, t in enumerate(self.terms) if t.in_parameters is not None]] = 0.0
-        else:
-            zeros = np.zeros(len(joint) - self._free.size)
-            own = [zeros if t.in_parameters is None else t.in_parameters for t in self.terms]
-            slopes = np.hstack([slopes, np.reshape(own, (len(slopes), len(zeros)))])
+            return slopes, known.reshape(self._free.size, -1)
+        zeros = np.zeros(len(joint) - self._free.size)
+        own = [zeros if t.in_parameters is None else t.in_parameters for t in self.terms]
+        return np.hstack([slopes, np.reshape(own, (len(slopes), len(zeros)))]), joint
+
+    def covariance(self) -> Array:
+        """Return that of the estimates, with NaN for those that the fit has no error for."""
+        slopes, joint = self._in_parameters
         result, is_unknown = slopes @ joint @ slopes.T, ~slopes.any(1)
         return np.where(
             np.logical_or.outer(is_unknown, is_unknown), np.nan, 0.5 * (result + result.T)
+        )
+
+    @cached_property
+    def _aliasing(self) -> tuple[Array, Array, Array]:
+        """Which free loadings are estimable, their information, and what changes no row."""
+        products = working_model(self.model).information
+        is_kept = independent_columns(products)
+        null, kept = np.eye(len(products))[:, ~is_kept], products[np.ix_(is_kept, is_kept)]
+        null[is_kept] = -solve(kept, products[np.ix_(is_kept, ~is_kept)])
+        return is_kept, kept, np.linalg.qr(null)[0]
+
+    @cached_property
+    def _estimable(self) -> Array:
+        """The slopes without what aliased columns leave open, as in pooled levels' common part."""
+        (is_kept, _, null), slopes = self._aliasing, self.contrasts[:, self._free]
+        return (slopes - slopes @ null @ null.T)[:, is_kept]
+
+    def unknown_parts(self, rows: Array) -> tuple[Array, Array]:
+        """Return the parts of each combination that the data leave open, and its size."""
+        slopes = rows @ self.contrasts[:, self._free]
+        return slopes @ self._aliasing[2], np.linalg.norm(slopes, axis=1)
+
+    def pooled_covariance(self, rows: Array) -> Array:
+        """Return the covariance of combinations, were there no differences between tasks."""
+        slopes = rows @ self._estimable
+        return slopes @ solve(self._aliasing[1], slopes.T)
+
+    def combinations(self, features: Array, task_features: Array) -> Array:
+        """Return the rows over the terms for rows of features and of task features."""
+        share, feature, task_feature = np.reshape([t[4:7] for t in self.terms], (-1, 3)).T
+        return share * features[:, feature.astype(int)] * task_features[:, task_feature.astype(int)]
+
+    def tests(self, method: str, purpose: str) -> WaldTests:
+        """Return the means to test combinations of the terms."""
+        model, is_restricted = self.model, self.model.record.details.is_restricted
+        errors = variance_errors(model, purpose) if model.likelihood._has_exact_evidence else None
+        if method == "kenward-roger" and (errors is None or not is_restricted):
+            raise ValueError(
+                "method='kenward-roger' needs Gaussian data, regularization='reml' and few enough "
+                "weights for degrees of freedom. Fit again, or leave method out."
+            )
+        estimate = np.array([term.estimate for term in self.terms])
+        if errors is None or not len(estimate):
+            return WaldTests(estimate, *self._in_parameters, np.zeros(0), None, method)
+        method = method if is_restricted else "satterthwaite"
+        return WaldTests(
+            estimate, *self._in_parameters, self._estimable, errors.of_covariance(), method
         )
 
 
@@ -148,42 +205,24 @@ def population_terms(fit: Report, purpose: str) -> PopulationTerms:
     return PopulationTerms(fit, model)
 
 
-def _errors_and_freedom(found: PopulationTerms, method: str) -> tuple[Array, Array, Array]:
-    """Return the standard errors, their degrees of freedom, and which are Kenward and Roger's."""
-    model, std = found.model, np.sqrt(np.diag(found.covariance()))
-    is_gaussian, is_adjusted = model.likelihood._has_exact_evidence, np.zeros(len(std), bool)
-    errors = variance_errors(model, "population_table") if is_gaussian else None
-    if method == "kenward-roger" and (errors is None or not model.record.details.is_restricted):
-        raise ValueError(
-            "method='kenward-roger' needs Gaussian data, regularization='reml' and few enough "
-            "weights for degrees of freedom. Fit again, or leave method out."
-        )
-    if errors is None or not len(std):
-        return std, np.full(len(std), np.inf), is_adjusted
-    freedom = errors.degrees_of_freedom(found.contrasts, is_expected=False)
-    if method == "satterthwaite" or not model.record.details.is_restricted:
-        return std, freedom, is_adjusted
-    wider = np.sqrt(std**2 + np.maximum(errors.added_variance(found.contrasts), 0.0))
-    is_adjusted = (wider > _MATERIAL * std) | (method == "kenward-roger")
-    expected = errors.degrees_of_freedom(found.contrasts, is_expected=True)
-    return np.where(is_adjusted, wider, std), np.where(is_adjusted, expected, freedom), is_adjusted
-
-
 def population_table(fit: Report, coverage: float, method: str) -> Any:
     """Return a row for each term."""
-    found = population_terms(fit, "population_table")
-    estimate = np.array([term.estimate for term in found.terms])
-    std, freedom, is_adjusted = _errors_and_freedom(found, method)
-    # Next to no degrees of freedom mean a variance that the rows cannot tell from the term.
-    reach = np.where(freedom < 0.1, np.inf, stdtrit(freedom, 0.5 + coverage / 2) * std)
+    terms = population_terms(fit, "population_table")
+    found = terms.tests(method, "population_table").each(np.eye(len(terms.terms)))
+    reach = found.reach(coverage)
     columns = {
-        "term": np.array([term.name for term in found.terms], object),
-        "estimate": estimate,
-        "std": std,
-        "lower": estimate - reach,
-        "upper": estimate + reach,
-        "p_value": 2 * stdtr(freedom, -np.abs(estimate) / std),
-        "df": freedom,
-        "adjusted": is_adjusted,
+        "term": np.array([term.name for term in terms.terms], object),
+        "estimate": found.estimate,
+        "std": found.std,
+        "lower": found.estimate - reach,
+        "upper": found.estimate + reach,
+        "p_value": found.p_values(),
+        "df": found.df,
+        "adjusted": found.is_adjusted,
     }
-    return frame_like_input(fit, columns)
+    return frame_like_input(fit, columns | event_column(fit, len(reach)))
+
+
+def event_column(fit: Report, count: int) -> dict[str, Array]:
+    """Name the label whose log-odds a table of a binary fit shows."""
+    return {} if fit.event is None else {"event": np.full(count, fit.event, object)}

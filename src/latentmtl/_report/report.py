@@ -10,6 +10,7 @@ import numpy as np
 from latentmtl._data.schema import Schema
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
+from latentmtl._text import task_names
 from latentmtl._typing import Array
 from latentmtl.priors._base import Prior
 from latentmtl.priors._normal import NormalPrior
@@ -58,6 +59,14 @@ class Report:
             return names
         by_class = [f"{label}: {name}" for name in names for label in self.schema.classes]
         return np.array(by_class[-len(self.design.units) :], object)
+
+    @property
+    def event(self) -> str | None:
+        """Of two labels, the one whose log-odds the linear predictor is."""
+        classes, likelihood = self.schema.classes, self.description.likelihood
+        if classes is None or likelihood.is_ordered or likelihood._has_alternatives:
+            return None
+        return task_names(classes)[1]
 
     @property
     def task_feature_names(self) -> Array:

@@ -13,6 +13,7 @@ from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.population_table import variance_errors
 from latentmtl._report.report import Report
 from latentmtl._significance.directions import Directions
+from latentmtl._significance.intervals import variance_limits
 from latentmtl._significance.working_model import working_model
 from latentmtl._typing import Array
 from latentmtl._variational.model import VariationalModel
@@ -105,7 +106,7 @@ def variance_table(fit: Report, coverage: float) -> Any:
         least, shown = np.zeros(len(rows)), _varying(fit)
         if (by_quadrature := model.record.details.variance_errors) is not None:
             least[: len(shown)] = by_quadrature[shown]
-        limits = np.sqrt(errors.limits(std**2, slopes, least, coverage))
+        limits = np.sqrt(variance_limits(errors, std**2, slopes, least).at(coverage))
     if "noise_strength_" in noise:  # How far the tasks' noise spreads would widen this one.
         limits[:, -1] = np.nan
     columns = {"group": group, "term": term, "std": std, "lower": limits[0], "upper": limits[1]}

@@ -1,78 +1,90 @@
 """The derivatives of a linear mixed model's likelihood in its variances.
 
 The rows have the covariance V, which the change a moves by ``V_a``. C is the covariance of the
-known loadings, and P is the inverse of V with their directions taken out.
+known loadings, and P is the inverse of V with their directions taken out. Where an array's first
+axis has length 2, it holds the figure of the plain likelihood and that of the restricted one.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._joint.evidence import JointEvidence
 from latentmtl._joint.levels import Precision
 from latentmtl._joint.means import BorderedSystem
+from latentmtl._joint.posterior import EffectUncertainty
 from latentmtl._joint.system import Branch, JointSystem
 from latentmtl._numerics.linalg import apply, dot, invert, outer, sandwich, square_root
-from latentmtl._significance.directions import Directions
+from latentmtl._significance.directions import Directions, moved_covariances
 from latentmtl._typing import Array
 from latentmtl._variational.known_loadings import LoadingsShifts
-from latentmtl.likelihoods._numerical import gradient_and_curvature
 
-_UNIT = 4.0
-"""Differences are taken in amounts over this, which makes their steps clear of rounding error."""
-_INSIDE = 1e-3
-"""What is added to each variance, so that no such step makes one negative."""
+_STEP = 5e-5
+"""Of the differences. Twice this is added to each variance, so that covariances stay definite."""
 _SOLVER_TOLERANCE = 1e-12
 
 
-@dataclass(frozen=True)
-class Derivatives:
-    """In N changes. Where the first axis has length 2, it holds the plain and the restricted."""
+class Gradient(NamedTuple):
+    """The parts of the deviance, and their first derivatives in N changes."""
 
-    traces: Array  # (2, N) tr(P V_a), and first the same with the inverse of V
-    products: Array  # (2, N, N) tr(P V_a P V_b), likewise
+    log_determinants: Array  # (2,) that of V, and that less the one of C
     residual: float  # y'P y
-    squares: Array  # (N,) y'P V_a P y
-    crossed: Array  # (N, N) y'P V_a P V_b P y
     covariance: Array  # (P, P) C
-    slopes: Array  # (N, P, P) its derivatives
-    # Minus its second derivatives, summed with the entries of a matrix of shape (N, N).
-    bend: Callable[[Array], Array]
-
-    def with_scale(self, n_rows: float) -> "Derivatives":
-        """Add a last change that multiplies all of V, and so stands for that of the noise."""
-        freedom = np.array([n_rows, max(n_rows - len(self.covariance), 0.0)])
-        return Derivatives(
-            np.column_stack([self.traces, freedom]),
-            np.array(list(map(_bordered, self.products, self.traces, freedom))),
-            self.residual,
-            np.append(self.squares, self.residual),
-            _bordered(self.crossed, self.squares, self.residual),
-            self.covariance,
-            np.concatenate([self.slopes, self.covariance[None]]),
-            lambda shares: self.bend(shares[:-1, :-1]),
-        )
+    traces: Array  # (2, N) tr(P V_a), and first the same with the inverse of V
+    squares: Array  # (N,) y'P V_a P y
+    slopes: Array  # (N, P, P) the derivatives of C
 
 
-def _bordered(matrix: Array, border: Array, corner: float) -> Array:
-    return np.vstack([np.column_stack([matrix, border]), np.append(border, corner)])
+class Curvature(NamedTuple):
+    """Their second derivatives."""
+
+    products: Array  # (2, N, N) tr(P V_a P V_b), and first the same with the inverse of V
+    crossed: Array  # (N, N) y'P V_a P V_b P y
+    of_covariance: Callable[[Array], Array]  # minus those of C, summed with weights (N, N)
 
 
-def _factor(covariance: Array, varying: Array) -> Array:
-    return np.eye(len(varying))[:, varying] @ square_root(covariance)
+def _gradient(
+    log_determinant: float, residual: float, root: Array, sources: Sequence[tuple[Array, ...]]
+) -> Gradient:
+    """Sum over each source's levels, whose design is Z.
+
+    A source gives its changes, the sum of ``Z'V⁻¹Z``, and two arrays of shape (L, W, 1 + P). Summed
+    over levels, their products are those of ``Z'P y`` and ``Z'V⁻¹X root`` with themselves.
+    """
+    traces = np.concatenate([np.tensordot(changes, total) for changes, total, *_ in sources])
+    products = np.concatenate(
+        [
+            np.tensordot(changes, np.tensordot(left, right, (0, 0)), ((1, 2), (0, 2)))
+            for changes, _, left, right in sources
+        ]
+    )
+    slopes = products[:, 1:, 1:]
+    return Gradient(
+        log_determinant - np.array([0.0, 2 * np.log(np.diag(root)).sum()]),
+        residual,
+        root @ root.T,
+        np.array([traces, traces - np.einsum("aii->a", slopes)]),
+        products[:, 0, 0],
+        root @ slopes @ root.T,
+    )
 
 
-def _integrated(evidence: WeightEvidence, factor: Array, mean: Array) -> tuple[Array, Array, float]:
-    """Return each task's information and score at its prior mean, and the sum of squares left."""
+def _integrated(evidence: WeightEvidence, factor: Array, mean: Array) -> tuple[Array, ...]:
+    """Integrate each task's own deviation out, about its prior mean.
+
+    Return its information, its score, its sum of squares and its log-determinant.
+    """
     curvature, extended = evidence.matrix[:, :-1, :-1], np.column_stack([mean, np.ones(len(mean))])
-    psi = sandwich(invert(sandwich(curvature, factor) + np.eye(factor.shape[1]))[0], factor.T)
-    pulled = apply(evidence.matrix, extended)
+    spread, log_determinant = invert(sandwich(curvature, factor) + np.eye(factor.shape[1]))
+    psi, pulled = sandwich(spread, factor.T), apply(evidence.matrix, extended)
     own = apply(psi, pulled[:, :-1])
-    left = float((dot(pulled, extended) - dot(own, pulled[:, :-1])).sum())
-    return curvature - curvature @ psi @ curvature, apply(curvature, own) - pulled[:, :-1], left
+    score = apply(curvature, own) - pulled[:, :-1]
+    squares = dot(pulled, extended) - dot(own, pulled[:, :-1])
+    return curvature - curvature @ psi @ curvature, score, squares, log_determinant
 
 
 @dataclass(frozen=True)
@@ -85,44 +97,53 @@ class TaskModel:
     free: Array  # (D, T) the estimable loadings
     mean: Array  # (K, D) each task's prior mean
 
-    def derivatives(self, directions: Sequence[Directions]) -> Derivatives:
-        """Differentiate in closed form."""
-        (own,), varying = directions, self.varying
-        factor, changes = _factor(own.covariance, varying), own.changes
-        information, score, residual = _integrated(self.evidence, factor, self.mean)
-        information, score = information[:, varying][:, :, varying], score[:, varying]
+    def _factor(self, covariance: Array) -> Array:
+        return np.eye(len(self.varying))[:, self.varying] @ square_root(covariance)
+
+    def _by_task(self, own: Directions, amounts: Array) -> tuple[Gradient, Array, Array, Array]:
+        """Return the gradient, the root of C, and the tasks' arrays that ``_gradient`` sums."""
+        factor, varying = self._factor(own.moved(amounts)), self.varying
+        information, score, squares, log_determinant = _integrated(self.evidence, factor, self.mean)
         curvature = self.evidence.matrix[:, :-1, :-1]
         shifts = LoadingsShifts.of_tasks(curvature, factor, self.known, self.free)
-        moved, flat = shifts.score[:, varying], changes.reshape(len(changes), -1)
+        step = (score.T @ self.known)[self.free] @ shifts.root  # To the best loadings.
+        scores = np.dstack([score + shifts.score @ step, shifts.score])[:, varying]
+        information = information[:, varying][:, :, varying]
+        source = own.changes, information.sum(0), scores, scores
+        found = _gradient(log_determinant.sum(), squares.sum() - step @ step, shifts.root, [source])
+        return found, shifts.root, information, scores
+
+    def gradient(self, directions: Sequence[Directions], amounts: Array) -> Gradient:
+        """Evaluate it after so much of each change."""
+        return self._by_task(directions[0], amounts)[0]
+
+    def derivatives(self, directions: Sequence[Directions]) -> tuple[Gradient, Curvature]:
+        """Differentiate twice at the fit, in closed form."""
+        changes = directions[0].changes
+        gradient, root, information, scores = self._by_task(directions[0], np.zeros(len(changes)))
+        score, moved, flat = scores[..., 0], scores[..., 1:], changes.reshape(len(changes), -1)
 
         def paired(left: Array, right: Array) -> Array:
             """Sum ``tr(left A right B)`` over the tasks, for all changes A and B."""
             summed = np.tensordot(left, right, (0, 0)).transpose(1, 2, 0, 3)
             return flat @ summed.reshape(flat.shape[1], -1) @ flat.T
 
-        slopes = np.tensordot(changes, np.tensordot(moved, moved, (0, 0)), ((1, 2), (0, 2)))
-        pulls = np.tensordot(changes, np.tensordot(score, moved, (0, 0)), 2)
-        traces, products = flat @ information.sum(0).ravel(), paired(information, information)
+        inverse = np.linalg.inv(root)
+        slopes = inverse @ gradient.slopes @ inverse.T
+        with_y = np.tensordot(changes, np.tensordot(score, moved, (0, 0)), 2)
+        products = paired(information, information)
         lost = 2 * paired(information, moved @ moved.swapaxes(1, 2))
         lost -= np.tensordot(slopes, slopes, ((1, 2), (1, 2)))
 
-        def bend(shares: Array) -> Array:
-            twice = (flat.T @ shares @ flat).reshape(changes.shape[1:] * 2)
+        def of_covariance(weights: Array) -> Array:
+            twice = (flat.T @ weights @ flat).reshape(changes.shape[1:] * 2)
             pulled = np.tensordot(information, twice, ((1, 2), (1, 2))) @ moved
             total = np.tensordot(moved, pulled, ((0, 1), (0, 1)))
-            total -= (slopes @ np.tensordot(shares, slopes, 1)).sum(0)
-            return 2 * shifts.root @ total @ shifts.root.T
+            total -= (slopes @ np.tensordot(weights, slopes, 1)).sum(0)
+            return 2 * root @ total @ root.T
 
-        return Derivatives(
-            np.array([traces, traces - np.einsum("aii->a", slopes)]),
-            np.array([products, products - lost]),
-            residual,
-            flat @ (score.T @ score).ravel(),
-            paired(information, outer(score, score)) - pulls @ pulls.T,
-            shifts.root @ shifts.root.T,
-            shifts.root @ slopes @ shifts.root.T,
-            bend,
-        )
+        crossed = paired(information, outer(score, score)) - with_y @ with_y.T
+        return gradient, Curvature(np.array([products, products - lost]), crossed, of_covariance)
 
 
 @dataclass(frozen=True)
@@ -134,57 +155,87 @@ class EffectsModel(TaskModel):
     coefficients: Array  # flat
     budget: float
 
-    def derivatives(self, directions: Sequence[Directions]) -> Derivatives:
-        """Differentiate by differences, since the traces would need the whole inverse of V."""
-        edges = np.cumsum([0, *map(len, directions)])
-        inside = _INSIDE * np.concatenate([each.is_variance for each in directions])
+    def gradient(self, directions: Sequence[Directions], amounts: Array) -> Gradient:
+        """Evaluate it from one factorisation.
 
-        def figures(point: Array) -> Array:
-            amounts = (inside[a:b] + _UNIT * point[a:b] for a, b in pairwise(edges))
-            return self._figures(directions, list(amounts))
-
-        size, count = len(inside), int(self.free.sum())
-        found = np.array(gradient_and_curvature(figures, np.zeros(size)))
-        first, second = found[:size].T / _UNIT, found[size:].T.reshape(-1, size, size) / _UNIT**2
-        here = figures(np.zeros(size))
-        return Derivatives(
-            first[:2],
-            second[:2],
-            float(here[2]),
-            -first[2],
-            -0.5 * second[2],
-            here[3:].reshape(count, count),
-            first[3:].T.reshape(size, count, count),
-            lambda shares: np.tensordot(second[3:], shares, 2).reshape(count, count),
-        )
-
-    def _figures(self, directions: Sequence[Directions], amounts: list[Array]) -> Array:
-        """Return the log-determinant of V, that less the one of C, ``y'P y`` and the flat C."""
-        factor = _factor(directions[0].moved(amounts[0]), self.varying)
-        priors = list(map(_changed, self.priors, directions[1:], amounts[1:]))
-        branch, count = Branch(self.joint, factor, np.ones(len(self.known))), int(self.free.sum())
+        Coefficients of prior precision Q and posterior covariance S have ``Z'V⁻¹Z = Q - Q S Q``,
+        and Q times their mean is ``Z'P y``.
+        """
+        psi, *covariances = moved_covariances(directions, amounts)
+        factor, layout, count = self._factor(psi), self.joint.layout, int(self.free.sum())
+        priors = list(map(_changed, self.priors, directions[1:], covariances))
+        branch = Branch(self.joint, factor, np.ones(len(self.known)))
         system = JointSystem([branch], priors, self.budget)
         bordered = BorderedSystem(system, self.known, self.free, np.zeros((count, count)))
         flat, step = bordered.optimum(
             [self.mean], self.coefficients, np.zeros(count), _SOLVER_TOLERANCE
         )
-        change, coefficients = np.zeros(self.free.shape), self.joint.layout.by_block(flat)
+        change = np.zeros(self.free.shape)
         change[self.free] = step
-        mean = self.mean + self.known @ change.T
-        residual = _integrated(self.joint.given(coefficients), factor, mean)[2]
-        residual += sum(np.vdot(b, p.times(b)) for p, b in zip(priors, coefficients, strict=True))
-        covariance = bordered.loadings_error()[0]
-        plain = system.factorisation.log_determinant - sum(each.log_determinant for each in priors)
-        restricted = plain - np.linalg.slogdet(covariance)[1]
-        return np.r_[plain, restricted, residual, covariance.ravel()]
+        given = self.joint.given(layout.by_block(flat))
+        _, score, squares, _ = _integrated(given, factor, self.mean + self.known @ change.T)
+        covariance, response = bordered.loadings_error()
+        root, found = np.linalg.cholesky(covariance), system.covariances
+        of_tasks, of_blocks = np.split(response @ root, [system.n_own])
+
+        inverse = np.linalg.inv(factor[self.varying])
+        added = EffectUncertainty(branch, found.with_own[0], found.among).own_covariance
+        explained = (np.eye(len(psi)) - branch.spread[0] - added).sum(0)
+        moved = inverse.T @ of_tasks.reshape(len(score), len(psi), count)
+        scores = np.dstack([score[:, self.varying], moved])
+        sources = [(directions[0].changes, inverse.T @ explained @ inverse, scores, scores)]
+        residual = squares.sum()
+        for b, values in enumerate(layout.by_block(np.column_stack([flat, of_blocks]))):
+            prior, inverse = priors[b], np.linalg.inv(covariances[b])
+            scores = np.dstack([prior.times(each) for each in np.moveaxis(values, 2, 0)])
+            left = (prior.own @ found.levels[b]).sum(0) + 2 * prior.link @ found.with_next[b]
+            total = (len(values) * np.eye(len(inverse)) - left) @ inverse
+            sources.append((directions[1 + b].changes, total, scores, inverse @ values))
+            residual += np.vdot(scores[..., 0], values[..., 0])
+        of_priors = sum(each.log_determinant for each in priors)
+        return _gradient(system.factorisation.log_determinant - of_priors, residual, root, sources)
+
+    def derivatives(self, directions: Sequence[Directions]) -> tuple[Gradient, Curvature]:
+        """Take differences of the gradient, as a closed form would need the whole inverse of V."""
+        inside = 2 * _STEP * np.concatenate([each.is_variance for each in directions])
+        here = self.gradient(directions, inside)
+        beside = [self.gradient(directions, inside + step) for step in _STEP * np.eye(len(inside))]
+        products = np.stack([here.traces - each.traces for each in beside], axis=1) / _STEP
+        crossed = np.array([here.squares - each.squares for each in beside]) / (2 * _STEP)
+        second = np.array([here.slopes - each.slopes for each in beside]) / _STEP
+        return here, Curvature(
+            0.5 * (products + products.swapaxes(1, 2)),
+            0.5 * (crossed + crossed.T),
+            lambda weights: np.tensordot(weights, second),
+        )
 
 
-def _changed(prior: Precision, directions: Directions, amounts: Array) -> Precision:
-    """Return a block's precision after a change in the covariance of each level."""
-    inverse, count = np.linalg.inv(directions.moved(amounts)), len(prior.own)
+def _changed(prior: Precision, directions: Directions, covariance: Array) -> Precision:
+    """Return a block's precision once each level has this covariance."""
+    inverse, count = np.linalg.inv(covariance), len(prior.own)
     if not len(prior.link):
         own = np.broadcast_to(inverse, prior.own.shape)
         return Precision(own, prior.link, count * np.linalg.slogdet(inverse)[1])
     ratio = (inverse @ directions.covariance).item()
     log_determinant = prior.log_determinant + count * np.log(ratio)
     return Precision(ratio * prior.own, ratio * prior.link, log_determinant)
+
+
+def with_scale(first: Gradient, second: Curvature, n_rows: float) -> tuple[Gradient, Curvature]:
+    """Add a last change that multiplies all of V, and so stands for that of the noise."""
+
+    def bordered(matrix: Array, border: Array, corner: float) -> Array:
+        result = block_diag(matrix, corner)
+        result[-1, :-1] = result[:-1, -1] = border
+        return result
+
+    freedom = np.array([n_rows, max(n_rows - len(first.covariance), 0.0)])
+    return first._replace(
+        traces=np.column_stack([first.traces, freedom]),
+        squares=np.append(first.squares, first.residual),
+        slopes=np.concatenate([first.slopes, first.covariance[None]]),
+    ), Curvature(
+        np.array(list(map(bordered, second.products, first.traces, freedom))),
+        bordered(second.crossed, first.squares, first.residual),
+        lambda weights: second.of_covariance(weights[:-1, :-1]),
+    )

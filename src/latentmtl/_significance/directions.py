@@ -1,9 +1,11 @@
 """The ways in which a covariance matrix may change, in units where a change of one is large."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from latentmtl._typing import Array
 
@@ -29,7 +31,7 @@ class Directions:
         the same label change together; with None, every entry may.
         """
         if ties is not None:
-            members = np.eye(ties.max() + 1)[ties].T
+            members = np.eye(ties.max(initial=-1) + 1)[ties].T
             variance, typical = (
                 members @ np.diag(each) / members.sum(1) for each in (covariance, information)
             )
@@ -57,14 +59,36 @@ class Directions:
         """Return the covariance after so much of each change."""
         return self.covariance + np.tensordot(amounts, self.changes, 1)
 
-    @property
-    def in_root(self) -> Array:
-        """The amount of each change that a unit of the same entry in the Cholesky root makes."""
-        return (1 + self.is_variance) * np.sqrt(self.reliability)
 
-    def bend_in_root(self, gradient: Array) -> Array:
-        """Return what a function with this gradient adds to its Hessian in the root's entries."""
-        by_entry = np.zeros((self.row.max() + 1,) * 2)
-        by_entry[self.row, self.column] = gradient
-        by_entry = by_entry + by_entry.T
-        return by_entry[self.row[:, None], self.row] * (self.column[:, None] == self.column)
+def _by_source(directions: Sequence[Directions], values: Array) -> list[Array]:
+    """Cut a value for each change into each source's. Any further ones are left off."""
+    return np.split(values, np.cumsum(list(map(len, directions))))[:-1]
+
+
+def moved_covariances(directions: Sequence[Directions], amounts: Array) -> list[Array]:
+    """Return each source's covariance after so much of each change."""
+    return list(map(Directions.moved, directions, _by_source(directions, amounts)))
+
+
+def root_hessian(directions: Sequence[Directions], gradient: Array) -> Array:
+    """Return the Hessian of ``gradient @ amounts`` in the entries of the Cholesky roots.
+
+    The amounts are quadratic in those entries, so its product with them is the gradient there.
+    """
+    blocks = []
+    for own, values in zip(directions, _by_source(directions, gradient), strict=True):
+        by_entry = np.zeros((len(own.covariance),) * 2)
+        by_entry[own.row, own.column] = values
+        is_same_column = own.column[:, None] == own.column
+        blocks.append((by_entry + by_entry.T)[own.row[:, None], own.row] * is_same_column)
+    return block_diag(*blocks)
+
+
+def root_amounts(directions: Sequence[Directions], entries: Array) -> Array:
+    """Return the amounts of the changes that give the Cholesky roots these entries."""
+    amounts = []
+    for own, values in zip(directions, _by_source(directions, entries), strict=True):
+        root = np.zeros((len(own.covariance),) * 2)
+        root[own.row, own.column] = values
+        amounts.append((root @ root.T)[own.row, own.column] - own.is_variance * own.reliability)
+    return np.concatenate(amounts)

@@ -12,17 +12,18 @@ import numpy as np
 
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._joint.evidence import JointEvidence
+from latentmtl._numerics.rank import independent_columns
 from latentmtl._significance.derivatives import EffectsModel, TaskModel
 from latentmtl._significance.directions import Directions
 from latentmtl._significance.parameters import free_loadings, variance_ties
 from latentmtl._typing import Array
 from latentmtl._variational.joint_model import JointModel
-from latentmtl._variational.known_loadings import estimable_loadings
+from latentmtl._variational.known_loadings import summed_information
 from latentmtl._variational.model import VariationalModel
 from latentmtl._variational.standard_errors import between_covariance
 
 _MOST_CORRELATED_BESIDE_EFFECTS = 4
-"""Each pair of changes then costs a factorisation, so more weights' correlations stay as fitted."""
+"""Each change then costs a factorisation, so more weights' correlations stay as fitted."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,16 @@ class WorkingModel:
 
     linear: TaskModel
     sources: list[VarianceSource]
+    information: Array  # the sums of the products of the free loadings' columns
 
 
 def _of_tasks(
     model: VariationalModel, matrix: Array, known: Array, most_correlated: float
-) -> tuple[TaskModel, VarianceSource]:
+) -> WorkingModel:
     population, varying = model.population, model.population.varying
-    free = estimable_loadings(matrix[:, :-1, :-1], known, free_loadings(model))
+    free = free_loadings(model)
+    information = summed_information(matrix[:, :-1, :-1], known, free)
+    free[free.copy()] = independent_columns(information)
     mean = known @ population.loadings[:, : known.shape[1]].T
     is_full = model.mixing.size and varying.sum() <= most_correlated
     block = np.ix_(varying, varying)
@@ -67,7 +71,8 @@ def _of_tasks(
         len(matrix),
         None if is_full else variance_ties(model),
     )
-    return TaskModel(WeightEvidence(matrix), varying, known, free, mean), source
+    linear = TaskModel(WeightEvidence(matrix), varying, known, free, mean)
+    return WorkingModel(linear, [source], information)
 
 
 @singledispatch
@@ -81,8 +86,7 @@ def working_model(model: VariationalModel) -> WorkingModel:
         each.matrix * (share * each.scale)[:, None, None]
         for each, share in zip(evidence, shares, strict=True)
     )
-    linear, source = _of_tasks(model, matrix, marginals.known, np.inf)
-    return WorkingModel(linear, [source])
+    return _of_tasks(model, matrix, marginals.known, np.inf)
 
 
 @working_model.register
@@ -90,20 +94,18 @@ def _with_effects(model: JointModel) -> WorkingModel:
     effects = model.effects
     first, *others = map(JointEvidence.weighted, effects.evidence, effects.shares)
     joint, pairs = sum(others, first), effects.layout.with_parameters(effects.parameters)
-    tasks, source = _of_tasks(
-        model, joint.tasks.matrix, effects.known, _MOST_CORRELATED_BESIDE_EFFECTS
-    )
-    sources = [source]
+    tasks = _of_tasks(model, joint.tasks.matrix, effects.known, _MOST_CORRELATED_BESIDE_EFFECTS)
+    sources = list(tasks.sources)
     for b, (levels, own) in enumerate(pairs, 1):
         labels = np.minimum(np.arange(levels.width), levels.n_deviations - 1)
         ties = None if levels.covariance_type == "full" else labels
         information = joint.sums[b, b].sum(0)
         sources.append(VarianceSource(levels.covariance(own), information, len(levels), ties))
     linear = EffectsModel(
-        **vars(tasks),
+        **vars(tasks.linear),
         joint=joint,
         priors=[levels.precision(own) for levels, own in pairs],
         coefficients=effects.means,
         budget=effects.budget,
     )
-    return WorkingModel(linear, sources)
+    return WorkingModel(linear, sources, tasks.information)
