@@ -7,12 +7,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 from latentmtl import DataWarning, LatentMTL, UnseenTaskWarning
-from latentmtl.effects import Boosted, Drift, Group, Smooth
+from latentmtl.effects import Boosted, BoostedTrees, Drift, Group, Smooth
 from latentmtl.model_selection import check_prior, compare_baselines
 from tests.effects.panels import model, panel
 
@@ -173,7 +172,7 @@ def test_boosting_is_left_out_where_the_truth_is_linear():
 def test_boosting_repeats_whatever_the_order_and_adapt_leaves_it():
     X, y = curve(lambda x: x // 2 % 2)
     fit = model([Boosted()]).fit(X, y)
-    assert isinstance(fit.effects_[0].estimator_, HistGradientBoostingRegressor)
+    assert isinstance(fit.effects_[0].estimator_, BoostedTrees)
     assert_allclose(model([Boosted()]).fit(X[::-1], y[::-1]).predict(X), fit.predict(X), atol=1e-4)
     adapted = fit.adapt(X[:40], y[:40] + X["x"][:40] ** 2)
     assert_array_equal(adapted.explain(X)["Boosted"], fit.explain(X)["Boosted"])

@@ -3,6 +3,7 @@
 from latentmtl._evidence.blocks import Block, BlockEstimate
 from latentmtl.effects._base import Effect, EffectColumns, EffectRows
 from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects._trees import BoostedTrees
 
 # isort: split
 # These are built on the public names above, as a user's own effect is.
@@ -15,6 +16,7 @@ __all__ = [
     "Block",
     "BlockEstimate",
     "Boosted",
+    "BoostedTrees",
     "Drift",
     "Effect",
     "EffectColumns",

@@ -11,7 +11,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects import BoostedTrees, EffectFeatures, OffsetEffect, WorkingRows
 
 Array = NDArray[Any]
 
@@ -38,7 +38,7 @@ class Boosted(OffsetEffect):
 
     Attributes
     ----------
-    estimator_ : regressor or None
+    estimator_ : BoostedTrees, regressor or None
         Fitted on all training rows, in the units of the linear predictor. None if it was left out.
     n_rounds_ : int
         How many times it was fitted with a gain.
@@ -101,6 +101,8 @@ class Boosted(OffsetEffect):
         """Fit the regressor to all rows, and see how far it leans on each group's label."""
         X, result = self._inputs(rows.features), copy(self)
         result._regressor = _fit(clone(self._regressor), X, rows, slice(None))
+        if self.estimator is None:
+            result._regressor = BoostedTrees.from_sklearn(result._regressor)
         result._without_label = np.zeros(rows.features.n_groups if self.estimator is None else 0)
         for j in range(-len(result._without_label), 0):
             blanked = X.copy()
