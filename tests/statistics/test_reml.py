@@ -9,8 +9,6 @@ from latentmtl.effects import Drift
 from latentmtl.likelihoods import CensoredGaussianLikelihood
 from tests.statistics.dense import Dense
 
-pytest.importorskip("formulaic")
-
 # The fixed columns and each bar's, among [1, x, arm b, arm c].
 MODELS = {
     "y ~ x + arm + (x | person)": ([0, 1, 2, 3], [("person", [0, 1])]),

@@ -21,7 +21,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
-from latentmtl._estimators.formulas import targets_of
+from latentmtl._estimators.formulas import with_targets
 from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.doubt import with_doubt
@@ -183,7 +183,8 @@ class TaskEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
     ) -> tuple[Schema, Rows, TaskSubset]:
         check_is_fitted(self)
-        likelihood, y = self._model.likelihood, targets_of(self, X, y)
+        likelihood = self._model.likelihood
+        X, y, sample_weight = with_targets(self, X, y, sample_weight)
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
         if (learned := schema.effect_offset(Query.of(rows, subset))) is not None:
             rows = replace(rows, offset=added(rows.offset, learned[0]))
@@ -375,7 +376,8 @@ class TaskEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, task: Any
     ) -> tuple[Likelihood, Any, Any, Any]:
         """Return the likelihood with these rows' columns, and what its ``score`` takes."""
-        query, y = self._query(X, task), targets_of(self, X, y)
+        X, y, sample_weight = with_targets(self, X, y, sample_weight)
+        query = self._query(X, task)
         predicted = self._predict(query)
         truth, predicted, sample_weight, row = targets.paired(
             y, predicted, sample_weight, self._schema.tasks.labels

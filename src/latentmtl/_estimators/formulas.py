@@ -8,16 +8,26 @@ import numpy as np
 from latentmtl._data import targets
 from latentmtl._data.schema import Schema
 from latentmtl._data.tables import length, take_rows
+from latentmtl._data.values import as_array, as_floats, first_non_number
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.learning import learn
-from latentmtl._formula.encoding import import_formulaic
-from latentmtl._formula.formula import OFFSET, TRIALS, Formula, Translation, formula_frame
+from latentmtl._formula import responses
+from latentmtl._formula.formula import OFFSET, TRIALS, Formula, formula_frame
+from latentmtl._formula.identifiability import check_variances
 from latentmtl._formula.layout import FormulaFeatures, FormulaLayout
-from latentmtl._formula.syntax import unsupported
+from latentmtl._formula.limits import unsupported
+from latentmtl._formula.separation import check_separation
+from latentmtl._formula.translation import Translation, model_frame, response_levels, translate
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.source import Source
-from latentmtl.likelihoods import BinomialLikelihood, LogisticLikelihood
+from latentmtl._typing import Array
+from latentmtl.likelihoods import (
+    BinomialLikelihood,
+    GaussianLikelihood,
+    Likelihood,
+    LogisticLikelihood,
+)
 
 _TAKEN_OVER = {
     "task_column": (None, "The bar whose grouping has the most levels gives the tasks."),
@@ -32,13 +42,12 @@ def formula_settings(text: str, params: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of the estimator, with lme4's defaults for those that are not given."""
     formula = Formula(text)
     parsed = formula._parsed()
-    import_formulaic()
     if params.get("preprocessor") is not None:
         raise ValueError("The formula is the preprocessor. Write transformations in the formula.")
     _check_taken_over(params)
     likelihood = params.get("likelihood", "gaussian" if parsed.trials is None else "binomial")
-    if likelihood == "binomial":  # R's name for both.
-        likelihood = "logistic"
+    if likelihood == "binomial":  # R's name for both. As an object, it keeps to two classes.
+        likelihood = LogisticLikelihood()
     is_logistic = likelihood == "logistic" or isinstance(likelihood, LogisticLikelihood)
     if parsed.trials is not None and is_logistic:
         likelihood = BinomialLikelihood(TRIALS)
@@ -56,30 +65,45 @@ def _check_taken_over(params: dict[str, Any]) -> None:
             raise ValueError(f"{name}={value!r} does not go with a formula. {advice}")
 
 
-def complete_rows(formula: Formula, X: Any, *others: Any) -> tuple[list[Any], tuple[str, ...]]:
-    """Drop the rows with gaps from X and from y and its kin, as R does, and say so."""
-    frame = formula_frame(X)
-    gaps = formula._incomplete(frame, with_response=others[0] is None)
-    if not gaps:
-        return [X, *others], ()
-    rows = np.flatnonzero(~np.any(list(gaps.values()), axis=0))
-    if not len(rows):
-        raise ValueError(f"Every row has a missing value in one of {list(gaps)}. Fill them in.")
-    result = [take_rows(X, rows)]
+def _in_rows(rows: Array, X: Any, *others: Any) -> list[Any]:
+    """Take some rows of X, and of y and the weights where they have one for each."""
     for name, each in zip(("y", "sample_weight"), others, strict=False):
         if np.ndim(each):
-            targets.check_length(name, length(each), len(frame))
-        result.append(take_rows(each, rows) if np.ndim(each) else each)
-    return result, (
-        f"{len(frame) - len(rows):,} of {len(frame):,} rows are left out, since they have missing "
-        f"values in {list(gaps)}. To compare models on the same rows, drop them beforehand.",
-    )
+            targets.check_length(name, length(each), length(X))
+    if len(rows) == length(X):
+        return [X, *others]
+    return [take_rows(X, rows), *(take_rows(v, rows) if np.ndim(v) else v for v in others)]
+
+
+def complete_rows(formula: Formula, X: Any, y: Any) -> list[Any]:
+    """Drop the rows from X and y that a fitted formula would have left out."""
+    return _in_rows(formula._complete_rows(formula_frame(X), with_response=y is None), X, y)
+
+
+def _without_zero_weights(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """Drop rows of weight zero, so that their levels and values do not count."""
+    weights = as_array(sample_weight)
+    if weights.ndim != 1 or first_non_number(weights) is not None:
+        return [X, y, sample_weight]
+    live = np.flatnonzero(as_floats(weights) != 0)
+    return _in_rows(live if len(live) else np.arange(length(X)), X, y, sample_weight)
 
 
 def targets_of(estimator: Any, X: Any, y: Any) -> Any:
     """Return y, which a model that was fitted by a formula can take from X."""
     formula = estimator._schema.columns.preprocessor
     return formula._targets(X, y) if isinstance(formula, Formula) else y
+
+
+def with_targets(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """Return rows after the fit with their y. Proportions become counts, as they did in fit."""
+    formula, y = estimator._schema.columns.preprocessor, targets_of(estimator, X, y)
+    if isinstance(formula, Formula) and formula._is_proportion:
+        trials = targets.read_weights(sample_weight, length(X))
+        targets.check_length("y", length(y), length(X))
+        if trials is not None or responses.is_proportion(y):
+            return *responses.as_counts(X, y, trials, formula._left_side), None
+    return X, y, sample_weight
 
 
 def fit_formula(
@@ -90,25 +114,71 @@ def fit_formula(
     _check_taken_over(vars(estimator))
     if task is not None:
         raise ValueError("The formula's bars give the tasks. Leave out task=.")
-    (X, y, sample_weight), warnings = complete_rows(estimator.preprocessor, X, y, sample_weight)
-    sample_weight = targets.read_weights(sample_weight, length(X))
-    if sample_weight is not None and not sample_weight.all():  # Their levels must not count.
-        live = np.flatnonzero(sample_weight)
-        X, y, sample_weight = (
-            v if v is None else take_rows(v, live) for v in (X, y, sample_weight)
-        )
-    found = estimator.preprocessor._translate(formula_frame(X), _named_elsewhere(estimator))
+    formula, likelihood = estimator.preprocessor, settings.resolve_likelihood(estimator.likelihood)
+    parsed = formula._parsed()
+    if not parsed.bars:
+        raise ValueError(f"The formula {formula.formula!r} has no bar. Add one, as in (1 | g).")
+    if not len(formula_frame(X)):
+        raise ValueError("X has no rows. Give at least one.")
+    X, y, sample_weight = _without_zero_weights(X, y, sample_weight)
+    variables = model_frame(parsed, formula_frame(X), needs_response=y is None)
+    X, y, sample_weight = _in_rows(variables.rows, X, y, sample_weight)
+    frame, sample_weight = formula_frame(X), targets.read_weights(sample_weight, length(X))
+    passed, is_restricted = _named_elsewhere(estimator), settings.is_reml(estimator.regularization)
+    found = translate(formula, frame, variables, passed, sample_weight, is_restricted)
+
+    levels = response_levels(parsed, frame, variables) if y is None else None
+    y, classes = found.formula._targets(X, y), None
+    if parsed.trials is not None:
+        if not isinstance(likelihood, BinomialLikelihood):
+            reason = f"cbind is for binomial data, not for {likelihood!r}."
+            raise unsupported(parsed.left_side, reason)
+        likelihood = BinomialLikelihood(TRIALS)
+    elif isinstance(likelihood, LogisticLikelihood) and responses.is_proportion(y):
+        expanded, y = responses.as_counts(found.frame, y, sample_weight, parsed.left_side)
+        found.formula._is_proportion = True
+        found.formula._passed.append(TRIALS)
+        found, likelihood = replace(found, frame=expanded), BinomialLikelihood(TRIALS)
+        sample_weight = None
+    elif isinstance(likelihood, LogisticLikelihood) or likelihood.is_ordered:
+        is_binary = isinstance(estimator.likelihood, LogisticLikelihood)
+        y, classes = responses.numbered(y, levels, likelihood, is_binary, parsed.left_side)
+
+    ready = _with_settings(estimator, found, likelihood)
+    warnings = variables.warnings + found.warnings
+    if is_restricted or estimator.regularization == 0:
+        warnings += _check_estimable(ready, found, y, sample_weight)
     schema, source, model = learn(
-        _with_settings(estimator, found),
-        found.frame,
-        found.formula._targets(X, y),
-        sample_weight,
-        None,
-        found.weights.constraints(),
+        ready, found.frame, y, sample_weight, None, found.weights.constraints()
     )
-    columns = FormulaLayout.around(schema.columns, found.formula)
-    warnings += found.warnings + schema.warnings
-    return replace(schema, columns=columns, warnings=warnings), source, model
+    schema = replace(
+        schema,
+        columns=FormulaLayout.around(schema.columns, found.formula),
+        classes=schema.classes if classes is None else classes,
+        warnings=warnings + schema.warnings,
+    )
+    return schema, source, model
+
+
+def _check_estimable(
+    estimator: Any, found: Translation, y: Any, sample_weight: Array | None
+) -> tuple[str, ...]:
+    """Refuse parameters that only a prior could determine, and return any warnings."""
+    likelihood = estimator.likelihood
+    bounds = responses.thresholds_around(y, likelihood, formula_frame(found.frame))
+    if bounds is not None:
+        has_intercept = bool(found.weights.has_mean[0])
+        check_separation(found.fixed_matrix, found.fixed_names, has_intercept, *bounds)
+    # Classes and ratings have noise too, in the latent variable whose scale it sets. Known
+    # precisions or repeated rows can tell noise from a random effect for each row.
+    has_noise = (
+        (isinstance(likelihood, GaussianLikelihood | LogisticLikelihood) or likelihood.is_ordered)
+        and not likelihood.column_names(True)
+        and (sample_weight is None or bool((sample_weight == 1).all()))
+    )
+    is_restricted = settings.is_reml(estimator.regularization)
+    fixed = found.fixed_matrix if is_restricted else None
+    return check_variances(found.random_terms, has_noise, fixed)
 
 
 def _named_elsewhere(estimator: Any) -> list[str]:
@@ -124,17 +194,11 @@ def _named_elsewhere(estimator: Any) -> list[str]:
     return names
 
 
-def _with_settings(estimator: Any, found: Translation) -> Any:
+def _with_settings(estimator: Any, found: Translation, likelihood: Likelihood) -> Any:
     """Return a shallow copy of the estimator, set up for the expanded frame."""
     parsed, weights = found.formula._parsed(), found.weights
-    likelihood = settings.resolve_likelihood(estimator.likelihood)
-    if parsed.trials is not None:
-        if not isinstance(likelihood, BinomialLikelihood):
-            response = found.formula.formula.partition("~")[0].strip()
-            raise unsupported(response, f"cbind is for binomial data, not for {likelihood!r}.")
-        likelihood = BinomialLikelihood(TRIALS)
     if likelihood.is_ordered and not weights.has_mean[0]:
-        raise unsupported(parsed.fixed, "The thresholds are the intercept, so it must stay.")
+        raise unsupported(parsed.fixed.text, "The thresholds are the intercept, so it must stay.")
     if estimator.n_components != 0 and (weights.varies & ~weights.has_mean).any():
         name = weights.names[int((weights.varies & ~weights.has_mean).argmax())]
         raise unsupported(name, "With components, what varies must be outside the bar too.")
@@ -153,6 +217,6 @@ def _with_settings(estimator: Any, found: Translation) -> Any:
         "offset_column": OFFSET if found.has_offset else None,
         "fit_intercept": weights.has_intercept,
         "covariance_type": form,
-        "effects": [*found.groups, *settings.resolve_effects(estimator.effects)],
+        "effects": [*found.effects, *settings.resolve_effects(estimator.effects)],
     }
     return result

@@ -257,10 +257,10 @@ class LatentMTL(ReportingEstimator):
 
     @classmethod
     def from_formula(cls, formula: str, **params: Any) -> Self:
-        """Return an unfitted estimator of a model in lme4's syntax. It needs the formula extra.
+        """Return an unfitted estimator of a model in lme4's syntax.
 
         Only what a bar names varies, and the grouping with the most levels gives the tasks. A
-        formula is code, which ``fit`` runs: never take one from text that you do not trust.
+        formula means what it means in R, and can call only a fixed list of functions.
 
         Parameters
         ----------

@@ -1,8 +1,6 @@
-"""A formula as an estimator's argument, and what it learns of the training frame."""
+"""A formula as an estimator's argument, and how a fitted one reads a frame."""
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,15 +9,15 @@ from sklearn.base import BaseEstimator
 
 from latentmtl._data.tables import as_frame
 from latentmtl._data.values import as_array, is_missing, series_values
-from latentmtl._formula import encoding as encodings
-from latentmtl._formula.encoding import INTERCEPT, EncodedTerms
-from latentmtl._formula.groupings import count_levels, joined_labels
-from latentmtl._formula.syntax import ParsedFormula, column_named, columns_in, parse, unsupported
-from latentmtl._formula.terms import TaskWeights, bars_of_tasks, check_bars, unaliased
+from latentmtl._formula import format2, model_matrix
+from latentmtl._formula.fixed_design import FixedDesign, FixedSummary
+from latentmtl._formula.groupings import joined_labels, with_text
+from latentmtl._formula.model_matrix import TermDesign
+from latentmtl._formula.syntax import ParsedFormula, parse
+from latentmtl._formula.values import Categorical
 from latentmtl._typing import Array
-from latentmtl.effects import Group
 
-OFFSET, TRIALS = "offset()", "cbind()"
+OFFSET, TRIALS, NO_GROUPING = "offset()", "cbind()", "(all rows)"
 """The names of those columns in the expanded frame."""
 SECOND_BAR = ".1"
 """What is added to the name of the tasks' grouping, for a further bar on it."""
@@ -30,25 +28,11 @@ def feature_column(place: int) -> str:
     return f"feature({place})"
 
 
-@dataclass(frozen=True)
-class Translation:
-    """The model that a formula stands for on some frame."""
-
-    formula: "Formula"  # fitted
-    frame: Any  # expanded
-    task_column: str
-    weights: TaskWeights
-    groups: list[Group]
-    has_offset: bool
-    warnings: tuple[str, ...]
-
-
 class Formula(BaseEstimator):
     """A model in lme4's syntax, as the ``preprocessor`` of a :class:`LatentMTL`.
 
     :meth:`LatentMTL.from_formula` makes one. It takes the place of ``task_column``,
-    ``shared_features``, ``offset_column`` and ``fit_intercept``. A formula is code, which the fit
-    runs: never take one from text that you do not trust.
+    ``shared_features``, ``offset_column`` and ``fit_intercept``.
 
     Parameters
     ----------
@@ -61,16 +45,27 @@ class Formula(BaseEstimator):
         The columns of the training frame. Later frames need only those that the formula uses.
     """
 
+    # These are saved as they are, so they are plain containers.
     feature_names_in_: Array
-    # How each part is encoded, and for each of its columns the names in the expanded frame.
-    _parts: list[tuple[EncodedTerms, dict[str, int]]]
-    _offsets: list[EncodedTerms]
-    _response: EncodedTerms | None  # None for a column as it is
+    # Each design, the fixed one first, and the places of those of its columns that the expanded
+    # frame takes, by their names there.
+    _parts: list[tuple[TermDesign, dict[str, int]]]
+    _offsets: list[TermDesign]
+    _left_side: str
+    _response_column: str | None  # if the response is a column as it is
+    _response: TermDesign | None  # if it is computed, from columns that the training frame had
+    _is_proportion: bool  # whose trials were the weights
     _labels: dict[str, tuple[str, ...]]  # by their name in the expanded frame
+    _as_text: list[str]  # groupings whose labels are fractions
     _passed: list[str]  # columns that other arguments name
+    _fixed: FixedSummary | None  # None in format 2
 
     def __init__(self, formula: str) -> None:
         self.formula = formula
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_format2 = "_parts" in state and "_fixed" not in state
+        super().__setstate__(format2.migrated(state) if is_format2 else state)
 
     def _parsed(self) -> ParsedFormula:
         if not isinstance(self.formula, str):
@@ -79,132 +74,101 @@ class Formula(BaseEstimator):
             )
         return parse(self.formula)
 
-    def _columns(self, names: Sequence[str], with_response: bool) -> list[str]:
-        """Return those of the names that the formula uses."""
-        parsed = self._parsed()
-        texts = [parsed.fixed, parsed.trials or "", *parsed.offsets]
-        texts += [bar.text for bar in parsed.bars] + [parsed.response] * with_response
-        return columns_in(" + ".join(texts), names)
+    def _fixed_design(self) -> FixedDesign | None:
+        """Return the terms of the fixed effects, unless the model was saved without them."""
+        return None if self._fixed is None else FixedDesign.of(self._parts[0][0], self._fixed)
 
-    def _incomplete(self, frame: Any, with_response: bool) -> dict[str, Array]:
-        """Mark the missing values in each column that the formula uses and that has some."""
-        used = self._columns(frame.columns, with_response)
-        gaps = {name: is_missing(series_values(frame.get_column(name))) for name in used}
-        return {name: rows for name, rows in gaps.items() if rows.any()}
+    @property
+    def _designs(self) -> list[TermDesign]:
+        """The designs that a prediction needs."""
+        return [*(design for design, outputs in self._parts if outputs), *self._offsets]
 
-    def _translate(self, frame: Any, passed: Sequence[str]) -> Translation:
-        """Fit a copy to the training frame. ``passed`` columns are needed besides the formula's."""
-        parsed, result = self._parsed(), copy(self)
-        bars, n_levels = parsed.bars, _level_counts(parsed, frame)
-        fixed, *varying = parts = [
-            encodings.learn(terms, frame) for terms in (parsed.fixed, *(b.terms for b in bars))
-        ]
-        names = [encoding["names"] for encoding, _ in varying]
-        check_bars(bars, names)
-        of_tasks = bars_of_tasks(bars, names, n_levels)
-        all_fixed = np.array(fixed[0]["names"], object)
-        is_kept = unaliased(list(all_fixed), fixed[1])
-        weights = TaskWeights.of(
-            list(all_fixed[is_kept]),
-            [name for j in of_tasks for name in names[j]],
-            len(of_tasks) == 1 and bars[of_tasks[0]].is_correlated,
-        )
+    @property
+    def _groupings(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self._labels.values() for name in each))
 
-        # Each feature is taken from the first part that has it.
-        result._parts = [(encoding, {}) for encoding, _ in parts]
-        for place, name in enumerate(weights.names[1:]):
-            encoding, outputs = next(each for each in result._parts if name in each[0]["names"])
-            outputs[feature_column(place)] = encoding["names"].index(name)
-        task = bars[of_tasks[0]].columns
-        result._labels = {":".join(task): task}
-        groups = [result._add_group(j, task) for j in range(len(bars)) if j not in of_tasks]
+    def _columns(self) -> list[str]:
+        """Return the columns of X that a prediction needs."""
+        used = [name for design in self._designs for name in _source_columns(design)]
+        return list(dict.fromkeys(used + self._groupings))
 
-        offsets = [encodings.learn_value(each, frame) for each in parsed.offsets]
-        if parsed.trials is not None:
-            encoding, trials = encodings.learn_value(parsed.trials, frame)
-            result._parts.append((encoding, {TRIALS: 0}))
-            parts.append((encoding, trials[:, None]))
-        result._offsets, result._passed = [encoding for encoding, _ in offsets], list(passed)
-        result._response = None
-        if column_named(parsed.response) is None and columns_in(parsed.response, frame.columns):
-            result._response = encodings.learn_value(parsed.response, frame)[0]
-        result.feature_names_in_ = np.array(frame.columns, object)
-        expanded = result._assemble(frame, [v for _, v in parts], [v for _, v in offsets])
-        dropped = (
-            f"The formula's columns {list(all_fixed[~is_kept])} are aliased, each being zero or a "
-            "linear combination of earlier ones, and are dropped. The others take their part."
-        )
-        doubts = (text for encoding, _ in parts for text in encodings.doubtful_levels(encoding))
-        warnings = (*dict.fromkeys(doubts), *([] if is_kept.all() else [dropped]))
-        return Translation(
-            result, expanded, ":".join(task), weights, groups, bool(offsets), warnings
-        )
-
-    def _add_group(self, place: int, task: tuple[str, ...]) -> Group:
-        """Put a bar's labels and slopes in the expanded frame, and return its effect."""
-        bar, (encoding, outputs) = self._parsed().bars[place], self._parts[1 + place]
-        slopes = {name: j for j, name in enumerate(encoding["names"]) if name != INTERCEPT}
-        labels: dict[str, tuple[str, ...]] = {name: (name,) for name in bar.columns}
-        if set(bar.columns) == set(task):  # It gets a copy of the task ids, named as lme4 would.
-            labels = {":".join(task) + SECOND_BAR: task}
-        outputs.update(slopes)
-        self._labels |= labels
-        options = {"intercept": INTERCEPT in encoding["names"], "correlated": bar.is_correlated}
-        return Group(list(labels), list(slopes) or None, **options)
+    def _complete_rows(self, frame: Any, with_response: bool) -> Array:
+        """Return the rows that fit would not have left out."""
+        designs, plain = self._designs, self._groupings
+        if with_response and self._response is not None:
+            designs.append(self._response)
+        elif with_response and self._response_column is not None:
+            plain.append(self._response_column)
+        gaps = [np.zeros(len(frame), bool)]
+        for design in designs:
+            if format2.is_python(design):
+                plain += _source_columns(design)
+            else:
+                values = model_matrix.evaluate(design, _cells(design, frame), len(frame))
+                gaps += [value.is_missing for value in values]
+        gaps += [is_missing(series_values(frame[name])) for name in plain if name in frame.columns]
+        return np.flatnonzero(~np.any(gaps, axis=0))
 
     def _expand(self, X: Any) -> Any:
         """Return a frame of the labels, and of the numbers that the terms stand for."""
         frame = formula_frame(X)
-        labels = [name for columns in self._labels.values() for name in columns]
-        if missing := [name for name in dict.fromkeys(labels) if name not in frame.columns]:
+        if missing := [name for name in self._groupings if name not in frame.columns]:
             raise ValueError(
                 f"X lacks the formula's groupings {missing}. Add them; to predict for the "
                 "population, give a new label and set unknown_task='prior'."
             )
-        parts = [encodings.encode(each, frame) if used else None for each, used in self._parts]
-        offsets = [encodings.encode(each, frame)[:, 0] for each in self._offsets]
-        return self._assemble(frame, parts, offsets)
+        parts = [_encode(design, frame) if outputs else None for design, outputs in self._parts]
+        return self._assemble(frame, parts, [_encode(each, frame)[:, 0] for each in self._offsets])
 
     def _assemble(self, frame: Any, parts: Sequence[Any], offsets: Sequence[Array]) -> Any:
         made = {OFFSET: np.sum(offsets, axis=0)} if offsets else {}
+        if self._is_proportion:  # The mean of one trial is the proportion.
+            made[TRIALS] = np.ones(len(frame))
         for (_, outputs), values in zip(self._parts, parts, strict=True):
             made |= {name: values[:, place] for name, place in outputs.items()}
+        frame = with_text(nw.maybe_reset_index(frame), self._as_text)
         kept = {name: name for name in self._passed if name in frame.columns}
         for name, columns in self._labels.items():
             if len(columns) == 1:
                 kept[name] = columns[0]
             else:
                 made[name] = joined_labels(frame, columns)
-        frame = nw.maybe_reset_index(frame)
-        series = {name: frame.get_column(source) for name, source in kept.items()}
-        for name, values in made.items():
-            series.setdefault(name, nw.new_series(name, values, backend=frame.implementation))
+        series = {name: frame.get_column(source).to_native() for name, source in kept.items()}
+        series |= {name: values for name, values in made.items() if name not in kept}
         return nw.from_dict(series, backend=frame.implementation).to_native()
 
     def _targets(self, X: Any, y: Any) -> Any:
         """Return y or, if that is None, the formula's response in these rows."""
-        frame, response = formula_frame(X), self._parsed().response
+        frame = formula_frame(X)
         if y is not None:
             self._check_given(frame, y)
             return y
         if self._response is not None:
-            return encodings.encode(self._response, frame)[:, 0]
-        if column_named(response) not in frame.columns:
-            raise ValueError(f"X lacks the formula's response {response!r}. Add it, or pass y.")
-        return frame.get_column(column_named(response)).to_native()
+            return self._computed_response(self._response, frame)
+        if self._response_column not in frame.columns:
+            name = self._response_column or self._left_side
+            raise ValueError(f"X lacks the formula's response {name!r}. Add it, or pass y.")
+        return frame.get_column(self._response_column).to_native()
+
+    def _computed_response(self, design: TermDesign, frame: Any) -> Array:
+        if not format2.is_python(design):
+            [value] = model_matrix.evaluate(design, _cells(design, frame), len(frame))
+            if isinstance(value, Categorical):
+                return value.cells()
+        return _encode(design, frame)[:, 0]
 
     def _check_given(self, frame: Any, y: Any) -> None:
         """Refuse the raw column as y where the formula transforms it."""
-        used = [] if self._response is None else list(self._response["levels"])
+        used = [] if self._response is None else _source_columns(self._response)
         if self._response is None or len(used) != 1 or used[0] not in frame.columns:
             return
         given = as_array(y).ravel()
-        is_raw = np.array_equal(given, series_values(frame.get_column(used[0])))
-        if is_raw and not np.array_equal(given, encodings.encode(self._response, frame)[:, 0]):
+        if np.array_equal(given, series_values(frame.get_column(used[0]))) and not np.array_equal(
+            given, self._computed_response(self._response, frame)
+        ):
             raise ValueError(
-                f"y is the column {used[0]!r}, but the formula's response is "
-                f"{self._parsed().response!r}. A given y is used as it is: transform it, or leave "
-                "it out."
+                f"y is the column {used[0]!r}, but the formula's response is {self._left_side!r}. "
+                "A given y is used as it is: transform it, or leave it out."
             )
 
 
@@ -217,15 +181,18 @@ def formula_frame(X: Any) -> Any:
     return frame
 
 
-def _level_counts(parsed: ParsedFormula, frame: Any) -> list[int]:
-    counts = []
-    for bar in parsed.bars:
-        if missing := [name for name in bar.columns if name not in frame.columns]:
-            raise ValueError(
-                f"The formula's term {bar.text!r} groups by {missing[0]!r}, which is not among the "
-                f"columns of X: {frame.columns[:10]}. The index is never read."
-            )
-        counts.append(count_levels(frame, bar.columns))
-        if counts[-1] < 2:
-            raise unsupported(bar.text, "Its grouping has one level. Leave the term out.")
-    return counts
+def _source_columns(design: Any) -> list[str]:
+    is_python = format2.is_python(design)
+    return list(design["levels"]) if is_python else model_matrix.source_columns(design)
+
+
+def _cells(design: TermDesign, frame: Any) -> dict[str, Array]:
+    names, present = _source_columns(design), set(frame.columns)
+    if missing := [name for name in names if name not in present]:
+        raise ValueError(f"X lacks columns that the formula uses: {missing}. Add them.")
+    return {name: series_values(frame.get_column(name)) for name in names}
+
+
+def _encode(design: TermDesign, frame: Any) -> Array:
+    encode = format2.encode if format2.is_python(design) else model_matrix.encode
+    return encode(design, _cells(design, frame), len(frame))

@@ -205,7 +205,7 @@ def _used_columns(known: Any, table: Any) -> list[int]:
     """Return the places of the columns of X that the model reads, if they are not too many."""
     names = list(getattr(table, "columns", ()))
     if isinstance(known.preprocessor, Formula):
-        return list(map(names.index, known.preprocessor._columns(names, with_response=False)))
+        return list(map(names.index, known.preprocessor._columns()))
     if names and known.names:
         return [j for j, name in enumerate(names) if name in known.names][:_MOST_COLUMNS]
     return list(range(min(table.shape[1], _MOST_COLUMNS)))

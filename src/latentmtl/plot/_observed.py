@@ -11,7 +11,7 @@ from latentmtl._data.ratings import declared_order
 from latentmtl._data.tables import as_frame, as_table, length, take_column
 from latentmtl._data.values import is_missing, series_values
 from latentmtl._distributed import refuse_dask
-from latentmtl._estimators.formulas import complete_rows, targets_of
+from latentmtl._estimators.formulas import complete_rows, with_targets
 from latentmtl._formula import Formula
 from latentmtl._model.query import Query
 from latentmtl._typing import Array
@@ -43,8 +43,9 @@ class Observed:
                 "have many. Compare predict_proba with the observed shares instead."
             )
         if isinstance(formula := model.preprocessor_, Formula):
-            (X, y), _ = complete_rows(formula, X, y)
-            y, name = targets_of(model, X, y), formula._parsed().response
+            X, y = complete_rows(formula, X, y)
+            X, y, _ = with_targets(model, X, y, None)
+            name = formula._response_column or formula._left_side
         query = model._query(X, task)
         target = targets.read_target(y, length(X), plot, is_long=query.task is not None)
         values = targets.encode(target.values, likelihood, schema.classes)
