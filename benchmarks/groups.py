@@ -81,7 +81,7 @@ def cut() -> None:
     model = LatentMTL(0, task_column="s", effects=["d", "dept"], regularization=0)
     model.set_params(shared_features=["service"])
     for name, budget in (("exact", 3e8), ("cut", 1e6)):
-        with patch("latentmtl._model.specification._MAXIMUM_LIKELIHOOD_BUDGET", budget):
+        with patch("latentmtl._selection.specification._MAXIMUM_LIKELIHOOD_BUDGET", budget):
             model.fit(X, y)
         variances = [model.task_covariance_, *(each.covariance_ for each in model.effects_)]
         print(

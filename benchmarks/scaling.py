@@ -15,7 +15,7 @@ from _workloads import Workload, load, simulate
 from threadpoolctl import threadpool_limits
 
 from latentmtl import LatentMTL
-from latentmtl._evidence.task_kernels import integrate
+from latentmtl._solvers.task_kernels import integrate
 from latentmtl.datasets import make_tasks
 from latentmtl.priors import MultinomialPrior
 

@@ -16,7 +16,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
 from latentmtl import LatentMTL, PointEstimation
-from latentmtl._variational import cost
+from latentmtl._selection import cost
 from latentmtl.datasets import fetch_reuters
 
 FIXED = PointEstimation(0.2, 0.5, intercept_penalty=0.1, mean_penalty=10.0)

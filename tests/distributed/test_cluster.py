@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from latentmtl import UnseenTaskWarning
 from latentmtl._distributed.reading import PartitionRows
 from latentmtl._distributed.source import PartitionedTable
-from latentmtl._evidence.rows import Rows
+from latentmtl._rows.rows import Rows
 from tests.distributed.frames import FEATURES, assert_same_fit, cut, fit_both, make_frame, model
 
 distributed = pytest.importorskip("distributed")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from latentmtl._variational import trial_rows
+from latentmtl._selection import trial_rows
 from latentmtl.likelihoods import BinomialLikelihood, GaussianLikelihood
 from tests.distributed.frames import FEATURES, assert_same_fit, cut, fit_both, make_frame, model
 

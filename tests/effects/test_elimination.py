@@ -7,10 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from latentmtl._joint.elimination import Elimination, Factorisation
-from latentmtl._joint.ordering import NodeSet, order
-from latentmtl._model import specification
-from latentmtl._variational import held_effects
+from latentmtl._selection import held_effects, specification
+from latentmtl._solvers.sparse.elimination import Elimination, Factorisation
+from latentmtl._solvers.sparse.ordering import NodeSet, order
 from latentmtl.effects import Boosted, Drift
 from tests.effects.panels import model, panel
 
@@ -25,15 +24,21 @@ def system(rng, sizes, widths, n_rows):
     met = starts[:-1] + rng.integers(sizes, size=(n_rows, len(sizes)))
     rows = (met[:, :, None] == node).any(1) * rng.normal(size=(n_rows, len(node)))
     half = np.triu(rows.T @ rows, 1) + np.diag((rows**2).sum(0) / 2 + 1)
-    chained = np.flatnonzero((np.arange(1, sizes[0]) % (sizes[0] // 3)) > 0)
-    half[chained, chained + 1] = -0.7
+    chained = np.flatnonzero(
+        ~np.isin(np.arange(1, sizes[0]), [sizes[0] // 3, sizes[0] // 3 * 2 + 1])
+    )
+    for j in range(widths[0]):
+        half[chained * widths[0] + j, (chained + 2) * widths[0] - 1] = -0.7 / widths[0]
     members = sparse.csr_array(node == np.arange(starts[-1])[:, None])
     links = sparse.csr_array(members @ sparse.csr_array(half + half.T != 0) @ members.T)
     return half, links, sets, rows
 
 
 @pytest.mark.parametrize("budget", [np.inf, -2e5, -np.inf])
-@pytest.mark.parametrize(("sizes", "widths"), [([30, 9, 4], [1, 3, 2]), ([90, 150, 70], [1, 1, 2])])
+@pytest.mark.parametrize(
+    ("sizes", "widths"),
+    [([30, 9, 4], [1, 3, 2]), ([30, 9, 4], [3, 3, 2]), ([90, 150, 70], [1, 1, 2])],
+)
 def test_solves_and_inverse_entries(sizes, widths, budget):
     rng = np.random.default_rng(0)
     half, links, sets, rows = system(rng, sizes, widths, 3 * sum(sizes))
@@ -47,8 +52,15 @@ def test_solves_and_inverse_entries(sizes, widths, budget):
     assert_allclose(found.log_determinant, np.linalg.slogdet(kept)[1])
     assert_allclose(found.solve(rows[:3].T), inverse @ rows[:3].T, atol=1e-10)
     assert_allclose(found.inverse_entries(), inverse[places], atol=1e-10)
-    mixed = np.hstack([rows[:, : sizes[0]], rows[::-1, sizes[0] :]])  # Pairs that never met.
-    assert_allclose(found.variances(sparse.csr_array(mixed)), (mixed @ inverse * mixed).sum(1))
+    first = sizes[0] * widths[0]
+    mixed = np.hstack([rows[:, :first], rows[::-1, first:]])  # Pairs that never met.
+    variances = found.covariances(sparse.csr_array(mixed)).ravel()
+    assert_allclose(variances, (mixed @ inverse * mixed).sum(1))
+    runs = mixed[:, None] * rng.normal(size=(len(mixed), 2, len(inverse)))
+    covariances = found.covariances(sparse.csr_array(runs.reshape(-1, len(inverse))), 2)
+    assert_allclose(covariances, runs @ inverse @ runs.swapaxes(1, 2), atol=1e-10)
+    draws = found.draw(np.eye(len(inverse)))
+    assert_allclose(draws @ draws.T, inverse, atol=1e-10)
 
 
 @pytest.mark.parametrize("effects", [["rater"], [Drift("time", trend=False)]], ids=repr)
@@ -57,8 +69,8 @@ def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     X = X[["task", "x", "rater" if effects == ["rater"] else "time"]]
     exact = model(effects, regularization=0).fit(X, y)
     monkeypatch.setattr(specification, "_MAXIMUM_LIKELIHOOD_BUDGET", 0.0)
-    monkeypatch.setattr("latentmtl._variational.setup.ROUGH_BUDGET", 0.0)
-    monkeypatch.setattr("latentmtl._joint.ordering._WORK_PER_ENTRY", 3)
+    monkeypatch.setattr("latentmtl._selection.setup.ROUGH_BUDGET", 0.0)
+    monkeypatch.setattr("latentmtl._solvers.sparse.ordering._WORK_PER_ENTRY", 3)
     cut = model(effects, regularization=0).fit(X, y)
     assert 0.01 < exact.lower_bound_ - cut.lower_bound_ < 0.02 * len(y)
     assert np.mean((cut.predict(X) - exact.predict(X)) ** 2) < 0.01 * exact.noise_variance_
@@ -81,8 +93,8 @@ def test_choices_made_with_the_effects_held_end_at_the_same_fit(likelihood, monk
 
 
 def test_boosting_learns_from_all_tasks_where_a_sample_makes_the_choices(monkeypatch):
-    monkeypatch.setattr("latentmtl._variational.trial_rows.SAMPLED_TASKS", 20)
-    monkeypatch.setattr("latentmtl._variational.trial_rows.SAMPLED_ROWS", 100)
+    monkeypatch.setattr("latentmtl._selection.trial_rows.SAMPLED_TASKS", 20)
+    monkeypatch.setattr("latentmtl._selection.trial_rows.SAMPLED_ROWS", 100)
     X, y = panel(n_tasks=50, n_rows=10)
     X = X[["task", "x", "z"]]
     assert model([Boosted()]).fit(X, y + 4 * np.abs(X["z"])).effects_[0].n_rounds_ > 0

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from latentmtl import LatentMTL
 from latentmtl._numerics import threads
 from latentmtl._numerics.batches import batches
-from latentmtl._numerics.chain import smooth
+from latentmtl._numerics.chain import Chain
 from latentmtl._numerics.linalg import invert
 from latentmtl.datasets import make_tasks
 
@@ -20,21 +20,23 @@ def test_batched_inverses(count, order):
     assert_allclose(log_determinant, np.linalg.slogdet(matrices)[1])
 
 
+@pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("n", [1, 2, 11, 64, 101])
-def test_cyclic_reduction_equals_the_dense_inverse(n):
+def test_a_chain_equals_the_dense_inverse(n, width):
     rng = np.random.default_rng(n)
-    root = rng.normal(size=(n, 3, n, 3)) * (np.eye(n) + np.eye(n, k=-1))[:, None, :, None]
-    root = root.reshape(3 * n, 3 * n)
-    precision, shift = root @ root.T + np.eye(3 * n), rng.normal(size=(n, 3))
-    steps, by_step = np.arange(n), precision.reshape(n, 3, n, 3)
-    mean, covariance, cross, log_determinant = smooth(
-        by_step[steps, :, steps], by_step[steps[:-1], :, steps[1:]], shift
-    )
-    inverse = np.linalg.inv(precision)
-    assert_allclose(mean.ravel(), inverse @ shift.ravel(), atol=1e-10)
-    assert_allclose(covariance, inverse.reshape(by_step.shape)[steps, :, steps], atol=1e-10)
-    assert_allclose(cross, inverse.reshape(by_step.shape)[steps[:-1], :, steps[1:]], atol=1e-10)
-    assert_allclose(log_determinant, np.linalg.slogdet(precision)[1])
+    root = rng.normal(size=(n, width, n, width)) * (np.eye(n) + np.eye(n, k=-1))[:, None, :, None]
+    root = root.reshape(width * n, width * n)
+    precision, shift = root @ root.T + np.eye(width * n), rng.normal(size=(n * width, 2))
+    steps, by_step = np.arange(n), precision.reshape(n, width, n, width)
+    chain = Chain(by_step[steps, :, steps], by_step[steps[:-1], :, steps[1:]])
+    inverse, (covariance, cross) = np.linalg.inv(precision), chain.covariances
+    assert_allclose(chain.solve(shift), inverse @ shift, atol=1e-10)
+    by_step = inverse.reshape(by_step.shape)
+    assert_allclose(covariance, by_step[steps, :, steps], atol=1e-10)
+    assert_allclose(cross[:-1], by_step[steps[:-1], :, steps[1:]], atol=1e-10)
+    assert_allclose(chain.log_determinant, np.linalg.slogdet(precision)[1])
+    draws = chain.draw(np.eye(len(inverse)))
+    assert_allclose(draws @ draws.T, inverse, atol=1e-10)
 
 
 def test_batches_hold_each_row_once_with_little_padding():

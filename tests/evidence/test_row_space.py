@@ -10,7 +10,7 @@ from scipy import sparse
 
 from latentmtl import LatentMTL
 from latentmtl._evidence.wide_rows import WideRows
-from latentmtl._variational import cost
+from latentmtl._selection import cost
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import MultinomialPrior

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.preprocessing import StandardScaler
 
 from latentmtl import LatentMTL, PointEstimation, UnseenTaskWarning
-from latentmtl._variational.ascent import Ascent
+from latentmtl._em.ascent import Ascent
 from latentmtl.likelihoods import GaussianLikelihood, LogisticLikelihood
 from latentmtl.priors import DirichletProcessPrior, MultinomialPrior, NormalPrior
 from tests.hard_inputs.cases import LIKELIHOODS, fit, simulate

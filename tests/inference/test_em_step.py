@@ -5,8 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from latentmtl import BottleneckMTL, LatentMTL
-from latentmtl._variational.em import FrozenProblem
-from latentmtl._variational.search import Search
+from latentmtl._selection.search import Search
 from latentmtl.likelihoods import LogisticLikelihood, PoissonLikelihood
 from latentmtl.priors import MultinomialPrior
 from tests import oracles
@@ -60,7 +59,7 @@ def with_best_approximation(problem, state):
     n_learned = getattr(problem.term, "n_learned", None)
     last = problem.e_step(state)
     for _ in range(0 if n_learned is None else 25):
-        refitted = FrozenProblem.m_step(problem, last).likelihood
+        refitted = problem.frozen(problem.term).m_step(last).likelihood
         refitted[:n_learned] = state.likelihood[:n_learned]
         halfway = 0.3 * last.state.likelihood + 0.7 * refitted
         before, last = last, problem.e_step(state._replace(likelihood=halfway))

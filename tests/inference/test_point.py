@@ -14,9 +14,9 @@ from scipy.special import expit
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.metrics import adjusted_rand_score
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.quasi_newton import descend
 from latentmtl._point import PointEstimation, fit_point
+from latentmtl._rows.rows import Rows
 from tests.grids import pairwise
 
 GAUSSIAN = SimpleNamespace(

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 
 from latentmtl import LatentMTL
-from latentmtl._variational import moves
+from latentmtl._selection import moves
 from latentmtl.priors import DirichletProcessPrior, InitialFit, LatentEvidence, _partitions
 from latentmtl.priors._partitions import best_cut, splits
 

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from scipy.special import expit, ndtr
 
 from latentmtl import DataWarning, LatentMTL
-from latentmtl._variational import prediction
+from latentmtl._model import prediction
 from latentmtl.priors import DirichletProcessPrior, LaplacePrior
 from tests.priors.test_moves import duplicates
 

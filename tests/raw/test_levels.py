@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from latentmtl import BottleneckMTL, DataWarning, PointEstimation
-from latentmtl._variational import structure, varying
+from latentmtl._selection import structure, varying
 from tests.raw.shops import model, shops
 
 X, Y = shops()

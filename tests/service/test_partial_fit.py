@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 
 from latentmtl import DataWarning, LatentMTL
 from latentmtl._estimators import incremental
-from latentmtl._variational.task_states import TaskStates
+from latentmtl._model.task_states import TaskStates
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from latentmtl import LatentMTL
-from latentmtl._variational import cost, trial_rows
-from latentmtl._variational.em import FrozenProblem
+from latentmtl._em.problem import Problem
+from latentmtl._selection import cost, trial_rows
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 
@@ -15,14 +15,14 @@ from latentmtl.likelihoods import GaussianLikelihood
 @pytest.fixture
 def e_steps(monkeypatch):
     """The number of tasks and the kind of evidence in each E-step."""
-    seen, e_step = [], FrozenProblem.e_step
+    seen, e_step = [], Problem.e_step
 
     def noting(problem, state):
         result = e_step(problem, state)
         seen.append((len(problem.tasks), type(result.evidence[0]).__name__))
         return result
 
-    monkeypatch.setattr(FrozenProblem, "e_step", noting)
+    monkeypatch.setattr(Problem, "e_step", noting)
     return seen
 
 

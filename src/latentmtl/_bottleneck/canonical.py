@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.batches import sort_by_task
 from latentmtl._numerics.threads import blocks
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array, Matrix
 
 

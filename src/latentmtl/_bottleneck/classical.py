@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._bottleneck.layer import Layer
-from latentmtl._bottleneck.model import ClassicalModel
 from latentmtl._bottleneck.objective import OutputPosterior
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._evidence.weight_table import WeightTable
-from latentmtl._model.query import TaskSubset
+from latentmtl._em.problem import Problem
+from latentmtl._model.adding import kept_of
+from latentmtl._model.layer import Layer
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.task_store import TaskStore
 from latentmtl._numerics.linalg import apply, dot, solve
+from latentmtl._rows.query import TaskSubset
+from latentmtl._rows.scaling import Scaling
+from latentmtl._solvers.marginals import State
+from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
-from latentmtl._variational.em import FrozenProblem, State
-from latentmtl._variational.population import FitRecord, Population
-from latentmtl._variational.task_states import TaskStates
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.priors import NormalPrior
@@ -76,7 +78,7 @@ class ClassicalOutputs:
         subset: TaskSubset,
         record: FitRecord,
         layer: Layer,
-    ) -> ClassicalModel:
+    ) -> VariationalModel:
         """Express the fit as one under a flat prior, so that the engine can predict and adapt."""
         size, count = len(top.pooled), table.counts.sum()
         freedom = max(count - np.minimum(table.counts, size).sum(), 1.0)
@@ -99,9 +101,8 @@ class ClassicalOutputs:
         )
         tasks = Tasks.of(subset.task_features, subset.position, 0.0)
         term = population.likelihood._term(table)
-        problem = FrozenProblem(term, population.prior, tasks, population.varying)
+        problem = Problem(term, population.prior, tasks, population.varying)
         state = State(population.loadings, population.roots, np.zeros(0), np.log([noise]))
-        states = TaskStates.of(
-            population, problem, problem.e_step(state), np.zeros((len(tasks), 0))
-        )
-        return ClassicalModel(population, states, record, layer)
+        last, centres = problem.e_step(state), np.zeros((len(tasks), 0))
+        states, _ = kept_of(population, problem, last, centres, len(tasks), None)
+        return VariationalModel(population, TaskStore.of(states), record, layer=layer)

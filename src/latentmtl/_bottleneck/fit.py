@@ -10,22 +10,23 @@ from latentmtl._bottleneck.ascent import LayerAscent
 from latentmtl._bottleneck.canonical import canonical
 from latentmtl._bottleneck.classical import ClassicalOutputs
 from latentmtl._bottleneck.layer import Inputs
-from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._bottleneck.objective import BayesianOutputs, Objective
 from latentmtl._bottleneck.start import main_directions, starts
-from latentmtl._evidence.feature_map import FeatureMap
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._model.query import TaskSubset
-from latentmtl._model.source import LocalSource
-from latentmtl._model.specification import Specification
+from latentmtl._fitting.building import build_model
+from latentmtl._model.details import FitDetails
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.population import FitRecord
+from latentmtl._rows.feature_map import FeatureMap
+from latentmtl._rows.query import TaskSubset
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling
+from latentmtl._selection.cost import Plan
+from latentmtl._selection.search import Search
+from latentmtl._selection.setup import Setup
+from latentmtl._selection.specification import Specification
+from latentmtl._selection.units import standardise
+from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
-from latentmtl._variational.building import build_model
-from latentmtl._variational.cost import Plan
-from latentmtl._variational.population import FitRecord
-from latentmtl._variational.search import Search
-from latentmtl._variational.setup import Setup
-from latentmtl._variational.units import standardise
 from latentmtl.priors import NormalPrior
 
 _ROUGH_TOLERANCE = 0.1
@@ -43,7 +44,7 @@ def fit_bottleneck(
     classical: bool,
     rng: np.random.Generator,
     report: Callable[[float], None],
-) -> BottleneckModel:
+) -> VariationalModel:
     """Learn the layer and the model on its units, which ``specification`` describes."""
     rows = canonical(rows)
     scaling = standardise(LocalSource(rows), specification, keep_scale=False)
@@ -114,7 +115,7 @@ class Network:
             objective, objective.at(weights, top, self.specification.tol), self.report
         )
 
-    def model(self, run: LayerAscent[Any]) -> BottleneckModel:
+    def model(self, run: LayerAscent[Any]) -> VariationalModel:
         """Freeze a finished run."""
         table, top, layer = run.best.table, run.best.top, self.inputs.layer(run.best.weights)
         units = table.counts.sum() * np.log(self.units.y_scale)
@@ -122,10 +123,16 @@ class Network:
         if self.classical:
             outputs = ClassicalOutputs(self.units)
             bound = outputs.fit(table, top, 0.0)[1] - units
-            record = FitRecord(bound, objectives, run.converged, np.zeros(0), len(table.counts))
+            details = FitDetails(
+                False, np.ones((self.units.n_weights, 1), bool), np.arange(self.units.n_weights)
+            )
+            n_rows = table.counts.sum(keepdims=True)
+            record = FitRecord(
+                bound, objectives, run.converged, n_rows, len(table.counts), details=details
+            )
             return outputs.model(table, top, self.subset, record, layer)
         model = build_model(
             top, Setup.of(table, self.specification, self._bayesian.plan, self.subset)
         )
         record = replace(model.record, objectives=objectives, converged=run.converged)
-        return BottleneckModel(model.population, model.states, record, layer)
+        return replace(model, record=record, layer=layer)

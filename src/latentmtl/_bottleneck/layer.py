@@ -6,27 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
+from latentmtl._model.layer import Layer
 from latentmtl._numerics.batches import Batch, batches
 from latentmtl._numerics.threads import blocks
-from latentmtl._typing import Array, Matrix
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling
+from latentmtl._typing import Array
 
 _SHARING_INPUTS = 4
 """A standardised weight has prior variance one; more inputs than this share this much."""
 _MAX_WHITENED_INPUTS = 512
-
-
-@dataclass(frozen=True)
-class Layer:
-    """The hidden units ``tanh(X @ coef.T + intercept)``, in the user's units."""
-
-    coef: Array  # (H, F)
-    intercept: Array  # (H,)
-
-    def hidden(self, X: Matrix) -> Array:
-        """Return the units' values for each row."""
-        return np.tanh(X @ self.coef.T + self.intercept)
 
 
 @dataclass(frozen=True)

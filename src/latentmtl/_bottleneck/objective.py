@@ -7,18 +7,18 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from latentmtl._bottleneck.layer import Inputs
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._evidence.weight_table import WeightTable
-from latentmtl._model.query import TaskSubset
-from latentmtl._model.specification import Specification
+from latentmtl._em.ascent import Ascent
+from latentmtl._em.problem import Problem
 from latentmtl._numerics.batches import Batch
 from latentmtl._numerics.threads import map_blocks
+from latentmtl._rows.query import TaskSubset
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling
+from latentmtl._selection.cost import Plan
+from latentmtl._selection.setup import Setup
+from latentmtl._selection.specification import Specification
+from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
-from latentmtl._variational.ascent import Ascent
-from latentmtl._variational.cost import Plan
-from latentmtl._variational.em import LearningProblem
-from latentmtl._variational.setup import Setup
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 Top = TypeVar("Top")
@@ -65,7 +65,7 @@ class BayesianOutputs:
         fitted = top.problem.term.likelihood_at(top.state.likelihood)
         return StandardisedLikelihood(fitted, self.scaling.y_scale)
 
-    def problem(self, table: WeightTable) -> LearningProblem:
+    def problem(self, table: WeightTable) -> Problem:
         """Build the linear problem on the hidden units."""
         return Setup.of(table, self.specification, self.plan, self.subset).problem
 

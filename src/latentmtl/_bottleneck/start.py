@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from latentmtl._bottleneck.layer import Inputs
-from latentmtl._inference import fit_model
-from latentmtl._model.query import TaskSubset
-from latentmtl._model.source import LocalSource
-from latentmtl._model.specification import Specification
+from latentmtl._fitting.inference import fit_model
+from latentmtl._rows.query import TaskSubset
+from latentmtl._selection.specification import Specification
+from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 
 _ACTIVATION = 0.7

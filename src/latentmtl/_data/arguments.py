@@ -10,7 +10,7 @@ from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import length, take_rows
-from latentmtl._evidence.rows import Rows
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 
@@ -73,6 +73,7 @@ class Arguments:
         likelihood = likelihood.with_columns(long.columns)
         likelihood.check_columns()
         likelihood.check_targets(long.y)
+        likelihood._check_rows(None, long.sample_weight)
         if likelihood.log_link:
             self._check_log_offset()
         return rows

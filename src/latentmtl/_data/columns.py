@@ -28,7 +28,7 @@ from latentmtl._data.tables import (
     take_columns,
 )
 from latentmtl._data.tallies import Tally
-from latentmtl._evidence.feature_map import FeatureMap
+from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._typing import Array, Matrix
 from latentmtl._warnings import warn
 from latentmtl.likelihoods._choice import SITUATION

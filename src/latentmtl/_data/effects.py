@@ -11,7 +11,7 @@ import numpy as np
 from latentmtl._checks import check_unknown_task
 from latentmtl._data.effect_values import read_values
 from latentmtl._data.levels import LevelIndex
-from latentmtl._evidence.blocks import Block, BlockEstimate
+from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, UnseenTaskWarning
 from latentmtl.effects import Effect, EffectRows

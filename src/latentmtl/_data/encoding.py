@@ -14,9 +14,9 @@ from latentmtl._data.tables import finite_numbers, take_column, take_columns
 from latentmtl._data.tallies import SAMPLE_ROWS, Tally, resemblance
 from latentmtl._data.targets import distinct_labels
 from latentmtl._data.text_levels import MISSING, in_order, level_of, look_alikes, spellings_of_gaps
-from latentmtl._evidence.feature_map import FeatureMap
+from latentmtl._rows.feature_map import FeatureMap
+from latentmtl._selection.cost import MEMORY_LIMIT, WIDE_FROM
 from latentmtl._typing import Array, Matrix
-from latentmtl._variational.cost import MEMORY_LIMIT, WIDE_FROM
 
 FEW_LEVELS = 24
 """A column with more becomes a ``Group``. See docs/benchmarks/messy.md."""

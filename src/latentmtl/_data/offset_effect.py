@@ -8,8 +8,8 @@ import numpy as np
 
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.effects import EffectReader
-from latentmtl._evidence.wide_rows import dense
-from latentmtl._model.query import Query
+from latentmtl._numerics.linalg import dense
+from latentmtl._rows.query import Query
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures
 
@@ -37,7 +37,9 @@ class OffsetReader:
 
     def features(self, columns: ColumnLayout, query: Query) -> EffectFeatures:
         """Gather what the effect may depend on."""
-        X, of_tasks = dense(query.X), query.subset.task_features[query.task]
+        X = dense(query.X)
+        # The columns of a 2-D y have no task features.
+        of_tasks = X[:, :0] if query.task is None else query.subset.task_features[query.task]
         as_read, is_categorical = columns.feature_map.by_column(X)
         levels: list[Any] = [(query.blocks[block].level, count) for block, count in self.groups]
         labels = [np.where(level < count, level, np.nan) for level, count in levels]

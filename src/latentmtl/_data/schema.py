@@ -15,10 +15,11 @@ from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import Roles
 from latentmtl._data.task_index import TaskIndex, Timeline
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Moments, reciprocal
-from latentmtl._model.query import Query, TaskSubset
-from latentmtl._model.source import LocalSource, source_of
+from latentmtl._rows.blocks import Block
+from latentmtl._rows.query import Query, TaskSubset
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Moments, reciprocal
+from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning, warn
 from latentmtl.effects import Group
@@ -60,11 +61,6 @@ class Schema:
         rows = given.rows(likelihood, classes, None if layout == "columns" else ids)
         task_features = describe_tasks(given.split.task_features, ids, columns)
         schema = cls.of(columns, layout, ids, classes, ordered, task_features)
-        if roles.effects and layout == "columns":
-            raise ValueError(
-                f"{roles.effects[0].name} needs each row to belong to one task, but y has a column "
-                "for each. Give the data in long form, with task_column; DataFrame.melt makes it."
-            )
         arguments = (given.split.for_effects, len(rows.y), given.sample_weight)
         wanted = (*roles.effects, *map(Group, columns.grouped))
         effects, found = gathered([EffectReader.learn(each, *arguments) for each in wanted])
@@ -72,7 +68,7 @@ class Schema:
         rows, subset = schema._in_model_order(
             replace(rows, blocks=found.blocks), ids, task_features
         )
-        return schema, source_of(rows), subset
+        return schema, LocalSource(rows.melted() if effects else rows), subset
 
     @classmethod
     def of(
@@ -209,11 +205,22 @@ class Schema:
             replace(u, known=self._standardised(u.known, u.features)) if u.of_tasks else u
             for u in split.surprises.levels
         )
+        blocks: tuple[Block, ...] = ()
+        if self.effects:
+            found = self._read_effects(split)[1]
+            found.report(policy, deliver)
+            blocks = found.blocks
         if self.layout == "columns" and given is None:
             count = len(self.tasks.labels)
             subset = TaskSubset(np.arange(count), np.zeros((count, 0)), np.zeros(count, np.int64))
             return Query(
-                split.features, split.offset, None, subset, split.for_likelihood, unseen=unseen
+                split.features,
+                split.offset,
+                None,
+                subset,
+                split.for_likelihood,
+                blocks,
+                unseen=unseen,
             )
         ids = self.row_ids(split.ids or given, split.features.shape[0])
         columns = split.likelihood_columns(ids)
@@ -231,11 +238,6 @@ class Schema:
         task_features = np.empty((len(ids.labels), split.task_features.shape[1]))
         task_features[ids.codes] = split.task_features
         subset = self.select(ids, task_features, index)
-        blocks: tuple[Any, ...] = ()
-        if self.effects:
-            found = self._read_effects(split)[1]
-            found.report(policy, deliver)
-            blocks = found.blocks
         return Query(
             split.features, split.offset, ids.codes, subset, columns, blocks, unseen=unseen
         )

@@ -21,9 +21,9 @@ from latentmtl._distributed.partitions import Partitions, numbered
 from latentmtl._distributed.reading import DASK, Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import TaskSubset
+from latentmtl._model.model import VariationalModel
+from latentmtl._rows.query import TaskSubset
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 from latentmtl.likelihoods import Likelihood
 
 _MOST_WARNINGS = 5
@@ -96,7 +96,8 @@ def more_rows(
 def for_partitions(purpose: str, schema: Schema, model: FittedModel) -> VariationalModel:
     """Return the model if sums over the partitions are all that it needs, and else refuse."""
     found = model.with_posterior(f"{purpose} on a Dask DataFrame")
-    is_plain = type(found) is VariationalModel and type(schema.columns) is ColumnLayout
+    is_plain = type(schema.columns) is ColumnLayout and found.layer is None
+    is_plain &= not found.population.predictors.has_situations
     if schema.effects or not is_plain or found.population.in_row_space:
         raise TypeError(
             f"{purpose} takes Dask collections only for a model of narrow data with no effects, "

@@ -15,10 +15,10 @@ from latentmtl._data.schema import describe_tasks
 from latentmtl._data.tables import as_frame, take_rows
 from latentmtl._data.tallies import Tally
 from latentmtl._distributed.guards import check_paired
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Moments
-from latentmtl._model.preparation import wants_summary
-from latentmtl._model.source import LocalSource
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Moments
+from latentmtl._tables.preparation import wants_summary
+from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 

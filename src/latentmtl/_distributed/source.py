@@ -10,12 +10,15 @@ from scipy import sparse
 
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import PartitionRows
-from latentmtl._evidence.interface import RowFunction, RowSums
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Moments, Scaling
+from latentmtl._evidence.centring import Centring
+from latentmtl._evidence.interface import RowFunction, RowSums, Table
+from latentmtl._evidence.moments import NormalWeights, WeightMoments
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._evidence.weight_table import NormalWeights, WeightMoments, WeightTable
-from latentmtl._model.source import LocalSource, Result, Source
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Moments, Scaling
+from latentmtl._tables.source import LocalSource, Result, Source
+from latentmtl._tables.views import CentredTable
+from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
@@ -41,8 +44,17 @@ class PartitionedSource(Source):
         )
         return sum(features[1:], features[0]), sum(response[1:], response[0])
 
-    def table(self, scaling: Scaling, in_row_space: bool) -> "PartitionedTable":
-        return PartitionedTable(self, scaling)
+    def table(
+        self,
+        scaling: Scaling,
+        in_row_space: bool = False,
+        centring: Centring | None = None,
+        centres: Array | None = None,
+    ) -> Table:
+        table = PartitionedTable(self, scaling)
+        return (
+            table if centring is None or centres is None else CentredTable(table, centring, centres)
+        )
 
     def of_tasks(self, tasks: Array) -> Source | None:
         """Bring the tasks' rows to the client, unless they are too many."""

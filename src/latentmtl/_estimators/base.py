@@ -22,12 +22,10 @@ from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.formulas import with_targets
-from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
 from latentmtl._model.doubt import with_doubt
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import Query, TaskSubset
-from latentmtl._model.source import Source
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table, frame_backend
@@ -38,9 +36,11 @@ from latentmtl._report.report import Report
 from latentmtl._report.segments import segment_table
 from latentmtl._report.selection import SelectableCoef
 from latentmtl._report.summary import summarise
+from latentmtl._rows.query import Query, TaskSubset
+from latentmtl._rows.rows import Rows
 from latentmtl._saving import restore, save
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 from latentmtl._warnings import DataWarning, warn
 from latentmtl.effects import Effect
 from latentmtl.likelihoods import Likelihood, Predictor
@@ -513,7 +513,7 @@ class TaskEstimator(BaseEstimator):
             _, source, subset = _distributed.more_rows(
                 self._schema, model.likelihood, X, y, None, task
             )
-            return model.log_evidence_from(source, subset)
+            return model.log_evidence(source, subset)
         _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
         with threads(self.n_jobs):
-            return model.log_evidence(rows, subset)
+            return model.log_evidence(model.source(rows), subset)

@@ -1,26 +1,27 @@
 """The estimator with a shared hidden layer."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._bottleneck.fit import fit_bottleneck
-from latentmtl._bottleneck.model import BottleneckModel
 from latentmtl._checks import check_number
 from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.base import TaskEstimator
-from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description
-from latentmtl._model.preparation import prepare
-from latentmtl._model.specification import Specification
+from latentmtl._model.layer import Layer
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.threads import threads
+from latentmtl._rows.rows import Rows
+from latentmtl._selection.cost import MEMORY_LIMIT
+from latentmtl._selection.specification import Specification
+from latentmtl._tables.preparation import prepare
 from latentmtl._typing import Array
-from latentmtl._variational.cost import MEMORY_LIMIT
 from latentmtl._warnings import warn
 from latentmtl.likelihoods import GaussianLikelihood, Likelihood
 from latentmtl.priors import Prior
@@ -138,7 +139,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
     array([ 1., -1.])
     """
 
-    _model: BottleneckModel
+    _model: VariationalModel
 
     def __init__(
         self,
@@ -288,13 +289,13 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
     def layer_coef_(self) -> Array:
         """The layer's weights, of shape (n_hidden, n_features)."""
         check_is_fitted(self)
-        return self._model.layer.coef
+        return cast(Layer, self._model.layer).coef
 
     @property
     def layer_intercept_(self) -> Array:
         """The layer's biases, of shape (n_hidden,)."""
         check_is_fitted(self)
-        return self._model.layer.intercept
+        return cast(Layer, self._model.layer).intercept
 
     def transform(self, X: Any) -> Array:
         """Return the learned features, which are the same for all tasks.

@@ -20,7 +20,7 @@ from latentmtl._formula.limits import unsupported
 from latentmtl._formula.separation import check_separation
 from latentmtl._formula.translation import Translation, model_frame, response_levels, translate
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.source import Source
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods import (
     BinomialLikelihood,

@@ -1,5 +1,7 @@
 """Going on from a fitted model: ``partial_fit`` and ``warm_start``."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,27 @@ from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.latent_settings import check_settings, specify
+from latentmtl._fitting.refresh import refreshed
+from latentmtl._fitting.streaming import taken_in
 from latentmtl._formula import Formula
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.specification import Specification
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.threads import threads
-from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.refresh import refreshed
-from latentmtl._variational.streaming import StreamedModel
+from latentmtl._selection.specification import Constraints, Specification
 from latentmtl._warnings import DataWarning, warn
 
 _OF_COLUMNS = ("coef_names_", "n_features_in_", "feature_names_in_")
 _INSTEAD = "Use adapt, or fit on all the rows."
+_NO_POINT_ESTIMATION = (
+    "partial_fit cannot serve point estimation, which keeps no sums of the earlier rows. Use "
+    "inference='variational' or adapt, or fit on all the rows."
+)
 
 
 def has_partial_fit(estimator: Any) -> bool:
-    """Hide ``partial_fit`` under settings that it cannot serve."""
-    if estimator.effects is not None and estimator.effects not in ([], ()):
-        raise AttributeError(f"partial_fit cannot serve effects={estimator.effects!r}. {_INSTEAD}")
+    """Hide ``partial_fit`` under point estimation, since scikit-learn looks for it by name."""
     if estimator.inference not in ("auto", "variational"):
-        raise AttributeError(f"partial_fit cannot serve point estimation. {_INSTEAD}")
-    if isinstance(estimator.preprocessor, Formula):
-        raise AttributeError(f"partial_fit cannot serve a formula. {_INSTEAD}")
+        raise AttributeError(_NO_POINT_ESTIMATION)
     return True
 
 
@@ -46,44 +48,25 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
         return
     _check_classes(classes, estimator._schema)
     schema, rows, subset = estimator._more_rows(X, y, sample_weight, task, as_new=False)
-    model = _as_stream(schema, estimator._model)
+    model = _streamable(estimator._model)
     estimator._warn_of_additions(schema)
     with threads(estimator.n_jobs):
-        model = model.including(rows, subset)
-    if model.is_due:
-        check_settings(estimator, prior := settings.resolve_prior(estimator.prior))
-        specification = specify(estimator, schema, prior, model.likelihood)
-        model = _learn_again(estimator, schema, model, specification)
+        model = taken_in(model, rows, subset, partial(_refreshed, estimator, schema))
     # The other attributes have a row for each task, and are made when they are next read.
     kept = {k: v for k, v in vars(estimator).items() if not k.endswith("_") or k in _OF_COLUMNS}
     estimator.__dict__ = kept | {"_schema": schema, "_model": model}
 
 
-def _obstacle(schema: Schema, model: FittedModel) -> str | None:
-    """Name what a model has beyond each task's evidence about its weights, if anything."""
-    if grouped := list(schema.columns.grouped):
-        return f"column {grouped[0]!r}, whose many levels make it a Group effect"
-    if schema.effects:
-        return "effects"
-    if type(model) in (VariationalModel, StreamedModel):
-        return None
-    if isinstance(model, VariationalModel):
-        return f"a softmax over several classes or alternatives ({model.likelihood!r})"
-    return "point estimation"
-
-
-def _as_stream(schema: Schema, model: Any) -> StreamedModel:
-    """Return a fitted model in the form that takes in rows, or refuse it."""
-    if (obstacle := _obstacle(schema, model)) is not None:
-        raise ValueError(f"partial_fit cannot serve {obstacle}. {_INSTEAD}")
-    if isinstance(model, StreamedModel):
-        return model
+def _streamable(model: FittedModel) -> VariationalModel:
+    """Refuse a model that keeps no sums from which to learn the shared parameters again."""
+    if not isinstance(model, VariationalModel):
+        raise ValueError(_NO_POINT_ESTIMATION)
     if model.population.in_row_space:
         raise ValueError(
             f"partial_fit cannot serve wide data, and this model has few rows a task for its "
             f"{len(model.population.varying):,} weights. {_INSTEAD}"
         )
-    return StreamedModel.of(model)
+    return model
 
 
 def _check_classes(classes: Any, schema: Schema) -> None:
@@ -97,10 +80,14 @@ def _check_classes(classes: Any, schema: Schema) -> None:
     )
 
 
-def _learn_again(
-    estimator: Any, schema: Schema, model: StreamedModel, specification: Specification
-) -> StreamedModel:
-    """Refresh the shared parameters, and give the warnings that are new."""
+def _refreshed(
+    estimator: Any, schema: Schema, model: VariationalModel, scale: float
+) -> VariationalModel:
+    """Learn the shared parameters again, and give the warnings that are new."""
+    check_settings(estimator, prior := settings.resolve_prior(estimator.prior))
+    specification = specify(estimator, schema, prior, model.likelihood)
+    if isinstance(schema.columns.preprocessor, Formula):
+        specification = _as_the_formula_had_it(specification, model)
     name, rng = type(estimator).__name__, settings.generator(estimator.random_state)
     if not schema.task_feature_factor.all():
         column = schema.columns.task_feature_column(int(schema.task_feature_factor.argmin()))
@@ -109,8 +96,8 @@ def _learn_again(
             "first batch, so partial_fit leaves it out. Begin with a batch in which it differs.",
             DataWarning,
         )
-    with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
-        result = refreshed(model.merged, specification, rng, report)
+    with settings.progress(estimator.verbose, name) as report:
+        result = refreshed(model, specification, scale, rng, report)
     for message in set(result.describe().warnings) - set(model.describe().warnings):
         warn(message, DataWarning)
     if not result.record.converged:
@@ -119,7 +106,27 @@ def _learn_again(
             "learned the shared parameters again. Raise max_iter or tol.",
             ConvergenceWarning,
         )
-    return StreamedModel.of(result)
+    return result
+
+
+def _as_the_formula_had_it(specification: Specification, model: VariationalModel) -> Specification:
+    """Read off a model the settings that its formula stood for."""
+    population, step = model.population, model.population.predictors.copies
+    has_intercept, form = population.scaling.intercept, specification.covariance_type
+    may_vary, has_mean = (
+        np.r_[np.zeros(int(not has_intercept), bool), each[::step]]
+        for each in (population.may_vary, model.record.details.free[:, 0])
+    )
+    constraints = Constraints(may_vary[0], has_mean, population.scaling.origin[::step] == 0)
+    is_free = has_mean[int(not has_intercept) :].all() and may_vary[0] == has_intercept
+    is_free &= not (has_intercept and constraints.keeps_origin.any())
+    return replace(
+        specification,
+        may_vary=may_vary[1:],
+        fit_intercept=has_intercept,
+        covariance_type=population.covariance_type if form == "auto" else form,
+        constraints=None if is_free else constraints,
+    )
 
 
 def earlier_fit(
@@ -129,15 +136,10 @@ def earlier_fit(
     if "_model" not in vars(estimator):
         return None
     before, model = estimator._schema, estimator._model
-    obstacle = _obstacle(before, model) or _obstacle(schema, model)
-    if estimator.inference not in ("auto", "variational"):
-        obstacle = "point estimation"
-    if obstacle is not None:
-        reason = f"it cannot serve {obstacle}"
-    else:
-        earlier = model.with_posterior("warm_start=True")
-        if (changed := _changed(earlier, before, schema, specification)) is None:
-            return earlier
+    reason = "it cannot serve point estimation"
+    if isinstance(model, VariationalModel) and estimator.inference in ("auto", "variational"):
+        if (changed := _changed(model, before, schema, specification)) is None:
+            return model
         reason = f"{changed} changed since the last fit"
     warn(f"warm_start=True starts afresh, because {reason}. Set warm_start=False for such a fit.")
     return None
@@ -152,6 +154,8 @@ def _changed(
         "task_features": len(before.task_feature_origin) == len(now.task_feature_origin),
         "the classes": np.array_equal(np.asarray(before.classes), np.asarray(now.classes)),
         "the likelihood": type(population.likelihood) is type(specification.likelihood),
+        "the effects": [repr(e.effect) for e in before.effects]
+        == [repr(e.effect) for e in now.effects],
         "the prior": repr(population.prior) == repr(specification.prior),
         "n_components": specification.n_components in (None, size),
     }

@@ -14,13 +14,11 @@ from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.base import likelihood_of
 from latentmtl._estimators.formulas import fit_formula, formula_settings
-from latentmtl._estimators.incremental_softmax import take_in_situations
 from latentmtl._estimators.learning import learn
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description
 from latentmtl._point import PointEstimation
-from latentmtl._softmax.models import SoftmaxModel
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._classes import probabilities
@@ -312,7 +310,13 @@ class LatentMTL(ReportingEstimator):
 
     @available_if(incremental.has_partial_fit)
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, task: Any = None, classes: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        task: Any = None,
+        classes: Any = None,
     ) -> Self:
         """Take in new rows and new tasks, in place. The first call is a ``fit``.
 
@@ -339,9 +343,7 @@ class LatentMTL(ReportingEstimator):
         self
             The estimator.
         """
-        has_softmax = isinstance(vars(self).get("_model"), SoftmaxModel)
-        take_in = take_in_situations if has_softmax else incremental.take_in
-        take_in(self, X, y, sample_weight, task, classes)
+        incremental.take_in(self, X, y, sample_weight, task, classes)
         return self
 
     if not TYPE_CHECKING:  # A type checker would take any name for an attribute.

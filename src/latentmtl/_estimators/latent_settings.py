@@ -8,8 +8,8 @@ from latentmtl._checks import check_flag, check_number, check_option
 from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
-from latentmtl._model.specification import Specification
 from latentmtl._point import PointEstimation
+from latentmtl._selection.specification import Specification
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.priors import Prior

@@ -8,14 +8,15 @@ from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.latent_settings import check_settings, level_rules, specify
 from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
-from latentmtl._inference import fit_model
+from latentmtl._estimators.softmax import softmax_source
+from latentmtl._fitting.inference import fit_model
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.preparation import prepare
-from latentmtl._model.source import Source
-from latentmtl._model.specification import Constraints
 from latentmtl._numerics.threads import threads
 from latentmtl._report.training_rows import with_effects_as_offset
-from latentmtl._softmax.fit import fit_softmax
+from latentmtl._selection.softmax import for_predictors
+from latentmtl._selection.specification import Constraints
+from latentmtl._tables.preparation import prepare
+from latentmtl._tables.source import Source
 
 
 def learn(
@@ -42,39 +43,25 @@ def learn(
     )
     if schema.classes is not None:
         likelihood = likelihood._for_classes(len(schema.classes))
+    specification = replace(specify(estimator, schema, prior, likelihood), constraints=constraints)
+    as_read, are_pairs = source, False
     if likelihood._has_alternatives:
-        _check_for_alternatives(estimator, schema, constraints)
-    specification = specify(estimator, schema, prior, likelihood)
-    specification = replace(specification, layout=source.layout, constraints=constraints)
+        source = softmax_source(schema, source, specification)
+        are_pairs = source.predictors.are_pairs(source.rows)
+    specification = for_predictors(specification, source, are_pairs)
     if estimator.warm_start:
         earlier = incremental.earlier_fit(estimator, schema, specification)
         specification = replace(specification, earlier=earlier)
     prepared = prepare(likelihood, source, specification.has_mean_intercept)
     specification = replace(specification, likelihood=prepared)
-    fit = fit_softmax if likelihood._has_alternatives else fit_model
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         if (place := offset_effect_place(schema, estimator.inference)) is None:
-            model = fit(source, specification, estimator.inference, subset, rng, report)
+            model = fit_model(source, specification, estimator.inference, subset, rng, report)
         else:
             schema, source, model = fit_offset_effect(
                 schema, place, source, specification, subset, rng, report
             )
+    if likelihood._has_alternatives:  # The checks of the data count rows, and not situations.
+        as_read.profile = source.profile
+        return schema, as_read, model
     return schema, with_effects_as_offset(source, model, subset), model
-
-
-def _check_for_alternatives(
-    estimator: Any, schema: Schema, constraints: Constraints | None
-) -> None:
-    """Refuse what needs one linear predictor for each observation."""
-    if schema.effects:
-        raise ValueError(
-            f"effects holds {schema.effects[0].effect.name}, but effects add to one linear "
-            "predictor, and choices and several classes have many. Leave it out: a grouping can be "
-            "indicators among the features."
-        )
-    if (is_restricted := settings.is_reml(estimator.regularization)) or constraints:
-        asked = "regularization='reml'" if is_restricted else "This formula"
-        raise ValueError(
-            f"{asked} cannot serve choices or several classes. Use regularization=0 and a single "
-            "bar, with terms and an intercept that are also outside it."
-        )

@@ -8,11 +8,11 @@ import numpy as np
 
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
-from latentmtl._inference import fit_with_offset
+from latentmtl._fitting.inference import fit_with_offset
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import Query, TaskSubset
-from latentmtl._model.source import Source
-from latentmtl._model.specification import Specification
+from latentmtl._rows.query import Query, TaskSubset
+from latentmtl._selection.specification import Specification
+from latentmtl._tables.source import Source
 from latentmtl.effects import OffsetEffect
 
 

@@ -1,1 +1,1 @@
-"""Each task's log-likelihood as a quadratic in its weights, and the posteriors that follow."""
+"""The log-likelihood as a quadratic in the tasks' weights and the effects' coefficients."""

@@ -6,22 +6,19 @@ such a column x enters as ``b_k (x - centre_k) + between * centre_k``. The engin
 weights of that form, and this file converts to and from weights on x itself.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from latentmtl._evidence.interface import Posterior, RowFunction, RowSums, Table
+from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling, reciprocal
-from latentmtl._evidence.weight_posterior import predictor_moments
+from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._evidence.weight_table import NormalWeights
-from latentmtl._evidence.wide_rows import dense
-from latentmtl._numerics.linalg import apply, mirror, outer, transpose
+from latentmtl._numerics.linalg import apply, dense, mirror, outer, transpose
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._typing import Array, Matrix
 
 
@@ -47,10 +44,14 @@ class Centring:
 
     def centred(self, evidence: Any, shift: Array) -> WeightEvidence:
         """Re-express evidence for columns from which ``shift``, of shape (K, C), is subtracted."""
-        matrix = evidence.matrix.copy()
+        matrix, sums = evidence.matrix.copy(), dict(evidence.sums)
         matrix[:, self.columns] -= shift[:, :, None] * matrix[:, :1]
         matrix[:, :, self.columns] -= matrix[:, :, :1] * shift[:, None]
-        return replace(evidence, matrix=mirror(matrix))
+        for pair in (pair for pair in sums if pair[0] == 0):
+            sums[pair] = sums[pair].copy()
+            by_cell = shift[evidence.layout.cells[pair].task, :, None]
+            sums[pair][:, self.columns] -= by_cell * sums[pair][:, :1]
+        return replace(evidence, matrix=mirror(matrix), sums=sums)
 
     def uncentring(self, centres: Array) -> Array:
         """Return each task's matrix from its centred weights to weights on the columns as given."""
@@ -123,33 +124,3 @@ class Uncentred:
     def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw the weights of tasks that have rows."""
         return apply(self.matrix, self.centred.sample(n_samples, rng))
-
-
-@dataclass(frozen=True)
-class CentredTable:
-    """A table as it would be if each task's centres had been subtracted from its rows."""
-
-    table: Table
-    centring: Centring
-    centres: Array  # (K, C)
-
-    @property
-    def counts(self) -> Array:
-        return self.table.counts
-
-    @property
-    def scaling(self) -> Scaling:
-        return self.table.scaling
-
-    def evidence_for_each(self, function: RowFunction, posteriors: Sequence[Any]) -> list[RowSums]:
-        """Sum the rows' quadratics about each posterior over the centred weights."""
-        matrix = self.centring.uncentring(self.centres)
-        uncentred = [
-            own
-            and NormalWeights(apply(matrix, own.mean), matrix @ own.covariance @ transpose(matrix))
-            for own in posteriors
-        ]
-        return [
-            RowSums(self.centring.centred(evidence, self.centres), statistics)
-            for evidence, statistics in self.table.evidence_for_each(function, uncentred)
-        ]

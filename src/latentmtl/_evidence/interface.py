@@ -4,7 +4,7 @@
 matrix over the weights for each task. Wide data keeps a quadratic for each row, and works with
 matrices over a task's rows. The engine cannot tell them apart:
 
-    Table --evidence_for_each--> Evidence --integrate--> Marginal --posterior--> Posterior
+    Table --evidence_for_each--> Evidence --a solver--> Marginal --posterior--> Posterior
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ import numpy as np
 
 from latentmtl._evidence.covariance import CovarianceForm
 from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.scaling import Scaling
+from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
 
@@ -144,9 +144,6 @@ class Evidence(Protocol):
         """Return evidence of ``total`` tasks in which those at ``index`` are replaced."""
 
     def __add__(self, other: Self) -> Self: ...
-
-    def integrate(self, root: Array, varying: Array) -> Marginal:
-        """Integrate out e, whose covariance has this root."""
 
 
 class RowSums(NamedTuple):

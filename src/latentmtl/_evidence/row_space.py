@@ -1,68 +1,17 @@
-"""Evidence and posteriors for wide data, with no matrix over the weights.
+"""Evidence for wide data: a quadratic for each row, and no matrix over the weights."""
 
-With each row's curvature ``w`` and the kernel ``K = X Psi X'``, everything follows from
-``R = (K + 1 / w)^-1``.
-"""
-
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from latentmtl._evidence import covariance as forms
-from latentmtl._evidence.interface import LoadingsBound, RowFunction, RowSums, row_quadratics
-from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._evidence.wide_rows import WideRows, dense, design_diagonal, scale_columns
-from latentmtl._numerics.linalg import (
-    apply,
-    diagonal,
-    dot,
-    lower_triangle,
-    mirror,
-    outer,
-    square_root,
-    whitener,
-)
-from latentmtl._numerics.threads import blocks, map_blocks
-from latentmtl._typing import Array, Matrix
+from latentmtl._evidence.layout import NO_EFFECTS
+from latentmtl._evidence.wide_rows import WideRows
+from latentmtl._numerics.linalg import mirror
+from latentmtl._typing import Array
 
 
-class RowTable:
-    """Wide rows in memory, which keep a quadratic for each observation."""
-
-    def __init__(self, rows: Rows, scaling: Scaling) -> None:
-        self.counts, self.scaling = rows.counts(), scaling
-        self._long, row = rows.by_observation()
-        # The evidence keeps X for as long as the model lives, and the caller may write to theirs.
-        X, task = rows.X.copy(), self._long.observations()[1]
-        self._rows = WideRows(X, scaling, row, task, rows.n_tasks)
-
-    def evidence_for_each(
-        self, function: RowFunction, posteriors: Sequence["RowPosterior | None"]
-    ) -> list[RowSums]:
-        """Return the rows' quadratics about each posterior. None stands for weights of zero."""
-        return [self._sums(function, posterior) for posterior in posteriors]
-
-    def _sums(self, function: RowFunction, posterior: "RowPosterior | None") -> RowSums:
-        long, count = self._long, len(self._long.y)
-        mean = variance = np.zeros(count)
-        if posterior is not None:  # Observations from before ``adapt`` come after ours.
-            mean, variance = posterior.predictor_mean[:count], posterior.predictor_variance[:count]
-        y, offset = long.y / self.scaling.y_scale, self.scaling.offset(long.offset)
-        terms = function(y, mean + offset, variance, long.columns)
-        quadratics = row_quadratics(terms, mean, variance, long.sample_weight)
-        share = np.ones(count) if long.sample_weight is None else long.sample_weight
-        statistics = [self._rows.sum_by_task(values * share) for values in terms.statistics]
-        return RowSums(
-            RowEvidence(self._rows, np.stack(np.broadcast_arrays(*quadratics))),
-            np.reshape(statistics, (-1, long.n_tasks)),
-        )
-
-
-def _over_weights(rows: WideRows, bent: list[Array], shift: Array, constant: Array) -> Array:
+def over_weights(rows: WideRows, bent: list[Array], shift: Array, constant: Array) -> Array:
     """Return ``[[X'B, -X'h], [-h'X, -2c]]`` for each task, given each batch's B."""
     size = rows.scaling.n_weights + 1
     result = np.zeros((rows.n_tasks, size, size))
@@ -81,6 +30,7 @@ class RowEvidence:
     constant: Array | float = 0.0
 
     scale = 1.0  # A rescaling goes into the quadratics.
+    layout = NO_EFFECTS
 
     @property
     def values(self) -> Array:
@@ -100,7 +50,7 @@ class RowEvidence:
             x * curvature[b.index][..., None]
             for b, x in zip(rows.batches, rows.designs(), strict=True)
         ]
-        return _over_weights(rows, bent, shift, self.constant + rows.sum_by_task(constant))
+        return over_weights(rows, bent, shift, self.constant + rows.sum_by_task(constant))
 
     def with_values(self, values: Array) -> "RowEvidence":
         quadratics = values.reshape(self.quadratics.shape).copy()
@@ -128,287 +78,3 @@ class RowEvidence:
         return RowEvidence(
             self.rows.joined(other.rows), np.hstack([self.quadratics, other.quadratics])
         )
-
-    def integrate(self, root: Array, varying: Array) -> "RowMarginal":
-        rows, (curvature, shift, constant) = self.rows, self.quadratics
-        psi = forms.variances(root, varying)
-        kernels = rows.kernels(psi)
-        target = shift / curvature
-        total = self.constant + rows.sum_by_task(constant + 0.5 * shift * target)
-
-        def work(position: int) -> Array:
-            batch, kernel = rows.batches[position], kernels[position]
-            scale = np.sqrt(curvature[batch.index])
-            scale = scale if batch.filled is None else scale * batch.filled
-            balanced = kernel * outer(scale, scale)
-            diagonal(balanced)[:] += 1.0
-            inverse_root, log_determinant = whitener(balanced)
-            total[batch.tasks] -= 0.5 * log_determinant
-            inverse_root *= scale[:, None, :]
-            return inverse_root.swapaxes(1, 2) @ inverse_root
-
-        inverses = list(map_blocks(work, range(len(kernels))))
-        return RowMarginal(self, root, varying, psi, kernels, inverses, target, total)
-
-
-@dataclass(frozen=True)
-class RowMarginal:
-    """The log-likelihood ``constant - r'Rr / 2`` of each task, with ``r = target - X W t``."""
-
-    evidence: RowEvidence
-    root: Array
-    varying: Array
-    psi: Array  # (D,)
-    kernels: list[Array]
-    inverses: list[Array]  # R
-    target: Array  # (n_observations,)
-    constant: Array  # (K,)
-
-    @cached_property
-    def matrix(self) -> Array:
-        """The same marginal over the weights, laid out as in ``WeightMarginal``."""
-        rows = self.evidence.rows
-        shift = rows.multiply(self.inverses, self.target[:, None])[:, 0]
-        constant = self.constant - 0.5 * rows.sum_by_task(shift * self.target)
-        return _over_weights(rows, self._bent_designs(), shift, constant)
-
-    def _bent_designs(self) -> list[Array]:
-        return [r @ x for r, x in zip(self.inverses, self.evidence.rows.designs(), strict=True)]
-
-    def _curvature(self, second: Array) -> Array:
-        """Return the curvature in the loadings as a matrix, given each task's ``E[t t']``."""
-        rows, width = self.evidence.rows, second.shape[1]
-        size = rows.scaling.n_weights
-        result = np.zeros((size, width, size, width))
-        for batch, design, bent in zip(
-            rows.batches, rows.designs(), self._bent_designs(), strict=True
-        ):
-            for a, b in zip(*lower_triangle(width), strict=True):
-                weighted = bent * second[batch.tasks, a, b][:, None, None]
-                result[:, a, :, b] += design.reshape(-1, size).T @ weighted.reshape(-1, size)
-                result[:, b, :, a] = result[:, a, :, b]
-        return result.reshape(size * width, -1)
-
-    def _residuals(self, loadings: Array) -> tuple[Array, Array]:
-        """Return the matrix that takes t to each observation's residual, and R times it."""
-        residual = -self.evidence.rows.project(loadings)
-        residual[:, 0] += self.target
-        return residual, self.evidence.rows.multiply(self.inverses, residual)
-
-    def quadratic(self, loadings: Array) -> Array:
-        rows = self.evidence.rows
-        residual, solved = self._residuals(loadings)
-        result = np.stack([rows.sum_by_task(solved * column[:, None]) for column in residual.T], 1)
-        result[:, 0, 0] -= 2 * self.constant
-        return result
-
-    def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
-        rows = self.evidence.rows
-        second = regressors.second_moment * regressors.responsibility[:, None, None]
-        # A standardised column has about this precision in a typical task.
-        typical = max(float(self.evidence.quadratics[0].sum()) / rows.n_tasks, 1e-12)
-        return LoadingsBound(
-            rows.pull_mixed(self._residuals(loadings)[1], second),
-            lambda step: rows.bend(self.inverses, second, step),
-            np.outer(1 / (self.psi + 1 / typical), diagonal(second).sum(0)),
-            self._curvature(second) if rows.is_narrow and not regressors.covariance.size else None,
-        )
-
-    def posterior(self, loadings: Array, regressors: Regressors) -> "RowPosterior":
-        return RowPosterior(self, loadings, regressors, *self._residuals(loadings))
-
-
-@dataclass(frozen=True)
-class RowPosterior:
-    """``theta = W t + Psi X' a + noise``, where the dual weights a are linear in t."""
-
-    marginal: RowMarginal
-    loadings: Array
-    regressors: Regressors
-    residual: Array  # (n_observations, T)
-    solved: Array  # (n_observations, T) takes t to a
-
-    @property
-    def _rows(self) -> WideRows:
-        return self.marginal.evidence.rows
-
-    @cached_property
-    def _dual(self) -> Array:
-        return dot(self.solved, self.regressors.mean[self._rows.task])
-
-    @cached_property
-    def _latent_root(self) -> Array:
-        return square_root(self.regressors.covariance)
-
-    def _whitened(self, linear: Array) -> Array:
-        """Turn each observation's slope in t into its slope in the standardised s."""
-        slope = linear[:, self.regressors.n_known :]
-        result = np.empty_like(slope)
-        for batch in self._rows.batches:
-            self._rows.store(result, batch, slope[batch.index] @ self._latent_root[batch.tasks])
-        return result
-
-    @cached_property
-    def _dual_gain(self) -> Array:
-        return self._whitened(self.solved)
-
-    @cached_property
-    def _fitted(self) -> Array:
-        """The matrix that takes t to each observation's mean predictor."""
-        result = self._rows.multiply(self.marginal.kernels, self.solved) - self.residual
-        result[:, 0] += self.marginal.target
-        return result
-
-    @cached_property
-    def predictor_mean(self) -> Array:
-        """Mean of each observation's linear predictor."""
-        return dot(self._fitted, self.regressors.mean[self._rows.task])
-
-    @cached_property
-    def predictor_variance(self) -> Array:
-        """Variance of each observation's linear predictor."""
-        marginal, result = self.marginal, np.empty(len(self.solved))
-        for batch, kernel, inverse in zip(
-            self._rows.batches, marginal.kernels, marginal.inverses, strict=True
-        ):
-            # K - K R K equals K R / w, which has no cancellation and needs no matrix product.
-            own = dot(kernel, inverse) / marginal.evidence.quadratics[0][batch.index]
-            self._rows.store(result, batch, own)
-        return np.maximum(result, 0.0) + (self._whitened(self._fitted) ** 2).sum(1)
-
-    @property
-    def score(self) -> Array:
-        """The marginal's mean gradient at ``W t``, of shape (K, D)."""
-        return self._rows.pull_by_task(self._dual)
-
-    @cached_property
-    def mean(self) -> Array:
-        return self.regressors.mean @ self.loadings.T + self.score * self.marginal.psi
-
-    def expected(self, evidence: RowEvidence | None = None) -> Array:
-        evidence = evidence or self.marginal.evidence
-        curvature, shift, constant = evidence.quadratics
-        second = self.predictor_variance + self.predictor_mean**2
-        by_observation = constant + shift * self.predictor_mean - 0.5 * curvature * second
-        return evidence.constant + self._rows.sum_by_task(by_observation)
-
-    def psi_statistics(self, form: forms.CovarianceForm) -> forms.MarginalScores:
-        marginal, rows, responsibility = self.marginal, self._rows, self.regressors.responsibility
-        duals = (
-            np.column_stack([self._dual, self._dual_gain])
-            * np.sqrt(responsibility)[rows.task, None]
-        )
-        inverses = [
-            inverse * responsibility[batch.tasks, None, None]
-            for batch, inverse in zip(rows.batches, marginal.inverses, strict=True)
-        ]
-        if rows.is_narrow or not isinstance(form, forms.Spherical):
-            score = np.sum([(rows.pull_by_task(dual) ** 2).sum(0) for dual in duals.T], axis=0)
-            information = rows.quadratic_diagonal(inverses)
-        else:  # Tied slopes need only their totals, which the kernels hold.
-            first = int(rows.scaling.intercept)
-            slopes = marginal.varying[first:]
-            kernels = rows.unit_kernels(slopes)
-            total = sum((k * r).sum() for k, r in zip(kernels, inverses, strict=True))
-            size, count = len(marginal.psi), slopes.sum()
-            score = np.full(size, np.vdot(duals, rows.multiply(kernels, duals)) / count)
-            information = np.full(size, total / count)
-            score[:first] = (rows.sum_by_task(duals) ** 2).sum()
-            information[:first] = sum(inverse.sum() for inverse in inverses)
-        return forms.MarginalScores(score[marginal.varying], information[marginal.varying])
-
-    def with_uncertainty(
-        self, uncertainty: Array | None, inflation: tuple[float, float]
-    ) -> "RowPosterior":
-        return self
-
-    def _tasks(self) -> Iterator["_OneTaskPosterior"]:
-        """Yield each task's posterior. Its work is a product over all columns, so we loop."""
-        rows, marginal = self._rows, self.marginal
-        parts = {}
-        for batch, inverses in zip(rows.batches, marginal.inverses, strict=True):
-            for i, task in enumerate(batch.tasks):
-                size = batch.index.shape[1] if batch.filled is None else batch.filled[i].sum()
-                parts[task] = batch.index[i, :size], inverses[i, :size, :size]
-        mixing = self.loadings[:, self.regressors.n_known :]
-        for task in range(rows.n_tasks):
-            index, inverse = parts.get(task, (np.zeros(0, int), np.zeros((0, 0))))
-            X = rows.X[rows.row[index]]
-            gain = mixing @ self._latent_root[task]
-            gain += marginal.psi[:, None] * rows.scaling.pull(X, self._dual_gain[index])
-            curvature = marginal.evidence.quadratics[0][index]
-            yield _OneTaskPosterior(
-                rows.scaling, X, marginal.psi, inverse, curvature, self.mean[task], gain
-            )
-
-    @property
-    def covariance(self) -> Array:
-        return np.stack([task.covariance() for task in self._tasks()])
-
-    def variances(self, scaling: Scaling) -> Array:
-        return np.stack([task.variances() for task in self._tasks()])
-
-    def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
-        if task is None:
-            return tuple(np.stack([own.predictor(X) for own in self._tasks()], axis=-1))
-        result = np.empty((2, len(task)))
-        ends = np.bincount(task, minlength=self._rows.n_tasks).cumsum()
-        groups = np.split(np.argsort(task, kind="stable"), ends[:-1])
-        for own, chosen in zip(self._tasks(), groups, strict=True):
-            result[:, chosen] = own.predictor(X[chosen])
-        return result[0], result[1]
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        return np.stack([task.sample(n_samples, rng) for task in self._tasks()], axis=1)
-
-
-@dataclass(frozen=True)
-class _OneTaskPosterior:
-    """One task's normal posterior, with covariance ``Psi - Psi X' R X Psi + gain gain'``."""
-
-    scaling: Scaling
-    X: Matrix
-    psi: Array
-    inverse: Array
-    curvature: Array
-    mean: Array
-    gain: Array
-
-    def predictor(self, X: Matrix) -> Array:
-        scaling = self.scaling
-        level = self.psi[0] if scaling.intercept else 0.0
-        metric = self.psi[int(scaling.intercept) :] * scaling.factor**2
-        pulled = metric * scaling.origin
-        half = 0.5 * (level + pulled @ scaling.origin)
-        own, own_correction = scale_columns(self.X, metric).T, half - self.X @ pulled
-        linear = scaling.project(X, np.column_stack([self.mean, self.gain]))
-        variance = (linear[:, 1:] ** 2).sum(1)
-        for block in blocks(X.shape[0], len(self.inverse) // 8 + 64):
-            part = X[block]
-            correction = half - part @ pulled
-            cross = dense(part @ own) + correction[:, None] + own_correction
-            prior = (part * part) @ metric + 2 * correction
-            variance[block] += np.maximum(prior - dot(cross @ self.inverse, cross), 0.0)
-        return np.stack([linear[:, 0], variance])
-
-    def variances(self) -> Array:
-        scaling = self.scaling
-        explained = self.psi**2 * design_diagonal(self.X, scaling, self.inverse)
-        inside = np.maximum(self.psi - explained, 0.0) + (self.gain**2).sum(1)
-        result = scaling.independent_variances(inside)
-        # The user's intercept is the predictor at a row of zeros.
-        result[0] = scaling.y_scale**2 * self.predictor(np.zeros((1, self.X.shape[1])))[1, 0]
-        return result
-
-    def covariance(self) -> Array:
-        reach = self.scaling.design(self.X) * self.psi
-        return np.diag(self.psi) - reach.T @ self.inverse @ reach + self.gain @ self.gain.T
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        # Draw from the prior, then condition the draw on noisy copies of the task's rows.
-        prior = np.sqrt(self.psi)[:, None] * rng.standard_normal((len(self.psi), n_samples))
-        noise = rng.standard_normal((len(self.inverse), n_samples))
-        seen = self.scaling.project(self.X, prior) + noise / np.sqrt(self.curvature)[:, None]
-        own = prior - self.psi[:, None] * self.scaling.pull(self.X, self.inverse @ seen)
-        latent = rng.standard_normal((n_samples, self.gain.shape[1]))
-        return self.mean + own.T + apply(self.gain, latent)

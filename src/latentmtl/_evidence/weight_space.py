@@ -1,28 +1,15 @@
-"""Evidence and marginals as one small matrix over the weights for each task."""
+"""Evidence as one small matrix over the weights for each task, and sums for any effects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from latentmtl._evidence import covariance as forms
-from latentmtl._evidence import task_kernels
-from latentmtl._evidence.interface import LoadingsBound
-from latentmtl._evidence.latent import Regressors
-from latentmtl._evidence.task_kernels import with_constant
-from latentmtl._evidence.weight_posterior import WeightPosterior, part_of, second_moments
-from latentmtl._numerics.compiled import kernels
-from latentmtl._numerics.linalg import (
-    mirror,
-    sandwiches,
-)
-from latentmtl._numerics.memory import LARGE, empty
-from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
+from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places
+from latentmtl._numerics.linalg import apply, dot, mirror
 from latentmtl._typing import Array
-
-_MOST_FORMED_AGAIN = 8
-"""The most weights for which each pass may form a marginal's matrices again."""
 
 
 @dataclass(frozen=True)
@@ -30,28 +17,53 @@ class WeightEvidence:
     """The log-likelihood ``-scale * v'Qv / 2 + constant`` of each task, with ``v = [theta, 1]``.
 
     So ``Q = [[A, -b], [-b', -2c]]``. Keeping the scale apart lets a change of noise reuse Q.
+
+    With effects, v goes on with the coefficients of the levels that the task meets. ``matrix`` is
+    then the corner of Q that holds where they are all zero, and ``sums`` has the rest by cell.
     """
 
     matrix: Array  # (K, D + 1, D + 1)
     scale: Array | float = 1.0
     constant: Array | float = 0.0
+    layout: Layout = NO_EFFECTS
+    sums: dict[Pair, Array] = field(default_factory=dict)  # (cells, first width, second width)
 
     @property
     def values(self) -> Array:
-        return self.matrix.reshape(-1)
+        if not self.sums:
+            return self.matrix.reshape(-1)
+        return np.concatenate([each.ravel() for each in (self.matrix, *self.sums.values())])
 
     @cached_property
     def magnitude(self) -> float:
         return float(np.abs(self.scale * self.matrix[:, -1, -1]).sum())
 
+    @property
+    def task_scale(self) -> Array:
+        """The scale of each task, of shape (K,)."""
+        return np.broadcast_to(self.scale, len(self.matrix))
+
+    @property
+    def curvature(self) -> Array:
+        """Minus the Hessian of each task's log-likelihood in its weights."""
+        return self.matrix[:, :-1, :-1] * self.task_scale[:, None, None]
+
     def with_values(self, values: Array) -> "WeightEvidence":
-        return WeightEvidence(values.reshape(self.matrix.shape))
+        sums, start = {}, self.matrix.size
+        for pair, old in self.sums.items():
+            sums[pair], start = (
+                values[start : start + old.size].reshape(old.shape),
+                start + old.size,
+            )
+        matrix = values[: self.matrix.size].reshape(self.matrix.shape)
+        return WeightEvidence(matrix, layout=self.layout, sums=sums)
 
     def to_keep(self) -> "WeightEvidence":
-        return replace(self, matrix=mirror(self.matrix.copy()))
+        sums = {pair: own.copy() for pair, own in self.sums.items()}
+        return replace(self, matrix=mirror(self.matrix.copy()), sums=sums)
 
     def rescaled(self, scale: Array | float, constant: Array) -> "WeightEvidence":
-        return WeightEvidence(self.matrix, scale, constant)
+        return WeightEvidence(self.matrix, scale, constant, self.layout, self.sums)
 
     def take(self, index: Array) -> "WeightEvidence":
         matrix = self.matrix[index]
@@ -64,100 +76,54 @@ class WeightEvidence:
         return WeightEvidence(matrix)
 
     def __add__(self, other: "WeightEvidence") -> "WeightEvidence":
-        return WeightEvidence(self.matrix + other.matrix)
+        sums = {pair: own + other.sums[pair] for pair, own in self.sums.items()}
+        return WeightEvidence(self.matrix + other.matrix, layout=self.layout, sums=sums)
 
-    def integrate(self, root: Array, varying: Array) -> "WeightMarginal":
-        marginal = WeightMarginal(self, root, varying, forms.factor(root, varying))
-        # Forming a great many small matrices again in each pass is as quick, and saves memory.
-        if self.matrix.size < LARGE or len(varying) > _MOST_FORMED_AGAIN or not kernels():
-            marginal.keep()
-        return marginal
+    def weighted(self, share: Array) -> "WeightEvidence":
+        """Multiply each task's entries by its share, and by its scale, which becomes one."""
+        factor, cells = (share * self.task_scale)[:, None, None], self.layout.cells
+        sums = {pair: own * factor[cells[pair].task] for pair, own in self.sums.items()}
+        return WeightEvidence(self.matrix * factor, layout=self.layout, sums=sums)
 
+    def moved_to(self, layout: Layout, places: Places) -> "WeightEvidence":
+        """Return the same evidence in a layout that holds its own, with zeros elsewhere."""
+        matrix = np.zeros((layout.n_tasks, *self.matrix.shape[1:]))
+        matrix[places.tasks], sums = self.matrix, {}
+        for pair, own in self.sums.items():
+            sums[pair] = np.zeros((len(layout.cells[pair].task), *own.shape[1:]))
+            sums[pair][places.cells[pair]] = own
+        return WeightEvidence(matrix, layout=layout, sums=sums)
 
-@dataclass(frozen=True)
-class WeightMarginal:
-    """Evidence about the prior mean ``W t``, and the covariance of u given it."""
+    def given(self, coefficients: Sequence[Array]) -> "WeightEvidence":
+        """Return the evidence about the weights, were the coefficients known to be these."""
+        if not self.sums:
+            return self
+        shift = np.zeros(self.matrix.shape[:2])
+        for (a, b), sums in self.sums.items():
+            cells = self.layout.cells[a, b]
+            product = apply(sums, coefficients[b - 1].take(cells.second, axis=0))
+            if a == 0:
+                shift += cells.by_task(product)
+            else:
+                square = dot(coefficients[a - 1].take(cells.first, axis=0), product)
+                shift[:, -1] += (0.5 if a == b else 1.0) * cells.by_task(square)
+        matrix = self.matrix.copy()
+        matrix[:, -1] += shift
+        matrix[:, :, -1] += shift
+        return WeightEvidence(matrix, self.scale, self.constant)
 
-    evidence: WeightEvidence
-    root: Array
-    varying: Array
-    factor: Array  # (D, V)
-    _kept: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    def crossed_with(self, changes: Sequence[Array]) -> Array | float:
+        """Return what changes of the coefficients, (L, W, r), take from the weights' gradients."""
+        total: Any = 0.0
+        for b, own in enumerate(changes, 1):
+            cells = self.layout.cells[0, b]
+            total = total + cells.by_task(self.sums[0, b][:, :-1] @ own[cells.second])
+        return total * self.task_scale[:, None, None]
 
-    @property
-    def matrix(self) -> Array:
-        """Of shape (K, D + 1, D + 1), laid out as the evidence's."""
-        return self.keep()["matrix"]
-
-    @property
-    def spread(self) -> Array:
-        """The covariance of u, of shape (K, V, V)."""
-        return self.keep()["spread"]
-
-    @cached_property
-    def blocks(self) -> list[slice]:
-        """The blocks of tasks in which passes go. A kernel works on eight at a time."""
-        count, size = self.evidence.matrix.shape[:2]
-        return blocks(count, size * size, multiple=8)
-
-    def keep(self) -> dict[str, Array]:
-        """Form all tasks' matrices, unless that has been done, and return them by name."""
-        if "matrix" not in self._kept:
-            shape, order = self.evidence.matrix.shape, len(self.root)
-            matrix, spread = empty(*shape), empty(shape[0], order, order)
-            run_blocks(lambda at: self._integrate(at, matrix[at], spread[at]), self.blocks)
-            self._kept.update(matrix=matrix, spread=spread)
-        return self._kept
-
-    def of(self, block: slice) -> tuple[Array, Array]:
-        """Return ``matrix`` and ``spread`` for some tasks."""
-        if "matrix" in self._kept:
-            return self._kept["matrix"][block], self._kept["spread"][block]
-        shape, order = self.evidence.matrix[block].shape, len(self.root)
-        results = np.empty(shape), np.empty((shape[0], order, order))
-        self._integrate(block, *results)
-        return results
-
-    def _integrate(self, block: slice, matrix: Array, spread: Array) -> None:
-        given = self.evidence
-        own = given.matrix[block], part_of(given.scale, block), part_of(given.constant, block)
-        task_kernels.integrate(*own, self.factor, matrix, spread)
-
-    def quadratic(self, loadings: Array) -> Array:
-        extended, width = with_constant(loadings), loadings.shape[1]
-        result = empty(len(self.evidence.matrix), width, width)
-        if width > 1:
-            run_blocks(lambda at: sandwiches(self.of(at)[0], extended, result[at]), self.blocks)
-            return result
-
-        def work(block: slice) -> Array:
-            """Take one product over the flattened matrices, and their sum for the next M-step."""
-            flat = self.of(block)[0].reshape(-1, len(extended) ** 2)
-            np.dot(flat, (extended * extended.T).ravel(), out=result[block, 0, 0])
-            return np.ones((1, len(flat))) @ flat
-
-        self._kept["sum"] = reduce(add, map_blocks(work, self.blocks))
-        return result
-
-    def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
-        size, width = len(loadings) + 1, loadings.shape[1]
-
-        def work(block: slice) -> Array:
-            second = second_moments(regressors, block) * regressors.responsibility[block]
-            return second @ self.of(block)[0].reshape(-1, size * size)
-
-        summed = self._kept.get("sum")
-        if summed is None or width > 1 or (regressors.responsibility != 1).any():
-            summed = reduce(add, map_blocks(work, self.blocks))
-        summed = summed.T.reshape(size, size, width, width)
-        gradient = -np.einsum("ijab,jb->ia", summed[:-1], with_constant(loadings))
-        matrix = summed[:-1, :-1].transpose(0, 2, 1, 3).reshape(loadings.size, loadings.size)
-        return LoadingsBound(
-            gradient,
-            lambda step: (matrix @ step.ravel()).reshape(step.shape),
-            matrix.diagonal().reshape(loadings.shape),
-            matrix,
-        )
-
-    def posterior(self, loadings: Array, regressors: Regressors) -> WeightPosterior:
-        return WeightPosterior(self, loadings, regressors)
+    def traces(self, covariances: dict[Pair, Array]) -> Array:
+        """Sum, within each task, the cells' entries of Q times the covariances at their places."""
+        total = np.zeros(len(self.matrix))
+        for (a, b), covariance in covariances.items():
+            by_cell = np.einsum("cij,cij->c", self.sums[a, b][:, : covariance.shape[1]], covariance)
+            total += (1 + (a != b)) * self.layout.cells[a, b].by_task(by_cell)
+        return total

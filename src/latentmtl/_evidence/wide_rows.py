@@ -6,17 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.scaling import Scaling
 from latentmtl._numerics.batches import Batch, batches
+from latentmtl._numerics.linalg import dense
 from latentmtl._numerics.threads import BLOCK_SIZE, blocks
+from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
 MOST_NARROW_FEATURES = 126
-
-
-def dense(matrix: Matrix) -> Array:
-    """Return a product, which is sparse if both its factors were, as an array."""
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def scale_columns(X: Matrix, factors: Array) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 from latentmtl._formula.limits import unsupported
 from latentmtl._formula.model_matrix import INTERCEPT, Column
 from latentmtl._formula.syntax import Bar
-from latentmtl._model.specification import Constraints
+from latentmtl._selection.specification import Constraints
 from latentmtl._typing import Array
 
 

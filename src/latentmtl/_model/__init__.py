@@ -1,1 +1,1 @@
-"""What every way of fitting is given, and the interface of the model that it leaves."""
+"""The fitted model: what it holds, and how it predicts and takes in rows."""

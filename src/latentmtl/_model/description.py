@@ -7,9 +7,8 @@ tasks, F features, Z task features and H components.
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from latentmtl._evidence.blocks import BlockEstimate
+from latentmtl._rows.blocks import BlockEstimate
+from latentmtl._rows.class_scaling import by_class
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.priors import Prior
@@ -35,14 +34,6 @@ class Design:
     def by_class(self, weights: Array) -> Array:
         """Split the last axis, over such weights, into (n_classes, 1 + F)."""
         return by_class(weights, self.n_classes, self.fit_intercept)
-
-
-def by_class(weights: Array, n_classes: int, has_intercepts: bool) -> Array:
-    """Split weights that lie feature by feature. One zero stands for absent intercepts."""
-    if not has_intercepts:
-        weights = np.insert(weights, [0] * (n_classes - 1), 0.0, axis=-1)
-    width = weights.shape[-1] // n_classes
-    return weights.reshape(*weights.shape[:-1], width, n_classes).swapaxes(-1, -2)
 
 
 @dataclass(frozen=True)

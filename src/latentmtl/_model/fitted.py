@@ -7,9 +7,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._model.description import Description, PopulationVariances
-from latentmtl._model.query import Extrapolation, Query, TaskSubset
+from latentmtl._rows.query import Extrapolation, Query, TaskSubset
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood, Predictor
 

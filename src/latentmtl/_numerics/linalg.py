@@ -3,11 +3,12 @@
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from latentmtl._numerics.compiled import are_small, twin
 from latentmtl._numerics.threads import blocks, run_blocks
-from latentmtl._typing import Array
+from latentmtl._typing import Array, Matrix
 
 _LAPACK_FROM_ORDER = 33
 _LAPACK_UP_TO_COUNT = 8
@@ -24,6 +25,11 @@ def times(matrices: Array, common: Array) -> Array:
     return (matrices.reshape(count * height, inner) @ common).reshape(
         count, height, common.shape[1]
     )
+
+
+def product(left: Array, right: Array) -> Array:
+    """Multiply stacks of matrices. BLAS is slow on an inner length of one."""
+    return left * right if left.shape[2] == 1 else left @ right
 
 
 def sandwich(symmetric: Array, common: Array) -> Array:
@@ -167,11 +173,31 @@ def solve(curvature: Array, gradient: Array) -> Array:
     """Take a Newton step with a curvature that may be singular; flat directions stay put."""
     if not gradient.size:
         return gradient
-    damped, sizes = curvature.copy(), np.abs(curvature.diagonal())
-    damped.ravel()[:: len(damped) + 1] += 1e-10 * sizes + (1e-13 * sizes.max() + 1e-300)
+    damped = _damped(curvature)
     _, step, failed = lapack.dposv(damped, gradient)
     if not failed:
         return step
     if not np.isfinite(damped).all():
         return np.zeros_like(gradient)
     return np.linalg.pinv(damped, 1e-8, hermitian=True) @ gradient
+
+
+def inverse_root(curvature: Array) -> Array:
+    """Return ``R`` with ``R @ R.T`` the inverse that :func:`solve` applies."""
+    if not curvature.size:
+        return curvature
+    factor, failed = lapack.dpotrf(_damped(curvature))
+    if failed:
+        return square_root(solve(curvature, np.eye(len(curvature))))
+    return np.asarray(lapack.dtrtri(factor)[0])
+
+
+def _damped(curvature: Array) -> Array:
+    result, sizes = curvature.copy(), np.abs(curvature.diagonal())
+    result.ravel()[:: len(result) + 1] += 1e-10 * sizes + (1e-13 * sizes.max() + 1e-300)
+    return result
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return a product, which is sparse if both its factors were, as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)

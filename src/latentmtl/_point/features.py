@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, sparse
 
-from latentmtl._evidence.rows import column_extremes
 from latentmtl._point.observations import Observations
+from latentmtl._rows.rows import column_extremes
 from latentmtl._typing import Array, Matrix
 
 _MAX_ROTATED_COLUMNS = 200

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._point.correlation import fit_by_correlation
 from latentmtl._point.features import choose_coordinates
 from latentmtl._point.folds import Candidate
@@ -18,6 +17,7 @@ from latentmtl._point.observations import Observations, gather
 from latentmtl._point.search import initial_penalties, search, tasks_are_alike, without_mean
 from latentmtl._point.settings import PointEstimation, given_penalties, given_sharing
 from latentmtl._point.solve import fit_at_penalties, start_components
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
 
 _INITIAL_MAX_ITER, _INITIAL_TOL = 200, 1e-5

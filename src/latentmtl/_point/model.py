@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.features import Features, LinearMap
 from latentmtl._point.minimize import minimize
 from latentmtl._point.objective import EarlierLoss, Parameters, PenalisedProblem, Penalties
 from latentmtl._point.observations import Observations, gather
 from latentmtl._point.solve import reassign
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array, Matrix
 
 _ADAPT_MAX_ITER, _ADAPT_TOL = 2000, 1e-11

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.rows import Rows, column_extremes
+from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._typing import Array, Matrix
 
 # A product for every row and task beats one per observation until this many are thrown away.

@@ -10,15 +10,15 @@ from scipy.sparse.csgraph import connected_components
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.text_levels import MISSING
-from latentmtl._evidence.rows import Rows
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import Extrapolation
-from latentmtl._model.source import Source
 from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
+from latentmtl._rows.query import Extrapolation
+from latentmtl._rows.rows import Rows
+from latentmtl._tables.source import Source
 from latentmtl._text import one_line
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood

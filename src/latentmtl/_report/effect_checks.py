@@ -3,13 +3,13 @@
 from latentmtl._data.effects import by_effect
 from latentmtl._data.schema import Schema
 from latentmtl._formula.layout import is_second_bar
-from latentmtl._model.source import Source
+from latentmtl._tables.source import Source
 from latentmtl.likelihoods import Likelihood
 
 
 def check_groupings(schema: Schema, source: Source, likelihood: Likelihood) -> str | None:
     """Warn of levels that are the tasks under other names, or the rows themselves."""
-    if source.layout is None:
+    if not source.layout.has_effects:
         return None
     layout = source.layout
     sides = by_effect(schema.effects, range(1, 1 + len(layout.levels)))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._report.coef_table import frame_like_input
@@ -18,7 +19,6 @@ from latentmtl._significance.variances import VarianceErrors, is_affordable
 from latentmtl._significance.working_model import working_model
 from latentmtl._text import task_names
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 

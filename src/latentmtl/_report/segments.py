@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import entr, ndtri
 
 from latentmtl._data.tables import make_frame
-from latentmtl._evidence.feature_map import FeatureMap
+from latentmtl._errors.segments import segment_labels, segment_means, segment_variances
 from latentmtl._report.coef_table import frame_backend
 from latentmtl._report.layout import Section
 from latentmtl._report.report import Report
+from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._typing import Array
-from latentmtl._variational.segments import segment_labels, segment_means, segment_variances
 
 
 def segment_table(fit: Report, coverage: float) -> Any:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import Query, TaskSubset, linear_predictor
-from latentmtl._model.source import Source
+from latentmtl._rows.query import Query, TaskSubset, linear_predictor
+from latentmtl._rows.rows import Rows
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array, Matrix
 
 

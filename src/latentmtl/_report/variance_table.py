@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentmtl._data.effects import by_effect, fitted_effects
-from latentmtl._evidence.blocks import BlockEstimate
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.standard_errors import between_covariance
 from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.population_table import variance_errors
 from latentmtl._report.report import Report
+from latentmtl._rows.blocks import BlockEstimate
 from latentmtl._significance.directions import Directions
 from latentmtl._significance.intervals import variance_limits
 from latentmtl._significance.working_model import working_model
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.standard_errors import between_covariance
 from latentmtl.effects import Effect
 
 RESIDUAL = "residual"

@@ -5,12 +5,12 @@ from typing import Any
 from latentmtl._data.effects import EffectReader
 from latentmtl._data.levels import LevelIndex
 from latentmtl._data.task_index import TaskIndex
-from latentmtl._evidence.blocks import BlockEstimate
+from latentmtl._evidence.layout import Cells, Layout
+from latentmtl._evidence.levels import levels_of
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._joint.evidence import JointEvidence
-from latentmtl._joint.fitted import FittedEffects
-from latentmtl._joint.layout import Cells, Layout
-from latentmtl._joint.levels import levels_of
+from latentmtl._model.effects import FittedEffects
+from latentmtl._rows.blocks import BlockEstimate
+from latentmtl._solvers.sparse.means import Border
 
 Saved = dict[str, Any]
 
@@ -40,26 +40,29 @@ def write_effects(effects: FittedEffects) -> Saved:
     layout = effects.layout
     return {
         "levels": [
-            (each.keys.real, each.time, each.width, each.covariance_type) for each in layout.levels
+            (each.keys.real, each.time, each.n_terms, each.covariance_type)
+            for each in layout.levels
         ],
         "cells": [(*pair, c.task, c.first, c.second) for pair, c in layout.cells.items()],
-        "evidence": [(each.tasks.matrix, list(each.sums.values())) for each in effects.evidence],
+        "evidence": [(each.matrix, list(each.sums.values())) for each in effects.evidence],
         "parameters": effects.parameters,
         "means": effects.means,
         "budget": effects.budget,
         "shares": effects.shares,
         "factor": effects.factor,
         "known": effects.known,
-        "free": effects.free,
-        "loadings_precision": effects.loadings_precision,
+        "free": effects.border.free,
+        "loadings_precision": effects.border.precision,
+        # They would take a factorisation to find again. The class is public, so its names stay.
+        "estimates": [dict(vars(each)) for each in effects.estimates],
     }
 
 
-def read_effects(saved: Saved) -> FittedEffects:
+def read_effects(saved: Saved, copies: int) -> FittedEffects:
     """Undo :func:`write_effects`."""
     levels = tuple(
-        levels_of(level if time is None else level + 1j * time, width, covariance_type)
-        for level, time, width, covariance_type in saved["levels"]
+        levels_of(level if time is None else level + 1j * time, n_terms, covariance_type, copies)
+        for level, time, n_terms, covariance_type in saved["levels"]
     )
     sizes = [len(saved["known"]), *map(len, levels)]
     cells = {
@@ -69,7 +72,7 @@ def read_effects(saved: Saved) -> FittedEffects:
     layout = Layout(sizes[0], levels, cells)
     return FittedEffects(
         evidence=tuple(
-            JointEvidence(WeightEvidence(matrix), dict(zip(cells, sums, strict=True)), layout)
+            WeightEvidence(matrix, layout=layout, sums=dict(zip(cells, sums, strict=True)))
             for matrix, sums in saved["evidence"]
         ),
         parameters=saved["parameters"],
@@ -78,16 +81,6 @@ def read_effects(saved: Saved) -> FittedEffects:
         shares=saved["shares"],
         factor=saved["factor"],
         known=saved["known"],
-        free=saved["free"],
-        loadings_precision=saved["loadings_precision"],
+        border=Border.flat(saved["free"])._replace(precision=saved["loadings_precision"]),
+        estimates=tuple(BlockEstimate(**each) for each in saved["estimates"]),
     )
-
-
-def write_estimate(estimate: BlockEstimate) -> Saved:
-    """Write a block's figures, which would take a factorisation to find again."""
-    return dict(vars(estimate))  # The class is public, so its names do not change.
-
-
-def read_estimate(saved: Saved) -> BlockEstimate:
-    """Undo :func:`write_estimate`."""
-    return BlockEstimate(**saved)

@@ -5,10 +5,10 @@ import numpy as np
 from latentmtl._data.schema import Schema
 from latentmtl._model.fitted import FittedModel
 from latentmtl._saving import format2
-from latentmtl._saving.format2 import Saved
+from latentmtl._saving.format3 import Saved
 
 _NO_DETAILS = dict.fromkeys(
-    ["free", "ties", "joint_covariance", "variance_errors", "log_likelihood", "target_sums"]
+    ["joint_covariance", "variance_errors", "log_likelihood", "target_sums"]
 )
 
 
@@ -26,11 +26,8 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     # Point estimates were never calibrated.
     if model["kind"] == "plug_in_model":
         model = model | {"point": model["point"] | {"calibration": None}}
-    # A network's layer stood beside the model, and a flat Psi marked the classical network.
-    if "layer" in saved:
-        is_classical = model["population"]["covariance_type"] == "flat"
-        kind = "classical_model" if is_classical else "bottleneck_model"
-        model = model | {"kind": kind, "layer": saved["layer"]}
+    if "layer" in saved:  # A network's layer stood beside the model.
+        model = model | {"layer": saved["layer"]}
     return format2.read({"schema": schema, "model": model})
 
 
@@ -49,7 +46,18 @@ def _with_every_weight_as_given(model: Saved) -> Saved:
     return model | {
         "population": population,
         "states": states,
-        "record": record | _NO_DETAILS,
+        "record": record | _NO_DETAILS | _learned(model),
         "column_range": None,
         "history": None,
     }
+
+
+def _learned(model: Saved) -> Saved:
+    """Work out which loadings were learned, and which weights shared a variance."""
+    population, n_latent = model["population"], model["states"]["latent_mean"].shape[-1]
+    varying, first = population["varying"], int(population["scaling"]["intercept"])
+    free = varying[:, None].repeat(population["loadings"].shape[1] - n_latent, axis=1)
+    free[:, 0] = population["fit_mean"] | ~varying
+    ties = np.arange(varying.sum())
+    ties = np.minimum(ties, first) if population["covariance_type"] == "spherical" else ties
+    return {"free": free, "ties": None if population["roots"].ndim == 3 else ties}

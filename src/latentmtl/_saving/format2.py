@@ -1,264 +1,43 @@
-"""The reader of format 2."""
+"""The reader of format 2, which says where it differs from format 3 and leaves the rest to that."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import numpy as np
 
-from scipy import sparse
-
-from latentmtl._bottleneck.layer import Layer
-from latentmtl._bottleneck.model import BottleneckModel, ClassicalModel
-from latentmtl._data.columns import ColumnLayout
-from latentmtl._data.offset_effect import OffsetReader
-from latentmtl._data.roles import RolePlaces
 from latentmtl._data.schema import Schema
-from latentmtl._data.task_index import TaskIndex, Timeline
-from latentmtl._evidence.centring import Centring
-from latentmtl._evidence.interface import Evidence
-from latentmtl._evidence.row_space import RowEvidence
-from latentmtl._evidence.scaling import Scaling
-from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._evidence.wide_rows import WideRows
-from latentmtl._formula.layout import with_any_formula
 from latentmtl._model.fitted import FittedModel
-from latentmtl._point import PointModel
-from latentmtl._point.calibration import Calibration
-from latentmtl._point.plug_in import PlugInModel
+from latentmtl._saving import format3
 from latentmtl._saving.compact import expanded
-from latentmtl._saving.effects import read_effects, read_estimate, read_reader
-from latentmtl._saving.encoding import read_encoding
-from latentmtl._softmax.models import ChoiceModel, MulticlassModel
-from latentmtl._variational.column_range import ColumnRange
-from latentmtl._variational.details import FitDetails
-from latentmtl._variational.history import History
-from latentmtl._variational.joint_model import JointModel
-from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.population import FitRecord, Population
-from latentmtl._variational.task_states import TaskStates
-from latentmtl.likelihoods._term import SufficientStatistics
-
-Saved = dict[str, Any]
+from latentmtl._saving.format3 import Saved
 
 
 def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
-    readers: dict[str, Callable[[Saved], FittedModel]] = {
-        "variational_model": _variational_model,
-        "joint_model": _joint_model,
-        "bottleneck_model": partial(_network, BottleneckModel),
-        "classical_model": partial(_network, ClassicalModel),
-        "choice_model": lambda model: ChoiceModel.of(_variational_model(model)),
-        "multiclass_model": lambda model: MulticlassModel.of(
-            _variational_model(model), model["n_classes"]
-        ),
-        "plug_in_model": _point_model,
+    model = saved["model"]
+    if model["kind"] != "plug_in_model":
+        model = _as_one_model(model)
+    return format3.read(saved | {"model": model})
+
+
+def _as_one_model(model: Saved) -> Saved:
+    """Effects, classes, choices and layers were each a kind of model of their own."""
+    population, record, effects = model["population"], model["record"], model.get("effects")
+    if effects is not None:
+        effects = effects | {"estimates": model["estimates"]}
+    # Quadrature's covariance of the mean stood apart, unless the likelihood had parameters.
+    if record["joint_covariance"] is None and (exact := population["mean_covariance"]) is not None:
+        record = record | {"joint_covariance": exact.reshape(exact[..., 0, 0].size, -1)}
+    if not len(record["diagnostics"]):  # Some did not end with the number of rows.
+        counts = expanded(model["states"]["memory"]["counts"])[: record["n_tasks"]]
+        record = record | {"diagnostics": counts.sum(keepdims=True)}
+    # Only the kinds that had partial_fit kept a history.
+    history = model["history"]
+    if history is None and not population["in_row_space"]:
+        origin = population["scaling"]["origin"][:: model.get("n_classes", 1)]
+        history = {"n_fitted": record["diagnostics"][-1], "n_summed": 0.0, "origin": origin}
+        history["sums"] = np.zeros((5, len(origin)))
+    return model | {
+        "kind": "variational_model",
+        "effects": effects,
+        "layer": model.get("layer"),
+        "record": record,
+        "history": history and history | {"parameter_sums": np.zeros(0)},
     }
-    schema = with_any_formula(_schema(saved["schema"]))
-    return schema, readers[saved["model"]["kind"]](saved["model"])
-
-
-def _joint_model(saved: Saved) -> JointModel:
-    given = _variational_model(saved)
-    return JointModel(
-        given.population,
-        given.states,
-        given.record,
-        column_range=given.column_range,
-        effects=read_effects(saved["effects"]),
-        estimates=tuple(map(read_estimate, saved["estimates"])),
-    )
-
-
-def _network(cls: type[BottleneckModel], saved: Saved) -> BottleneckModel:
-    outputs = _variational_model(saved)
-    layer = Layer(coef=saved["layer"]["coef"], intercept=saved["layer"]["intercept"])
-    return cls(outputs.population, outputs.states, outputs.record, layer)
-
-
-def _schema(saved: Saved) -> Schema:
-    columns, tasks, timeline = saved["columns"], saved["tasks"], saved["tasks"]["timeline"]
-    return Schema(
-        columns=ColumnLayout(
-            owner=columns["owner"],
-            names=columns["names"],
-            width=columns["width"],
-            backend=columns["backend"],
-            places=RolePlaces(
-                task=columns["task"],
-                offset=columns["offset"],
-                task_features=columns["descriptors"],
-                likelihood=columns["likelihood_columns"],
-                effects=dict(columns["effects"]),
-                only_effects=columns["only_effects"],
-            ),
-            preprocessor=columns["preprocessor"],
-            feature_names=columns["feature_names"],
-            encoding=read_encoding(columns["encoding"]),
-            task_encoding=read_encoding(columns["task_encoding"]),
-        ),
-        layout=saved["layout"],
-        tasks=TaskIndex(
-            labels=expanded(tasks["labels"]),
-            order=expanded(tasks["order"]),
-            has_zone=tasks["has_zone"],
-            timeline=timeline
-            and Timeline(
-                origin=timeline["origin"], step=timeline["step"], categories=timeline["categories"]
-            ),
-        ),
-        classes=saved["classes"],
-        task_feature_origin=saved["descriptor_origin"],
-        task_feature_factor=saved["descriptor_factor"],
-        warnings=saved["warnings"],
-        effects=tuple(map(read_reader, saved["effects"])),
-        offset_reader=saved["offset_reader"] and OffsetReader(*saved["offset_reader"]),
-    )
-
-
-def _variational_model(saved: Saved) -> VariationalModel:
-    population, record = _population(saved["population"]), saved["record"]
-    seen, history = saved["column_range"], saved["history"]
-    return VariationalModel(
-        population=population,
-        states=_task_states(saved["states"], population.scaling),
-        column_range=seen
-        and ColumnRange(
-            extremes=seen["extremes"], margin=seen["margin"], holds_columns=seen["holds_columns"]
-        ),
-        history=history
-        and History(
-            n_fitted=history["n_fitted"],
-            n_summed=history["n_summed"],
-            origin=history["origin"],
-            sums=history["sums"],
-        ),
-        record=FitRecord(
-            bound=record["bound"],
-            objectives=record["objectives"],
-            converged=record["converged"],
-            diagnostics=record["diagnostics"],
-            n_tasks=record["n_tasks"],
-            warnings=record["warnings"],
-            candidates=record["candidates"],
-            details=FitDetails(
-                is_restricted=record["is_restricted"],
-                free=record["free"],
-                ties=record["ties"],
-                joint_covariance=record["joint_covariance"],
-                variance_errors=record["variance_errors"],
-                log_likelihood=record["log_likelihood"],
-                target_sums=record["target_sums"],
-            ),
-        ),
-    )
-
-
-def _population(saved: Saved) -> Population:
-    scaling, centring = saved["scaling"], saved["centring"]
-    return Population(
-        prior=saved["prior"],
-        likelihood=saved["likelihood"],
-        scaling=Scaling(
-            origin=scaling["origin"],
-            factor=scaling["factor"],
-            intercept=scaling["intercept"],
-            y_origin=scaling["y_origin"],
-            y_scale=scaling["y_scale"],
-        ),
-        may_vary=saved["may_vary"],
-        varying=saved["varying"],
-        loadings=saved["loadings"],
-        roots=saved["roots"],
-        prior_state=saved["prior_state"],
-        uncertainty=saved["uncertainty"],
-        regularization=saved["regularization"],
-        fit_mean=saved["fit_mean"],
-        covariance_type=saved["covariance_type"],
-        is_wide=saved["is_wide"],
-        in_row_space=saved["in_row_space"],
-        feature_spread=saved["feature_spread"],
-        mean_covariance=saved["mean_covariance"],
-        centring=centring
-        and Centring(
-            columns=centring["columns"],
-            whitening=centring["whitening"],
-            reliability=centring["reliability"],
-            on_task_features=centring["on_task_features"],
-            error=centring["error"],
-        ),
-        dispersion=saved["dispersion"],
-        new_task_correction=saved["new_task_correction"],
-    )
-
-
-def _task_states(saved: Saved, scaling: Scaling) -> TaskStates:
-    statistics = saved["memory"]
-    return TaskStates(
-        statistics=SufficientStatistics(
-            evidence=tuple(_evidence(each, scaling) for each in statistics["evidence"]),
-            counts=expanded(statistics["counts"]),
-            parameters=statistics["shared"],
-        ),
-        noise=expanded(saved["noise"]),
-        design=expanded(saved["design"]),
-        position=expanded(saved["position"]),
-        centres=saved["centres"],
-        responsibilities=expanded(saved["weights"]),
-        latent_mean=saved["latent_mean"],
-        latent_covariance=expanded(saved["latent_covariance"]),
-        coef=saved["coef"],
-        coef_std=saved["coef_std"],
-    )
-
-
-def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
-    if saved["kind"] == "weight_evidence":
-        return WeightEvidence(
-            matrix=expanded(saved["matrix"]), scale=saved["scale"], constant=saved["constant"]
-        )
-    rows, X = saved["cells"], saved["cells"]["X"]
-    if isinstance(X, dict):
-        X = sparse.csr_array((X["data"], X["indices"], X["indptr"]), X["shape"])
-    return RowEvidence(
-        rows=WideRows(
-            X=X, scaling=scaling, row=rows["row"], task=rows["task"], n_tasks=rows["n_tasks"]
-        ),
-        quadratics=saved["terms"],
-        constant=saved["constant"],
-    )
-
-
-def _point_model(saved: Saved) -> PlugInModel:
-    point, calibration = saved["point"], saved["point"]["calibration"]
-    return PlugInModel(
-        prior=saved["prior"],
-        given_likelihood=saved["likelihood"],
-        counts=saved["counts"],
-        point=PointModel(
-            coef=point["coef"],
-            mean=point["mean"],
-            task_feature_coef=point["effects"],
-            components=point["components"],
-            latent=point["latent"],
-            latent_mean=point["latent_mean"],
-            task_variance=point["task_variance"],
-            noise_variance=point["noise_variance"],
-            task_penalty=point["task_penalty"],
-            latent_penalty=point["latent_penalty"],
-            intercept_penalty=point["intercept_penalty"],
-            mean_penalty=point["mean_penalty"],
-            objectives=point["objectives"],
-            converged=point["converged"],
-            varying=point["varying"],
-            fit_intercept=point["fit_intercept"],
-            center=point["center"],
-            scale=point["scale"],
-            curvature=point["curvature"],
-            calibration=calibration
-            and Calibration(
-                slope_gain=calibration["slope_gain"],
-                intercept_gain=calibration["intercept_gain"],
-                shift=calibration["shift"],
-            ),
-        ),
-    )

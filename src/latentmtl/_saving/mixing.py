@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.row_space import RowEvidence
-from latentmtl._evidence.wide_rows import WideRows, dense
+from latentmtl._evidence.wide_rows import WideRows
+from latentmtl._numerics.linalg import dense
 from latentmtl._typing import Array, Matrix
 
 

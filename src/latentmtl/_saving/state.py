@@ -6,10 +6,10 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from latentmtl._saving import format1, format2
+from latentmtl._saving import format1, format2, format3
 from latentmtl._saving.writer import FORMAT, write
 
-READERS = {1: format1.read, 2: format2.read}
+READERS = {1: format1.read, 2: format2.read, 3: format3.read}
 """The reader of each format that has been released."""
 
 

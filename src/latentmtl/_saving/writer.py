@@ -8,25 +8,21 @@ from typing import Any
 
 from scipy import sparse
 
-from latentmtl._bottleneck.model import BottleneckModel, ClassicalModel
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.fitted import FittedModel
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.population import Population
+from latentmtl._model.task_states import TaskStates
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.compact import compact
-from latentmtl._saving.effects import write_effects, write_estimate, write_reader
+from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.mixing import without_rows
-from latentmtl._softmax.models import ChoiceModel, MulticlassModel
 from latentmtl._typing import Matrix
-from latentmtl._variational.joint_model import JointModel
-from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.population import Population
-from latentmtl._variational.streaming import StreamedModel
-from latentmtl._variational.task_states import TaskStates
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write(schema: Schema, model: FittedModel) -> dict[str, Any]:
@@ -86,6 +82,8 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
         "kind": "variational_model",
         "population": _population(model.population),
         "states": _task_states(model.states),
+        "effects": model.effects and write_effects(model.effects),
+        "layer": model.layer and {"coef": model.layer.coef, "intercept": model.layer.intercept},
         "column_range": seen
         and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
         "history": history
@@ -94,6 +92,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "n_summed": history.n_summed,
             "origin": history.origin,
             "sums": history.sums,
+            "parameter_sums": history.parameter_sums,
         },
         "record": {
             "bound": record.bound,
@@ -112,41 +111,6 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "target_sums": record.details.target_sums,
         },
     }
-
-
-@_model.register
-def _streamed_model(model: StreamedModel) -> dict[str, Any]:
-    return _variational_model(model.merged)
-
-
-@_model.register
-def _joint_model(model: JointModel) -> dict[str, Any]:
-    return _variational_model(model) | {
-        "kind": "joint_model",
-        "effects": write_effects(model.effects),
-        "estimates": [write_estimate(each) for each in model.estimates],
-    }
-
-
-@_model.register
-def _bottleneck_model(model: BottleneckModel) -> dict[str, Any]:
-    layer = {"coef": model.layer.coef, "intercept": model.layer.intercept}
-    return _variational_model(model) | {"kind": "bottleneck_model", "layer": layer}
-
-
-@_model.register
-def _classical_model(model: ClassicalModel) -> dict[str, Any]:
-    return _bottleneck_model(model) | {"kind": "classical_model"}
-
-
-@_model.register
-def _choice_model(model: ChoiceModel) -> dict[str, Any]:
-    return _variational_model(model) | {"kind": "choice_model"}
-
-
-@_model.register
-def _multiclass_model(model: MulticlassModel) -> dict[str, Any]:
-    return _variational_model(model) | {"kind": "multiclass_model", "n_classes": model.n_predictors}
 
 
 def _population(population: Population) -> dict[str, Any]:
@@ -173,7 +137,6 @@ def _population(population: Population) -> dict[str, Any]:
         "is_wide": population.is_wide,
         "in_row_space": population.in_row_space,
         "feature_spread": population.feature_spread,
-        "mean_covariance": population.mean_covariance,
         "centring": centring
         and {
             "columns": centring.columns,

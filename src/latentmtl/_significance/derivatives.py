@@ -13,15 +13,22 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._joint.evidence import JointEvidence
-from latentmtl._joint.levels import Precision
-from latentmtl._joint.means import BorderedSystem
-from latentmtl._joint.posterior import EffectUncertainty
-from latentmtl._joint.system import Branch, JointSystem
-from latentmtl._numerics.linalg import apply, dot, invert, outer, sandwich, square_root
+from latentmtl._numerics.linalg import (
+    apply,
+    cholesky,
+    dot,
+    inverse_root,
+    invert,
+    outer,
+    sandwich,
+    square_root,
+)
 from latentmtl._significance.directions import Directions, moved_covariances
+from latentmtl._solvers.loadings_error import LoadingsError
+from latentmtl._solvers.sparse.means import Border, BorderedSystem
+from latentmtl._solvers.sparse.posterior import EffectUncertainty
+from latentmtl._solvers.sparse.system import Branch, JointSystem
 from latentmtl._typing import Array
-from latentmtl._variational.known_loadings import LoadingsShifts
 
 _STEP = 5e-5
 """Of the differences. Twice this is added to each variance, so that covariances stay definite."""
@@ -104,8 +111,7 @@ class TaskModel:
         """Return the gradient, the root of C, and the tasks' arrays that ``_gradient`` sums."""
         factor, varying = self._factor(own.moved(amounts)), self.varying
         information, score, squares, log_determinant = _integrated(self.evidence, factor, self.mean)
-        curvature = self.evidence.matrix[:, :-1, :-1]
-        shifts = LoadingsShifts.of_tasks(curvature, factor, self.known, self.free)
+        shifts = LoadingsError.of_tasks(self.evidence, factor, self.known, Border.flat(self.free))
         step = (score.T @ self.known)[self.free] @ shifts.root  # To the best loadings.
         scores = np.dstack([score + shifts.score @ step, shifts.score])[:, varying]
         information = information[:, varying][:, :, varying]
@@ -150,8 +156,8 @@ class TaskModel:
 class EffectsModel(TaskModel):
     """A linear mixed model with effects. The correlation along a chain is taken as known."""
 
-    joint: JointEvidence  # with a scale of one
-    priors: list[Precision]
+    joint: WeightEvidence  # with a scale of one
+    parameters: Array  # of the blocks' priors
     coefficients: Array  # flat
     budget: float
 
@@ -163,19 +169,18 @@ class EffectsModel(TaskModel):
         """
         psi, *covariances = moved_covariances(directions, amounts)
         factor, layout, count = self._factor(psi), self.joint.layout, int(self.free.sum())
-        priors = list(map(_changed, self.priors, directions[1:], covariances))
+        blocks = zip(layout.with_parameters(self.parameters), covariances, strict=True)
+        priors = [levels.precision(own, cholesky(each)) for (levels, own), each in blocks]
         branch = Branch(self.joint, factor, np.ones(len(self.known)))
         system = JointSystem([branch], priors, self.budget)
-        bordered = BorderedSystem(system, self.known, self.free, np.zeros((count, count)))
-        flat, step = bordered.optimum(
-            [self.mean], self.coefficients, np.zeros(count), _SOLVER_TOLERANCE
-        )
+        bordered = BorderedSystem(system, self.known, Border.flat(self.free))
+        flat, step = bordered.optimum([self.mean], self.coefficients, _SOLVER_TOLERANCE)
         change = np.zeros(self.free.shape)
         change[self.free] = step
         given = self.joint.given(layout.by_block(flat))
         _, score, squares, _ = _integrated(given, factor, self.mean + self.known @ change.T)
-        covariance, response = bordered.loadings_error()
-        root, found = np.linalg.cholesky(covariance), system.covariances
+        information, response = bordered.loadings_information()
+        root, found = inverse_root(information), system.covariances
         of_tasks, of_blocks = np.split(response @ root, [system.n_own])
 
         inverse = np.linalg.inv(factor[self.varying])
@@ -186,11 +191,13 @@ class EffectsModel(TaskModel):
         sources = [(directions[0].changes, inverse.T @ explained @ inverse, scores, scores)]
         residual = squares.sum()
         for b, values in enumerate(layout.by_block(np.column_stack([flat, of_blocks]))):
-            prior, inverse = priors[b], np.linalg.inv(covariances[b])
+            prior, for_copies = priors[b], layout.levels[b].for_all_copies
+            inverse = for_copies(np.linalg.inv(covariances[b]))
             scores = np.dstack([prior.times(each) for each in np.moveaxis(values, 2, 0)])
-            left = (prior.own @ found.levels[b]).sum(0) + 2 * prior.link @ found.with_next[b]
+            lagged = (prior.link @ (found.with_next[b] + found.with_next[b].swapaxes(1, 2))).sum(0)
+            left = (prior.own @ found.levels[b]).sum(0) + lagged
             total = (len(values) * np.eye(len(inverse)) - left) @ inverse
-            sources.append((directions[1 + b].changes, total, scores, inverse @ values))
+            sources.append((for_copies(directions[1 + b].changes), total, scores, inverse @ values))
             residual += np.vdot(scores[..., 0], values[..., 0])
         of_priors = sum(each.log_determinant for each in priors)
         return _gradient(system.factorisation.log_determinant - of_priors, residual, root, sources)
@@ -208,17 +215,6 @@ class EffectsModel(TaskModel):
             0.5 * (crossed + crossed.T),
             lambda weights: np.tensordot(weights, second),
         )
-
-
-def _changed(prior: Precision, directions: Directions, covariance: Array) -> Precision:
-    """Return a block's precision once each level has this covariance."""
-    inverse, count = np.linalg.inv(covariance), len(prior.own)
-    if not len(prior.link):
-        own = np.broadcast_to(inverse, prior.own.shape)
-        return Precision(own, prior.link, count * np.linalg.slogdet(inverse)[1])
-    ratio = (inverse @ directions.covariance).item()
-    log_determinant = prior.log_determinant + count * np.log(ratio)
-    return Precision(ratio * prior.own, ratio * prior.link, log_determinant)
 
 
 def with_scale(first: Gradient, second: Curvature, n_rows: float) -> tuple[Gradient, Curvature]:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve, square_root
 from latentmtl._significance.derivatives import Curvature, Gradient, with_scale
 from latentmtl._significance.directions import Directions, root_hessian
 from latentmtl._significance.parameters import count_fitted_rows
 from latentmtl._significance.working_model import WorkingModel, working_model
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 
 _MOST_PRODUCTS = 4096
 """Of the varying weights with the loadings. The memory needed is the square of this."""

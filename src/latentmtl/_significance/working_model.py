@@ -5,22 +5,22 @@ by their quadratics, and the tasks' prior by the normal one of the same covarian
 """
 
 from dataclasses import dataclass
-from functools import cached_property, singledispatch
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._joint.evidence import JointEvidence
+from latentmtl._model.effects import FittedEffects
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.standard_errors import between_covariance
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._significance.derivatives import EffectsModel, TaskModel
 from latentmtl._significance.directions import Directions
 from latentmtl._significance.parameters import free_loadings, variance_ties
+from latentmtl._solvers.loadings_error import summed_information
 from latentmtl._typing import Array
-from latentmtl._variational.joint_model import JointModel
-from latentmtl._variational.known_loadings import summed_information
-from latentmtl._variational.model import VariationalModel
-from latentmtl._variational.standard_errors import between_covariance
 
 _MOST_CORRELATED_BESIDE_EFFECTS = 4
 """Each change then costs a factorisation, so more weights' correlations stay as fitted."""
@@ -75,36 +75,36 @@ def _of_tasks(
     return WorkingModel(linear, [source], information)
 
 
-@singledispatch
 def working_model(model: VariationalModel) -> WorkingModel:
     """Return it for the fitted tasks of a model whose evidence is in the weights' space."""
+    if model.effects is not None:
+        return _with_effects(model, model.effects)
     fitted = np.arange(model.record.n_tasks)
-    marginals: Any = model._marginals(model.select(fitted))[0]
+    marginals: Any = model.posteriors(model.select(fitted)).marginals
     evidence = [each.evidence for each in marginals.branches]
     shares = model.states.responsibilities[:, fitted] if len(evidence) > 1 else np.ones((1, 1))
-    matrix: Any = sum(
-        each.matrix * (share * each.scale)[:, None, None]
-        for each, share in zip(evidence, shares, strict=True)
-    )
+    matrix = reduce(add, map(WeightEvidence.weighted, evidence, shares)).matrix
     return _of_tasks(model, matrix, marginals.known, np.inf)
 
 
-@working_model.register
-def _with_effects(model: JointModel) -> WorkingModel:
-    effects = model.effects
-    first, *others = map(JointEvidence.weighted, effects.evidence, effects.shares)
-    joint, pairs = sum(others, first), effects.layout.with_parameters(effects.parameters)
-    tasks = _of_tasks(model, joint.tasks.matrix, effects.known, _MOST_CORRELATED_BESIDE_EFFECTS)
+def _with_effects(model: VariationalModel, effects: FittedEffects) -> WorkingModel:
+    joint, pairs = (
+        effects.system.branches[0].evidence,
+        effects.layout.with_parameters(effects.parameters),
+    )
+    tasks = _of_tasks(model, joint.matrix, effects.known, _MOST_CORRELATED_BESIDE_EFFECTS)
     sources = list(tasks.sources)
     for b, (levels, own) in enumerate(pairs, 1):
-        labels = np.minimum(np.arange(levels.width), levels.n_deviations - 1)
+        labels = np.minimum(np.arange(levels.n_terms), levels.n_deviations - 1)
         ties = None if levels.covariance_type == "full" else labels
-        information = joint.sums[b, b].sum(0)
+        cells, shape = joint.layout.cells[b, b], (levels.n_terms, levels.copies) * 2
+        summed = joint.sums[b, b][cells.first == cells.second].sum(0)
+        information = np.einsum("icjc->ij", summed.reshape(shape)) / levels.copies
         sources.append(VarianceSource(levels.covariance(own), information, len(levels), ties))
     linear = EffectsModel(
         **vars(tasks.linear),
         joint=joint,
-        priors=[levels.precision(own) for levels, own in pairs],
+        parameters=effects.parameters,
         coefficients=effects.means,
         budget=effects.budget,
     )

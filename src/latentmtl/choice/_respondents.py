@@ -15,7 +15,7 @@ from latentmtl._data.tables import as_frame, as_table, make_frame
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.latent import LatentMTL
 from latentmtl._estimators.settings import generator
-from latentmtl._evidence.wide_rows import dense
+from latentmtl._numerics.linalg import dense
 from latentmtl._report.coef_table import frame_backend
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, warn

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from scipy.linalg import eigh
 
+from latentmtl._model.model import VariationalModel
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 
 _PRIOR_TASKS = 6
 """With one more for each weight, the tasks that the prior on a covariance is worth."""
@@ -39,7 +39,7 @@ class SpreadError:
         deviations = standardised - centres[:, used] / factor[used]
 
         revealed, hidden = deviations.T @ deviations / n_tasks, np.zeros((len(used), len(used)))
-        for own in model.each_posterior(model.select(np.arange(n_tasks))):
+        for own in model.posteriors(model.select(np.arange(n_tasks))):
             shares, gaps = own.regressors.responsibility / n_tasks, own.mean[:, used] - standardised
             hidden += np.tensordot(shares, own.covariance, 1)[np.ix_(used, used)]
             hidden += (gaps.T * shares) @ gaps

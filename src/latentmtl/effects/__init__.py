@@ -1,6 +1,6 @@
 """What else moves the target, besides the task's own linear model."""
 
-from latentmtl._evidence.blocks import Block, BlockEstimate
+from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl.effects._base import Effect, EffectColumns, EffectRows
 from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._trees import BoostedTrees

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from latentmtl._evidence.blocks import Block, BlockEstimate
-from latentmtl._evidence.scaling import Moments, reciprocal
+from latentmtl._rows.blocks import Block, BlockEstimate
+from latentmtl._rows.scaling import Moments, reciprocal
 from latentmtl._typing import Array
 
 

@@ -73,6 +73,16 @@ class ChoiceLikelihood(AlternativesLikelihood):
         situation, task = (self.columns_[key][row] for key in (SITUATION_ID, TASK_ID))
         return f"situation {situation} of task {task}"
 
+    def _check_rows(self, task: Array | None, sample_weight: Array | None) -> None:
+        """Refuse rows of one situation that differ in their task or in their sample weight."""
+        # A new task's rows are told apart by their task features, which would split a situation.
+        fix = "If it describes an alternative, make it an ordinary feature."
+        if task is not None:
+            self._check_same_within(task, "A task feature", fix)
+        fix = "It counts situations, so give all of one's rows the same."
+        if sample_weight is not None:
+            self._check_same_within(sample_weight, "sample_weight", fix)
+
     def _check_same_within(self, values: Array, name: str, fix: str) -> None:
         """Refuse values, one for each row, that differ within a situation."""
         situation = self.columns_[SITUATION]

@@ -141,21 +141,20 @@ class OrdinalLikelihood(Likelihood):
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add a one that counts the row, and the logistic terms' derivatives in each threshold."""
+        """Add for each threshold the logistic terms' derivatives, and the class above it."""
         terms, upper, lower = self._expected_parts(y, mean, variance)
-        statistics = [np.ones(1)]
-        is_above = y == 0
+        statistics, is_above = [], y == 0
         for k in range(1, len(self._shares)):
             is_below, is_above = is_above, y == k
             statistics.append(is_above * lower[1] - is_below * upper[1])
-            statistics.append(is_above * lower[2] + is_below * upper[2])
+            statistics += [is_above * lower[2] + is_below * upper[2], is_above]
         return terms, statistics
 
     def update_parameters(self, sums: Array) -> Array:
         """Take a Newton step, with the log-likelihood's curvature in the thresholds."""
-        gaps, counts, first = self._gaps(), sums[0] * self._shares[1:-1], int(self._has_shift)
+        gaps, counts, first = self._gaps(), sums[2::3][:-1], int(self._has_shift)
         change = np.column_stack([np.ones((len(gaps) + 1, first)), self._in_gaps() * gaps])
-        gradient, curvature = sums[1::2] @ change, (change.T * sums[2::2]) @ change
+        gradient, curvature = sums[::3] @ change, (change.T * sums[1::3]) @ change
         pull = gaps / np.expm1(gaps)  # The slope of log(1 - exp(-gap)) in the log of the gap.
         gradient[first:] += counts * pull
         curvature[first:, first:] += np.diag(counts * pull * (pull + gaps))

@@ -214,6 +214,9 @@ class TargetModel(BaseEstimator, ABC):
     def _check_classes(self, classes: Array) -> None:
         """Refuse distinct labels of y that mean nothing to this likelihood."""
 
+    def _check_rows(self, task: Array | None, sample_weight: Array | None) -> None:
+        """Refuse tasks or sample weights that would split an observation of several rows."""
+
     def _for_classes(self, n_classes: int) -> Any:
         """Return the likelihood to fit to this many classes."""
         return self

@@ -14,7 +14,7 @@ from latentmtl._data.tables import as_frame, take_rows
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._estimators.settings import generator
-from latentmtl._evidence.scaling import Moments, reciprocal
+from latentmtl._rows.scaling import Moments, reciprocal
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._predictor import Predictor

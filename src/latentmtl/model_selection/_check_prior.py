@@ -9,8 +9,8 @@ from scipy.special import chdtrc
 
 from latentmtl._checks import check_number
 from latentmtl._estimators.settings import generator
-from latentmtl._evidence.rows import Rows
 from latentmtl._numerics.threads import blocks
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.model_selection._sample import Sample

@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._checks import check_flag
 from latentmtl._estimators.latent import LatentMTL
+from latentmtl._model.model import VariationalModel
 from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.criteria import Criteria, criteria
 from latentmtl._report.population_table import PopulationTerms
 from latentmtl._report.report import Report
 from latentmtl._report.variance_table import correlations, deviations
 from latentmtl._significance.parameters import count_fitted_rows
-from latentmtl._variational.model import VariationalModel
 
 _BASIS = re.compile(r"^(?:poly|bs|cr|C|factor)\(([^,()]+).*\]$")
 """A column of a basis or a factor, whose span holds the straight line in its variable."""

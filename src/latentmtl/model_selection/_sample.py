@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl._data.situations import first_rows
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
-from latentmtl._evidence.rows import Rows
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.query import Query, TaskSubset
+from latentmtl._rows.query import Query, TaskSubset
+from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
 from latentmtl.likelihoods._choice import SITUATION
 
@@ -78,10 +78,7 @@ class Sample:
 
     def long(self) -> Rows:
         """Return a row for each observation."""
-        if self.rows.task is not None:
-            return self.rows
-        long, row = self.rows.by_observation()
-        return replace(long, X=long.X[row])
+        return self.rows.melted()
 
     def without_effects(self) -> Rows:
         """Return a row for each observation, with the user's own offset and no effect."""

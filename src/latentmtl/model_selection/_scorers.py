@@ -79,7 +79,7 @@ class _EvidenceScorer(_TaskScorer):
         long = rows.by_observation()[0]
         counted = model.likelihood._is_counted(long.y)
         total = counted.sum() if long.sample_weight is None else long.sample_weight @ counted
-        return model.conditional_log_evidence(rows, sample.subset) / float(total)
+        return model.conditional_log_evidence(model.source(rows), sample.subset) / float(total)
 
 
 class _CoefficientLikelihoodScorer(_TaskScorer):

@@ -1,16 +1,16 @@
 """Pooled and separate multinomial logits, as baselines for choices and for several classes."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from latentmtl._evidence.rows import Rows
-from latentmtl._evidence.wide_rows import dense
-from latentmtl._numerics.linalg import dot
-from latentmtl._softmax.models import SoftmaxModel
+from latentmtl._em.row_sums import exact_sums
+from latentmtl._model.population import Population
+from latentmtl._numerics.linalg import dense, dot
+from latentmtl._rows.rows import Rows
+from latentmtl._tables.predictors import SoftmaxPredictors
 from latentmtl._typing import Array
-from latentmtl._variational.row_sums import exact_sums
 from latentmtl.model_selection._sample import Sample
 from latentmtl.model_selection._split import deal_rows
 
@@ -21,19 +21,21 @@ def softmax_baselines(
     seen: Sample, held_out: Sample, penalties: Array, n_folds: int, rng: np.random.Generator
 ) -> list[tuple[Array, float]]:
     """Return the pooled and then the separate predictions, each with the penalty that it chose."""
-    model: Any = seen.estimator._model
+    population = seen.estimator._posterior("compare_baselines").population
     n_tasks = max(seen.subset.index.max(), held_out.subset.index.max()) + 1
-    separate = [each.long().renumbered(each.subset.index, n_tasks) for each in (seen, held_out)]
+    separate = [
+        each.without_effects().renumbered(each.subset.index, n_tasks) for each in (seen, held_out)
+    ]
     pooled = [_pooled(each) for each in (seen, held_out)]
     task, situation = seen.situations()
     fold = deal_rows(task, n_folds, rng)[situation]
 
     result = []
     for own, (train, test) in (
-        (model.with_features(seen.subset.task_features.shape[1]), pooled),
-        (model, separate),
+        (_with_features(population, seen.subset.task_features.shape[1]), pooled),
+        (population, separate),
     ):
-        ridge, losses = _RidgeLogit(own, own.pooled_level(train)), np.zeros(len(penalties))
+        ridge, losses = _RidgeLogit(own, _pooled_level(own, train)), np.zeros(len(penalties))
         for each in range(fold.max() + 1):
             inner, judged = (train.take(np.flatnonzero(m)) for m in (fold != each, fold == each))
             for j, predicted in enumerate(ridge.predict(inner, judged, penalties)):
@@ -45,32 +47,54 @@ def softmax_baselines(
 
 def _pooled(sample: Sample) -> Rows:
     """Make all rows one task's, with their task features as further columns."""
-    rows = sample.long()
+    rows = sample.without_effects()
     X = np.hstack([dense(rows.X), sample.subset.task_features[rows.task]])
     return replace(rows, X=X, task=np.zeros(len(X), np.intp), n_tasks=1)
+
+
+def _with_features(population: Population, count: int) -> Population:
+    """Return units that cover this many further, standardised features."""
+    scaling, added = population.scaling, count * population.predictors.copies
+    origin, factor = np.pad(scaling.origin, (0, added)), np.append(scaling.factor, np.ones(added))
+    return replace(population, scaling=replace(scaling, origin=origin, factor=factor))
+
+
+def _pooled_level(population: Population, rows: Rows) -> Array:
+    """Return standardised weights that fit these rows without using any feature."""
+    result, n_classes = np.zeros(population.scaling.n_weights), population.predictors.copies
+    if population.scaling.intercept:  # Choices have none.
+        result[:n_classes] = np.log(np.bincount(rows.y.astype(np.intp), minlength=n_classes) + 0.5)
+    return result
 
 
 @dataclass(frozen=True)
 class _RidgeLogit:
     """A ridge fit for each task, in a model's units."""
 
-    model: SoftmaxModel
+    population: Population
     centre: Array  # (D,) the weights towards which the penalty pulls
 
     def predict(self, train: Rows, test: Rows, penalties: Array) -> list[Array]:
         """Return the test rows' log-odds under each penalty, which must rise."""
-        table, scaling = self.model._table(train), self.model.population.scaling
+        predictors, scaling = (
+            cast(SoftmaxPredictors, self.population.predictors),
+            self.population.scaling,
+        )
+        table = predictors.table(train, scaling)
         weights, result = np.tile(self.centre, (train.n_tasks, 1)), []
         for penalty in penalties[::-1]:
             weights = self._fit(table, penalty, weights)
-            result.append(self.model.plugged_in(test, scaling.weights(weights)))
+            result.append(predictors.plugged_in(test, scaling.weights(weights)))
         return result[::-1]
 
     def _fit(self, table: Any, penalty: float, weights: Array) -> Array:
         """Take Newton steps, which each task shortens until they gain."""
 
         def evaluate(at: Array) -> tuple[Array, Array, Array]:
-            sums, gap = exact_sums(table, self.model.likelihood, at[None], False), at - self.centre
+            sums, gap = (
+                exact_sums(table, self.population.likelihood, at[None], False),
+                at - self.centre,
+            )
             slope, curvature = sums.slope[0] - penalty * gap, sums.curvature[0]
             step = np.linalg.solve(curvature + penalty * np.eye(at.shape[1]), slope[..., None])
             return (

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from latentmtl._model.query import TaskSubset
+from latentmtl._model.model import VariationalModel
+from latentmtl._rows.query import TaskSubset
 from latentmtl._typing import Array
-from latentmtl._variational.model import VariationalModel
 from latentmtl.model_selection._sample import Sample
 
 MAX_WEIGHTS = 200
@@ -53,7 +53,8 @@ class TaskPrior:
     @classmethod
     def of(cls, model: VariationalModel, subset: TaskSubset) -> "TaskPrior":
         """Describe tasks that the model does not know."""
-        branches, noise = model.posteriors(subset)
+        tasks = model.posteriors(subset)
+        branches, noise = list(tasks), tasks.noise
         shares = np.array([own.regressors.responsibility for own in branches])
         mean = np.array([own.mean for own in branches])
         covariance = np.array([own.covariance for own in branches])

@@ -55,7 +55,9 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
         )
     first = sum(map(len, estimates[:place]))
     posterior = fit.model.with_posterior("plot.effect")
-    mean, variance = posterior.shared_part(first, reader.effect.blocks(rows))
+    unit = posterior.population.scaling.y_scale
+    mean, variance = posterior.effects.shared_part(first, reader.effect.blocks(rows))
+    mean, variance = unit * mean, unit**2 * variance
     columns, ax = reader.effect.columns(), _canvas.axes(ax)
     if rows.level is not None:
         labels = task_names(reader.levels.all_labels())

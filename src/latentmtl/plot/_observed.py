@@ -13,7 +13,7 @@ from latentmtl._data.values import is_missing, series_values
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.formulas import complete_rows, with_targets
 from latentmtl._formula import Formula
-from latentmtl._model.query import Query
+from latentmtl._rows.query import Query
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.plot import _canvas

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latentmtl._checks import check_number
+from latentmtl._errors.separate import separate_estimates
 from latentmtl._typing import Array
-from latentmtl._variational.separate import separate_estimates
 from latentmtl.plot import _canvas
 from latentmtl.plot._canvas import GUIDE, POOLED, SEPARATE
 

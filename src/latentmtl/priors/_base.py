@@ -96,6 +96,8 @@ class Prior(BaseEstimator, ABC):
         Whether s is one-hot, so that components are clusters.
     ordered : bool
         Whether tasks have an order and inform each other's s.
+    shares_state : bool
+        Whether no part of the state is about single tasks, so that other fits can start from it.
     rotation_invariant : bool
         Whether s is normal, so that a full Psi can do all that the components do.
     precision : float
@@ -110,6 +112,7 @@ class Prior(BaseEstimator, ABC):
     min_components: ClassVar[int] = 1
     memberships: ClassVar[bool] = False
     ordered: ClassVar[bool] = False
+    shares_state: ClassVar[bool] = False
     rotation_invariant: ClassVar[bool] = False
     precision: ClassVar[float] = 0.0
     n_starts: ClassVar[int] = 1

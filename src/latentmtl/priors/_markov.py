@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
-from latentmtl._numerics.chain import smooth
+from latentmtl._numerics.chain import Chain
 from latentmtl._numerics.linalg import outer, solve
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
@@ -35,6 +35,7 @@ class MarkovPrior(Prior):
     """
 
     ordered = True
+    shares_state = True
 
     def complexity(self, n_components: int, n_weights: int, tasks: Tasks) -> tuple[float, float]:
         """Count the mixing matrix and the transition, less a rotation."""
@@ -66,11 +67,15 @@ class MarkovPrior(Prior):
         np.add.at(shift, steps, evidence.shift[0])
         link = np.empty((n_steps - 1, size, size))
         link[origin:], link[:origin] = -transition.T, -transition
-        mean, covariance, cross, log_determinant = smooth(own, link, shift)
-        bound = evidence.constant.sum() + 0.5 * (
-            np.vdot(mean, shift) - log_determinant - size * np.log(_FIRST_VARIANCE)
+        chain = Chain(own, link)
+        mean, (covariance, cross) = (
+            chain.solve(shift.reshape(-1, 1)).reshape(shift.shape),
+            chain.covariances,
         )
-        # LearningProblem uses these, and then the origin is the first step.
+        bound = evidence.constant.sum() + 0.5 * (
+            np.vdot(mean, shift) - chain.log_determinant - size * np.log(_FIRST_VARIANCE)
+        )
+        # The M-step uses these, and then the origin is the first step.
         first = covariance[0] + outer(mean[0], mean[0])
         earlier = covariance[:-1].sum(0) + mean[:-1].T @ mean[:-1]
         later = covariance[1:].sum(0) + mean[1:].T @ mean[1:]

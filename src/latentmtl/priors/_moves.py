@@ -1,6 +1,8 @@
 """What passes between the engine and a prior that proposes ways out of a local maximum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._typing import Array
@@ -13,26 +15,33 @@ class CurrentFit:
 
     Attributes
     ----------
-    evidence : LatentEvidence
-        Each task's log-likelihood of s.
     posterior : LatentPosterior
-        What ``Prior.infer`` made of it.
+        What ``Prior.infer`` found.
     state : ndarray
         The prior's state.
-    pilot : InitialFit
-        The tasks' weights as they would be without the components, whatever the branches are.
     n_moves : int
         How many moves have led here.
     max_branches : int
         The most branches that fit in memory.
     """
 
-    evidence: LatentEvidence
     posterior: LatentPosterior
     state: Array
-    pilot: InitialFit
     n_moves: int
     max_branches: int
+    # These two cost a pass over the tasks, which a prior with no moves is spared.
+    _evidence: Callable[[], LatentEvidence]
+    _pilot: Callable[[], InitialFit]
+
+    @cached_property
+    def evidence(self) -> LatentEvidence:
+        """Each task's log-likelihood of s."""
+        return self._evidence()
+
+    @cached_property
+    def pilot(self) -> InitialFit:
+        """The tasks' weights as they would be without the components, whatever the branches are."""
+        return self._pilot()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class MultinomialPrior(Prior):
     """
 
     memberships = True
+    shares_state = True
     n_starts = 4
 
     def __init__(self, shared_covariance: bool = True, gated: bool = False) -> None:

@@ -15,6 +15,7 @@ class NormalPrior(Prior):
     """
 
     min_components = 0
+    shares_state = True
     rotation_invariant = True
     precision = 1.0
     point_penalty = "l2"

@@ -1,0 +1,152 @@
+"""From a finished run to a fitted model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentmtl._em.ascent import Ascent
+from latentmtl._em.problem import EStep, Problem
+from latentmtl._em.row_sums import mean_diagnostics
+from latentmtl._errors.new_tasks import dormant_periods, new_task_correction
+from latentmtl._errors.quadrature import can_integrate, refine_by_quadrature
+from latentmtl._errors.rescaling import rescaled
+from latentmtl._errors.thresholds import covariance_with_thresholds
+from latentmtl._model.adding import kept_of
+from latentmtl._model.details import FitDetails
+from latentmtl._model.model import VariationalModel
+from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.task_store import TaskStore
+from latentmtl._selection.setup import Setup
+from latentmtl._tables.situations import SituationTable
+from latentmtl._typing import Array
+
+
+def build_model(
+    run: Ascent,
+    setup: Setup,
+    found_dispersion: float = 1.0,
+    refines: bool = False,
+) -> VariationalModel:
+    """Freeze a finished run. ``refines`` corrects it by the exact likelihood, if possible."""
+    specification, plan, table = setup.specification, setup.plan, setup.table
+    has_components = run.state.loadings.shape[1] > setup.problem.known.shape[1]
+    # A run with no components is made under a plain prior, in place of the one that was asked for.
+    problem: Any = run.problem
+    if not has_components:
+        problem = replace(problem, prior=setup.problem.prior, tasks=setup.problem.tasks)
+    last = _oriented(run, problem)
+    if refines and isinstance(table, SituationTable):
+        last = rescaled(setup, run.problem, last)
+    free = problem.loadings_prior.free((len(problem.varying), problem.known.shape[1]))
+    details = FitDetails(specification.is_restricted, free, getattr(problem.form, "ties", None))
+    if refines and can_integrate(setup, problem, last):
+        last, details = refine_by_quadrature(setup, run.problem, last, details)
+    elif refines:
+        joint_covariance = covariance_with_thresholds(setup, problem, last)
+        details = replace(details, joint_covariance=joint_covariance)
+    state = last.state
+    likelihood = problem.term.likelihood_at(state.likelihood)
+    bound = last.marginals.loadings_bound(state.loadings, last.regressors)
+    uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
+    if details.variance_errors is not None and not has_components:  # Quadrature knows better.
+        uncertainty = details.known_covariance(free.shape)
+    population = Population(
+        prior=problem.prior,
+        likelihood=likelihood,
+        scaling=table.scaling,
+        may_vary=problem.loadings_prior.may_vary,
+        varying=problem.varying,
+        loadings=state.loadings.copy(),
+        roots=state.roots.copy(),
+        prior_state=np.array(problem.prior.freeze(last.latent, state.prior)),
+        uncertainty=_of_contrasts(uncertainty, setup),
+        regularization=specification.regularization,
+        fit_mean=specification.fit_mean,
+        covariance_type=plan.covariance_type,
+        is_wide=plan.is_wide,
+        in_row_space=plan.in_row_space,
+        centring=setup.centring,
+        feature_spread=setup.feature_spread,
+        dispersion=setup.dispersion,
+    )
+    units = table.counts.sum() * np.log(table.scaling.y_scale)
+    diagnostics = likelihood._allowing_for(
+        found_dispersion, mean_diagnostics(likelihood, table, last)
+    )
+    record = FitRecord(
+        bound=float(_untempered_bound(setup, problem, last) - units),
+        objectives=np.array(run.objectives) - units,
+        converged=run.converged,
+        diagnostics=np.append(diagnostics, table.counts.sum()),
+        n_tasks=len(problem.tasks),
+        details=_with_contrasts(details, free.shape, setup),
+    )
+    border = problem.border(state) if problem.layout.has_effects else None
+    states, effects = kept_of(population, problem, last, setup.centres, record.n_tasks, border)
+    if refines and likelihood.log_link and not plan.in_row_space:
+        if problem.prior.ordered:
+            record = replace(record, warnings=dormant_periods(table, last))
+        else:
+            correction = new_task_correction(population, table, problem, last)
+            population = replace(population, new_task_correction=correction)
+    return VariationalModel(population, TaskStore.of(states), record, effects)
+
+
+def _with_contrasts(details: FitDetails, shape: tuple[int, ...], setup: Setup) -> FitDetails:
+    """Treat the joint covariance as ``_of_contrasts`` does."""
+    size = int(np.prod(shape))
+    if details.joint_covariance is None:
+        return details
+    change = np.eye(len(details.joint_covariance))
+    projection: Any = _of_contrasts(np.eye(size).reshape(shape * 2), setup)
+    change[:size, :size] = projection.reshape(size, size)
+    return replace(details, joint_covariance=change @ details.joint_covariance @ change.T)
+
+
+def _of_contrasts(covariance: Array | None, setup: Setup) -> Array | None:
+    """Leave out of the loadings' covariance what all levels of a column have in common.
+
+    No prediction depends on it, and it would swamp the standard error of every level.
+    """
+    specification = setup.specification
+    if covariance is None or not specification.regularization:
+        return covariance
+    result = specification.features.about_their_mean(covariance, (0, 2), setup.first_slope)
+    if specification.prior.gates:
+        return result
+    return specification.task_features.about_their_mean(result, (1, 3), 1)
+
+
+def _untempered_bound(setup: Setup, problem: Problem, last: EStep) -> float:
+    """Return the bound on the likelihood that was asked for, so that models can be compared."""
+    if setup.dispersion == 1:
+        return last.bound
+    tempered: Any = setup.table
+    frozen = problem.frozen(setup.specification.likelihood._term(tempered.table))
+    start = last.state._replace(
+        prior=np.array(problem.prior.freeze(last.latent, last.state.prior)),
+        likelihood=last.state.likelihood * setup.dispersion,
+    )
+    return Ascent(frozen, start, lambda objective: None).advance(1e-3, 100).bound
+
+
+def _oriented(run: Ascent, problem: Problem) -> EStep:
+    """Make the components readable, where that costs nothing in the objective."""
+    last = run.best
+    first = problem.loadings_prior.n_known
+    mixing = last.state.loadings[:, first:]
+    if not mixing.size:
+        return last
+    if problem.loadings_prior.l1:  # Extrapolation blurs the zeros that a plain step leaves.
+        plain = problem.e_step(problem.m_step(last))
+        return plain if plain.objective >= last.objective - 1e-6 * abs(last.objective) else last
+    if not problem.prior.rotation_invariant:
+        return last
+    rotation = np.linalg.eigh(mixing.T @ mixing)[1][:, ::-1]
+    turned = mixing @ rotation
+    rotation = rotation * np.where(turned.max(0) < -turned.min(0), -1.0, 1.0)
+    loadings = np.hstack([last.state.loadings[:, :first], mixing @ rotation])
+    turned_state = last.state._replace(loadings=loadings)
+    del last  # Two E-steps at once would be the peak of the fit's memory.
+    return run.release().problem.e_step(turned_state)

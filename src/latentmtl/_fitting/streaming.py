@@ -1,0 +1,105 @@
+"""Taking in a stream of rows: each batch as in ``adapt``, and now and then a refresh of the rest.
+
+A likelihood's parameters cannot be read off the stored evidence, so they are learned by online EM
+(Cappé and Moulines, 2009). They stay fixed between refreshes, which lets the statistics of their
+M-step add up over the batches.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from latentmtl._em.row_sums import sum_statistics
+from latentmtl._evidence.interface import RowFunction, RowTerms
+from latentmtl._model.adding import Addition
+from latentmtl._model.history import History
+from latentmtl._model.model import VariationalModel
+from latentmtl._rows.query import TaskSubset
+from latentmtl._rows.rows import Rows, column_extremes
+from latentmtl._rows.scaling import reciprocal
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
+
+_GROWTH = 1.1
+"""The shared parameters are due to be learned again once the rows have grown by this factor."""
+
+
+def taken_in(
+    model: VariationalModel,
+    rows: Rows,
+    subset: TaskSubset,
+    refresh: Callable[[VariationalModel, float], VariationalModel],
+) -> VariationalModel:
+    """Add a batch. ``refresh`` is called when it is due, with a factor for the stored evidence."""
+    source, measured = model.source(rows), model.population.predictors.measured(rows)
+    model = _with_new_columns(model, measured.X)
+    addition, history = (
+        model.added(source, subset),
+        cast(History, model.history).including(measured),
+    )
+    has_parameters = len(model.likelihood.parameters_) > 0
+    if has_parameters:
+        sums = np.append(
+            _summed(addition, _standardised(model).learning_terms), source.counts.sum()
+        )
+        earlier = history.parameter_sums if len(history.parameter_sums) else 0.0
+        history = replace(history, parameter_sums=earlier + sums)
+    model = replace(model.with_added(addition, source), history=history)
+    if model.store.n_rows < _GROWTH * history.n_fitted:
+        return model
+    if not has_parameters:
+        return refresh(model, 1.0)
+    updated = _with_learned_parameters(model, history.parameter_sums)
+    # The earlier rows' quadratics were made under the old parameters. This batch shows how much
+    # more or less a row says under the new ones.
+    before, after = (
+        _summed(addition, partial(_curvature, _standardised(m))) for m in (model, updated)
+    )
+    return refresh(updated, float(after[0] / before[0]))
+
+
+def _standardised(model: VariationalModel) -> StandardisedLikelihood:
+    return StandardisedLikelihood(model.likelihood, model.population.scaling.y_scale)
+
+
+def _summed(addition: Addition, function: RowFunction) -> Array:
+    """Sum a function's statistics over the batch, under the posteriors that have seen it."""
+    return sum_statistics(addition.table, function, addition.last.posteriors()).sum(1)
+
+
+def _curvature(likelihood: StandardisedLikelihood, *rows: Any) -> RowTerms:
+    terms = likelihood.expectation(*rows)
+    return terms._replace(statistics=[terms.curvature])
+
+
+def _with_learned_parameters(model: VariationalModel, sums: Array) -> VariationalModel:
+    """Move the parameters towards the M-step that the rows since the last refresh call for.
+
+    Rows count in proportion to their place in the stream, since the early ones were judged by
+    poor parameters. The last share q of the rows then has the share 1 - (1 - q)² of the weight.
+    """
+    likelihood, share = model.likelihood, sums[-1] / model.store.n_rows
+    step = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
+    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 2) * step)
+    return replace(model, population=replace(model.population, likelihood=likelihood))
+
+
+def _with_new_columns(model: VariationalModel, X: Matrix) -> VariationalModel:
+    """Give a scale to any column that was constant until now, and so had dropped out.
+
+    All earlier rows lay at its origin, so their evidence holds in any scale. A refresh is then due.
+    """
+    population, scaling = model.population, model.population.scaling
+    if scaling.factor.all() or not X.shape[0]:
+        return model
+    extremes = np.repeat(column_extremes(X), population.predictors.copies, axis=1)
+    reach = np.abs(extremes - scaling.origin).max(0)
+    has_moved = (scaling.factor == 0) & (reach > 1e-12 * np.abs(scaling.origin))
+    if not has_moved.any():
+        return model
+    scaling = replace(scaling, factor=np.where(has_moved, reciprocal(reach), scaling.factor))
+    history = replace(cast(History, model.history), n_fitted=0.0)
+    return replace(model, population=replace(population, scaling=scaling), history=history)

@@ -1,0 +1,214 @@
+"""The effects of a fitted model, and what they add to its predictions and their uncertainty."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._em.problem import EStep, Problem
+from latentmtl._evidence.layout import Layout
+from latentmtl._evidence.levels import keys_of
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._model.population import Population
+from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.threads import blocks as row_blocks
+from latentmtl._rows.blocks import Block, BlockEstimate
+from latentmtl._solvers.loadings_error import LoadingsError, covariance_of
+from latentmtl._solvers.sparse.means import Border
+from latentmtl._solvers.sparse.posterior import EffectsPosterior
+from latentmtl._solvers.sparse.system import Branch, JointSystem
+from latentmtl._typing import Array, Matrix
+
+
+@dataclass(frozen=True)
+class FittedEffects:
+    """The posterior over the coefficients, in standardised units.
+
+    Its covariance is never stored. It follows from the evidence, when it is first needed. The
+    tasks' own posteriors hold at the mean coefficients, and this gives what has to be added.
+    """
+
+    evidence: tuple[WeightEvidence, ...]  # as the likelihood keeps it, for all branches or for each
+    parameters: Array  # of the blocks' priors
+    means: Array  # the coefficients, flat
+    budget: float  # see _solvers/sparse/ordering.py
+    shares: Array  # (len(evidence), K) of each in a task's average evidence, over any noise
+    factor: Array  # (D, U) F, averaged over the branches
+    known: Array  # (K, T) the tasks' known regressors
+    border: Border  # the loadings on them that were learned
+    estimates: tuple[BlockEstimate, ...] = ()  # in the user's units
+
+    @classmethod
+    def of(
+        cls, population: Population, problem: Problem, last: EStep, evidence: Any, border: Border
+    ) -> Self:
+        """Keep the result of an E-step, with one branch that stands for all."""
+        system = cast(EffectsPosterior, last.marginals.effects).system
+        branches, state = system.branches, last.state
+        shares = np.array([each.responsibility * each.evidence.scale for each in branches])
+        shares = shares if len(evidence) > 1 else shares.sum(0, keepdims=True)
+        factor = np.hstack([each.factor * each.responsibility.mean() ** 0.5 for each in branches])
+        if len(branches) > 1:
+            left, sizes, _ = np.linalg.svd(factor, full_matrices=False)
+            factor = (left * sizes)[:, : branches[0].factor.shape[1]]
+        parts = state.effects, state.effect_means, problem.budget, shares, factor, problem.known
+        result = cls(evidence, *parts, border)
+        if len(branches) == 1:  # The last factorisation is then the one that is needed.
+            vars(result)["system"] = system
+        vars(result)["estimates"] = result._estimates(population)
+        return result
+
+    @property
+    def layout(self) -> Layout:
+        """The levels and the cells."""
+        return self.evidence[0].layout
+
+    @property
+    def coefficients(self) -> list[Array]:
+        """The mean coefficients of each block."""
+        return self.layout.by_block(self.means)
+
+    @cached_property
+    def system(self) -> JointSystem:
+        """The precision of the tasks' own deviations and the coefficients."""
+        evidence = reduce(add, map(WeightEvidence.weighted, self.evidence, self.shares))
+        branch = Branch(evidence, self.factor, np.ones(len(self.known)))
+        return JointSystem([branch], self.layout.precisions(self.parameters), self.budget)
+
+    @cached_property
+    def loadings_errors(self) -> tuple[LoadingsError, LoadingsError]:
+        """The loadings' error, and the smaller one that the tasks' own posteriors allow for."""
+        evidence = self.system.branches[0].evidence
+        return (
+            LoadingsError.of_system(self.system, self.known, self.border),
+            LoadingsError.of_tasks(evidence, self.factor, self.known, self.border),
+        )
+
+    def added_error(self, shifts: Callable[[LoadingsError], Array]) -> Array:
+        """Return the covariance that the larger error adds to whatever has these shifts."""
+        larger, smaller = (covariance_of(each, each) for each in map(shifts, self.loadings_errors))
+        return larger - smaller
+
+    def weights_covariance(self, population: Population, centres: Array) -> Array:
+        """Return what is added to the covariance of each task's weights: (K, D, D)."""
+        result = EffectsPosterior.of(self.system, self.means).uncertainties[0].weights_covariance
+        if population.regularization:
+            result = result + self.added_error(lambda error: error.weights)
+        if population.centring is None:
+            return result
+        matrix = population.centring.uncentring(centres)
+        return matrix @ result @ matrix.swapaxes(1, 2)
+
+    def _estimates(self, population: Population) -> tuple[BlockEstimate, ...]:
+        found, unit, result = self.system.covariances, population.scaling.y_scale, []
+        if population.regularization:
+            found = self.loadings_errors[0].added_to(found)
+        for (levels, own), mean, covariance, from_prior in zip(
+            self.layout.with_parameters(self.parameters),
+            self.coefficients,
+            found.levels,
+            self.system.prior_traces(),
+            strict=True,
+        ):
+            estimate = BlockEstimate(
+                level=levels.keys.real.astype(np.intp),
+                time=levels.time,
+                mean=unit * mean,
+                covariance=unit**2 * covariance,
+                prior_covariance=unit**2 * levels.covariance(own),
+                persistence=levels.persistence(own),
+                effective_df=mean.size - from_prior,
+            )
+            result.append(estimate)
+        return tuple(result)
+
+    def parts(self, blocks: Sequence[Block], task: Array) -> list[Array]:
+        """Return what each block adds to the mean of linear predictors in these tasks."""
+        pairs, result = self.layout.with_parameters(self.parameters), []
+        for block, (levels, own), mean in zip(blocks, pairs, self.coefficients, strict=True):
+            weights = levels.interpolate(own, keys_of(block, task)).weights
+            result.append(dot(block.design, weights @ mean))
+        return result
+
+    def covariances(
+        self,
+        design: Array,
+        blocks: Sequence[Block],
+        task: Array,
+        known: Array,
+        with_loadings: bool,
+        size: int = 1,
+    ) -> Array:
+        """Return what is added to the covariance of each run of ``size`` linear predictors.
+
+        The shape is (2, runs, size, size). The first part holds if the loadings are known, and the
+        second is the further share of their error. ``task`` is the predictors' places in the
+        model, and ``known`` their known regressors.
+        """
+
+        def by_run(values: Array) -> Array:
+            return values.reshape(len(task) // size, size, *values.shape[1:])
+
+        # A predictor departs from its mean by x'F u + sum_b z_b'b, a combination of the unknowns.
+        n_tasks, result = len(self.known), np.zeros((2, len(task) // size, size, size))
+        own, place = (
+            (task < n_tasks)[:, None] * (design @ self.factor),
+            np.minimum(task, n_tasks - 1),
+        )
+        of_tasks = sparse.csr_array(
+            (np.ones(len(task)), place, np.arange(len(task) + 1)), (len(task), n_tasks)
+        )
+        combinations, pairs = [_spread(of_tasks, own)], self.layout.with_parameters(self.parameters)
+        for block, (levels, parameters) in zip(blocks, pairs, strict=True):
+            found = levels.interpolate(parameters, keys := keys_of(block, task))
+            combinations.append(_spread(found.weights, block.design))
+            # What the known levels leave of the prior is common to the predictors of one level.
+            left = block.design @ levels.for_all_copies(levels.root(parameters))
+            left = by_run(left * np.sqrt(found.unexplained)[:, None])
+            result[0] += covariance_of(left, left) * (
+                by_run(keys)[..., None] == by_run(keys)[:, None]
+            )
+        combination = sparse.hstack(combinations, format="csr")
+        result[0] += self.system.factorisation.covariances(combination, size)
+
+        def shifts(rows: slice, error: LoadingsError) -> Array:
+            of_mean = np.einsum("nd,ndp->np", design[rows], error.prior_means(known[rows]))
+            moved = of_mean + combination[rows][:, : len(error.response)] @ error.response
+            return moved.reshape(len(moved) // size, size, moved.shape[1])
+
+        # The task's own posterior already has the covariance of u given the coefficients.
+        spread = self.system.branches[0].spread[0]
+        for runs in row_blocks(len(task) // size, size * design.shape[1] ** 2):
+            result[0, runs] -= covariance_of(
+                by_run(own)[runs] @ spread[by_run(place)[runs, 0]], by_run(own)[runs]
+            )
+            if with_loadings:
+                rows = slice(size * runs.start, size * runs.stop)
+                result[1, runs] = self.added_error(partial(shifts, rows))
+        return result
+
+    def shared_part(self, first: int, blocks: Sequence[Block]) -> tuple[Array, Array]:
+        """Return the mean and variance of what some consecutive blocks add in every task."""
+        task = np.full(len(blocks[0].design), len(self.known))
+        every = [
+            Block(np.zeros((len(task), each.width)), time=None if each.time is None else 0.0 * task)
+            for each in self.layout.levels
+        ]
+        for place, block in enumerate(blocks, first):
+            every[place] = every[place] if block.per_task else block
+        design, known = (np.zeros((len(task), size)) for size in self.border.free.shape)
+        variance = self.covariances(design, every, task, known, with_loadings=False)[0].ravel()
+        return np.sum(self.parts(every, task), axis=0), variance
+
+
+def _spread(weights: Matrix, design: Array) -> Matrix:
+    """Turn weights on levels, and each row's design, into weights on the levels' coefficients."""
+    width = design.shape[1]
+    values = weights.data[:, None] * np.repeat(design, np.diff(weights.indptr), axis=0)
+    columns = weights.indices[:, None].astype(np.intp) * width + np.arange(width)
+    shape = (weights.shape[0], weights.shape[1] * width)
+    return sparse.csr_array((values.ravel(), columns.ravel(), weights.indptr * width), shape)

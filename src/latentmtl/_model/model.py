@@ -1,0 +1,291 @@
+"""The fitted variational model. Whatever a model may have is a field here, and never a subclass."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from latentmtl._model import prediction
+from latentmtl._model.adding import Addition
+from latentmtl._model.column_range import ColumnRange
+from latentmtl._model.describe import describe
+from latentmtl._model.description import Description, PopulationVariances
+from latentmtl._model.effects import FittedEffects
+from latentmtl._model.fitted import FittedModel, RowSummary
+from latentmtl._model.history import History
+from latentmtl._model.layer import Layer
+from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.posteriors import TaskPosteriors
+from latentmtl._model.sampling import sample_weights
+from latentmtl._model.standard_errors import known_covariance, population_variances
+from latentmtl._model.task_states import TaskStates, mixture_moments
+from latentmtl._model.task_store import TaskStore
+from latentmtl._rows.query import Extrapolation, Query, TaskSubset
+from latentmtl._rows.rows import Rows
+from latentmtl._tables.predictors import SoftmaxPredictors
+from latentmtl._tables.source import LocalSource, Source
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
+
+
+@dataclass(frozen=True)
+class VariationalModel(FittedModel):
+    """A population and its tasks. Every method is the engine's E-step without the M-step."""
+
+    population: Population
+    store: TaskStore
+    record: FitRecord
+    effects: FittedEffects | None = None
+    layer: Layer | None = None  # whose hidden units are the features, in a network
+    column_range: ColumnRange | None = None
+    history: History | None = None
+    as_fitted: "VariationalModel | None" = None  # before rows were added, if any were
+
+    @property
+    def states(self) -> TaskStates:
+        """What is kept of every task."""
+        return self.store.merged
+
+    @property
+    def n_tasks(self) -> int:
+        return self.store.n_tasks
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.population.likelihood
+
+    @property
+    def mixing(self) -> Array:
+        """The columns of the loadings that act on s."""
+        loadings = self.population.loadings
+        return loadings[:, loadings.shape[1] - self.store.base.latent_mean.shape[-1] :]
+
+    def with_posterior(self, purpose: str) -> Self:
+        return self
+
+    def select(self, index: Array) -> TaskSubset:
+        """Return the subset of some known tasks."""
+        return TaskSubset(index, self.states.design[index, 1:], self.states.position[index])
+
+    def posteriors(self, subset: TaskSubset) -> TaskPosteriors:
+        """Return the posteriors of old or new tasks."""
+        return TaskPosteriors(self.population, self.store, self.record.n_tasks, subset)
+
+    # Describing.
+
+    def describe(self) -> Description:
+        return replace(
+            describe(self.population, self.states, self.record),
+            layer_coef=None if self.layer is None else self.layer.coef,
+            blocks=() if self.effects is None else self.effects.estimates,
+        )
+
+    def with_intercept_absorbed(self) -> Self:
+        """Move the mean intercept into the likelihood, if that has a location of its own."""
+        population, scaling = self.population, self.population.scaling
+        if not self.likelihood._defines("absorbing"):
+            return self
+        inside = replace(population, scaling=replace(scaling, y_origin=0.0))
+        origin = -float(describe(inside, self.states, self.record).mean[0])
+        likelihood, coef = self.likelihood.absorbing(scaling.y_origin - origin), self.states.coef
+        if likelihood is None:
+            return self
+        coef = np.column_stack([coef[:, 0] + (origin - scaling.y_origin), coef[:, 1:]])
+        scaling = replace(scaling, y_origin=origin)
+        population = replace(population, likelihood=likelihood, scaling=scaling)
+        return replace(
+            self, population=population, store=TaskStore.of(replace(self.states, coef=coef))
+        )
+
+    def known_covariance(self) -> Array | None:
+        """Return that of the known loadings, of shape (D, T, D, T). Wide data has none."""
+        return known_covariance(self.population, self.states, self.record, self.effects)
+
+    def population_variances(self) -> PopulationVariances:
+        covariance = self.known_covariance()
+        return population_variances(self.population, self.states, self.record, covariance)
+
+    def shrinkage(self) -> Array:
+        std = self.states.coef_std
+        if self.population.is_flat:
+            return np.zeros(std.shape)
+        # A new task on a chain learns from its neighbours, so all tasks' spread is the measure.
+        is_chain = self.population.prior.ordered
+        before = self.population_variances().between if is_chain else self._new_task_variance()
+        differs = self.describe().design.has_variance & (before > 0)
+        return np.minimum(np.divide(std**2, before, out=np.ones_like(std), where=differs), 1.0)
+
+    def _new_task_variance(self) -> Array:
+        """Return the variance of each weight in a task with no rows and average task features."""
+        scaling, average = self.population.scaling, np.zeros_like(self.states.design[:1, 1:])
+        centres = np.zeros_like(self.states.centres[:1])
+        new = TaskSubset(np.array([self.n_tasks]), average, np.zeros(1, np.int64), centres)
+        tasks = self.posteriors(new)
+        result = mixture_moments(list(tasks), scaling)[1]
+        if self.effects is not None and self.population.regularization:
+            known = tasks.marginals.known
+            result += scaling.variances(self.effects.added_error(lambda e: e.prior_means(known)))
+        return result[0]
+
+    def covariance(self, index: int) -> Array:
+        """Return one task's covariance in the user's units, over all branches."""
+        scaling, mean = self.population.scaling, self.states.coef[index]
+        result = np.zeros((len(mean), len(mean)))
+        for own in self.posteriors(self.select(np.array([index]))).by_marginal():
+            gap = scaling.weights(own.mean[0]) - mean
+            spread = scaling.covariance(own.covariance[0]) + np.outer(gap, gap)
+            result += own.regressors.responsibility[0] * spread
+        if self.effects is not None:
+            added = self.effects.weights_covariance(self.population, self.states.centres)
+            result += scaling.covariance(added[index])
+        return result
+
+    def sample(self, index: Array, n_samples: int, rng: np.random.Generator) -> Array:
+        """Draw known tasks' weights in the user's units, of shape (n_samples, n_tasks, 1 + F)."""
+        distinct, place = np.unique(index, return_inverse=True)
+        tasks = self.posteriors(self.select(distinct))
+        return sample_weights(tasks, self.effects, n_samples, rng)[:, place]
+
+    # Predicting.
+
+    def features(self, X: Matrix) -> Matrix:
+        return X if self.layer is None else self.layer.hidden(X)
+
+    def extrapolation(self, X: Matrix) -> Extrapolation | None:
+        return None if self.column_range is None else self.column_range.check(X)
+
+    def task_features(self, subset: TaskSubset) -> Array:
+        return self.posteriors(subset).tasks.design[:, 1:]
+
+    def with_centres(self, subset: TaskSubset, rows: Rows) -> TaskSubset:
+        """Let new tasks have the centres of these rows, but none of their targets."""
+        centring = self.population.centring
+        if centring is None:
+            return subset
+        return replace(subset, centres=centring.centres(rows, self.population.scaling))
+
+    def _tasks_in_block(self, are_new: bool) -> int:
+        return prediction.tasks_in_block(self.population, self.store.base, are_new)
+
+    def mean_weights(self, subset: TaskSubset) -> Array:
+        if not (new := subset.index >= self.n_tasks).any():
+            return self.store.coef(subset.index)
+        result = self.store.coef(np.where(new, -1, subset.index))
+        for chosen in prediction.pieces(np.flatnonzero(new), self._tasks_in_block(are_new=True)):
+            posteriors = self.posteriors(subset.take(chosen)).by_marginal()
+            mean: Any = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
+            result[chosen] = self.population.scaling.weights(mean)
+        return result
+
+    def modal_weights(self, subset: TaskSubset) -> Array:
+        """Return the mean weights within each task's most probable branch."""
+        if len(self.store.base.responsibilities) == 1:
+            return self.mean_weights(subset)
+        result = np.empty((len(subset.index), len(self.population.varying)))
+        size = self._tasks_in_block(are_new=bool((subset.index >= self.n_tasks).any()))
+        for chosen in prediction.pieces(np.arange(len(result)), size):
+            tasks = self.posteriors(subset.take(chosen))
+            likeliest = tasks.latent.weights.argmax(0)
+            for g, own in enumerate(tasks):
+                result[chosen[likeliest == g]] = own.mean[likeliest == g]
+        return self.population.scaling.weights(result)
+
+    def block_parts(self, query: Query) -> list[Array]:
+        if self.effects is None:
+            return []
+        rows, predictors = query.as_rows().melted(), self.population.predictors
+        task, blocks = predictors.by_predictor(query.subset.index[rows.task], rows.blocks)
+        shape = (-1, predictors.copies) if predictors.copies > 1 else (-1,)
+        parts, unit = self.effects.parts(blocks, task), self.population.scaling.y_scale
+        return [query.unmelted(unit * part.reshape(shape)) for part in parts]
+
+    def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
+        tasks = self.posteriors(query.subset)
+        result = prediction.predictor_of(tasks, self.effects, query)
+        if not tasks.is_new.any():
+            return result
+        return prediction.with_prior_tails(
+            self.population, self.mixing, result, query, tasks.is_new, for_mean
+        )
+
+    def evaluate(self, query: Query, function: RowSummary, for_mean: bool = False) -> Array:
+        """Apply the function to blocks, so that memory does not grow with rows times branches."""
+        is_new, n_branches = (
+            query.subset.index >= self.n_tasks,
+            len(self.store.base.responsibilities),
+        )
+        n_scales = len(self.population.prior.scale_mixture_along(self.mixing[:1])[0])
+        if n_branches == 1 and (n_scales == 1 or not is_new.any()):
+            return super().evaluate(query, function)
+        known, new = np.flatnonzero(~is_new), np.flatnonzero(is_new)
+        shape = query.X.shape[:1] + (is_new.shape if query.task is None else ())
+        result = None
+        for place, part in chain(
+            prediction.parts(query, known, self._tasks_in_block(False), n_branches),
+            prediction.parts(query, new, self._tasks_in_block(True), n_branches * n_scales),
+        ):
+            values = function(
+                part.likelihood_for_rows(self.likelihood), self.predictor(part, for_mean)
+            )
+            if result is None:
+                result = np.empty(shape + values.shape[len(shape) :], values.dtype)
+            result[place] = values
+        return super().evaluate(query, function) if result is None else result
+
+    def predict(self, query: Query, integrate: bool = True) -> Array:
+        if not isinstance(predictors := self.population.predictors, SoftmaxPredictors):
+            return super().predict(query, integrate)
+        query.likelihood_for_rows(self.likelihood)._check_rows(query.task, None)
+        if integrate:
+            return prediction.softmax_log_odds(self.posteriors(query.subset), self.effects, query)
+        weights = self.modal_weights(query.subset)
+        return predictors.plugged_in(query.as_rows(), weights, sum(self.block_parts(query)))
+
+    # Adding rows.
+
+    def source(self, rows: Rows) -> Source:
+        """Return further rows in memory, to be laid out as those of the fit were."""
+        return LocalSource(rows, self.population.predictors)
+
+    def added(self, source: Source, subset: TaskSubset) -> Addition:
+        """Find the posteriors of the tasks that these rows inform."""
+        return Addition.of(
+            self.posteriors(subset), self.effects, source, self.population.dispersion
+        )
+
+    def with_added(self, addition: Addition, source: Source) -> Self:
+        """Return the model that holds those posteriors."""
+        (store, effects), seen = addition.kept(), self.column_range
+        seen = seen and seen.including(source.extremes())
+        as_fitted = self.as_fitted or self
+        return replace(self, store=store, effects=effects, column_range=seen, as_fitted=as_fitted)
+
+    def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
+        return self.adapt_from(self.source(rows), subset)
+
+    def adapt_from(self, source: Source, subset: TaskSubset) -> Self:
+        """Do as :meth:`adapt` does for rows that may be anywhere."""
+        return self.with_added(self.added(source, subset), source)
+
+    def as_new_tasks(self, subset: TaskSubset) -> TaskSubset:
+        if self.population.is_flat:
+            raise ValueError(
+                "log_evidence integrates over the prior, but this model was fitted with "
+                "prior=None. Fit it with prior='normal', or compare held-out errors."
+            )
+        return super().as_new_tasks(subset)
+
+    def log_evidence(self, source: Source, subset: TaskSubset) -> float:
+        """Return the bound for these rows alone, with their tasks and any levels all new."""
+        tasks = self.posteriors(self.as_new_tasks(subset))
+        return Addition.of(tasks, self.effects, source, are_alone=True).bound
+
+    def conditional_log_evidence(self, source: Source, subset: TaskSubset) -> float:
+        """Return the bound for new tasks given the fitted ones: log p(both) - log p(fitted)."""
+        if not self.population.prior.ordered and self.effects is None:  # They are independent.
+            return self.log_evidence(source, subset)
+        fitted = self.posteriors(self.select(np.arange(self.n_tasks)))
+        both = Addition.of(self.posteriors(subset), self.effects, source)
+        return both.bound - Addition.of_no_rows(fitted, self.effects).bound

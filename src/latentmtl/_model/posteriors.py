@@ -1,0 +1,151 @@
+"""The posteriors of some tasks, old or new, from what a model keeps: an E-step with no rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from latentmtl._evidence.interface import Posterior
+from latentmtl._evidence.latent import LatentPosterior, Regressors
+from latentmtl._model.population import Population
+from latentmtl._model.task_states import TaskStates
+from latentmtl._model.task_store import TaskStore
+from latentmtl._rows.query import TaskSubset
+from latentmtl._solvers.marginals import Marginals
+from latentmtl._typing import Array
+from latentmtl.likelihoods._term import SufficientStatistics
+from latentmtl.priors._base import Tasks
+
+
+@dataclass(frozen=True)
+class TaskPosteriors:
+    """They hold given the mean coefficients of any effects. ``effects.py`` adds the rest."""
+
+    population: Population
+    store: TaskStore
+    n_fitted: int  # the tasks that the population was fitted to
+    subset: TaskSubset
+
+    @cached_property
+    def is_new(self) -> Array:
+        """Which tasks the model does not know."""
+        return self.subset.index >= self.store.n_tasks
+
+    @cached_property
+    def _states(self) -> TaskStates:
+        return self.store.take(np.where(self.is_new, -1, self.subset.index))
+
+    @property
+    def statistics(self) -> SufficientStatistics:
+        """The tasks' evidence so far."""
+        return self._states.statistics
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        """What the prior knows of them. A known task keeps the features that it was fitted with."""
+        subset, states, new = self.subset, self._states, self.is_new
+        features = np.where(new[:, None], subset.task_features, states.design[:, 1:])
+        position = np.where(new, subset.position, states.position)
+        return Tasks.of(features, position, self.population.regularization)
+
+    @property
+    def has_no_rows(self) -> Array:
+        """Which are new, or are known but came without an observation."""
+        return self.statistics.counts == 0
+
+    @property
+    def lacks_centres(self) -> Array:
+        """Which have centres that must be predicted from the rows that are asked about."""
+        return self.has_no_rows & (self.subset.centres is None)
+
+    @cached_property
+    def centres(self) -> Array:
+        """The tasks' centres or, for a new task, what its task features say of them."""
+        subset, centring, result = (
+            self.subset,
+            self.population.centring,
+            self._states.centres.copy(),
+        )
+        if subset.centres is not None:
+            result[self.is_new] = subset.centres[self.is_new]
+        elif centring is not None:
+            result[self.is_new] = self.tasks.design[self.is_new] @ centring.on_task_features.T
+        return result
+
+    @cached_property
+    def noise(self) -> Array:
+        """Each task's Gaussian noise variance and its degrees of freedom, of shape (2, K)."""
+        of_new = self.population.likelihood._new_task_noise(self.statistics)
+        return np.where(self.is_new, of_new[:, None], self._states.noise)
+
+    @cached_property
+    def marginals(self) -> Marginals:
+        """The evidence with each task's own deviation integrated out."""
+        population = self.population
+        evidence = population.likelihood._stored_evidence(self.statistics, self.noise)
+        known = population.prior.mean_design(self.tasks)
+        if (between := population.between_regressors(self.centres)) is not None:
+            known = np.hstack([known, between])
+        return Marginals.of(evidence, population.roots, population.varying, known)
+
+    def with_all_known(self) -> "TaskPosteriors":
+        """Return those of all known tasks followed by these new ones, in their order."""
+        subset, states, new = self.subset, self.store.merged, np.flatnonzero(self.is_new)
+        new = new[np.argsort(subset.index[new])]
+        everything = TaskSubset(
+            np.arange(self.store.n_tasks + len(new)),
+            np.vstack([states.design[:, 1:], subset.task_features[new]]),
+            np.concatenate([states.position, subset.position[new]]),
+        )
+        return replace(self, subset=everything)
+
+    @cached_property
+    def latent(self) -> LatentPosterior:
+        """The posterior over s: as stored for known tasks, and from the prior for the others."""
+        stored, population = self._states.latent(slice(None)), self.population
+        if not self.is_new.any():
+            return stored
+        source, place = self, np.arange(len(self.is_new))
+        if population.prior.ordered:  # The other tasks' evidence says where the chain is.
+            source, place = self.with_all_known(), self.subset.index
+        evidence = source.marginals.latent_evidence(population.loadings)
+        fresh = population.prior.infer_frozen(evidence, population.prior_state, source.tasks)
+
+        def pick(old: Array, new: Array) -> Array:
+            new = new if new.shape[1] == 1 else new[:, place]
+            if self.is_new.all():
+                return new
+            return np.where(self.is_new.reshape(-1, *[1] * (old.ndim - 2)), new, old)
+
+        return LatentPosterior(
+            pick(stored.weights, fresh.weights),
+            pick(stored.mean, fresh.mean),
+            pick(stored.covariance, fresh.covariance),
+            np.nan,
+        )
+
+    def branches(self) -> Iterator[Posterior]:
+        """Yield each branch's posterior in the engine's terms, so that one is held at a time."""
+        marginals = self.marginals
+        for g, responsibility in enumerate(self.latent.weights):
+            mean, covariance = self.latent.branch(g)
+            regressors = Regressors(responsibility, np.hstack([marginals.known, mean]), covariance)
+            marginal = marginals.branches[g % len(marginals.branches)]
+            yield marginal.posterior(self.population.loadings, regressors)
+
+    def reported(self, posterior: Posterior, widen: bool = True) -> Posterior:
+        """Add the error in the shared parameters, and undo any centring within tasks."""
+        if widen:
+            posterior = self.population.widened([posterior], self.n_fitted)[0]
+        return self.population.uncentred(posterior, self.centres, self.lacks_centres)
+
+    def __iter__(self) -> Iterator[Posterior]:
+        """Yield each branch's posterior as it is reported."""
+        return map(self.reported, self.branches())
+
+    def by_marginal(self) -> list[Posterior]:
+        """Return the same with the branches that share a marginal merged, which is cheaper."""
+        regressors = self.marginals.regressors(self.latent)
+        posteriors = self.marginals.posteriors(self.population.loadings, regressors)
+        return [self.reported(own) for own in posteriors]

@@ -1,0 +1,1 @@
+"""Rows as the engine receives them: arrays, task numbers and units."""

@@ -1,0 +1,81 @@
+"""What passes between the engine and an effect: blocks of coefficients, and their estimates."""
+
+from dataclasses import dataclass, replace
+
+from latentmtl._typing import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """Coefficients with a normal prior about zero, whose covariance the fit learns.
+
+    Each *level* has its own coefficients, and each row adds ``design @ coefficients`` of its level
+    to the linear predictor.
+
+    Attributes
+    ----------
+    design : ndarray of shape (n_rows, width)
+        Scaled so that the squares in a row add up to about one.
+    level : ndarray of shape (n_rows,), default=None
+        Whole numbers from zero. By default all rows are of one level.
+    per_task : bool, default=False
+        Whether each task is a level, in place of ``level``.
+    time : ndarray of shape (n_rows,), default=None
+        With it, a level's coefficients wander as a first-order autoregression in continuous
+        time. It is counted in typical steps.
+    covariance_type : {"full", "diag", "spherical"}, default="full"
+        The form of the covariance of a level's coefficients.
+    """
+
+    design: Array
+    level: Array | None = None
+    per_task: bool = False
+    time: Array | None = None
+    covariance_type: str = "full"
+
+    def take(self, rows: Array) -> "Block":
+        """Select rows.
+
+        Parameters
+        ----------
+        rows : ndarray
+            Their positions.
+
+        Returns
+        -------
+        Block
+            The same coefficients, for those rows.
+        """
+        level, time = (None if each is None else each[rows] for each in (self.level, self.time))
+        return replace(self, design=self.design[rows], level=level, time=time)
+
+
+@dataclass(frozen=True)
+class BlockEstimate:
+    """What a fit has found of a block, in the units of the linear predictor.
+
+    Attributes
+    ----------
+    level : ndarray of shape (n_levels,)
+        The levels or tasks that have rows, rising. With times, a level comes once for each.
+    time : ndarray of shape (n_levels,) or None
+        Those times.
+    mean : ndarray of shape (n_levels, width)
+        The posterior mean of the coefficients.
+    covariance : ndarray of shape (n_levels, width, width)
+        Their posterior covariance.
+    prior_covariance : ndarray of shape (width, width)
+        Their covariance in a level with no rows.
+    persistence : float
+        The correlation between times that are one step apart; zero without times.
+    effective_df : float
+        How many coefficients the rows have determined, in effect.
+    """
+
+    level: Array
+    time: Array | None
+    mean: Array
+    covariance: Array
+    prior_covariance: Array
+    persistence: float
+    effective_df: float

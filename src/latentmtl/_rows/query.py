@@ -1,0 +1,134 @@
+"""Which tasks and rows a fitted model is asked about."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._numerics.columns import own_predictors
+from latentmtl._numerics.threads import blocks, run_blocks
+from latentmtl._rows.blocks import Block
+from latentmtl._rows.rows import Rows
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._base import Likelihood
+
+
+@dataclass(frozen=True)
+class TaskSubset:
+    """Distinct tasks, each either one of a model's K tasks or new."""
+
+    index: Array  # (m,) place in the model; new tasks count on from K
+    task_features: Array  # (m, Z) standardised task features
+    position: Array  # (m,) steps from the first fitted task, under an ordered prior
+    centres: Array | None = None  # (m, C) of new tasks whose rows are known but not used
+
+    def take(self, chosen: Array) -> "TaskSubset":
+        """Keep or reorder tasks."""
+        centres = None if self.centres is None else self.centres[chosen]
+        return TaskSubset(
+            self.index[chosen], self.task_features[chosen], self.position[chosen], centres
+        )
+
+
+@dataclass(frozen=True)
+class UnseenLevels:
+    """The rows in which one column has a level that fit did not see."""
+
+    rows: Array
+    features: slice  # that column's
+    known: Array  # (levels, width) what those features are in each level that fit saw
+    of_tasks: bool = False  # whether they are task features
+
+
+@dataclass(frozen=True)
+class Query:
+    """Rows to predict."""
+
+    X: Matrix
+    offset: Array | None
+    task: Array | None  # codes into the subset; None: every row in every task
+    subset: TaskSubset
+    columns: dict[str, Array]  # the likelihood's own
+    blocks: tuple[Block, ...] = ()  # as in Rows
+    doubt: Array | None = None  # variance to add to each row's predictor, for what fit never saw
+    unseen: tuple[UnseenLevels, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
+        """Ask about rows that have targets."""
+        return cls(rows.X, rows.offset, rows.task, subset, rows.columns, rows.blocks)
+
+    def take(self, rows: Array, tasks: Array | None = None) -> "Query":
+        """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
+        task = None
+        if self.task is not None:
+            tasks, task = np.unique(self.task[rows], return_inverse=True)
+        return replace(
+            self,
+            X=self.X[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            doubt=None if self.doubt is None else self.doubt[rows],
+            task=task,
+            subset=self.subset if tasks is None else self.subset.take(tasks),
+            columns={name: values[rows] for name, values in self.columns.items()},
+            blocks=tuple(block.take(rows) for block in self.blocks),
+            unseen=(),
+        )
+
+    def as_rows(self) -> Rows:
+        """Return the same rows with targets of zero."""
+        shape = self.X.shape[:1] + (self.subset.index.shape if self.task is None else ())
+        y, n_tasks = np.zeros(shape), len(self.subset.index)
+        return Rows(self.X, y, self.task, n_tasks, None, self.offset, self.columns, self.blocks)
+
+    def unmelted(self, values: Array) -> Array:
+        """Shape values for the rows of ``as_rows().melted()`` like the predictions."""
+        if self.task is not None:
+            return values
+        return values.reshape(len(self.subset.index), -1, *values.shape[1:]).swapaxes(0, 1)
+
+    def by_row(self, values: Array) -> Array:
+        """Spread values, with tasks on the second of two axes, over the predictions."""
+        return values[:, None] if self.task is None else values[:, self.task]
+
+    def likelihood_for_rows(self, likelihood: Likelihood) -> Likelihood:
+        """Give the likelihood its columns, shaped to broadcast against the predictions."""
+        shape = (-1, 1) if self.task is None else (-1,)
+        return likelihood.with_columns({k: v.reshape(shape) for k, v in self.columns.items()})
+
+    def shifted(self, predictor: Array) -> Array:
+        """Add the offset."""
+        if self.offset is None:
+            return predictor
+        return predictor + (self.offset[:, None] if self.task is None else self.offset)
+
+    def linear(self, weights: Array) -> Array:
+        """Return the linear predictor for the subset's weights, intercept first."""
+        return self.shifted(linear_predictor(self.X, self.task, weights))
+
+
+def linear_predictor(X: Matrix, task: Array | None, weights: Array) -> Array:
+    """Apply each row's own task's weights or, with no task numbers, every task's."""
+    if task is None:
+        return X @ weights[:, 1:].T + weights[:, 0]
+    if sparse.issparse(X):
+        row = np.repeat(np.arange(len(task)), np.diff(X.indptr))
+        products = X.data * weights[task[row], X.indices + 1]
+        return np.bincount(row, products, len(task)) + weights[task, 0]
+    result = np.empty(len(task))
+    weights = np.ascontiguousarray(weights)
+    run_blocks(
+        lambda block: own_predictors(X[block], task[block], weights, result[block]),
+        blocks(len(task), 1),
+    )
+    return result
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """A column of a query that lies far outside all that the model has seen."""
+
+    feature: int
+    value: float
+    seen: tuple[float, ...]  # its least and greatest training value
+    held: Array | None  # X with such values brought back, if the model predicts from those

@@ -1,0 +1,255 @@
+"""What the data decide before the search for components, from rough fits that have none.
+
+In order: the prior on the mean; whether some columns are centred within tasks; which slopes
+vary; and whether counts are overdispersed. With ``regularization=0`` the model is the one that
+was asked for, and these fits only find a good start and the dispersion.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentmtl._em.ascent import Ascent
+from latentmtl._rows.profile import ColumnProfile, normalised
+from latentmtl._rows.query import TaskSubset
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import reciprocal
+from latentmtl._selection.cost import Plan
+from latentmtl._selection.mean_prior import learn_mean_precision
+from latentmtl._selection.resuming import SharedParameters
+from latentmtl._selection.search import Search, first_state, price
+from latentmtl._selection.setup import Setup
+from latentmtl._selection.specification import Specification
+from latentmtl._selection.trial_rows import TrialRows
+from latentmtl._selection.units import (
+    allowing_for_tails,
+    centre_within_tasks,
+    columns_between_tasks,
+    scaling_of,
+)
+from latentmtl._selection.varying import choose_varying
+from latentmtl._solvers.marginals import State
+from latentmtl._tables.source import Source
+from latentmtl._tables.views import tempered
+from latentmtl._typing import Array
+
+_FEWEST_TASKS = 3
+"""With fewer tasks, the evidence cannot say what varies between them."""
+_GAIN_PER_TASK, _GAIN_PER_TASK_IF_LAGGED = 0.05, 3.0
+"""The log-evidence that centring must gain. The second is beyond what a lagged target gains."""
+_LEAST_DISPERSION = 1.2
+
+
+@dataclass(frozen=True)
+class ChosenStructure:
+    """A set-up, and a state with no components from which to go on."""
+
+    setup: Setup
+    start: State | None
+    trial: TrialRows  # which the set-up is for
+    found_dispersion: float = 1.0  # whether or not the set-up allows for it
+
+    def for_all(self, subset: TaskSubset) -> "ChosenStructure":
+        """Return the same choices and start for all the rows, in place of the trial ones."""
+        trial = self.trial
+        if not trial.is_a_stand_in:
+            return self
+        setup = trial.for_all(self.setup, subset)
+        start = self.start and trial.shared(self.setup, self.start).start(setup)
+        whole = TrialRows(trial.whole, trial.whole, subset, None, by_rows=False)
+        return replace(self, setup=setup, start=start, trial=whole)
+
+
+@dataclass(frozen=True)
+class _RoughFit:
+    setup: Setup
+    run: Ascent
+
+
+@dataclass(frozen=True)
+class StructureSearch:
+    """Makes those decisions."""
+
+    source: Source
+    specification: Specification
+    plan: Plan
+    subset: TaskSubset
+    rng: np.random.Generator
+    report: Callable[[float], None]
+
+    def choose(self) -> ChosenStructure:
+        """Return the set-up that the data support."""
+        specification, plan = self.specification, self.plan
+        keeps_scale = plan.covariance_type == "spherical"
+        features, response = self.source.moments(specification.likelihood)
+        copies, profile = specification.n_predictors, None
+        scaling = scaling_of(features.repeated(copies), response, specification, keeps_scale)
+        if not (plan.is_wide or plan.in_row_space):
+            profile = self.source.profile_columns(features).repeated(copies)
+        spread = reciprocal(scaling.factor)
+        if profile is not None and specification.regularization and not keeps_scale:
+            scaling = allowing_for_tails(scaling, profile, specification)
+
+        # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
+        wider = specification.likelihood._wider_family()
+        judge = replace(self._on_trial, likelihood=wider or specification.likelihood)
+        table = self._trial.table(scaling, plan.in_row_space)
+        setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
+        fit = None
+        if profile is not None:
+            decide = (
+                self._learn_priors if specification.regularization else self._best_of_two_starts
+            )
+            fit = decide(setup, profile)
+        if wider is not None:
+            return self._under_own_likelihood(fit or self._fit(setup))
+        if fit is None:
+            return ChosenStructure(setup, None, self._trial)
+        return ChosenStructure(fit.setup, fit.run.state, self._trial)
+
+    @cached_property
+    def _trial(self) -> TrialRows:
+        return TrialRows.of(self.source, self.specification, self.plan, self.subset)
+
+    @property
+    def _on_trial(self) -> Specification:
+        return replace(self.specification, layout=self._trial.part.layout)
+
+    def _between_tasks(self, profile: ColumnProfile) -> Array:
+        return columns_between_tasks(profile, self.source.counts, self.specification.features)
+
+    def _search(self, setup: Setup, start: State | None = None) -> Search:
+        count = float(setup.table.counts.sum())
+        return Search(setup.problem, setup.specification, count, self.rng, self.report, start)
+
+    def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
+        return _RoughFit(setup, self._search(setup, start).without_components)
+
+    def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+        """Where slopes within and between tasks can disagree, each may be a local optimum."""
+        features = self._between_tasks(profile)
+        if not len(features):
+            return None
+        # So wide a prior leaves each task its own level, and the slopes to the rows within tasks.
+        reach = np.ones(len(setup.varying))
+        reach[setup.first_slope + features] = profile.within_share[features] ** -0.5
+        reach[: setup.first_slope] = 3 * reach.max()
+        root = setup.problem.form.root(reach[setup.varying])
+        usual = self._fit(setup)
+        try:
+            within = self._fit(setup, first_state(setup.problem)._replace(roots=root[None]))
+        except FloatingPointError:  # Rates overflow at so wide a start.
+            return usual
+        return within if within.run.objective > usual.run.objective + 0.1 else usual
+
+    def _learn_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+        specification, form = setup.specification, self.plan.covariance_type
+        if form == "spherical" or not specification.fit_mean or specification.constraints:
+            return None
+        has_tasks = len(self.source.counts) >= _FEWEST_TASKS
+        setup = setup.with_form("diag")
+        if has_tasks and specification.fit_intercept and self.source.counts.max() > 1:
+            # A slope on a column that is constant within each task could only mimic the intercept.
+            moves = np.r_[np.ones(setup.first_slope, bool), profile.moves_within_tasks]
+            moves = np.bincount(setup.ties, moves)[setup.ties] > 0
+            setup = replace(setup, varying=setup.varying & moves)
+        if has_tasks and specification.fit_intercept and specification.likelihood.log_link:
+            is_safe = ~_reaches_beyond_tasks(profile, self.source.counts)
+            setup = replace(setup, varying=setup.varying & np.r_[True, is_safe])
+        correlation = profile.correlation_about(specification.fit_intercept)
+        fit = self._with_mean_prior(setup, correlation)
+        if has_tasks and specification.n_intercepts == 1:
+            fit = self._centred_if_it_pays(fit, profile)
+        if has_tasks:
+            fit = self._with_chosen_slopes(fit, profile)
+        return fit
+
+    def _with_mean_prior(
+        self, setup: Setup, correlation: Array, start: State | None = None
+    ) -> _RoughFit:
+        """Fit, learn the prior on the mean, and go round again while that moves the fit."""
+        fit = self._fit(setup, start)
+        for _ in range(3):
+            precision = learn_mean_precision(fit.setup, fit.run.best, correlation)
+            before = fit.run.bound
+            fit = self._fit(replace(fit.setup, mean_precision=precision), fit.run.state)
+            if abs(fit.run.bound - before) < 1:
+                break
+        return fit
+
+    def _centred_if_it_pays(self, plain: _RoughFit, profile: ColumnProfile) -> _RoughFit:
+        counts = self.source.counts
+        features = self._between_tasks(profile)
+        if not 0 < len(features) <= (len(counts) - 2) / 2:
+            return plain
+        plain.run.release()
+        scaling, centring, centres = centre_within_tasks(
+            self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
+        )
+        table, centres = self._trial.centred_table(scaling, centring, centres)
+        setup = plain.setup.with_table(table, plain.setup.specification)
+        setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
+        start = None
+        if setup.specification.layout.has_effects:  # Their variances take long to find again.
+            start = SharedParameters.of_run(plain.setup, plain.run.state).start(setup)
+        centred = self._with_mean_prior(setup, _centred_correlation(profile, features), start)
+
+        # The mean of a lagged target holds the very values that are to be predicted. It then gives
+        # each task's level away, which looks like a gain but forecasts worse.
+        last: Any = centred.run.best
+        information = np.mean(last.evidence[0].scale * last.evidence[0].matrix[:, 0, 0])
+        levels_differ = information * last.state.roots[0, 0] ** 2 > 1
+        needed = len(centres) * (_GAIN_PER_TASK if levels_differ else _GAIN_PER_TASK_IF_LAGGED)
+        needed += price(len(centres)) * (1 + len(features))
+        return centred if centred.run.bound - plain.run.bound > needed else plain
+
+    def _with_chosen_slopes(self, fit: _RoughFit, profile: ColumnProfile) -> _RoughFit:
+        """Switch off the variances that the evidence does not support, until none is left."""
+        # Probabilities level off of themselves.
+        may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
+        may_bend[self._between_tasks(profile)] = False
+        while True:
+            setup, state = fit.setup, fit.run.state
+            varying = choose_varying(setup, fit.run.best, may_bend, profile.correlation)
+            if (varying == setup.varying).all():
+                return fit
+            start = state._replace(roots=state.roots[:, varying[setup.varying]])
+            fit = self._fit(replace(setup, varying=varying), start)
+
+    def _under_own_likelihood(self, fit: _RoughFit) -> ChosenStructure:
+        """Go back from the wider family, and let overdispersed rows count for less."""
+        setup, specification = fit.setup, self._on_trial
+        state = self._search(setup).finish(fit.run).state
+        wider = setup.term.likelihood_at(state.likelihood)
+        total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
+        found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
+        is_tempered = specification.regularization and found > _LEAST_DISPERSION
+        table = tempered(setup.table, found if is_tempered else 1.0)
+        setup = replace(
+            setup.with_table(table, specification), dispersion=found if is_tempered else 1.0
+        )
+        start = state._replace(likelihood=setup.term.start())
+        return ChosenStructure(setup, start, self._trial, found)
+
+
+def _total_of_targets(rows: Rows) -> float:
+    long = rows.by_observation()[0]
+    return float(long.y.sum() if long.sample_weight is None else long.sample_weight @ long.y)
+
+
+def _reaches_beyond_tasks(profile: ColumnProfile, counts: Array) -> Array:
+    """Find the amounts whose large values are so rare that a typical task has met none.
+
+    A task's own slope on one is learned from small values, and a log link would exponentiate its
+    error at a large one.
+    """
+    return profile.has_long_tail & (2 * profile.kurtosis > np.median(counts))
+
+
+def _centred_correlation(profile: ColumnProfile, features: Array) -> Array:
+    """Return the correlations of the columns once these features are centred within tasks."""
+    is_centred = np.isin(np.arange(len(profile.mean)), features)
+    return normalised(profile.correlation - profile.between * (is_centred | is_centred[:, None]))

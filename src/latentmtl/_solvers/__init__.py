@@ -1,0 +1,1 @@
+"""From evidence and priors to posteriors. ``marginals.py`` picks the solver."""

@@ -1,0 +1,1 @@
+"""Passes over the rows, which sum them into evidence."""

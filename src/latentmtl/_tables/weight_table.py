@@ -1,0 +1,143 @@
+"""Narrow rows in memory, laid out so that a pass over them is a few matrix products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._evidence.interface import RowFunction, RowSums
+from latentmtl._evidence.moments import WeightMoments
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._numerics.batches import Batch, batches
+from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling
+from latentmtl._tables.row_kernels import row_moments, standardised, sum_quadratics
+from latentmtl._typing import Array
+
+
+@dataclass(frozen=True)
+class _Rectangle:
+    """k tasks by n rows of X. Where all tasks share their rows, ``index`` has one row only."""
+
+    tasks: Array
+    index: Array
+    y: Array
+    sample_weight: Array | None
+    offset: Array | float
+    columns: dict[str, Array]
+
+
+class WeightTable:
+    """Rows that sum into one matrix for each task.
+
+    Dense designs are kept from the second pass on, so Gaussian data is never copied whole, and
+    sparse data is dense only a block at a time. In long form, ``centres`` of shape (K, D) are
+    subtracted from each task's design.
+    """
+
+    def __init__(self, rows: Rows, scaling: Scaling, centres: Array | None = None) -> None:
+        self.rows, self.scaling, self._centres = rows, scaling, centres
+        self.counts = rows.counts()
+        width = scaling.n_weights + 1
+        longest = max(1, BLOCK_SIZE // (4 * width))
+        if rows.task is None:
+            self._rectangles = [
+                self._shared_rectangle(
+                    np.arange(rows.n_tasks)[tasks], np.arange(len(rows.y))[block]
+                )
+                for block in blocks(len(rows.y), 4 * width)
+                for tasks in blocks(rows.n_tasks, min(longest, len(rows.y)) * width)
+            ]
+        else:
+            self._rectangles = [
+                self._long_rectangle(batch)
+                for batch in batches(rows.task, rows.n_tasks, width, longest)
+            ]
+        self._tasks = np.hstack([rectangle.tasks for rectangle in self._rectangles])
+        self._is_cut = np.bincount(self._tasks).max() > 1
+        self._designs: dict[tuple[int, ...], Array] = {}
+
+    def _long_rectangle(self, batch: Batch) -> _Rectangle:
+        return self._finish(batch.tasks, batch.index, self.rows.y[batch.index], batch.filled)
+
+    def _shared_rectangle(self, tasks: Array, index: Array) -> _Rectangle:
+        y = np.ascontiguousarray(self.rows.y[index[0] : index[-1] + 1, tasks].T)
+        observed = ~np.isnan(y)
+        if observed.all():
+            return self._finish(tasks, index[None], y, None)
+        # An unobserved cell has no weight, but needs a target that the likelihood can hold.
+        return self._finish(tasks, index[None], np.where(observed, y, self._some_target), observed)
+
+    def _finish(self, tasks: Array, index: Array, y: Array, filled: Array | None) -> _Rectangle:
+        sample_weight = None if filled is None else filled.astype(float)
+        if self.rows.sample_weight is not None:
+            sample_weight = self.rows.sample_weight[index] * (
+                1.0 if sample_weight is None else sample_weight
+            )
+        offset = self.scaling.offset(None if self.rows.offset is None else self.rows.offset[index])
+        columns = {name: values[index] for name, values in self.rows.columns.items()}
+        return _Rectangle(tasks, index, y / self.scaling.y_scale, sample_weight, offset, columns)
+
+    def _design(self, rectangle: _Rectangle, keep: bool) -> Array:
+        """Return the standardised columns of a rectangle, of shape (k or 1, D, n)."""
+        key = (*rectangle.index.shape, int(rectangle.index[0, 0]))
+        if key in self._designs:
+            return self._designs[key]
+        X, scaling, index = self.rows.X, self.scaling, rectangle.index
+        if is_sparse := sparse.issparse(X):
+            X, index = X[index.ravel()].toarray(), np.arange(index.size).reshape(index.shape)
+        design = np.empty((len(index), scaling.n_weights, index.shape[1]))
+        standardised(X, index, scaling.origin * scaling.intercept, scaling.factor, design)
+        if self._centres is not None:
+            design -= self._centres[rectangle.tasks, :, None]
+        if keep and not is_sparse:
+            self._designs[key] = design
+        return design
+
+    @cached_property
+    def _some_target(self) -> float:
+        return float(np.nanmin(self.rows.y))
+
+    def evidence_for_each(
+        self, function: RowFunction, posteriors: Sequence[WeightMoments | None]
+    ) -> list[RowSums]:
+        """Sum the rows' quadratics about each posterior. None stands for weights of zero."""
+        return [self._sums(function, posterior) for posterior in posteriors]
+
+    def _sums(self, function: RowFunction, posterior: WeightMoments | None) -> RowSums:
+        moments = None if posterior is None else (posterior.mean, posterior.covariance)
+        size = self.scaling.n_weights + 1
+        matrix = np.zeros((self.rows.n_tasks, size, size))
+
+        def work(part: _Rectangle) -> tuple[Array | None, list[Array]]:
+            design = self._design(part, keep=moments is not None)
+            if moments is None:
+                mean = variance = np.zeros(1)
+            else:
+                mean, variance = np.empty((2, *part.y.shape))
+                row_moments(design, part.tasks, *moments, mean, variance)
+            terms = function(part.y, mean + part.offset, variance, part.columns)
+            share = 1.0 if part.sample_weight is None else part.sample_weight
+            tasks, summed = part.tasks, matrix
+            if self._is_cut:  # Where several rectangles add to one task, they must do so in turn.
+                tasks, summed = np.arange(len(tasks)), np.empty((len(tasks), size, size))
+            sum_quadratics(design, *terms[:3], mean, variance, share, tasks, summed)
+            totals = [np.broadcast_to(v * share, part.y.shape).sum(1) for v in terms.statistics]
+            return summed if self._is_cut else None, totals
+
+        by_rectangle = []
+        results = map_blocks(work, self._rectangles)
+        for part, (summed, totals) in zip(self._rectangles, results, strict=True):
+            by_rectangle.append(totals)
+            if summed is not None and (part.tasks[1:] == part.tasks[:-1]).any():
+                np.add.at(matrix, part.tasks, summed)
+            elif summed is not None:
+                matrix[part.tasks] += summed
+        statistics = [
+            np.bincount(self._tasks, np.concatenate(totals), len(matrix))
+            for totals in zip(*by_rectangle, strict=True)
+        ]
+        return RowSums(WeightEvidence(matrix), np.array(statistics).reshape(-1, len(matrix)))

@@ -1,1 +1,0 @@
-"""Variational EM. Start at ``fit.py``; one iteration is in ``em.py``."""
