@@ -38,6 +38,7 @@ nav:
   - Check and explain:
       - model-selection.md
       - inspecting.md
+      - contrasts.md
   - Scale and save:
       - scaling.md
       - service.md
@@ -52,6 +53,7 @@ nav:
       - examples/text.md
       - examples/camera.md
       - examples/growth.md
+      - examples/repeated.md
   - Reference:
       - api.md
       - mathematics.md

@@ -10,6 +10,7 @@ import latentmtl
 LAYERS = [
     {"__init__"},
     {"plot", "model_selection", "datasets", "choice"},
+    {"contrasts"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},
     {"_formula", "_significance"},

@@ -12,7 +12,16 @@ import pytest
 import latentmtl
 
 PINNED, ROOT = Path(__file__).with_name("public_api.txt"), Path(__file__).parents[1]
-PACKAGES = ["choice", "datasets", "effects", "likelihoods", "model_selection", "plot", "priors"]
+PACKAGES = [
+    "choice",
+    "contrasts",
+    "datasets",
+    "effects",
+    "likelihoods",
+    "model_selection",
+    "plot",
+    "priors",
+]
 MODULES = ["latentmtl", *(f"latentmtl.{name}" for name in PACKAGES)]
 FOR_CONTRIBUTORS = {"architecture.md", "contributing.md", "saved-format.md"}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-PAGES = ["inspecting.md", "examples/growth.md"]
+PAGES = ["inspecting.md", "examples/growth.md", "examples/repeated.md"]
 
 if __name__ == "__main__":
     folder = Path(__file__).parent

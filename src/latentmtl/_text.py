@@ -28,8 +28,10 @@ def task_names(labels: Array) -> list[str]:
     return [str(label) for label in labels.tolist()]
 
 
-def one_line(name: Any, width: int) -> str:
-    """Fit a name on one line, cutting out its middle if it is too long."""
+def one_line(name: Any, width: int | None = None) -> str:
+    """Put a name on one line, cutting out its middle if it is longer than a given width."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    if width is None or len(text) <= width:
+        return text
     kept = (width - 3) // 2
-    return text if len(text) <= width else f"{text[: width - 3 - kept]}...{text[-kept:]}"
+    return f"{text[: width - 3 - kept]}...{text[-kept:]}"

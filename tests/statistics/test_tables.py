@@ -283,3 +283,21 @@ def test_models_of_the_first_saved_format_have_tables():
     assert_allclose(model.population_table()["std"], model.summary().weights["std_error"])
     assert model.variance_table().notna().all(axis=None)
     assert model.aic_ == pytest.approx(2 * (3 + 6 + 1 - model.lower_bound_))
+
+
+def test_the_event_of_a_binary_fit_is_named(study):
+    y = np.where(study.y > study.y.median(), "cured", "ill")
+    model = LatentMTL(0, likelihood="logistic", task_column="person").fit(study[["person", "x"]], y)
+    table = model.population_table()
+    assert set(table["event"]) == {"ill"}
+    assert table["estimate"][1] < 0
+    assert "event ill" in " ".join(str(model.summary()).split())
+
+
+def test_the_summary_cuts_no_name_short(study):
+    names = {name: f"{name} as written down at the second visit to the clinic" for name in study}
+    x, arm, person, rater = (names[each] for each in ("x", "arm", "person", "rater"))
+    model = LatentMTL(1, task_column=person, task_features=[arm], effects=[rater], random_state=0)
+    text = str(model.fit(study.drop(columns="y").rename(columns=names), study.y).summary())
+    assert "..." not in text
+    assert all(each in text for each in (x, f"{arm}=b", person, rater))

@@ -75,9 +75,11 @@ def _in_rows(rows: Array, X: Any, *others: Any) -> list[Any]:
     return [take_rows(X, rows), *(take_rows(v, rows) if np.ndim(v) else v for v in others)]
 
 
-def complete_rows(formula: Formula, X: Any, y: Any) -> list[Any]:
-    """Drop the rows from X and y that a fitted formula would have left out."""
-    return _in_rows(formula._complete_rows(formula_frame(X), with_response=y is None), X, y)
+def complete_rows(formula: Formula, X: Any, y: Any, *others: Any) -> list[Any]:
+    """Drop the rows from X, y and their kin that a fitted formula would have left out."""
+    return _in_rows(
+        formula._complete_rows(formula_frame(X), with_response=y is None), X, y, *others
+    )
 
 
 def _without_zero_weights(X: Any, y: Any, sample_weight: Any) -> list[Any]:

@@ -28,7 +28,8 @@ class Section:
             cells = zip(row, self.align, widths, strict=True)
             lines.append("".join(f"  {cell:{side}{width}}" for cell, side, width in cells).rstrip())
         for note in self.notes:
-            lines += textwrap.wrap(note, _WIDTH, initial_indent="  ", subsequent_indent="  ")
+            wrapped = textwrap.wrap(note, _WIDTH - 2, break_long_words=False)
+            lines += [f"  {line}" for line in wrapped]
         return "\n".join(lines)
 
     def html(self) -> str:

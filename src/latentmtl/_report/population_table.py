@@ -125,6 +125,10 @@ class PopulationTerms:
         return np.reshape(slopes, (-1, *self._free.shape)) * self._free
 
     @cached_property
+    def _in_free(self) -> Array:
+        return self.contrasts[:, self._free]
+
+    @cached_property
     def _in_parameters(self) -> tuple[Array, Array]:
         """The terms' slopes in the parameters that have a covariance, and that covariance."""
         joint: Any = self.model.record.details.joint_covariance
@@ -157,13 +161,14 @@ class PopulationTerms:
     @cached_property
     def _estimable(self) -> Array:
         """The slopes without what aliased columns leave open, as in pooled levels' common part."""
-        (is_kept, _, null), slopes = self._aliasing, self.contrasts[:, self._free]
+        (is_kept, _, null), slopes = self._aliasing, self._in_free
         return (slopes - slopes @ null @ null.T)[:, is_kept]
 
-    def unknown_parts(self, rows: Array) -> tuple[Array, Array]:
-        """Return the parts of each combination that the data leave open, and its size."""
-        slopes = rows @ self.contrasts[:, self._free]
-        return slopes @ self._aliasing[2], np.linalg.norm(slopes, axis=1)
+    def unknown_parts(self, rows: Array) -> Array:
+        """Return the parts of each combination that the data leave open."""
+        slopes = rows @ self._in_free
+        parts = slopes @ self._aliasing[2]
+        return parts * (np.abs(parts) > 1e-6 * np.linalg.norm(slopes, axis=1, keepdims=True))
 
     def pooled_covariance(self, rows: Array) -> Array:
         """Return the covariance of combinations, were there no differences between tasks."""

@@ -23,14 +23,14 @@ def column_sections(columns: ColumnLayout, max_rows: int) -> list[Section]:
         ]
         plain += [str(name) for j, name in enumerate(encoding.names) if j not in encoding.raw]
         notes += [
-            f"{one_line(name, 40)} is taken as a number, but its values look like {kind}. "
+            f"{one_line(name)} is taken as a number, but its values look like {kind}. "
             + _HINTS[kind]
             for name, kind in encoding.resemblances.items()
         ]
     if not rows:
         return [Section("Columns", notes=tuple(notes[:max_rows]))] if notes else []
     cut = [f"The first {max_rows} of {len(rows):,}. Raise max_rows."] * (len(rows) > max_rows)
-    shown = [(one_line(name, 20), one_line(text, 64)) for name, text in rows[:max_rows]]
+    shown = [(one_line(name), one_line(text, 64)) for name, text in rows[:max_rows]]
     numbers = [f"Numbers, as they are: {one_line(', '.join(plain), 230)}."] * bool(plain)
     notes = cut + numbers + notes[:max_rows]
     return [Section("Columns", ("column", "read as"), tuple(shown), "<<", tuple(notes))]

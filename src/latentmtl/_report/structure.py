@@ -38,7 +38,7 @@ def _largest_weights(
     rows = []
     for h, (own, size) in enumerate(zip(weights[:max_rows], sizes, strict=False)):
         places = np.argsort(-np.abs(size), kind="stable")[:_EXAMPLES]
-        terms = [f"{one_line(names[j], 18)} {own[j]:+.3g}" for j in places if own[j]]
+        terms = [f"{one_line(names[j])} {own[j]:+.3g}" for j in places if own[j]]
         rows.append((str(h), ", ".join(terms) or "none"))
     notes = (f"The first {len(rows)} of {len(weights)}.",) * (len(rows) < len(weights))
     return Section(f"{noun.capitalize()}s", (noun, "largest weights"), tuple(rows), "><", notes)
@@ -53,7 +53,7 @@ def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
     rows = []
     for label in shown:
         members = np.flatnonzero(labels == label)
-        names = [one_line(name, 14) for name in task_names(fit.tasks[members[:_EXAMPLES]])]
+        names = [one_line(name) for name in task_names(fit.tasks[members[:_EXAMPLES]])]
         rows.append(
             (
                 str(label),
@@ -68,7 +68,7 @@ def _groups(fit: Report, labels: Array, max_rows: int) -> Section:
         notes.append(f"Empty clusters: {one_line(np.flatnonzero(sizes == 0).tolist(), 60)}.")
     if fit.description.memberships is not None and len(used) > 1:
         notes.append(entropy_note(fit.description.memberships, len(sizes)))
-    means = [f"mean {one_line(name, 14)}" for name in fit.task_feature_names[: gate.shape[1]]]
+    means = [f"mean {one_line(name)}" for name in fit.task_feature_names[: gate.shape[1]]]
     header = (noun, "tasks", "share", *means, "members")
     align = ">" * (len(header) - 1) + "<"
     return Section(f"{noun.title()}s", header, tuple(rows), align, tuple(notes))

@@ -13,8 +13,6 @@ from latentmtl._report.variance_table import correlations, variance_shares
 from latentmtl._text import counted, number, one_line
 from latentmtl._typing import Array
 
-_NAME_WIDTH = 40
-
 
 def summarise(fit: Report, max_rows: int) -> Summary:
     """Describe a model, with at most ``max_rows`` rows in a table."""
@@ -60,6 +58,7 @@ def _overview(fit: Report) -> Section:
         ("data", ", ".join([*data, counted(len(fit.schema.columns.feature_names), "feature")])),
         ("prior", f"{_call(fit.prior)}, {size}" if found.prior else "none"),
         ("likelihood", _call(found.likelihood)),
+        *_event_rows(fit),
         *_likelihood_rows(found.likelihood_attributes),
         ("inference", f"{method.name}, {progress}"),
         *method.details,
@@ -72,7 +71,12 @@ def _overview(fit: Report) -> Section:
 
 
 def _call(part: object) -> str:
-    return one_line(" ".join(repr(part).split()), 60)
+    return one_line(" ".join(repr(part).split()))
+
+
+def _event_rows(fit: Report) -> list[tuple[str, str]]:
+    text = f"{one_line(fit.event)}: the weights move its log-odds"
+    return [] if fit.event is None else [("event", text)]
 
 
 def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
@@ -88,7 +92,7 @@ def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
             rows.append(("dispersion", f"{value:.2f} (1 for Poisson counts)"))
         elif "noise_" not in name:
             cells = (number(v) if isinstance(v, float) else str(v) for v in np.ravel(value))
-            rows.append((one_line(name.strip("_"), 20), one_line(", ".join(cells), 60)))
+            rows.append((one_line(name.strip("_")), one_line(", ".join(cells), 60)))
     return rows
 
 
@@ -98,7 +102,7 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
     shown = fit.largest(size, max_rows)
     rows = tuple(
         (
-            one_line(fit.names[j], _NAME_WIDTH),
+            one_line(fit.names[j]),
             number(fit.description.mean[j]),
             number(errors[j]),
             _spread_cell(fit, j, spread[j]),
@@ -115,12 +119,12 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
         )
     for j, slope in list(fit.description.between_coef.items())[:max_rows]:
         notes.append(
-            f"{one_line(fit.names[j], _NAME_WIDTH)} is measured from each task's own mean. The "
+            f"{one_line(fit.names[j])} is measured from each task's own mean. The "
             f"table has its slope within tasks; between tasks, and so for a task with no rows, it "
             f"is {number(slope)}."
         )
     if (fit.design.units[shown] == 0).any():
-        constant = one_line(", ".join(fit.names[shown][fit.design.units[shown] == 0]), 60)
+        constant = one_line(", ".join(fit.names[shown][fit.design.units[shown] == 0]))
         notes.append(f"Constant in the training rows, and so left out: {constant}.")
     if fit.prior.ordered:
         notes.append(
@@ -139,7 +143,7 @@ def _spread_cell(fit: Report, place: int, spread: float) -> str:
 def _effects(effects: dict[str, Array], size: Array, max_rows: int) -> Section:
     shown = np.sort(np.argsort(-size, kind="stable")[:max_rows])
     rows = tuple(
-        (one_line(source, 28), one_line(target, 28), number(effect), number(error))
+        (one_line(source), one_line(target), number(effect), number(error))
         for source, target, effect, error in zip(*(v[shown] for v in effects.values()), strict=True)
     )
     notes = _cut(len(shown), len(size), "effects")
@@ -150,7 +154,7 @@ def _effects(effects: dict[str, Array], size: Array, max_rows: int) -> Section:
 
 def _other_effects(fit: Report) -> Section:
     rows = tuple(
-        (one_line("" if j else effect.name, 30), one_line(term, 24), number(std), remark)
+        (one_line("" if j else effect.name), one_line(term), number(std), remark)
         for effect in fitted_effects(fit.schema.effects, fit.description.blocks)
         for j, (term, std, remark) in enumerate(effect.summary_rows())
     )
@@ -163,14 +167,13 @@ def _variance_sections(fit: Report, max_rows: int) -> list[Section]:
     if pairs := correlations(fit, model):
         shown = np.sort(np.argsort([-abs(each.value) for each in pairs], kind="stable")[:max_rows])
         rows = tuple(
-            (*(one_line(name, 24) for name in pairs[j][:3]), f"{pairs[j].value:+.3f}")
-            for j in shown
+            (*(one_line(name) for name in pairs[j][:3]), f"{pairs[j].value:+.3f}") for j in shown
         )
         notes = (f"The strongest {len(shown)} of {len(pairs):,}.",) * (len(shown) < len(pairs))
         header = ("group", "term", "with", "correlation")
         sections.append(Section("Correlations", header, rows, "<<<>", notes))
     if len(shares := variance_shares(fit, model)) > 1:
-        cells = tuple((one_line(name, 30), f"{share:.1%}") for name, share in shares.items())
+        cells = tuple((one_line(name), f"{share:.1%}") for name, share in shares.items())
         sections.append(Section("Shares of variance", rows=cells, align="<>"))
     return sections
 

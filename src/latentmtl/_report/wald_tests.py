@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc, stdtr, stdtrit
 
+from latentmtl._numerics.rank import independent_columns
 from latentmtl._significance.variances import CovarianceErrors
 from latentmtl._typing import Array
 
@@ -77,13 +78,14 @@ class WaldTests:
         return Estimates(estimate, std, np.where(is_adjusted, *df), is_adjusted)
 
     def jointly(self, rows: Array) -> JointTest:
-        """Test that independent combinations are all zero."""
-        if not (count := len(rows)):
+        """Test that the combinations are all zero. Any that the others determine do not count."""
+        covariance = rows @ self.slopes @ self.covariance @ (rows @ self.slopes).T
+        kept = np.flatnonzero(independent_columns(covariance))
+        if not (count := len(kept)):
             return JointTest(0)
-        slopes = rows @ self.slopes
         # Satterthwaite's degrees of freedom are those of the principal axes, as in lmerTest.
-        axes, sizes, _ = np.linalg.svd(np.linalg.cholesky(slopes @ self.covariance @ slopes.T))
-        rows = axes.T @ rows / sizes[:, None]
+        axes, sizes, _ = np.linalg.svd(np.linalg.cholesky(covariance[np.ix_(kept, kept)]))
+        rows = axes.T @ rows[kept] / sizes[:, None]
         scores = rows @ self.estimate
         if (errors := self.errors) is None:
             return JointTest(count, np.inf, scores @ scores / count)

@@ -46,6 +46,8 @@ class Likelihood(TargetModel):
         Whether negative targets are refused.
     log_link : bool
         Whether the linear predictor is the logarithm of the mean.
+    logit_link : bool
+        Whether it is the log-odds of a probability.
     identity_link : bool
         Whether the linear predictor is the mean itself. The priors then follow the spread of y.
     scale_free : bool
@@ -56,6 +58,7 @@ class Likelihood(TargetModel):
     """
 
     log_link: ClassVar[bool] = False
+    logit_link: ClassVar[bool] = False
     scale_free: ClassVar[bool] = False
     max_curvature: ClassVar[float | None] = None
 

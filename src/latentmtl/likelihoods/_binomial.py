@@ -25,6 +25,7 @@ class BinomialLikelihood(Likelihood):
     """
 
     is_discrete = True
+    logit_link = True
     non_negative = True
     loss_name = "mean_binomial_deviance"
 

@@ -26,6 +26,7 @@ class LogisticLikelihood(Likelihood):
     """
 
     is_classifier = True
+    logit_link = True
 
     def __init__(self, bound: str = "auto") -> None:
         self.bound = bound

@@ -35,6 +35,7 @@ class OrdinalLikelihood(Likelihood):
     is_classifier = True
     is_ordered = True
     is_discrete = True
+    logit_link = True
 
     # The parameters are the logarithms of the gaps between thresholds, after a shift of them all
     # if no mean intercept does that. The thresholds' weighted mean is the anchor plus the shift.

@@ -92,3 +92,19 @@ def choose_weight(fit: Report, feature: Any) -> int:
 def weight_label(fit: Report, place: int) -> str:
     """Name the axis that shows a weight."""
     return f"weight of {literal(fit.names[place])}" if place else "intercept"
+
+
+def positions(ax: "Axes", values: Array) -> Array:
+    """Place distinct values on the horizontal axis, and give it ticks that suit them."""
+    if values.dtype.kind in "fiuM":
+        ax.xaxis.update_units(values)
+        return np.asarray(ax.xaxis.convert_units(values), float)
+    ticks = evenly(np.arange(len(values)), MAX_LABELS)
+    names = [literal(each, 20) for each in values[ticks]]
+    ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 6))
+    return np.arange(len(values), dtype=float)
+
+
+def spread_over(values: Array, count: int) -> Array:
+    """Return the places of at most so many sorted values, at even steps over their range."""
+    return np.unique(np.searchsorted(values, np.linspace(values[0], values[-1], count)))

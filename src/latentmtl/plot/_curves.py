@@ -12,13 +12,14 @@ from scipy.special import ndtri
 from latentmtl._checks import check_number, check_probability
 from latentmtl._data.tables import take_rows
 from latentmtl._data.values import is_missing
+from latentmtl._estimators.observed import Observed
 from latentmtl._formula import Formula
 from latentmtl._report.report import Report
 from latentmtl._text import counted
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
 from latentmtl.plot import _canvas
-from latentmtl.plot._observed import Observed, positions, spread_over
+from latentmtl.plot._canvas import positions, spread_over
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,13 +6,12 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from latentmtl._checks import check_flag, check_number, check_option
+from latentmtl._estimators.observed import Observed
 from latentmtl._estimators.settings import generator
-from latentmtl._report.quantile_residuals import quantile_residuals
 from latentmtl._text import counted
 from latentmtl._typing import Array
 from latentmtl.plot import _canvas
-from latentmtl.plot._canvas import GUIDE, POOLED, SEPARATE
-from latentmtl.plot._observed import Observed, positions, spread_over
+from latentmtl.plot._canvas import GUIDE, POOLED, SEPARATE, positions, spread_over
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,15 +77,9 @@ def residuals(
     if kind == "qq" and feature is not None:
         raise ValueError(f"kind='qq' has no axis for feature={feature!r}. Drop one of the two.")
     rows = Observed.of(model, X, y, task, "plot.residuals")
-    # Data that were simulated from the same seed would hold these very draws.
-    rng = np.random.default_rng(generator(random_state).integers(2**63))
-    is_observed, predictor = ~np.isnan(rows.y), model._model.predictor(rows.query)
-    try:
-        found, fitted = quantile_residuals(
-            rows.likelihood, np.nan_to_num(rows.y), predictor, held_out, rng
-        )
-    except NotImplementedError as error:
-        raise ValueError(f"plot.residuals needs a distribution function. {error}") from error
+    rng = generator(random_state)
+    found, fitted = rows.quantile_residuals(model._model, held_out, rng)
+    is_observed = ~np.isnan(found)
     if feature is None:
         values, codes = np.unique(fitted.ravel(), return_inverse=True)
         codes = codes.reshape(found.shape)

@@ -1,10 +1,11 @@
-"""The rows that a plot of data is given, read as the model reads them."""
+"""Rows with targets that a fitted model is checked against, read as the model reads them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.special import expit, logit
 
 from latentmtl._data import targets
 from latentmtl._data.ratings import declared_order
@@ -13,13 +14,11 @@ from latentmtl._data.values import is_missing, series_values
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.formulas import complete_rows, with_targets
 from latentmtl._formula import Formula
+from latentmtl._model.fitted import FittedModel
+from latentmtl._report.quantile_residuals import quantile_residuals
 from latentmtl._rows.query import Query
 from latentmtl._typing import Array
-from latentmtl.likelihoods import Likelihood
-from latentmtl.plot import _canvas
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from latentmtl.likelihoods import Likelihood, Predictor
 
 
 @dataclass(frozen=True)
@@ -31,23 +30,27 @@ class Observed:
     y: Array
     likelihood: Likelihood  # with these rows' columns
     target_name: str
+    kept: Array  # the places in X of these rows
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, task: Any, plot: str) -> "Observed":
+    def of(
+        cls, model: Any, X: Any, y: Any, task: Any, purpose: str, trials: Any = None
+    ) -> "Observed":
         """Read the rows. A formula's model finds y in X, and leaves out rows with gaps."""
-        refuse_dask(plot, X, y, task)
+        refuse_dask(purpose, X, y, task)
         likelihood, schema, name = model._model.likelihood, model._schema, None
         if likelihood._has_alternatives:
             raise ValueError(
-                f"{plot} needs one linear predictor for each row, but choices and several classes "
-                "have many. Compare predict_proba with the observed shares instead."
+                f"{purpose} needs one linear predictor for each row, but choices and several "
+                "classes have many. Compare predict_proba with the observed shares instead."
             )
+        kept = np.arange(length(X))
         if isinstance(formula := model.preprocessor_, Formula):
-            X, y = complete_rows(formula, X, y)
-            X, y, _ = with_targets(model, X, y, None)
+            X, y, trials, kept = complete_rows(formula, X, y, trials, kept)
+            X, y, _ = with_targets(model, X, y, trials)
             name = formula._response_column or formula._left_side
         query = model._query(X, task)
-        target = targets.read_target(y, length(X), plot, is_long=query.task is not None)
+        target = targets.read_target(y, length(X), purpose, is_long=query.task is not None)
         values = targets.encode(target.values, likelihood, schema.classes)
         if query.task is None:
             values = _by_task(values.reshape(len(values), -1), target.names, schema.tasks.labels)
@@ -58,7 +61,46 @@ class Observed:
             likelihood.check_targets(values)
         name = name or (target.names[0] if target.names and query.task is not None else "y")
         table = as_frame(X)
-        return cls(as_table(X) if table is None else table, query, values, likelihood, str(name))
+        table = as_table(X) if table is None else table
+        return cls(table, query, values, likelihood, str(name), kept)
+
+    def quantile_residuals(
+        self, model: FittedModel, held_out: bool, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Return each target's, or NaN for a gap, and the mean that it is independent of."""
+        # Data that were simulated from the same seed would hold the generator's own draws.
+        rng, predictor = np.random.default_rng(rng.integers(2**63)), model.predictor(self.query)
+        try:
+            found, fitted = quantile_residuals(
+                self.likelihood, np.nan_to_num(self.y), predictor, held_out, rng
+            )
+        except NotImplementedError as error:
+            raise ValueError(
+                f"A quantile residual needs a distribution function. {error}"
+            ) from error
+        return np.where(np.isnan(self.y), np.nan, found), fitted
+
+    def moments(self, model: FittedModel, held_out: bool) -> tuple[Array, Array]:
+        """Return the predicted mean of each target, and its variance about that.
+
+        A row of the fit has moved its own prediction, so only the noise counts for it.
+        """
+
+        def both(_: Likelihood, predictor: Predictor) -> Array:
+            likelihood = self.likelihood
+            mean, variance = likelihood.predictive_moments(predictor)
+            if not held_out:
+                linear = predictor.moments()[0]  # Then moved to where it gives that mean.
+                if likelihood.log_link:
+                    linear = np.log(mean)
+                elif likelihood.logit_link:
+                    linear = logit(predictor.expect(expit))
+                known = replace(Predictor.known(linear), noise=predictor.noise)
+                variance = likelihood.predictive_moments(known)[1]
+            return np.stack(np.broadcast_arrays(mean, variance), axis=-1)
+
+        found = model.evaluate(self.query, both, for_mean=True)
+        return found[..., 0], found[..., 1]
 
     def place(self, feature: Any) -> int:
         """Find a column of X by its name, or by its position."""
@@ -94,19 +136,3 @@ def _by_task(values: Array, names: list[Any] | None, tasks: Array) -> Array:
         raise ValueError(f"y has {values.shape[1]} columns, but the model has {len(known)} tasks.")
     is_named = names is not None and set(names) == set(known)
     return values[:, [names.index(each) for each in known]] if names and is_named else values
-
-
-def positions(ax: "Axes", values: Array) -> Array:
-    """Place distinct values on the horizontal axis, and give it ticks that suit them."""
-    if values.dtype.kind in "fiuM":
-        ax.xaxis.update_units(values)
-        return np.asarray(ax.xaxis.convert_units(values), float)
-    ticks = _canvas.evenly(np.arange(len(values)), _canvas.MAX_LABELS)
-    names = [_canvas.literal(each, 20) for each in values[ticks]]
-    ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 6))
-    return np.arange(len(values), dtype=float)
-
-
-def spread_over(values: Array, count: int) -> Array:
-    """Return the places of at most so many sorted values, at even steps over their range."""
-    return np.unique(np.searchsorted(values, np.linspace(values[0], values[-1], count)))
