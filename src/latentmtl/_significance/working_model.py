@@ -88,10 +88,8 @@ def working_model(model: VariationalModel) -> WorkingModel:
 
 
 def _with_effects(model: VariationalModel, effects: FittedEffects) -> WorkingModel:
-    joint, pairs = (
-        effects.system.branches[0].evidence,
-        effects.layout.with_parameters(effects.parameters),
-    )
+    joint = effects.system.branches[0].evidence.weighted(np.ones(len(effects.known)))
+    pairs = effects.layout.with_parameters(effects.parameters)
     tasks = _of_tasks(model, joint.matrix, effects.known, _MOST_CORRELATED_BESIDE_EFFECTS)
     sources = list(tasks.sources)
     for b, (levels, own) in enumerate(pairs, 1):
