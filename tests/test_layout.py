@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -60,3 +61,17 @@ def test_no_two_classes_share_a_name():
     trees = [ast.parse((ROOT / file).read_text(encoding="utf-8")) for file in FILES]
     names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
     assert {name for name in names if names.count(name) > 1} == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = {
+        file: ("latentmtl", *(p for p in Path(file).with_suffix("").parts if p != "__init__"))
+        for file in FILES
+    }
+    known = set(modules.values())
+    graph = {
+        module: {name if name in known else name[:-1] for name in map(tuple, imports(file))} & known
+        for file, module in modules.items()
+    }
+    TopologicalSorter(graph).prepare()  # It names the circle in its error.

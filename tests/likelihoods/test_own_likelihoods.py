@@ -1,9 +1,6 @@
 """Likelihoods as users write them, on public names."""
 
-import ast
-import inspect
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from latentmtl import BottleneckMTL, LatentMTL, likelihoods
+from latentmtl import BottleneckMTL, LatentMTL
 from latentmtl.likelihoods import Likelihood, NegativeBinomialLikelihood, PoissonLikelihood
 from latentmtl.model_selection import check_prior, compare_baselines, make_transfer_scorer
 
@@ -35,8 +32,8 @@ class Probit(Likelihood):
         return chance, chance * (1 - chance)
 
 
-class ReleasedCounts(Likelihood):
-    """Has only the methods that the first release asked for."""
+class ExpectedCounts(Likelihood):
+    """Gives the expected log-likelihood, from which the log-likelihood itself follows."""
 
     non_negative = log_link = True
 
@@ -112,11 +109,11 @@ def test_a_classifier_of_ones_own_predicts():
     assert model.score(X, y) == np.mean(model.predict(X) == y)
 
 
-def test_a_likelihood_written_for_the_first_release_still_works():
+def test_an_expectation_alone_defines_a_likelihood():
     y = np.random.default_rng(1).poisson(np.exp(ETA))
     own, ours = (
         LatentMTL(1, likelihood=each, task_column="task", regularization=0, tol=1e-12).fit(X, y)
-        for each in (ReleasedCounts(), PoissonLikelihood())
+        for each in (ExpectedCounts(), PoissonLikelihood())
     )
     assert_allclose(own.adapt(X, y).predict(X), ours.adapt(X, y).predict(X), rtol=1e-6)
     assert own.score(X, y) == 0.5
@@ -141,7 +138,7 @@ def test_the_defaults_equal_the_formulas():
 
 def test_a_likelihood_with_no_density_is_refused():
     class Empty(Likelihood):
-        working_response, predictive_moments = ReleasedCounts.working_response, None
+        working_response, predictive_moments = ExpectedCounts.working_response, None
 
     with pytest.raises(TypeError, match="must define log_probability"):
         LatentMTL(likelihood=Empty(), task_column="task").fit(X, np.exp(ETA))
@@ -215,14 +212,8 @@ def test_a_missing_or_wrong_column_is_named(sized):
         LatentMTL(likelihood=Normal("area"), task_column="task").fit(frame, y)
 
 
-@pytest.mark.parametrize(
-    "name", ["Binomial", "CensoredGaussian", "Gamma", "NegativeBinomial", "Ordinal", "StudentT"]
-)
-def test_our_own_use_public_names_only(name):
-    source = Path(inspect.getsourcefile(getattr(likelihoods, f"{name}Likelihood").expectation))
-    nodes = list(ast.walk(ast.parse(source.read_text(encoding="utf-8"))))
-    ours = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("latentmtl")]
-    assert {node.module for node in ours} == {"latentmtl.likelihoods"}
-    assert {alias.name for node in ours for alias in node.names} <= set(likelihoods.__all__)
-    private = {name for name in dir(Likelihood) if name.startswith("_")} - {"__init__"}
-    assert not private & {getattr(n, "attr", getattr(n, "name", None)) for n in nodes}
+def test_a_score_of_ones_own_is_used_on_dask():
+    y = np.random.default_rng(1).poisson(np.exp(ETA))
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(X.assign(y=y), npartitions=2)
+    model = LatentMTL(0, likelihood=ExpectedCounts(), task_column="task").fit(X, y)
+    assert model.score(lazy[list(X)], lazy.y) == 0.5

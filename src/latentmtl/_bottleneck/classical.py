@@ -19,6 +19,7 @@ from latentmtl._solvers.marginals import State
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods import GaussianLikelihood
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.priors import NormalPrior
 from latentmtl.priors._base import Tasks
@@ -100,7 +101,7 @@ class ClassicalOutputs:
             in_row_space=False,
         )
         tasks = Tasks.of(subset.task_features, subset.position, 0.0)
-        term = population.likelihood._term(table)
+        term = evidence_rule(population.likelihood)._term(table)
         problem = Problem(term, population.prior, tasks, population.varying)
         state = State(population.loadings, population.roots, np.zeros(0), np.log([noise]))
         last, centres = problem.e_step(state), np.zeros((len(tasks), 0))

@@ -1,7 +1,8 @@
 """``score`` over partitions.
 
-Accuracy and the shares of explained deviance follow from a few sums for each partition. Any other
-score gets the targets and predictions on the client, though never the features.
+Accuracy and the shares of explained deviance follow from a few sums for each partition. They are
+used if they give the likelihood's score in every partition. Any other score gets the targets and
+predictions on the client, though never the features.
 """
 
 from collections.abc import Callable
@@ -16,22 +17,8 @@ from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.prediction import for_workers
 from latentmtl._distributed.reading import Partition, has_weight
 from latentmtl._typing import Array
-from latentmtl.likelihoods import (
-    GammaLikelihood,
-    GaussianLikelihood,
-    Likelihood,
-    NegativeBinomialLikelihood,
-    PoissonLikelihood,
-)
-
-_DEVIANCES: dict[Any, Likelihood] = {
-    Likelihood.score: GaussianLikelihood(),
-    GaussianLikelihood.score: GaussianLikelihood(),
-    PoissonLikelihood.score: PoissonLikelihood(),
-    NegativeBinomialLikelihood.score: PoissonLikelihood(),
-    GammaLikelihood.score: GammaLikelihood(),
-}
-"""For each implementation of ``score``, the likelihood whose loss is the deviance it explains."""
+from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._deviance import deviance
 
 
 class _Deviances(NamedTuple):
@@ -52,14 +39,11 @@ def score(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any) -> floa
         estimator._model.likelihood,
         Partitions.zipped(X, y, sample_weight, task),
     )
-    if likelihood.is_classifier and type(likelihood).score is Likelihood.score:
-        summarise, combine = _hits, _accuracy
-    elif type(likelihood).score in _DEVIANCES:
-        summarise, combine = _deviances, _explained
-    else:
-        summarise, combine = _as_they_are, _of_all
-    parts = with_weight(partitions, partial(_read, summarise), for_workers(estimator))[1]
-    return float(combine(likelihood, parts))
+    served = for_workers(estimator)
+    parts = with_weight(partitions, partial(_read, _checked_sums), served)[1]
+    if all(agrees for agrees, _ in parts):
+        return float(_from_sums(likelihood, [sums for _, sums in parts]))
+    return _of_all(likelihood, with_weight(partitions, partial(_read, _as_they_are), served)[1])
 
 
 def _read(summarise: Callable[..., Any], partition: Partition, estimator: Any) -> Any:
@@ -70,18 +54,31 @@ def _read(summarise: Callable[..., Any], partition: Partition, estimator: Any) -
     return summarise(likelihood, y, predicted, np.ones(len(y)) if weight is None else weight)
 
 
-def _hits(likelihood: Likelihood, y: Array, predicted: Array, weight: Array) -> Any:
-    return weight @ (y == predicted), weight.sum()
+def _checked_sums(
+    likelihood: Likelihood, y: Array, predicted: Array, weight: Array
+) -> tuple[bool, Any]:
+    """Return whether a partition's sums give its score, and the sums."""
+    with np.errstate(all="ignore"):
+        if likelihood.is_classifier:
+            sums = weight @ (y == predicted), weight.sum()
+        else:
+            sums = _deviances(likelihood, y, predicted, weight)
+        if len(y) < 2:  # One row has no score.
+            return False, sums
+        own = likelihood.score(y, predicted, weight)
+        return bool(np.isclose(own, _from_sums(likelihood, [sums]), rtol=1e-9, atol=1e-12)), sums
 
 
-def _accuracy(likelihood: Likelihood, parts: list[Any]) -> float:
-    return np.divide(*np.sum(parts, axis=0))
+def _from_sums(likelihood: Likelihood, parts: list[Any]) -> float:
+    if likelihood.is_classifier:
+        return np.divide(*np.sum(parts, axis=0))
+    return _explained(likelihood, parts)
 
 
 def _deviances(likelihood: Likelihood, y: Array, predicted: Array, weight: Array) -> Any:
-    if type(likelihood).score is GaussianLikelihood.score:
-        weight = weight * likelihood.columns_.get("precision_column", 1.0)
-    loss, mean = _DEVIANCES[type(likelihood).score].loss, float(np.average(y, weights=weight))
+    weight = weight * likelihood.columns_.get("precision_column", 1.0)
+    loss = partial(deviance, power=likelihood._deviance_power)
+    mean = float(np.average(y, weights=weight))
     about_mean = weight @ loss(y, np.full(len(y), mean)) if mean or np.ptp(y[weight > 0]) else 0.0
     return _Deviances(weight.sum(), mean, weight @ loss(y, predicted), about_mean, y.min(), y.max())
 
@@ -92,7 +89,7 @@ def _explained(likelihood: Likelihood, parts: list[Any]) -> float:
         return float(not left.any())
     # As a sum of squares does, a deviance splits into parts within and between groups.
     overall = np.full(len(mean), np.average(mean, weights=total))
-    between = total @ _DEVIANCES[type(likelihood).score].loss(mean, overall)
+    between = total @ deviance(mean, overall, likelihood._deviance_power)
     return 1 - left.sum() / (about_mean.sum() + between)
 
 

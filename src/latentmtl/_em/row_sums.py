@@ -24,7 +24,9 @@ def sum_statistics(table: Table, function: RowFunction, posteriors: Sequence[Pos
 
 def mean_diagnostics(likelihood: Likelihood, table: Table, last: EStep) -> Array:
     """Return the mean of each of the likelihood's diagnostic statistics."""
-    if not likelihood._defines("diagnostic_statistics"):
+    one = np.ones(1)  # A single row shows whether there is anything to make a pass for.
+    bound = likelihood.with_columns(dict.fromkeys(likelihood.column_names(has_targets=True), one))
+    if not len(bound.diagnostic_statistics(one, one, one)):
         return np.zeros(0)
     function = StandardisedLikelihood(likelihood, table.scaling.y_scale).diagnostics
     return sum_statistics(table, function, last.posteriors()).sum(1) / table.counts.sum()

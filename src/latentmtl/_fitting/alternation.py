@@ -14,6 +14,7 @@ from latentmtl._selection.structure import ChosenStructure, StructureSearch
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 
 _MOST_ROUNDS = 4
 _LEAST_GAIN = 3.0
@@ -69,7 +70,9 @@ def _working_rows(fit: _OffsetFit, features: EffectFeatures) -> WorkingRows:
     predictor = model.predictor(Query.of(rows, fit.setup.subset))
     mean, variance = predictor.moments()
     likelihood = model.likelihood.with_columns(rows.columns)
-    slope, curvature = likelihood._working_terms(rows.y, mean, variance, predictor.noise[0])
+    slope, curvature = evidence_rule(likelihood)._working_terms(
+        rows.y, mean, variance, predictor.noise[0]
+    )
     weight = (
         curvature
         / fit.setup.dispersion

@@ -20,6 +20,7 @@ from latentmtl._model.task_store import TaskStore
 from latentmtl._selection.setup import Setup
 from latentmtl._tables.situations import SituationTable
 from latentmtl._typing import Array
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 
 
 def build_model(
@@ -123,7 +124,7 @@ def _untempered_bound(setup: Setup, problem: Problem, last: EStep) -> float:
     if setup.dispersion == 1:
         return last.bound
     tempered: Any = setup.table
-    frozen = problem.frozen(setup.specification.likelihood._term(tempered.table))
+    frozen = problem.frozen(evidence_rule(setup.specification.likelihood)._term(tempered.table))
     start = last.state._replace(
         prior=np.array(problem.prior.freeze(last.latent, last.state.prior)),
         likelihood=last.state.likelihood * setup.dispersion,

@@ -24,6 +24,7 @@ from latentmtl._solvers.sparse.means import Border
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import SummedTable, tempered
 from latentmtl._typing import Array
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._term import SufficientStatistics
 
 _TOLERANCE, _MOST_ITERATIONS = 1e-13, 300
@@ -112,7 +113,7 @@ class Addition:
     ) -> Self:
         population, term = (
             before.population,
-            before.population.likelihood._frozen_term(table, earlier),
+            evidence_rule(before.population.likelihood)._frozen_term(table, earlier),
         )
         between = population.between_regressors(centres)
         problem = Problem(term, population.prior, before.tasks, population.varying, between, layout)

@@ -11,6 +11,7 @@ from latentmtl._model.task_states import TaskStates
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._text import counted
 from latentmtl._typing import Array
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.priors._base import Tasks
 
 _FEW_ROWS = 15
@@ -39,7 +40,9 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
     fitted = states.responsibilities[:, : record.n_tasks]
     of_prior, prior_warning = prior.describe(fitted, population.prior_state)
     of_likelihood, likelihood_warning = likelihood.describe_fit(record.diagnostics)
-    noise = likelihood._describe_noise(states.statistics.parameters, states.noise, scaling.y_scale)
+    noise = evidence_rule(likelihood)._describe_noise(
+        states.statistics.parameters, states.noise, scaling.y_scale
+    )
     found = Description(
         design=_design(population, states),
         method=_method(population, states.statistics.counts, record),

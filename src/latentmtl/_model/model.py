@@ -27,6 +27,7 @@ from latentmtl._tables.predictors import SoftmaxPredictors
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._optional import absorbed
 from latentmtl.likelihoods._predictor import Predictor
 
 
@@ -85,11 +86,11 @@ class VariationalModel(FittedModel):
     def with_intercept_absorbed(self) -> Self:
         """Move the mean intercept into the likelihood, if that has a location of its own."""
         population, scaling = self.population, self.population.scaling
-        if not self.likelihood._defines("absorbing"):
+        if absorbed(self.likelihood, 0.0) is None:
             return self
         inside = replace(population, scaling=replace(scaling, y_origin=0.0))
         origin = -float(describe(inside, self.states, self.record).mean[0])
-        likelihood, coef = self.likelihood.absorbing(scaling.y_origin - origin), self.states.coef
+        likelihood, coef = absorbed(self.likelihood, scaling.y_origin - origin), self.states.coef
         if likelihood is None:
             return self
         coef = np.column_stack([coef[:, 0] + (origin - scaling.y_origin), coef[:, 1:]])

@@ -14,6 +14,7 @@ from latentmtl._model.task_store import TaskStore
 from latentmtl._rows.query import TaskSubset
 from latentmtl._solvers.marginals import Marginals
 from latentmtl._typing import Array
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._term import SufficientStatistics
 from latentmtl.priors._base import Tasks
 
@@ -76,14 +77,16 @@ class TaskPosteriors:
     @cached_property
     def noise(self) -> Array:
         """Each task's Gaussian noise variance and its degrees of freedom, of shape (2, K)."""
-        of_new = self.population.likelihood._new_task_noise(self.statistics)
+        of_new = evidence_rule(self.population.likelihood)._new_task_noise(self.statistics)
         return np.where(self.is_new, of_new[:, None], self._states.noise)
 
     @cached_property
     def marginals(self) -> Marginals:
         """The evidence with each task's own deviation integrated out."""
         population = self.population
-        evidence = population.likelihood._stored_evidence(self.statistics, self.noise)
+        evidence = evidence_rule(population.likelihood)._stored_evidence(
+            self.statistics, self.noise
+        )
         known = population.prior.mean_design(self.tasks)
         if (between := population.between_regressors(self.centres)) is not None:
             known = np.hstack([known, between])

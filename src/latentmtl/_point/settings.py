@@ -50,8 +50,6 @@ class PointEstimation(BaseEstimator):
     >>> grid = {"inference__latent_penalty": [0.1, 0.3, 1.0]}  # for GridSearchCV
     """
 
-    sharing = "auto"  # For objects that were pickled before they had it.
-
     def __init__(
         self,
         task_penalty: float | str = "auto",

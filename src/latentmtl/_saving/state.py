@@ -33,6 +33,7 @@ def save(estimator: Any) -> dict[str, Any]:
 def restore(estimator: Any, state: dict[str, Any]) -> None:
     """Give an empty instance a saved state."""
     _check_format(state, type(estimator).__name__)
+    _complete_parts(state)
     vars(estimator).update(_defaults(type(estimator)) | state["attributes"])
     if state["fitted"]:
         estimator._schema, estimator._model = READERS[state["format"]](state["fitted"])
@@ -68,6 +69,16 @@ def _defaults(cls: type) -> dict[str, Any]:
     """Return the arguments' defaults, which stand in for those added since a model was saved."""
     arguments = inspect.signature(cls).parameters.values()
     return {each.name: each.default for each in arguments if each.default is not each.empty}
+
+
+def _complete_parts(saved: Any) -> None:
+    """Give each of our priors, likelihoods, effects and settings the arguments that it predates."""
+    if isinstance(saved, BaseEstimator) and type(saved).__module__.startswith("latentmtl"):
+        vars(saved).update(_defaults(type(saved)) | vars(saved))
+        saved = vars(saved)
+    if isinstance(saved, dict | list | tuple):
+        for each in saved.values() if isinstance(saved, dict) else saved:
+            _complete_parts(each)
 
 
 def _requests(request: Any) -> dict[str, dict[str, Any]]:

@@ -11,6 +11,7 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.setup import Setup
 from latentmtl._solvers.marginals import State
 from latentmtl._typing import Array
+from latentmtl.likelihoods._optional import absorbed
 from latentmtl.priors._base import Prior
 
 _LEAST_DEVIATION = 0.01
@@ -60,7 +61,7 @@ class SharedParameters:
             _if_shared(population.prior, population.prior_state, size),
             model.states.statistics.parameters,
             # Parameters that have absorbed the intercept are no longer those that EM works with.
-            np.zeros(0) if likelihood._defines("absorbing") else likelihood.parameters_,
+            likelihood.parameters_ if absorbed(likelihood, 0.0) is None else np.zeros(0),
             () if model.effects is None else (model.effects.parameters,),
         )
 

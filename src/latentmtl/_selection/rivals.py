@@ -11,6 +11,7 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
 from latentmtl._tables.source import Source
+from latentmtl.likelihoods._optional import rivals_of
 
 _MOST_ITERATIONS = 100
 _CLEAR_GAIN = 5.0
@@ -21,7 +22,9 @@ def with_best_rival(
     source: Source, specification: Specification, plan: Plan, subset: TaskSubset
 ) -> Specification:
     """Fit the likelihood and its rivals roughly, with no components, and keep the best."""
-    rivals = [replace(specification, likelihood=each) for each in specification.likelihood.rivals()]
+    rivals = [
+        replace(specification, likelihood=each) for each in rivals_of(specification.likelihood)
+    ]
     if not rivals:
         return specification
     best, most = specification, _rough_fit(source, specification, plan, subset)[0]

@@ -17,6 +17,7 @@ from latentmtl._selection.specification import ROUGH_BUDGET, Specification
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import tempered
 from latentmtl._typing import Array
+from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._term import LikelihoodTerm
 from latentmtl.priors._base import Tasks
 
@@ -46,7 +47,7 @@ class Setup:
     @classmethod
     def of(cls, table: Table, specification: Specification, plan: Plan, subset: TaskSubset) -> Self:
         """Take the settings as they are given."""
-        term = specification.likelihood._term(table, specification.regularization)
+        term = evidence_rule(specification.likelihood)._term(table, specification.regularization)
         centres = np.zeros((len(table.counts), 0))
         varying = _may_vary(specification)
         if plan.covariance_type == "full":  # It is the same model with a reference that is fixed.
@@ -69,7 +70,7 @@ class Setup:
 
     def with_table(self, table: Table, specification: Specification) -> Self:
         """Return the same choices for other rows, or for another likelihood."""
-        term = specification.likelihood._term(table, specification.regularization)
+        term = evidence_rule(specification.likelihood)._term(table, specification.regularization)
         return replace(self, table=table, specification=specification, term=term)
 
     def with_rows(self, source: Source) -> Self:

@@ -27,6 +27,7 @@ from latentmtl._tables.views import CentredTable
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._optional import row_sizes_of
 
 Result = TypeVar("Result")
 
@@ -165,7 +166,7 @@ class LocalSource(Source):
         rows = self.predictors.measured(self.rows)
         long, row = rows.by_observation() if rows.task is None else (rows, None)
         likelihood, sizes = likelihood.with_columns(long.columns), long.sample_weight
-        if (own := likelihood.row_sizes()) is not None:
+        if (own := row_sizes_of(likelihood)) is not None:
             sizes = own if sizes is None else own * sizes
         # A row counts once for each task that observes it, as in long form.
         by_row = sizes if row is None else np.bincount(row, sizes, len(rows.y)).astype(float)

@@ -2,15 +2,12 @@
 
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl.effects._base import Effect, EffectColumns, EffectRows
-from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
-from latentmtl.effects._trees import BoostedTrees
-
-# isort: split
-# These are built on the public names above, as a user's own effect is.
 from latentmtl.effects._boosted import Boosted
 from latentmtl.effects._drift import Drift
 from latentmtl.effects._group import Group
+from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._smooth import Smooth
+from latentmtl.effects._trees import BoostedTrees
 
 __all__ = [
     "Block",

@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from latentmtl._typing import Array
 
 _CODES = 256
 _CELLS_AT_ONCE = 2**16

@@ -1,23 +1,20 @@
 """How targets depend on a task's linear predictor."""
 
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._binomial import BinomialLikelihood
+from latentmtl.likelihoods._censored import CensoredGaussianLikelihood
 from latentmtl.likelihoods._choice import ChoiceLikelihood
 from latentmtl.likelihoods._counts import on_counts
+from latentmtl.likelihoods._gamma import GammaLikelihood
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._negative_binomial import NegativeBinomialLikelihood
+from latentmtl.likelihoods._ordinal import OrdinalLikelihood
 from latentmtl.likelihoods._poisson import PoissonLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._softmax import SoftmaxLikelihood
-from latentmtl.likelihoods._training_summary import TrainingSummary
-
-# isort: split
-# These are built on the public names above, as a user's own likelihood is.
-from latentmtl.likelihoods._binomial import BinomialLikelihood
-from latentmtl.likelihoods._censored import CensoredGaussianLikelihood
-from latentmtl.likelihoods._gamma import GammaLikelihood
-from latentmtl.likelihoods._negative_binomial import NegativeBinomialLikelihood
-from latentmtl.likelihoods._ordinal import OrdinalLikelihood
 from latentmtl.likelihoods._student_t import StudentTLikelihood
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 __all__ = [
     "BinomialLikelihood",

@@ -1,22 +1,11 @@
 """What the likelihoods of choices and of several classes share: one softmax over utilities."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._typing import Array
-from latentmtl.likelihoods._approximation import QuadraticApproximation
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._log_softmax import expected_log_softmax
 from latentmtl.likelihoods._predictor import Predictor
-from latentmtl.likelihoods._term import LazyPosteriors, LikelihoodTerm, Refit, SufficientStatistics
-
-_SAMPLING_ERROR = 0.005
-"""Of a situation's expected log-likelihood, where its utilities are very uncertain."""
-_RESOLUTION, _MOST_COUNTED = 1e-5, 50
-"""The gain for each situation below which the draws' error decides a step. In a task with more
-situations than the second, the weights are so certain that further ones add none."""
 
 
 class AlternativesLikelihood(Likelihood):
@@ -31,6 +20,10 @@ class AlternativesLikelihood(Likelihood):
         They lie on the last axis of ``mean``, and ``variance`` holds a root of their covariance.
         """
         return expected_log_softmax(mean, variance)
+
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the same three at known utilities."""
@@ -52,21 +45,3 @@ class AlternativesLikelihood(Likelihood):
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Refuse: a probability depends on every alternative's predictor, and not on one."""
         raise TypeError(f"{self!r} predicts whole situations. Use the model's predict_proba.")
-
-    def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
-        return _SampledApproximation.learning(self, table)
-
-    def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
-        return _SampledApproximation.frozen(self, table, earlier)
-
-
-class _SampledApproximation(QuadraticApproximation):
-    """A term whose value and curvature are averages over draws, and so agree only nearly."""
-
-    def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:
-        counts = self.table.counts
-        return replace(
-            super().refit(state, evidence, posteriors),
-            sampling_error=_SAMPLING_ERROR * float(counts.sum()),
-            resolution=_RESOLUTION * float(np.minimum(counts, _MOST_COUNTED).sum()),
-        )

@@ -2,19 +2,22 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.likelihoods._term import LazyPosteriors, Refit, SufficientStatistics
 
-if TYPE_CHECKING:
-    from latentmtl.likelihoods._base import Likelihood
-
 _NEGLIGIBLE_RESPONSIBILITY = 1e-30
+_SAMPLING_ERROR = 0.005
+"""Of a situation's expected log-likelihood, where its utilities are very uncertain."""
+_RESOLUTION, _MOST_COUNTED = 1e-5, 50
+"""The gain for each situation below which the draws' error decides a step. In a task with more
+situations than the second, the weights are so certain that further ones add none."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class QuadraticApproximation:
     The state holds the parameters that are being learned, then each branch's evidence.
     """
 
-    likelihood: "Likelihood"
+    likelihood: Likelihood
     table: Table
     n_learned: int
     first: Evidence  # of the table's rows, before there is any posterior
@@ -33,7 +36,7 @@ class QuadraticApproximation:
     has_task_state = True
 
     @classmethod
-    def learning(cls, likelihood: "Likelihood", table: Table) -> Self:
+    def learning(cls, likelihood: Likelihood, table: Table) -> Self:
         """Start a fit."""
         spread = StandardisedLikelihood(likelihood, table.scaling.y_scale).unit
         parameters = np.array(likelihood.initial_parameters(spread), float)
@@ -43,7 +46,7 @@ class QuadraticApproximation:
         return cls(likelihood, table, len(parameters), _first_evidence(likelihood, table), None)
 
     @classmethod
-    def frozen(cls, likelihood: "Likelihood", table: Table, earlier: SufficientStatistics) -> Self:
+    def frozen(cls, likelihood: Likelihood, table: Table, earlier: SufficientStatistics) -> Self:
         """Add rows to a fitted model."""
         return cls(likelihood, table, 0, _first_evidence(likelihood, table), earlier)
 
@@ -67,7 +70,7 @@ class QuadraticApproximation:
         parameters, evidence = np.split(state, [self.n_learned])
         return np.concatenate([parameters, *[evidence] * n_branches])
 
-    def likelihood_at(self, state: Array) -> "Likelihood":
+    def likelihood_at(self, state: Array) -> Likelihood:
         if not self.n_learned:
             return self.likelihood
         limits = self.likelihood.parameter_limits(self.likelihood._spread)
@@ -120,6 +123,18 @@ class QuadraticApproximation:
         return SufficientStatistics(evidence, self.table.counts + earlier)
 
 
-def _first_evidence(likelihood: "Likelihood", table: Table) -> Evidence:
+class SampledApproximation(QuadraticApproximation):
+    """A term whose value and curvature are averages over draws, and so agree only nearly."""
+
+    def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:
+        counts = self.table.counts
+        return replace(
+            super().refit(state, evidence, posteriors),
+            sampling_error=_SAMPLING_ERROR * float(counts.sum()),
+            resolution=_RESOLUTION * float(np.minimum(counts, _MOST_COUNTED).sum()),
+        )
+
+
+def _first_evidence(likelihood: Likelihood, table: Table) -> Evidence:
     function = StandardisedLikelihood(likelihood, table.scaling.y_scale).first_terms
     return table.evidence_for_each(function, [None])[0].evidence

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._numerics.solvers import bounded_newton_step
 from latentmtl._typing import Array
-from latentmtl.likelihoods import _numerical
-from latentmtl.likelihoods._approximation import QuadraticApproximation
+from latentmtl.likelihoods._numerical import (
+    average_over_normal,
+    differentiate,
+    gradient_and_curvature,
+)
 from latentmtl.likelihoods._target_model import TargetModel
-from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
 
@@ -24,6 +25,9 @@ class Likelihood(TargetModel):
     :meth:`predictive_moments`. It then works with every prior and every layout of data. The other
     methods add parameters, columns, intervals and simulation, or replace a numerical default by a
     formula. All work entry by entry on arrays that broadcast, in the user's units.
+
+    Three further methods are used if a likelihood has them: ``rivals()``, ``absorbing(intercept)``
+    and ``row_sizes()``. The page "Adding a likelihood" describes them.
 
     Attributes
     ----------
@@ -107,42 +111,6 @@ class Likelihood(TargetModel):
         """
         return self
 
-    def rivals(self) -> Sequence[Self]:
-        """Return copies of the prepared likelihood that may lead to other optima.
-
-        Returns
-        -------
-        sequence of Likelihood
-            Each is fitted roughly, and replaces this one if it does clearly better. Empty by
-            default.
-        """
-        return ()
-
-    def absorbing(self, intercept: float) -> Self | None:
-        """Take over the fitted mean intercept, if the likelihood has a location of its own.
-
-        Parameters
-        ----------
-        intercept : float
-            What is to be subtracted from every linear predictor.
-
-        Returns
-        -------
-        Likelihood or None
-            A copy that gives the same probabilities after that. By default None: it stays.
-        """
-        return None
-
-    def row_sizes(self) -> Array | None:
-        """Return how many observations each row sums, which weighs it when X is standardised.
-
-        Returns
-        -------
-        ndarray or None
-            Numbers from 0 up, not all zero, from ``columns_``. By default None, for one each.
-        """
-        return None
-
     @abstractmethod
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Guess each row's linear predictor from its target alone.
@@ -163,8 +131,8 @@ class Likelihood(TargetModel):
     def log_probability(self, y: Array, predictor: Array) -> Array:
         """Evaluate each row's log-likelihood.
 
-        A subclass that gives :meth:`log_density` or :meth:`expectation` need not give this. If it
-        is not concave in the predictor, ``expectation`` must be a bound of positive curvature.
+        The default is :meth:`expectation` at no variance. If the log-likelihood is not concave in
+        the predictor, ``expectation`` must be a bound of positive curvature.
 
         Parameters
         ----------
@@ -176,11 +144,12 @@ class Likelihood(TargetModel):
         ndarray
             The logarithm of each target's probability or density, constants included.
         """
-        if not (self._defines("log_density") or self._defines("expectation")):
+        try:
+            return self.expectation(y, predictor, np.zeros(1))[0]
+        except RecursionError:  # Each of the three defaults rests on the next.
             raise TypeError(
                 f"{type(self).__name__} must define log_probability, log_density or expectation."
-            )
-        return self.log_density(y, predictor)[0]
+            ) from None
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Evaluate each row's log-likelihood and its derivatives, at a known linear predictor.
@@ -195,11 +164,7 @@ class Likelihood(TargetModel):
         value, slope, curvature : ndarray
             The log-likelihood, its derivative, and minus its second derivative.
         """
-        if self._defines("expectation"):
-            return self.expectation(y, predictor, np.zeros(1))
-        return _numerical.differentiate(
-            lambda point: self.log_probability(y, point), predictor, self._spread
-        )
+        return differentiate(lambda point: self.log_probability(y, point), predictor, self._spread)
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Average each row's log-likelihood, or a lower bound on it, over a normal predictor.
@@ -216,9 +181,7 @@ class Likelihood(TargetModel):
         value, slope, curvature : ndarray
             The average, its derivative in the mean, and minus twice that in the variance.
         """
-        return _numerical.average_over_normal(
-            lambda point: self.log_density(y, point), mean, variance
-        )
+        return average_over_normal(lambda point: self.log_density(y, point), mean, variance)
 
     def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
         """Stand in for :meth:`expectation` before there is any posterior.
@@ -239,9 +202,6 @@ class Likelihood(TargetModel):
         value, slope, curvature = self.log_density(y, guess)
         gap = mean - guess
         return value + gap * (slope - 0.5 * curvature * gap), slope - curvature * gap, curvature
-
-    def _defines(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Likelihood, method)
 
     def initial_parameters(self, spread: float) -> Array:
         """Start the parameters that the fit learns, on scales where a step of one is large.
@@ -304,9 +264,7 @@ class Likelihood(TargetModel):
             By default, from finite differences: the expected log-likelihood's derivative in each
             parameter, then the entries of minus its Hessian, row by row.
         """
-        if self._defines("expectation_and_statistics"):
-            return self.expectation_and_statistics(y, mean, variance)[1]
-        return _numerical.gradient_and_curvature(
+        return gradient_and_curvature(
             lambda point: self.with_parameters(point).expectation(y, mean, variance)[0],
             self.parameters_,
         )
@@ -388,42 +346,9 @@ class Likelihood(TargetModel):
         """
         return {}, None
 
-    # The rest is how the engine holds a likelihood. Only the Gaussian, whose evidence is exact,
-    # has reason to change it.
+    # The rest is private to the engine.
 
-    _has_exact_evidence: ClassVar[bool] = False
-
-    def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
-        """Return the likelihood's term in the bound for these rows, with parameters to learn."""
-        own = copy(self)
-        own.regularization_ = min(regularization, float(table.counts.sum()) / 4)
-        if regularization and table.counts.sum() < 2 * table.scaling.n_weights:
-            own.least_noise_ = 1e-4
-        return QuadraticApproximation.learning(own, table)
-
-    def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
-        """Return the term for further rows of a fitted model, whose parameters stay as they are."""
-        return QuadraticApproximation.frozen(self, table, earlier)
-
-    def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
-        """Return the evidence that a fitted model's posteriors rest on."""
-        return list(statistics.evidence)
-
-    def _new_task_noise(self, statistics: SufficientStatistics) -> Array:
-        """Return the noise variance and its degrees of freedom for a task with no rows."""
-        return np.zeros(2)
-
-    def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
-        """Return the fitted attributes that give the noise in the user's units."""
-        return {}
-
-    def _working_terms(
-        self, y: Array, mean: Array, variance: Array, noise: Array
-    ) -> tuple[Array, Array]:
-        """Return each row's expected slope and curvature in the user's units."""
-        _, slope, curvature = self.expectation(y, mean, variance)
-        return slope, np.broadcast_to(curvature, y.shape)
-
+    _has_exact_evidence: ClassVar[bool] = False  # If so, it is its own ``EvidenceRule``.
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
     def _wider_family(self) -> "Likelihood | None":

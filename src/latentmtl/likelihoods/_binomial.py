@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betainc, expit, gammaln, rel_entr
 
-from latentmtl.likelihoods import Likelihood, LogisticLikelihood, Predictor, on_counts
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._counts import on_counts
+from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._predictor import Predictor
 
 
 class BinomialLikelihood(Likelihood):
@@ -86,6 +87,10 @@ class BinomialLikelihood(Likelihood):
         whole, won, lost = (on_counts(_log_factorial, n) for n in (trials, y, trials - y))
         curvature = np.maximum(trials * curvature, 1e-12)
         return trials * value + (whole - won - lost), trials * slope, curvature
+
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""

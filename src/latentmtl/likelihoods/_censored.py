@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import erfcx, log_ndtr, ndtr
 
-from latentmtl.likelihoods import GaussianLikelihood, Likelihood, Predictor, TrainingSummary
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._gaussian import GaussianLikelihood
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 _RULES = [
@@ -96,9 +97,17 @@ class CensoredGaussianLikelihood(Likelihood):
         """Return y itself."""
         return y if offset is None else y - offset
 
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood and its derivatives."""
+        return self.expectation(y, predictor, np.zeros(1))
+
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood: exact, but by quadrature in censored rows."""
         return self.expectation_and_statistics(y, mean, variance)[0]
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the terms of the sums that ``update_parameters`` needs."""
+        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array

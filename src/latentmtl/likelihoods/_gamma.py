@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import digamma, gammainc, gammaincinv, gammaln, polygamma
 
-from latentmtl.likelihoods import Likelihood, Predictor
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
 
 _LEAST_SHAPE = 1e-2
 _MAX_EXPONENT = 300.0
@@ -30,6 +29,7 @@ class GammaLikelihood(Likelihood):
     non_negative = True
     log_link = True
     loss_name = "mean_gamma_deviance"
+    _deviance_power = 2.0
 
     @property
     def _shape(self) -> float:
@@ -60,9 +60,17 @@ class GammaLikelihood(Likelihood):
         """Return the logarithm of the amount."""
         return np.log(y) - (0.0 if offset is None else offset)
 
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood and its derivatives."""
+        return self.expectation(y, predictor, np.zeros(1))
+
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood, which has a closed form."""
         return self.expectation_and_statistics(y, mean, variance)[0]
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the terms of the sums that ``update_parameters`` needs."""
+        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
@@ -119,20 +127,6 @@ class GammaLikelihood(Likelihood):
         """Draw amounts."""
         factor = rng.gamma(self._shape, 1 / self._shape, predictor.shape)
         return np.maximum(factor * _exp(predictor), 1e-300)
-
-    def loss(self, y: Array, predicted: Array) -> Array:
-        """Return the gamma deviance."""
-        return 2 * (y / predicted - 1 - np.log(y / predicted))
-
-    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Return D squared, the share of gamma deviance that is explained."""
-        if np.ptp(y) == 0:  # There is none to explain, as with R squared of a constant.
-            return float(np.array_equal(y, predicted))
-        left, at_first = (
-            np.average(self.loss(y, each), weights=weight)
-            for each in (predicted, np.average(y, weights=weight))
-        )
-        return float(1 - left / at_first)
 
 
 def _exp(values: Array) -> Array:

@@ -45,7 +45,6 @@ class GaussianLikelihood(Likelihood):
     scale_free = True
     _has_exact_evidence = True
 
-    precision_column: str | int | None = None  # Pickles from before this argument lack it.
     _typical_precision = 1.0  # The engine's noise is that of such a row, and so of the order of y.
 
     def __init__(self, noise: str = "shared", precision_column: str | int | None = None) -> None:
@@ -98,6 +97,10 @@ class GaussianLikelihood(Likelihood):
             return value, residual, np.ones(residual.shape[-1:])
         precision = self._precision()
         return precision * value, precision * residual, np.broadcast_to(precision, value.shape)
+
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return minus half the squared error and its derivatives, times any precision."""

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import digamma, gammaln, polygamma
 
 from latentmtl._evidence.interface import Evidence, Posterior, Table
 from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.likelihoods._term import LazyPosteriors, LikelihoodTerm, Refit, SufficientStatistics
-
-if TYPE_CHECKING:
-    from latentmtl.likelihoods._base import Likelihood
 
 _LOG_FLOOR = np.log(1e-9)
 """The smallest noise variance, relative to the variance of y."""
@@ -29,7 +27,7 @@ work, as on wide data."""
 
 
 def noise_term(
-    likelihood: "Likelihood",
+    likelihood: Likelihood,
     table: Table,
     earlier: SufficientStatistics | None,
     regularization: float,
@@ -53,7 +51,7 @@ def noise_term(
 class _SharedNoise:
     """Sums of squares, formed once and rescaled. The state is the log noise variance."""
 
-    likelihood: "Likelihood"
+    likelihood: Likelihood
     sums: SufficientStatistics  # If they come with parameters, those are frozen.
     constant: Array  # (K,) half the sum of the log precisions, over the rows that are new
     prior_power: float
@@ -73,7 +71,7 @@ class _SharedNoise:
         constant = self.constant - 0.5 * self.sums.counts * (np.log(2 * np.pi) + log_noise)
         return [self.sums.evidence[0].rescaled(np.exp(-log_noise), constant)]
 
-    def likelihood_at(self, state: Array) -> "Likelihood":
+    def likelihood_at(self, state: Array) -> Likelihood:
         return self.likelihood
 
     def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:

@@ -65,6 +65,10 @@ class LogisticLikelihood(Likelihood):
         value, slope, curvature = first(y, mean, variance)
         return value + 0.5 * curvature * variance, slope, curvature
 
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
+
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the Bernoulli log-likelihood and its derivatives."""
         odds = np.exp(-np.abs(predictor))  # of the rarer class. One exponential serves all three.

@@ -4,18 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betainc, digamma, expit, gammaln, polygamma
 
-from latentmtl.likelihoods import (
-    Likelihood,
-    LogisticLikelihood,
-    PoissonLikelihood,
-    Predictor,
-    on_counts,
-)
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._counts import draw_counts, on_counts, rate_moments
+from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._predictor import Predictor
 
 _LOG_SHAPES = (np.log(1e-3), np.log(1e5))
 
@@ -35,6 +30,7 @@ class NegativeBinomialLikelihood(Likelihood):
     is_discrete = True
     non_negative = True
     log_link = True
+    _deviance_power = 1.0
 
     @property
     def _shape(self) -> float:
@@ -50,7 +46,7 @@ class NegativeBinomialLikelihood(Likelihood):
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return the logarithm of the count plus a half."""
-        return PoissonLikelihood().working_response(y, offset)
+        return np.log(y + 0.5) - (0.0 if offset is None else offset)
 
     def _constant(self, y: Array) -> Array:
         shape = self._shape
@@ -63,6 +59,10 @@ class NegativeBinomialLikelihood(Likelihood):
         second = shape**2 * (polygamma(1, y + shape) - polygamma(1, shape))
         return np.stack([self._constant(y), first, second])
 
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
+
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
         log_odds, total = predictor - self.parameters_[0], y + self._shape
@@ -72,6 +72,10 @@ class NegativeBinomialLikelihood(Likelihood):
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood: that of y successes and ``shape`` failures."""
         return self.expectation_and_statistics(y, mean, variance)[0]
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the terms of the sums that ``update_parameters`` needs."""
+        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
@@ -93,8 +97,8 @@ class NegativeBinomialLikelihood(Likelihood):
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Add the gamma variation of the rate to the moments of a Poisson count."""
-        mean, variance = PoissonLikelihood().predictive_moments(predictor)
-        return mean, variance + (variance - mean + mean**2) / self._shape
+        mean, of_rate = rate_moments(predictor)
+        return mean, mean + of_rate + (of_rate + mean**2) / self._shape
 
     def cdf(self, y: Array, predictor: Array) -> Array:
         """Return the probability of a count up to y."""
@@ -103,8 +107,4 @@ class NegativeBinomialLikelihood(Likelihood):
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw Poisson counts whose rates vary as a gamma."""
         factor = rng.gamma(self._shape, 1 / self._shape, predictor.shape)
-        return PoissonLikelihood().sample(predictor + np.log(factor + 1e-300), rng)
-
-    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Return the share of Poisson deviance explained, so that the two can be compared."""
-        return PoissonLikelihood().score(y, predicted, weight)
+        return draw_counts(predictor + np.log(factor + 1e-300), rng)

@@ -1,17 +1,13 @@
-"""What a likelihood inherits if it does not do better: differences, quadrature and inversion."""
+"""What a likelihood inherits if it does not do better: differences and quadrature."""
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._typing import Array
-from latentmtl.likelihoods._predictor import NODE_SHARES, NODES, Predictor, averaged_cdf
-
-if TYPE_CHECKING:
-    from latentmtl.likelihoods._target_model import TargetModel
+from latentmtl.likelihoods._predictor import NODE_SHARES, NODES
 
 _STEP = 1e-4
 _LEAST_CURVATURE = 1e-9
@@ -60,32 +56,3 @@ def gradient_and_curvature(function: Callable[[Array], Array], point: Array) -> 
         curvature[i, j] = curvature[j, i] = bend / _STEP**2
     gradient = [(up - down) / (2 * _STEP) for up, down in zip(above, below, strict=True)]
     return gradient + [curvature[i, j] for i in range(size) for j in range(size)]
-
-
-def cantelli_limits(
-    likelihood: "TargetModel", predictor: Predictor, level: float
-) -> tuple[Array, Array]:
-    """Return flat arrays between which a new target's quantile lies, by Cantelli's inequality."""
-    mean, variance = (part.ravel() for part in likelihood.predictive_moments(predictor))
-    low = mean - np.sqrt(variance * (1 - level) / level)
-    high = mean + np.sqrt(variance * level / (1 - level))
-    low = np.maximum(low, 0.0) if likelihood.non_negative else low
-    if likelihood.is_discrete:  # Beyond 2**52 floats skip whole numbers.
-        return np.floor(np.minimum(low, 2.0**52)) - 1, np.ceil(np.minimum(high, 2.0**52))
-    return low, high
-
-
-def mixture_quantile(likelihood: "TargetModel", predictor: Predictor, level: float) -> Array:
-    """Average the likelihood's distribution function over the predictor, and invert it."""
-    shape = predictor.mean.shape[1:]
-    columns = {name: np.broadcast_to(v, shape).ravel() for name, v in likelihood.columns_.items()}
-
-    def cdf(y: Array, points: Array, rows: Array) -> Array:
-        bound = likelihood.with_columns({name: v[rows] for name, v in columns.items()})
-        return bound.cdf(y, points)
-
-    total = likelihood.predictive_moments(predictor)[1]
-    noise = likelihood.predictive_moments(Predictor.known(predictor.moments()[0]))[1]
-    averaged = averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
-    limits = cantelli_limits(likelihood, predictor, level)
-    return invert_cdf(averaged, level, *limits, likelihood.is_discrete).reshape(shape)

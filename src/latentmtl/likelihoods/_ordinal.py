@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, log_expit, logit
 
-from latentmtl.likelihoods import Likelihood, LogisticLikelihood, Predictor, TrainingSummary
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 _LOG_GAPS = (-16.0, 6.0)
 
@@ -121,6 +122,10 @@ class OrdinalLikelihood(Likelihood):
         lower = average(np.append(-1e5, thresholds).take(index) - mean)
         return constant, upper, lower
 
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
+
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
         constant, upper, lower = self._parts(
@@ -138,6 +143,10 @@ class OrdinalLikelihood(Likelihood):
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood."""
         return self._expected_parts(y, mean, variance)[0]
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the terms of the sums that ``update_parameters`` needs."""
+        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import gammaincc, gammaln, ndtr
-from sklearn.metrics import d2_tweedie_score
 
 from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
-from latentmtl.likelihoods._numerical import cantelli_limits
+from latentmtl.likelihoods._counts import draw_counts, rate_moments, rate_of
+from latentmtl.likelihoods._negative_binomial import NegativeBinomialLikelihood
 from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._target_model import cantelli_limits
 
-_MAX_LOG_RATE = 200.0
 _OVERDISPERSED = 1.5
 _NODES, _WEIGHTS = hermegauss(24)
 _GAMMA_GRID = np.arange(-14.0, 6.1, 0.5)
@@ -36,10 +36,15 @@ class PoissonLikelihood(Likelihood):
     is_discrete = True
     non_negative = True
     log_link = True
+    _deviance_power = 1.0
+
+    def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
+        """Return the log-likelihood and its derivatives."""
+        return self.expectation(y, predictor, np.zeros(1))
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood, which has a closed form."""
-        rate = _rate(mean + 0.5 * variance)
+        rate = rate_of(mean + 0.5 * variance)
         return y * mean - rate - gammaln(y + 1), y - rate, np.maximum(rate, 1e-9)
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
@@ -48,13 +53,11 @@ class PoissonLikelihood(Likelihood):
 
     def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
         """Return each squared Pearson residual, plus the leverage by which the fit shrank it."""
-        rate = _rate(mean + 0.5 * variance)
+        rate = rate_of(mean + 0.5 * variance)
         # The constant keeps rare events from swamping the sum, and leaves its expectation at one.
         return [((y - rate) ** 2 + 0.1) / (rate + 0.1) + np.minimum(rate * variance, 1.0)]
 
     def _wider_family(self) -> Likelihood:
-        from latentmtl.likelihoods import NegativeBinomialLikelihood  # It is built on this class.
-
         return NegativeBinomialLikelihood()
 
     def _dispersion_under(self, wider: Any, mean_count: float) -> float:
@@ -77,10 +80,8 @@ class PoissonLikelihood(Likelihood):
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Return the moments of a Poisson count with a log-normal rate."""
-        rates = _rate(predictor.mean + 0.5 * predictor.variance)
-        mean = predictor.average(rates)
-        within = rates**2 * np.expm1(np.minimum(predictor.variance, _MAX_LOG_RATE))
-        return mean, mean + predictor.average(within + (rates - mean) ** 2)
+        mean, of_rate = rate_moments(predictor)
+        return mean, mean + of_rate
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return the smallest count whose cumulative probability reaches the level."""
@@ -98,17 +99,7 @@ class PoissonLikelihood(Likelihood):
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw counts."""
-        return rng.poisson(np.exp(np.minimum(predictor, 25.0))).astype(float)
-
-    def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Return D squared, the share of Poisson deviance that is explained."""
-        if np.ptp(y) == 0:  # There is none to explain, as with R squared of a constant.
-            return float(np.array_equal(y, predicted))
-        return float(d2_tweedie_score(y, predicted, sample_weight=weight, power=1))
-
-
-def _rate(log_rate: Array) -> Array:
-    return np.exp(np.clip(log_rate, -_MAX_LOG_RATE, _MAX_LOG_RATE))
+        return draw_counts(predictor, rng)
 
 
 def _cumulative(count: Array, mean: Array, variance: Array) -> Array:
@@ -123,7 +114,7 @@ def _cumulative(count: Array, mean: Array, variance: Array) -> Array:
     is_narrow = deviation**2 * order < 1
     narrow, wide = np.flatnonzero(is_narrow), np.flatnonzero(~is_narrow)
     for rows in (narrow[block] for block in blocks(len(narrow), len(_NODES))):
-        rates = _rate(mean[rows, None] + deviation[rows, None] * _NODES)
+        rates = rate_of(mean[rows, None] + deviation[rows, None] * _NODES)
         result[rows] = gammaincc(order[rows, None], rates) @ _WEIGHTS / _WEIGHTS.sum()
     for rows in (wide[block] for block in blocks(len(wide), len(_GAMMA_GRID))):
         gap = _GAMMA_GRID / np.sqrt(order[rows, None])

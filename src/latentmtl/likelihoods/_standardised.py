@@ -1,15 +1,12 @@
 """A likelihood as the engine calls it: on standardised targets, with its columns beside them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from latentmtl._evidence.interface import RowTerms
 from latentmtl._typing import Array
-
-if TYPE_CHECKING:
-    from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._base import Likelihood
 
 Columns = dict[str, Array]
 
@@ -21,7 +18,7 @@ class StandardisedLikelihood:
     Each method that returns ``RowTerms`` is a ``RowFunction``, for a table to sum.
     """
 
-    likelihood: "Likelihood"
+    likelihood: Likelihood
     y_scale: float
 
     @property

@@ -6,12 +6,12 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betaln, digamma, polygamma, stdtr, stdtrit
 
-from latentmtl.likelihoods import Likelihood, Predictor, TrainingSummary
-
-Array = NDArray[Any]
+from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._training_summary import TrainingSummary
 
 _LOG_DFS = (np.log(3.5), np.log(1e3))
 """Left free, gross errors drive df to 1 or below, which leaves predictions without a variance and
@@ -126,6 +126,10 @@ class StudentTLikelihood(Likelihood):
         constant = -betaln(0.5, 0.5 * df) - 0.5 * np.log(df) - self.parameters_[0]
         return constant - 0.5 * (df + 1) * log_spread
 
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
+
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the exact log-likelihood and its derivatives. Outliers have negative curvature."""
         df, residual = self._df, y - predictor
@@ -144,6 +148,10 @@ class StudentTLikelihood(Likelihood):
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Approximate the expected log-likelihood by a function whose curvature is positive."""
         return self.expectation_and_statistics(y, mean, variance)[0]
+
+    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the terms of the sums that ``update_parameters`` needs."""
+        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array

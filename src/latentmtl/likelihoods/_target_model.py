@@ -7,14 +7,15 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import logit, xlogy
+from scipy.special import logit
 from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 
+from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._typing import Array
-from latentmtl.likelihoods import _numerical
 from latentmtl.likelihoods._classes import likeliest
-from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._deviance import deviance, explained_deviance
+from latentmtl.likelihoods._predictor import Predictor, averaged_cdf
 
 
 class TargetModel(BaseEstimator, ABC):
@@ -24,6 +25,8 @@ class TargetModel(BaseEstimator, ABC):
     is_ordered: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
     non_negative: ClassVar[bool] = False
+
+    _deviance_power: Any = 0.0  # of the Tweedie deviance whose explained share is the score
 
     columns_: Mapping[str, Array] = MappingProxyType({})
 
@@ -139,7 +142,7 @@ class TargetModel(BaseEstimator, ABC):
         ndarray
             One value for each row; by default from :meth:`cdf`.
         """
-        return _numerical.mixture_quantile(self, predictor, level)
+        return mixture_quantile(self, predictor, level)
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw targets, as ``check_prior`` does.
@@ -178,6 +181,8 @@ class TargetModel(BaseEstimator, ABC):
         """
         if self.is_classifier:
             return float(np.average(y == predicted, weights=weight))
+        if self._deviance_power:
+            return explained_deviance(y, predicted, weight, self._deviance_power)
         return float(r2_score(y, predicted, sample_weight=weight))
 
     @property
@@ -202,9 +207,7 @@ class TargetModel(BaseEstimator, ABC):
         """
         if self.is_classifier:
             return np.logaddexp(0.0, predicted) - y * predicted
-        if self.non_negative:
-            return 2 * (xlogy(y, y / predicted) - y + predicted)
-        return (y - predicted) ** 2
+        return deviance(y, predicted, self._deviance_power or float(self.non_negative))
 
     # The rest is for choices and several classes, whose observations have several predictors.
 
@@ -228,3 +231,32 @@ class TargetModel(BaseEstimator, ABC):
     def _is_counted(self, y: Array) -> Array:
         """Mark one row of each observation: the one that holds its loss."""
         return np.ones(len(y), bool)
+
+
+def cantelli_limits(
+    likelihood: TargetModel, predictor: Predictor, level: float
+) -> tuple[Array, Array]:
+    """Return flat arrays between which a new target's quantile lies, by Cantelli's inequality."""
+    mean, variance = (part.ravel() for part in likelihood.predictive_moments(predictor))
+    low = mean - np.sqrt(variance * (1 - level) / level)
+    high = mean + np.sqrt(variance * level / (1 - level))
+    low = np.maximum(low, 0.0) if likelihood.non_negative else low
+    if likelihood.is_discrete:  # Beyond 2**52 floats skip whole numbers.
+        return np.floor(np.minimum(low, 2.0**52)) - 1, np.ceil(np.minimum(high, 2.0**52))
+    return low, high
+
+
+def mixture_quantile(likelihood: TargetModel, predictor: Predictor, level: float) -> Array:
+    """Average the likelihood's distribution function over the predictor, and invert it."""
+    shape = predictor.mean.shape[1:]
+    columns = {name: np.broadcast_to(v, shape).ravel() for name, v in likelihood.columns_.items()}
+
+    def cdf(y: Array, points: Array, rows: Array) -> Array:
+        bound = likelihood.with_columns({name: v[rows] for name, v in columns.items()})
+        return bound.cdf(y, points)
+
+    total = likelihood.predictive_moments(predictor)[1]
+    noise = likelihood.predictive_moments(Predictor.known(predictor.moments()[0]))[1]
+    averaged = averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
+    limits = cantelli_limits(likelihood, predictor, level)
+    return invert_cdf(averaged, level, *limits, likelihood.is_discrete).reshape(shape)

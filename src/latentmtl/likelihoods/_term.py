@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from latentmtl._evidence.interface import Evidence, Posterior
 from latentmtl._typing import Array
-
-if TYPE_CHECKING:
-    from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._base import Likelihood
 
 LazyPosteriors: TypeAlias = Callable[[], Sequence[Posterior]]
 """Computes each branch's posterior over the weights, which not every likelihood needs."""
@@ -78,7 +76,7 @@ class LikelihoodTerm(Protocol):
     def for_branches(self, state: Array, n_branches: int) -> Array:
         """Extend the state of a fit with one branch."""
 
-    def likelihood_at(self, state: Array) -> "Likelihood":
+    def likelihood_at(self, state: Array) -> Likelihood:
         """Return the likelihood with the state's parameters."""
 
     def evidence(self, state: Array) -> list[Evidence]:

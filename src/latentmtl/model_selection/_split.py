@@ -129,8 +129,6 @@ class WithinTaskKFold(_TaskSplitter):
     ['a', 'b'] ['a', 'b']
     """
 
-    situation_column: str | int | None = None  # for splitters that were saved without one
-
     def __init__(
         self,
         n_splits: int = 5,

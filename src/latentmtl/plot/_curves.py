@@ -18,6 +18,7 @@ from latentmtl._report.report import Report
 from latentmtl._text import counted
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
+from latentmtl.likelihoods._optional import row_sizes_of
 from latentmtl.plot import _canvas
 from latentmtl.plot._canvas import positions, spread_over
 
@@ -121,7 +122,7 @@ class _Line:
 
 
 def _per_trial(likelihood: Likelihood, values: Array) -> Array:
-    sizes = likelihood.row_sizes()
+    sizes = row_sizes_of(likelihood)
     if sizes is None or not likelihood.is_discrete:
         return values
     return values / np.where(sizes > 0, sizes, np.nan)
@@ -131,7 +132,7 @@ def _name_scale(ax: "Axes", fit: Report, rows: Observed) -> str:
     """Put the names of ratings on the axis, and return what the axis's label should add."""
     classes, likelihood = fit.schema.classes, rows.likelihood
     if classes is None:
-        return " per trial" * (likelihood.row_sizes() is not None and likelihood.is_discrete)
+        return " per trial" * (row_sizes_of(likelihood) is not None and likelihood.is_discrete)
     if not likelihood.is_ordered:
         return f": probability of {_canvas.literal(classes[1], 20)}"
     ticks = _canvas.evenly(np.arange(len(classes)), 11)
