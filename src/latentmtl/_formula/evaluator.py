@@ -68,7 +68,9 @@ class Evaluator:
                 raise TermError("The formula's columns would take over 4 GiB. Use fewer.")
         except TermError as error:
             raise unsupported(node.text, str(error)) from None
-        return value, self._undefined & value.is_missing if value.is_column else self._undefined
+        if not value.is_column or "NA" in node.names():  # ifelse(x > 0, log(x), NA) asks for gaps.
+            return value, np.zeros(self.n_rows, bool)
+        return value, self._undefined & value.is_missing
 
     def column(self, name: str) -> Numbers | Categorical:
         """Return a column that the formula reads."""
