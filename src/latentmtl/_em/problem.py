@@ -235,6 +235,8 @@ class Problem:
 
     def _updated_roots(self, roots: Array, loadings: Array, posteriors: list[Posterior]) -> Array:
         """Update one Psi from all branches, or each branch's own."""
+        if not roots.size:  # No weight varies, as in a plain regression.
+            return roots
         conjugate_squares = self.loadings_prior.conjugate_squares(loadings, len(roots))
         groups = [posteriors] if len(roots) == 1 else [[own] for own in posteriors]
         result = []

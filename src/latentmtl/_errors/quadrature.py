@@ -32,7 +32,7 @@ from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
-_NODES_EACH = {1: 15, 2: 7, 3: 3}
+_NODES_EACH = {0: 1, 1: 15, 2: 7, 3: 3}
 """For each number of varying weights."""
 MOST_REFINED = 2
 """With more varying weights than this, only the standard errors are corrected."""
@@ -141,7 +141,7 @@ class ExactLikelihood:
         # Entries of L with the same label share one value.
         ties = np.arange(len(root_rows)) if is_full else problem.form.ties
         self._ties = block_diag(
-            np.eye(len(rows)), np.eye(ties.max() + 1)[ties], np.eye(self._n_parameters)
+            np.eye(len(rows)), np.eye(ties.max(initial=-1) + 1)[ties], np.eye(self._n_parameters)
         )
 
     def start(self) -> Array:
@@ -248,7 +248,7 @@ class ExactLikelihood:
         regressor = np.r_[self._regressor, np.zeros(self._n_parameters, np.intp)]
         n_together = max(1, _PASS_FLOATS // (level.size * level.shape[1]))
         for some in (slice(j, j + n_together) for j in range(0, len(nodes), n_together)):
-            u = centre + (nodes[some] @ reach.reshape(-1, len(root)).T).reshape(-1, *centre.shape)
+            u = centre + np.tensordot(nodes[some], reach, (1, 2))
             value, slope, curvature = self._at_nodes(likelihood, level + u @ marginal.factor.T)
             of_nodes = log_shares[some] + 0.5 * dot(nodes[some], nodes[some])
             log_term = value + of_nodes[:, None] - 0.5 * dot(u, u)
@@ -284,7 +284,7 @@ class ExactLikelihood:
 def _nodes(n_dimensions: int) -> tuple[Array, Array]:
     """Return a product rule for a standard normal, likeliest node first, and its log shares."""
     points, shares = hermegauss(_NODES_EACH[n_dimensions])
-    index = np.array(list(product(range(len(points)), repeat=n_dimensions)))
+    index = np.array(list(product(range(len(points)), repeat=n_dimensions)), np.intp)
     log_shares = np.log(shares / shares.sum())[index].sum(1)
     order = np.argsort(-log_shares, kind="stable")
     return points[index[order]], log_shares[order]

@@ -118,8 +118,6 @@ def fit_formula(
         raise ValueError("The formula's bars give the tasks. Leave out task=.")
     formula, likelihood = estimator.preprocessor, settings.resolve_likelihood(estimator.likelihood)
     parsed = formula._parsed()
-    if not parsed.bars:
-        raise ValueError(f"The formula {formula.formula!r} has no bar. Add one, as in (1 | g).")
     if not len(formula_frame(X)):
         raise ValueError("X has no rows. Give at least one.")
     X, y, sample_weight = _without_zero_weights(X, y, sample_weight)
@@ -201,6 +199,13 @@ def _with_settings(estimator: Any, found: Translation, likelihood: Likelihood) -
     parsed, weights = found.formula._parsed(), found.weights
     if likelihood.is_ordered and not weights.has_mean[0]:
         raise unsupported(parsed.fixed.text, "The thresholds are the intercept, so it must stay.")
+    if not (weights.has_mean | weights.varies).any():
+        raise unsupported(parsed.fixed.text, "It leaves no weight to fit. Keep the intercept.")
+    if estimator.n_components != 0 and not weights.varies.any():
+        raise ValueError(
+            f"The formula {found.formula.formula!r} has no bar, so there are no tasks for a prior "
+            "or for components to relate. Add one, as in (1 | g), or set n_components=0."
+        )
     if estimator.n_components != 0 and (weights.varies & ~weights.has_mean).any():
         name = weights.names[int((weights.varies & ~weights.has_mean).argmax())]
         raise unsupported(name, "With components, what varies must be outside the bar too.")

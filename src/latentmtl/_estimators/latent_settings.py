@@ -9,7 +9,7 @@ from latentmtl._data.encoding import LevelRules
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._point import PointEstimation
-from latentmtl._selection.specification import Specification
+from latentmtl._selection.specification import Constraints, Specification
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.priors import Prior
@@ -55,15 +55,27 @@ def level_rules(estimator: Any, likelihood: Likelihood) -> LevelRules:
     )
 
 
-def specify(estimator: Any, schema: Schema, prior: Prior, likelihood: Likelihood) -> Specification:
+def specify(
+    estimator: Any,
+    schema: Schema,
+    prior: Prior,
+    likelihood: Likelihood,
+    constraints: Constraints | None = None,
+) -> Specification:
     """Gather the settings, for the columns that the schema has found."""
     is_restricted = settings.is_reml(estimator.regularization)
+    may_vary = _may_vary(estimator, schema)
+    if not (estimator.fit_intercept or may_vary.any() or constraints):
+        raise ValueError(
+            "No weight is left to differ between tasks. Set fit_intercept=True, or take a "
+            "feature out of shared_features."
+        )
     return Specification(
         prior=prior,
         likelihood=likelihood,
         n_components=settings.or_default(estimator.n_components, None),
         covariance_type=estimator.covariance_type,
-        may_vary=_may_vary(estimator, schema),
+        may_vary=may_vary,
         fit_intercept=bool(estimator.fit_intercept),
         fit_mean=bool(estimator.fit_mean),
         regularization=float(
@@ -77,6 +89,7 @@ def specify(estimator: Any, schema: Schema, prior: Prior, likelihood: Likelihood
         features=schema.columns.feature_map,
         task_features=schema.columns.task_feature_map,
         is_restricted=is_restricted,
+        constraints=constraints,
     )
 
 
@@ -87,9 +100,4 @@ def _may_vary(estimator: Any, schema: Schema) -> Array:
     may_vary[list(schema.columns.locate_features("shared_features", estimator.shared_features))] = (
         False
     )
-    if not (estimator.fit_intercept or may_vary.any()):
-        raise ValueError(
-            "No weight is left to differ between tasks. Set fit_intercept=True, or take a "
-            "feature out of shared_features."
-        )
     return may_vary

@@ -43,7 +43,7 @@ def learn(
     )
     if schema.classes is not None:
         likelihood = likelihood._for_classes(len(schema.classes))
-    specification = replace(specify(estimator, schema, prior, likelihood), constraints=constraints)
+    specification = specify(estimator, schema, prior, likelihood, constraints)
     as_read, are_pairs = source, False
     if likelihood._has_alternatives:
         source = softmax_source(schema, source, specification)

@@ -21,7 +21,8 @@ def softmax_source(schema: Schema, source: Source, specification: Specification)
     what = f"{predictors.copies} classes" if predictors.copies > 1 else "choices"
     if (rows := source.rows) is None:
         raise ValueError(f"X is a Dask DataFrame, but {what} need it in memory. Use X.compute().")
-    if specification.is_restricted or specification.constraints:
+    is_constrained = specification.constraints and not specification.has_no_variance
+    if specification.is_restricted or is_constrained:
         asked = "regularization='reml'" if specification.is_restricted else "This formula"
         raise ValueError(
             f"{asked} cannot serve choices or several classes. Use regularization=0 and, in a "

@@ -196,7 +196,7 @@ class Diagonal(CovarianceForm):
 
     @property
     def n_parameters(self) -> int:
-        return int(self.ties[-1]) + 1
+        return int(self.ties.max(initial=-1)) + 1
 
     def _tie(self, values: Array) -> Array:
         return (np.bincount(self.ties, values) / np.bincount(self.ties))[self.ties]

@@ -119,7 +119,7 @@ def whitener(matrices: Array) -> tuple[Array, Array]:
 def inverse_roots(matrices: Array, roots: Array, log_determinant: Array) -> None:
     """Write what :func:`whitener` returns."""
     count, order = matrices.shape[:2]
-    if order >= _LAPACK_FROM_ORDER or count <= _LAPACK_UP_TO_COUNT:
+    if order >= _LAPACK_FROM_ORDER or (order and count <= _LAPACK_UP_TO_COUNT):
         for matrix, out in zip(matrices, roots, strict=True):
             factor, failed = lapack.dpotrf(matrix.T, lower=False)
             out[:] = np.nan if failed else lapack.dtrtri(factor, overwrite_c=True)[0].T

@@ -98,9 +98,9 @@ def variance_table(fit: Report, coverage: float) -> Any:
     noise = fit.description.likelihood_attributes
     if "shared_noise_variance_" in noise:
         rows.append(Deviation(RESIDUAL, "noise", np.sqrt(noise["shared_noise_variance_"])))
-    group, term, std = (np.array(each, object) for each in zip(*rows, strict=True))
+    group, term, std = np.array(rows, object).reshape(-1, 3).T
     std, limits = std.astype(float), np.full((2, len(rows)), np.nan)
-    if (errors := variance_errors(model, "variance_table")) is not None:
+    if rows and (errors := variance_errors(model, "variance_table")) is not None:
         slopes = _slopes(fit, model, errors.directions)
         slopes = np.pad(slopes, ((0, len(rows) - len(slopes)), (0, 0)))
         least, shown = np.zeros(len(rows)), _varying(fit)
@@ -144,7 +144,7 @@ def variance_shares(fit: Report, model: VariationalModel) -> dict[str, float]:
     if model.population.uncertainty is None:
         return {}
     tasks, *blocks = working_model(model).sources
-    totals = {_task_group(fit): tasks.spread}
+    totals = {_task_group(fit): tasks.spread} if tasks.covariance.size else {}
     for reader, own in zip(fit.schema.effects, by_effect(fit.schema.effects, blocks), strict=True):
         # A block of one level, such as a curve that all share, is part of the mean.
         if spread := sum(each.spread for each in own if each.n_levels > 1):

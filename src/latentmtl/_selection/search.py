@@ -39,7 +39,7 @@ def first_state(problem: Problem) -> State:
     count = int(problem.varying.sum())
     return State(
         loadings=np.zeros((len(problem.varying), problem.known.shape[1])),
-        roots=problem.form.root(np.full(count, 0.7 / np.sqrt(count)))[None],
+        roots=problem.form.root(np.full(count, 0.7 / np.sqrt(max(count, 1))))[None],
         prior=np.zeros(0),
         likelihood=problem.term.start(),
     )

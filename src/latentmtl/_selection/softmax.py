@@ -27,7 +27,7 @@ def _for_choices(specification: Specification, are_pairs: bool) -> Specification
     Tastes are strongly correlated: whoever often declines to buy dislikes every brand. Pairs
     keep the logistic model's defaults, so that the two agree.
     """
-    if not specification.may_vary.any():
+    if not (specification.may_vary.any() or specification.has_no_variance):
         raise ValueError(
             "Choices have no intercept, so no weight is left to differ between tasks. Give X an "
             "attribute that is not in shared_features."
@@ -45,4 +45,8 @@ def _for_classes(specification: Specification, n_classes: int) -> Specification:
     """Give every class weights of its own."""
     may_vary = specification.may_vary.repeat(n_classes)
     features = replace(specification.features, copies=n_classes)
+    if (own := specification.constraints) is not None:
+        has_mean, keeps_origin = own.has_mean.repeat(n_classes), own.keeps_origin.repeat(n_classes)
+        own = replace(own, has_mean=has_mean, keeps_origin=keeps_origin)
+        specification = replace(specification, constraints=own)
     return replace(specification, may_vary=may_vary, features=features, n_predictors=n_classes)

@@ -52,13 +52,19 @@ class Specification:
         """Which weights a formula lets have a mean, if it constrains any."""
         if self.constraints is None:
             return None
-        return self.constraints.has_mean[int(not self.fit_intercept) :]
+        return self.constraints.has_mean[self.n_predictors - self.n_intercepts :]
 
     @property
     def has_mean_intercept(self) -> bool:
         """Whether the tasks share a level."""
         is_allowed = self.constraints is None or self.constraints.has_mean[0]
         return bool(self.fit_intercept and self.fit_mean and is_allowed)
+
+    @property
+    def has_no_variance(self) -> bool:
+        """Whether no weight may differ between tasks, as under a formula with no bar."""
+        intercept_varies = self.constraints is None or self.constraints.intercept_varies
+        return not (intercept_varies or self.may_vary.any())
 
     @property
     def n_intercepts(self) -> int:

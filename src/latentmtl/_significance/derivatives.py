@@ -127,12 +127,13 @@ class TaskModel:
         """Differentiate twice at the fit, in closed form."""
         changes = directions[0].changes
         gradient, root, information, scores = self._by_task(directions[0], np.zeros(len(changes)))
-        score, moved, flat = scores[..., 0], scores[..., 1:], changes.reshape(len(changes), -1)
+        score, moved, size = scores[..., 0], scores[..., 1:], changes.shape[1] ** 2
+        flat = changes.reshape(len(changes), size)
 
         def paired(left: Array, right: Array) -> Array:
             """Sum ``tr(left A right B)`` over the tasks, for all changes A and B."""
             summed = np.tensordot(left, right, (0, 0)).transpose(1, 2, 0, 3)
-            return flat @ summed.reshape(flat.shape[1], -1) @ flat.T
+            return flat @ summed.reshape(size, size) @ flat.T
 
         inverse = np.linalg.inv(root)
         slopes = inverse @ gradient.slopes @ inverse.T

@@ -27,7 +27,7 @@ def count_other_parameters(model: VariationalModel) -> float:
     """Count all that the tasks share, but for the known loadings."""
     population, states, size = model.population, model.states, model.mixing.shape[1]
     ties, order = variance_ties(model), int(population.varying.sum())
-    count = len(population.roots) * (order * (order + 1) / 2 if ties is None else ties.max() + 1)
+    count = len(population.roots) * (order * (order + 1) / 2 if ties is None else len(set(ties)))
     count += len(population.likelihood.parameters_) + len(states.statistics.parameters)
     if size:
         fitted = slice(model.record.n_tasks)
