@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._data.ids import Ids, read_ids
+from latentmtl._data.ids import Ids, quoted, read_ids
 from latentmtl._data.tables import take_column
 from latentmtl._typing import Array
 from latentmtl.likelihoods._choice import SITUATION, SITUATION_ID, TASK_ID
+
+MOST_ALTERNATIVES = 2000
+"""In one situation. Its curvature is a matrix with a row and a column for each."""
 
 
 def read_situations(table: Any, place: int, name: Any) -> Ids:
@@ -29,6 +32,18 @@ def first_rows(situation: Array) -> Array:
     return np.unique(situation, return_index=True)[1]
 
 
+def _check_sizes(numbers: Array, situations: Ids, tasks: Ids) -> None:
+    sizes = np.bincount(numbers)
+    if sizes.max() > MOST_ALTERNATIVES:
+        row = int(np.argmax(numbers == sizes.argmax()))
+        situation, task = (quoted(ids.labels[ids.codes[row]]) for ids in (situations, tasks))
+        raise ValueError(
+            f"Situation {situation} of task {task} has {sizes.max():,} alternatives; the limit is "
+            f"{MOST_ALTERNATIVES:,}. The situation_column must tell a task's choices apart. If it "
+            "does, keep the chosen alternative and a random sample of the others."
+        )
+
+
 def situation_columns(situations: Ids | None, tasks: Ids | None) -> dict[str, Array]:
     """Return the ``columns_`` of a ``ChoiceLikelihood``, if the rows have situations."""
     if situations is None:
@@ -38,8 +53,10 @@ def situation_columns(situations: Ids | None, tasks: Ids | None) -> dict[str, Ar
             "y has two dimensions, but ChoiceLikelihood needs a row for each alternative that each "
             "task saw. Give the data in long form, with task_column."
         )
+    numbers = number_situations(situations, tasks)
+    _check_sizes(numbers, situations, tasks)
     return {
-        SITUATION: number_situations(situations, tasks),
+        SITUATION: numbers,
         SITUATION_ID: situations.labels[situations.codes],
         TASK_ID: tasks.labels[tasks.codes],
     }

@@ -63,6 +63,7 @@ def specify(
     constraints: Constraints | None = None,
 ) -> Specification:
     """Gather the settings, for the columns that the schema has found."""
+    settings.check_size(estimator.n_components, prior, schema)
     is_restricted = settings.is_reml(estimator.regularization)
     may_vary = _may_vary(estimator, schema)
     if not (estimator.fit_intercept or may_vary.any() or constraints):

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from latentmtl import effects, likelihoods, priors
 from latentmtl._checks import check_number, check_option, check_unknown_task
+from latentmtl._data.schema import Schema
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "normal": priors.NormalPrior,
@@ -19,6 +20,8 @@ PRIORS: dict[str, type[priors.Prior]] = {
     "dirichlet_process": priors.DirichletProcessPrior,
     "markov": priors.MarkovPrior,
 }
+_FEW_COMPONENTS = 10
+"""This many cost little, and a stream may start with fewer tasks than it has clusters."""
 LIKELIHOODS: dict[str, type[likelihoods.Likelihood]] = {
     "gaussian": likelihoods.GaussianLikelihood,
     "logistic": likelihoods.LogisticLikelihood,
@@ -109,6 +112,18 @@ def check_common(estimator: Any, prior: priors.Prior, has_reml: bool = False) ->
         raise ValueError(
             "gated=True chooses the cluster from task_features, but none were given. Name them, "
             "or set gated=False."
+        )
+
+
+def check_size(n_components: Any, prior: priors.Prior, schema: Schema) -> None:
+    """Refuse more clusters than there are tasks, or more factors than tasks and weights."""
+    n_tasks, n_weights = len(schema.tasks.labels), len(schema.columns.feature_names) + 1
+    most = n_tasks if prior.memberships else max(n_tasks, n_weights)
+    if or_default(n_components, 0) > max(most, _FEW_COMPONENTS):
+        asked = "clusters than there are tasks" if prior.memberships else "than the data can show"
+        raise ValueError(
+            f"n_components={n_components} asks for more {asked}: the data have {n_tasks:,} tasks "
+            f"and {n_weights:,} weights. Use at most {most:,}, or n_components='auto'."
         )
 
 
