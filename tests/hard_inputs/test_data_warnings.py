@@ -18,8 +18,6 @@ FAULTS = {
     "aliased": (SOUND.assign(c=2 * SOUND.a - 3), "aliased.*'a', 'c'\\..*Drop one"),
     "one row": (SOUND.assign(shop=np.arange(600)), "600 tasks has one row"),
     "constant label": (SOUND.assign(y=TASK % 3 == 0), "constant within every task"),
-    "shares": (SOUND.assign(w=1 / 600), "sample_weight.*Divide shares"),
-    "precisions": (SOUND.assign(w=20 + SOUND.b), "sample_weight.*precision_column"),
     "outlier": (
         SOUND.assign(y=SOUND.y.mask(SOUND.index == 47, -999)),
         "y=-999 in task 2.*student_t",

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from latentmtl import LatentMTL
 
@@ -35,6 +36,13 @@ def with_levels(X, count, seed=0):
 
 def model(n_components=0, **settings):
     return LatentMTL(n_components, task_column="shop", random_state=0, **settings)
+
+
+def to_dask(frame, y=None):
+    dd = pytest.importorskip("dask.dataframe")
+    whole = frame.assign(y=shops()[1] if y is None else y).reset_index(drop=True)
+    lazy = dd.from_pandas(whole, npartitions=3)
+    return lazy.drop(columns="y"), lazy["y"]
 
 
 def said(fitted):

@@ -7,9 +7,11 @@ import numpy as np
 
 from latentmtl._data import few_rows, targets
 from latentmtl._data.columns import ColumnLayout, SplitColumns
+from latentmtl._data.empty_rows import without_empty_rows
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import length, take_rows
+from latentmtl._data.weights import WeightSum
 from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
@@ -41,6 +43,7 @@ class Arguments:
         Rows of zero weight are left out as if they had never been there. ``is_long`` says that
         each row belongs to one task, so that y has one dimension.
         """
+        X, y, sample_weight, task = without_empty_rows(X, y, sample_weight, task)
         n_rows = count_rows(X)
         target = targets.read_target(y, n_rows, columns.owner, is_long)
         sample_weight = targets.read_weights(sample_weight, n_rows)
@@ -49,8 +52,14 @@ class Arguments:
             live = np.flatnonzero(sample_weight)
             X, sample_weight, ids = take_rows(X, live), sample_weight[live], ids and ids.take(live)
             target = replace(target, values=target.values[live])
+        unit = (
+            WeightSum.of(sample_weight).unit if isinstance(columns, Roles) else columns.weight_unit
+        )
+        if sample_weight is not None and unit != 1:
+            sample_weight = sample_weight / unit
         if isinstance(columns, Roles):
             columns, split = ColumnLayout.learn(X, target.values, sample_weight, columns)
+            columns = replace(columns, weight_unit=unit)
         else:
             split = columns.read(X)
         return cls(columns, replace(split, ids=split.ids or ids), target, sample_weight)

@@ -69,6 +69,7 @@ class ColumnLayout:
     feature_names: Array
     encoding: Encoding | None = None  # of a frame's features, unless a preprocessor reads them
     task_encoding: Encoding | None = None  # of a frame's task features
+    weight_unit: float = 1.0  # the sample weight that counts as one row
 
     @classmethod
     def of(cls, X: Any, roles: Roles) -> tuple["ColumnLayout", Any]:

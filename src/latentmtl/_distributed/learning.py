@@ -16,6 +16,7 @@ from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, check_without_ids, describe_tasks
+from latentmtl._data.values import is_categorical
 from latentmtl._distributed.guards import check_frame, check_labelled
 from latentmtl._distributed.partitions import Partitions, numbered
 from latentmtl._distributed.reading import DASK, Reader, Survey
@@ -57,7 +58,9 @@ def learn(
     if likelihood.is_classifier:
         is_agreed = all(survey.order == surveys[0].order for survey in surveys)
         labels = _join([survey.classes for survey in surveys])
-        target = targets.Target(labels, None, surveys[0].order if is_agreed else None)
+        target = targets.Target(
+            labels, None, surveys[0].order if is_agreed else None, is_categorical(y)
+        )
         classes = targets.find_classes(target, likelihood)
     schema = Schema.of(columns, layout, ids, classes, ordered, task_features)
     subset = schema.select(ids, task_features)
@@ -89,7 +92,7 @@ def more_rows(
     new = ids.labels[subset.index >= len(schema.tasks.labels)]
     tasks = schema.tasks.extended(new, ids.categories)
     surprises = dict.fromkeys(message for survey in surveys for message in survey.warnings)
-    warnings = (*schema.warnings, *tasks.look_alikes(new), *islice(surprises, _MOST_WARNINGS))
+    warnings = (*schema.warnings, *islice(surprises, _MOST_WARNINGS))
     return replace(schema, tasks=tasks, warnings=warnings), source, subset.take(order)
 
 
@@ -171,7 +174,11 @@ def _survey(
     numbers, looks = with_weight(partitions, reader.look)
     tallies = [reduce(add, own) for own in zip(*(look.tallies for look in looks), strict=True)]
     count = len(reader.columns.feature_places)
-    columns = replace(reader.columns, task_encoding=Encoding.of_task_features(tallies[count:]))
+    columns = replace(
+        reader.columns,
+        task_encoding=Encoding.of_task_features(tallies[count:]),
+        weight_unit=reduce(add, (look.weights for look in looks)).unit,
+    )
     reader = replace(
         reader, columns=columns.encoded(tallies[:count], replace(rules, obstacle=DASK))
     )

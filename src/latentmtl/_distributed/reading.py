@@ -9,11 +9,13 @@ import numpy as np
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments
 from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.empty_rows import without_empty_rows
 from latentmtl._data.encoding import too_many_levels
 from latentmtl._data.ids import Ids, one_task
 from latentmtl._data.schema import describe_tasks
 from latentmtl._data.tables import as_frame, take_rows
 from latentmtl._data.tallies import Tally
+from latentmtl._data.weights import WeightSum
 from latentmtl._distributed.guards import check_paired
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments
@@ -40,6 +42,7 @@ class Survey:
     labels: Array
     categories: Array | None
     has_zone: bool
+    has_declared_ids: bool  # whether they are categorical
     counts: Array
     task_features: Array
     classes: Array | None  # those that occur here
@@ -54,7 +57,8 @@ class FirstLook:
     """What a partition shows before it is known how its columns are to be read."""
 
     tallies: list[Tally]  # of the features, and then of the task features
-    survey: Survey | None  # if they are all plain numbers
+    weights: WeightSum
+    survey: Survey | None  # if they are all plain numbers, and the sample weights are whole
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,8 @@ class Reader:
         """Tally a partition's columns, or count its rows if none of them has any weight."""
         if not has_weight(partition):
             return len(partition[0])
-        X, sample_weight = partition[0], targets.read_weights(partition[2], len(partition[0]))
+        X, _, sample_weight, _ = without_empty_rows(*partition)
+        sample_weight = targets.read_weights(sample_weight, len(X))
         if sample_weight is not None and not sample_weight.all():
             live = np.flatnonzero(sample_weight)
             X, sample_weight = take_rows(X, live), sample_weight[live]
@@ -90,8 +95,9 @@ class Reader:
             if len(each.counts) > _MOST_LABELS:  # Refused here, so that they are never sent.
                 each.check()
                 raise too_many_levels(each.name, f"over {_MOST_LABELS:,}", DASK)
-        is_plain = all(each.is_plain for each in tallies)
-        return FirstLook(tallies, self.survey(partition) if is_plain else None)
+        weights = WeightSum.of(sample_weight)
+        is_plain = weights.are_whole and all(each.is_plain for each in tallies)
+        return FirstLook(tallies, weights, self.survey(partition) if is_plain else None)
 
     def survey(self, partition: Partition) -> Survey:
         """Summarise a partition that has rows."""
@@ -142,6 +148,7 @@ def has_weight(partition: Partition) -> bool:
     for name, value in (("y", y), ("sample_weight", sample_weight), ("task", task)):
         if np.ndim(value):
             check_paired(name, value, X)
+    X, _, sample_weight, _ = without_empty_rows(*partition)
     return bool(len(X)) and (sample_weight is None or not _is_all_zero(sample_weight))
 
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl import _distributed
 from latentmtl._checks import check_flag, check_number, check_probability
 from latentmtl._data import targets
+from latentmtl._data.empty_rows import without_empty_rows
 from latentmtl._data.encoding import LevelRules
 from latentmtl._data.offset_effect import added
 from latentmtl._data.roles import Roles
@@ -377,6 +378,7 @@ class TaskEstimator(BaseEstimator):
     ) -> tuple[Likelihood, Any, Any, Any]:
         """Return the likelihood with these rows' columns, and what its ``score`` takes."""
         X, y, sample_weight = with_targets(self, X, y, sample_weight)
+        X, y, sample_weight, task = without_empty_rows(X, y, sample_weight, task)
         query = self._query(X, task)
         predicted = self._predict(query)
         truth, predicted, sample_weight, row = targets.paired(
@@ -404,7 +406,7 @@ class TaskEstimator(BaseEstimator):
             Targets. For a model fitted on a 2-D y, columns are matched to tasks by name. A
             model from a formula finds them in X.
         sample_weight : array-like of shape (n_rows,), default=None
-            Frequency weights.
+            Weights of the rows, on the scale of those in ``fit``.
         task : array-like or scalar, default=None
             Task ids, for a model without a ``task_column``; or the names of a 2-D y's columns.
 

@@ -190,7 +190,8 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         y : array-like of shape (n_rows,) or (n_rows, n_tasks)
             Targets. Each column of a 2-D y is a task, in which NaN marks an unobserved cell.
         sample_weight : array-like of shape (n_rows,), default=None
-            Frequencies: 2 is the row twice, and 0 is no row.
+            Whole numbers are frequencies: 2 is the row twice, and 0 is no row. Weights with
+            fractions are relative, and are scaled to average one.
         task : array-like of shape (n_rows,), default=None
             Task ids, if there is no ``task_column``.
 

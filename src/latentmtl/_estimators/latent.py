@@ -295,7 +295,8 @@ class LatentMTL(ReportingEstimator):
             Targets. Each column of a 2-D y is a task, in which NaN marks an unobserved cell. A
             formula finds them in X; given ones stand for its whole left side.
         sample_weight : array-like of shape (n_rows,), default=None
-            Frequencies: 2 is the row twice, and 0 is no row.
+            Whole numbers are frequencies: 2 is the row twice, and 0 is no row. Weights with
+            fractions are relative, and are scaled to average one.
         task : array-like of shape (n_rows,), default=None
             Task ids, if there is no ``task_column``.
 
@@ -332,7 +333,7 @@ class LatentMTL(ReportingEstimator):
         y : array-like of shape (n_rows,) or (n_rows, n_columns)
             Targets, as in ``adapt``.
         sample_weight : array-like of shape (n_rows,), default=None
-            Frequency weights.
+            Weights of the rows, on the scale of those in the first call.
         task : array-like or scalar, default=None
             Task ids, for a model without a ``task_column``; or the names of a 2-D y's columns.
         classes : array-like, default=None

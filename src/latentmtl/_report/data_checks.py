@@ -23,8 +23,6 @@ from latentmtl._text import one_line
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 
-_USUAL_MEAN_WEIGHTS = (0.4, 2.5)
-"""Fractional sample weights whose mean is outside these limits are unlikely to count rows."""
 _ALIASED = 1e-12
 """The eigenvalue of the columns' correlation below which they are linearly dependent."""
 _MOST_NAMED = 6
@@ -41,11 +39,11 @@ def check_data(
             lambda tasks: partial(_read_part, residuals_for(tasks), model.likelihood.is_classifier)
         )
     )
-    sums = np.zeros((4, len(source.counts)))
+    sums = np.zeros((3, len(source.counts)))
     for tasks, (part, _) in parts:
         sums[:, tasks] += part
     residuals = [(tasks, part) for tasks, (_, part) in parts if part is not None]
-    n_rows, n_fractional, totals, squares = sums
+    n_rows, totals, squares = sums
     # On a chain, its neighbours show what a single row cannot.
     is_chain = description.prior is not None and description.prior.ordered
     # A formula drops aliased columns itself, and may keep one that has a variance but no mean.
@@ -58,7 +56,6 @@ def check_data(
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         check_groupings(schema, source, model.likelihood),
         _constant_targets(source.counts, totals, squares, model.likelihood),
-        _not_frequencies(source.counts.sum() / n_rows.sum(), n_fractional.sum() / n_rows.sum()),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,
         check_ignored_tasks(schema, source, model, description.coef, n_rows),
     )
@@ -72,15 +69,14 @@ def _read_part(
 
 
 def _task_sums(rows: Rows, has_labels: bool) -> Array:
-    """Count each task's rows and fractional sample weights, and sum labels and their squares."""
+    """Count each task's rows, and sum labels and their squares."""
     long = rows if rows.task is not None else rows.by_observation()[0]
     task: Any = long.task
     total: Any = partial(np.bincount, task, minlength=rows.n_tasks)
-    share, fractional, weighted = long.sample_weight, np.zeros(rows.n_tasks), long.y
-    if share is not None:
-        fractional, weighted = total(share != np.round(share)), share * long.y
-    of_labels = [total(weighted), total(weighted * long.y)] if has_labels else [fractional * 0] * 2
-    return np.array([rows.counts() if share is None else total(), fractional, *of_labels])
+    share, zeros = long.sample_weight, np.zeros(rows.n_tasks)
+    weighted = long.y if share is None else share * long.y
+    of_labels = [total(weighted), total(weighted * long.y)] if has_labels else [zeros, zeros]
+    return np.array([rows.counts() if share is None else total(), *of_labels])
 
 
 def _aliased_columns(source: Source, columns: ColumnLayout, has_intercept: bool) -> str | None:
@@ -169,18 +165,6 @@ def _constant_targets(
         "The label is constant within every task, so the tasks' own intercepts explain it and the "
         "features cannot. Probabilities for new tasks are unreliable. Give each task one row, "
         "with its features averaged, and fit a model without tasks."
-    )
-
-
-def _not_frequencies(mean: float, fractional_share: float) -> str | None:
-    low, high = _USUAL_MEAN_WEIGHTS
-    if fractional_share < 0.5 or low <= mean <= high:
-        return None
-    harm = "the fit is shrunk too far" if mean < low else "intervals are too narrow"
-    return (
-        f"sample_weight holds fractions that average {mean:.3g}, but it is read as frequencies: 2 "
-        f"is the row twice. If these are not frequencies, {harm}. Divide shares or survey weights "
-        "by their mean. Give precisions as GaussianLikelihood(precision_column=...)."
     )
 
 

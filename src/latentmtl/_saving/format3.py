@@ -63,6 +63,7 @@ def _schema(saved: Saved) -> Schema:
             feature_names=columns["feature_names"],
             encoding=read_encoding(columns["encoding"]),
             task_encoding=read_encoding(columns["task_encoding"]),
+            weight_unit=columns.get("weight_unit", 1.0),
         ),
         layout=saved["layout"],
         tasks=TaskIndex(

@@ -48,6 +48,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "feature_names": columns.feature_names,
             "encoding": write_encoding(columns.encoding),
             "task_encoding": write_encoding(columns.task_encoding),
+            "weight_unit": columns.weight_unit,
         },
         "layout": schema.layout,
         "tasks": {
