@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from latentmtl import DataWarning, LatentMTL, UnseenTaskWarning
+from latentmtl import LatentMTL, UnseenTaskWarning
 from latentmtl._data.ids import read_ids
 
 TASK = np.arange(72) % 6
@@ -79,47 +79,6 @@ def test_a_model_that_did_not_record_its_zone_rounds_ids_and_takes_both_kinds():
     old.__setstate__(state)
     for task in (IN_OSLO, IN_OSLO.dt.tz_convert(None), IN_OSLO + pd.Timedelta(5, "ns")):
         assert_allclose(old.predict(X, task=task), model.predict(X, task=IN_OSLO))
-
-
-@pytest.mark.parametrize(
-    "twin",
-    ["Café ", "\xa0Café", "CAFÉ", "Cafe\u0301", "Café\0", "\ufeffCafé", "\x1b[1mCafé\x1b[0m"],
-)
-def test_look_alikes_are_kept_apart_with_a_warning(twin):
-    dirty = np.where((TASK == 0) & (np.arange(72) < 36), np.array(twin, object), NAMES)
-    with pytest.warns(DataWarning, match="differ only by") as caught:
-        model = fit(dirty)
-    message = str(caught[0].message)
-    assert repr(twin) in message
-    assert "'Café'" in message
-    assert len(model.tasks_) == 7
-    assert message in pickle.loads(pickle.dumps(model))._schema.warnings
-    assert len(model.adapt(X, Y, task=dirty).tasks_) == 7  # No new id, so no new warning.
-
-    clean = fit(NAMES, unknown_task="prior")
-    with pytest.warns(DataWarning, match="differ only by"):
-        assert len(clean.adapt(X, Y, task=dirty).tasks_) == 7
-    with pytest.warns(DataWarning, match="differ only by"):
-        clean.predict(X, task=dirty)
-    with pytest.raises(ValueError, match="differ only by"):
-        clean.set_params(unknown_task="error").predict(X, task=dirty)
-
-
-def test_inner_spaces_of_another_kind_are_noticed():
-    with pytest.warns(DataWarning, match=r"'Elm Road' and 'Elm\\xa0Road'"):
-        fit(np.where(TASK < 3, "Elm Road", "Elm\xa0Road"))
-
-
-def test_look_alikes_among_adapted_tasks_and_across_partitions():
-    model = fit(NAMES, unknown_task="prior").adapt(X, Y, task="Inn")
-    with pytest.warns(DataWarning, match="'Inn' and 'inn'"):
-        model.predict(X, task="inn")
-    dirty = np.where((TASK == 1) & (np.arange(72) < 24), "dock", NAMES)
-    with pytest.warns(DataWarning, match="'Dock' and 'dock'"):
-        LatentMTL(0, task_column="id").fit(*lazy(dirty))
-    clean = LatentMTL(0, task_column="id", unknown_task="prior").fit(*lazy(NAMES))
-    with pytest.warns(DataWarning, match="'Dock' and 'dock'"):
-        clean.predict(lazy(dirty)[0]).compute(scheduler="sync")
 
 
 @pytest.mark.parametrize("blank", ["", " ", "\t\xa0"])

@@ -49,7 +49,8 @@ def test_new_levels_follow_unknown_task_and_adapt_takes_them_in(schools):
 
 def test_labels_that_look_alike_or_have_changed_type(schools):
     fit, X, _ = schools
-    with pytest.warns(DataWarning, match=r"grouping column 'school'.*'s0' and 'S0 '"):
+    assert fit.predict(X[:1].assign(school=" s0")) == fit.predict(X[:1].assign(school="s0"))
+    with pytest.raises(ValueError, match=r"grouping column 'school'.*'s0' and 'S0 '"):
         fit.predict(X[:1].assign(school="S0 "))
     with pytest.raises(ValueError, match=r"grouping column 'school'.*labels that are strings"):
         fit.predict(X[:1].assign(school=0))

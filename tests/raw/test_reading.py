@@ -13,17 +13,11 @@ from sklearn.impute import SimpleImputer
 
 from latentmtl import BottleneckMTL, DataWarning, UnseenTaskWarning
 from latentmtl._data import encoding
-from tests.raw.shops import model, said, shops, with_levels
+from tests.raw.shops import model, said, shops, to_dask, with_levels
 
 X, Y = shops()
 FITTED = model().fit(X, Y)
 DAY = pd.Timedelta(days=1)
-
-
-def to_dask(frame, y=Y):
-    dd = pytest.importorskip("dask.dataframe")
-    lazy = dd.from_pandas(frame.assign(y=y).reset_index(drop=True), npartitions=3)
-    return lazy.drop(columns="y"), lazy["y"]
 
 
 def by_hand(frame):
@@ -163,6 +157,15 @@ def test_categories_that_are_numbers_match_plain_numbers_later():
         ["01", "23", "46", "7p"],
         ["(0, 5]", "(5, 9]"],
         ["A1", "B2", "7"],
+        ["K", *map(str, range(1, 13))],
+        ["1", "2", "3", "2-3"],
+        ["1-2", "3-5", "6-10"],
+        ["Jan", "Feb", "May"],
+        ["2023Q1", "2023Q2", "2024Q1"],
+        ["2000-1", "2000-2", "2001-1"],
+        ["2018-19", "2019-20"],
+        ["1st", "2nd", "3rd"],
+        ["x", "-"],
         ["-", "+", "++"],
         ["<7.25", ">=7.25"],
         ["08:00", "12:00"],
@@ -181,14 +184,15 @@ def test_these_are_levels(levels):
     [
         (["1", "2", "n.a."], r"numbers as text.*first is 'n\.a\.'"),
         (["NA", "NA", "NA", "1.5"], "numbers as text.*first is 'NA'"),
-        (["1", "2", "3", "2-3"], "first is '2-3'"),
+        (["5%", "10%", "15%"], "first is '5%'"),
+        (["<0.5", "0.7", "1.2"], "first is '<0.5'"),
+        ([f"{j} kg" for j in range(40)], "first is '0 kg'"),
         (["Jan-24", "Feb-24"], "dates as text"),
         (["0,13", "2"], "first is '0,13'.*decimal"),
         (["below"] * 30 + [f"{j / 7:.2f}" for j in range(20)], "first is 'below'"),
         ([*map(str, range(90)), "90+"], r"first is '90\+'"),
         ([f"{j}kg" for j in range(40)], "first is '0kg'"),
         (["01/02/2024", "03/02/2024"], "dates as text.*'01/02/2024'.*to_datetime"),
-        (["5 Jan 2024", "Feb 3, 2024"], "dates as text"),
         (["2024-01-05", "2024-01-06", "soon"], "dates as text, and 'soon' is not"),
         (["2024-01-05T10:00Z", "2024-01-06"], "only some have a time zone"),
         ([f"{j // 4}:{j % 4 * 15:02}" for j in range(90)], "times as text"),
@@ -220,21 +224,6 @@ def test_numbers_are_not_hidden_by_a_categorical_type():
 def test_a_column_of_another_kind_is_refused_later(change, words):
     with pytest.raises(ValueError, match=words):
         FITTED.predict(X[:1].assign(**change))
-
-
-@pytest.mark.parametrize(
-    ("spelling", "words"),
-    [("Red ", "'Red ' and 'red' differ only"), ("n/a", "'n/a' and '.missing")],
-)
-def test_doubtful_spellings_are_kept_apart_with_a_warning(spelling, words):
-    colour = X["colour"].mask(X.index < 9, spelling).mask(X.index > 470)
-    with pytest.warns(DataWarning, match=words):
-        assert f"colour={spelling}" in model().fit(X.assign(colour=colour), Y).coef_names_
-
-
-def test_a_misspelt_level_is_named_later_whatever_the_policy():
-    with pytest.warns(DataWarning, match="'red' and 'RED'"):
-        model(unknown_task="prior").fit(X, Y).predict(X[:2].assign(colour="RED"))
 
 
 def test_unseen_levels_follow_unknown_task():
@@ -314,12 +303,6 @@ def test_whole_numbers_are_numbers_with_a_hint_if_they_look_like_ids(plain, name
     assert fitted.coef_names_[-1] == name
     hint = f"{name} is taken as a number, but its values look like {kind or ''}"
     assert (hint in said(fitted)) == bool(kind)
-
-
-def test_dates_written_as_whole_numbers_are_named():
-    with pytest.warns(DataWarning, match="'day' of X looks like dates written as 20240131"):
-        fitted = model().fit(X.assign(day=X["day"].dt.strftime("%Y%m%d").astype(int)), Y)
-    assert "its values look like dates" in said(fitted)
 
 
 def test_a_row_of_totals_is_named():

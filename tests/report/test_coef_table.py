@@ -43,7 +43,6 @@ def test_shrinkage_compares_with_a_task_that_has_no_rows(name):
     assert_allclose(model.coef_table().query("feature == 'intercept'").shrinkage, expected)
 
 
-@pytest.mark.filterwarnings("ignore:sample_weight holds fractions")
 def test_rows_are_counted_by_weight_and_after_adapt():
     X, y, task = simulate("long", "gaussian", 4, 10, seed=1)
     model = LatentMTL(0).fit(X, y, np.full(40, 0.25), task=task).adapt(X[:3], y[:3], task=[0, 9, 9])

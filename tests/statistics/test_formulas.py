@@ -218,5 +218,5 @@ def test_untidy_text_is_not_taken_for_levels_in_silence(study):
             "y ~ x + (1 | person)",
             study.assign(x=study.x.map(lambda x: f"{x:.2f}".replace(".", ","))),
         )
-    with pytest.warns(DataWarning, match="'A'"):
+    with pytest.raises(ValueError, match="'A'"):
         fitted("y ~ arm + (1 | person)", study.assign(arm=study.arm.mask(study.index == 0, "A")))

@@ -1,7 +1,7 @@
 """One column of a raw table, as numbers or as labels."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 from uuid import UUID
@@ -9,9 +9,9 @@ from uuid import UUID
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from latentmtl._data.effect_values import read_values
+from latentmtl._data.effect_values import Amounts, read_values
 from latentmtl._data.tables import as_matrix, not_numeric, numbers_of
-from latentmtl._data.text_dates import days_from_text
+from latentmtl._data.text_dates import read_dates
 from latentmtl._data.values import (
     as_floats,
     first_non_number,
@@ -23,14 +23,6 @@ from latentmtl._typing import Array
 
 _CONVERT = "Convert it to numbers, text or dates, or drop it."
 _MICROSECONDS_A_DAY = 86_400e6
-
-
-@dataclass(frozen=True)
-class Amounts:
-    """Floats with NaN for gaps. Dates are days since 1970, and durations are days."""
-
-    values: Array
-    kind: str  # as ``read_values`` names it
 
 
 @dataclass(frozen=True)
@@ -50,14 +42,17 @@ class Labels:
         return result
 
 
-def read_cells(column: Any, name: Any) -> Amounts | Labels:
-    """Read a narwhals series or a flat array as what it holds."""
+def read_cells(column: Any, name: Any, date_order: str | None = None) -> Amounts | Labels:
+    """Read a narwhals series or a flat array as what it holds.
+
+    ``date_order`` is that of day and month in its text, if earlier rows have settled it.
+    """
     if isinstance(column, nw.Series):
         dtype = column.dtype
         if dtype.is_numeric():
             return _amounts(as_floats(series_values(column)), "numbers", name)
-        if dtype in (nw.String, nw.Categorical, nw.Enum):
-            return _as_dates_if_possible(read_as_labels(column, name))
+        if dtype in (nw.Categorical, nw.Enum) or (dtype == nw.String and _holds_text(column)):
+            return _as_dates_if_possible(read_as_labels(column, name), date_order)
         if isinstance(dtype, nw.Datetime):
             ticks = as_floats(series_values(column.dt.timestamp("us")))
             kind = "dates with a time zone" if dtype.time_zone else "dates"
@@ -67,10 +62,18 @@ def read_cells(column: Any, name: Any) -> Amounts | Labels:
     values = series_values(column) if isinstance(column, nw.Series) else column
     found = first_non_number(values)
     if values.dtype.kind in "Mm" or isinstance(found, dt.date | dt.timedelta) or _is_period(found):
-        return _amounts(*read_values(values, f"Column {name!r} of X"), name)
+        amounts = read_values(values, f"Column {name!r} of X", date_order)
+        return replace(_amounts(amounts.values, amounts.kind, name), date_order=amounts.date_order)
     if isinstance(found, str | UUID) or type(found).__name__ == "Interval":
-        return _as_dates_if_possible(read_as_labels(column, name))
+        return _as_dates_if_possible(read_as_labels(column, name), date_order)
     return _amounts(numbers_of(values, name, _CONVERT), "numbers", name)
+
+
+def _holds_text(series: Any) -> bool:
+    """Look for oneself: narwhals takes a column of objects that starts with many gaps for text."""
+    if not series.implementation.is_pandas() or series.to_native().dtype != object:
+        return True
+    return all(isinstance(cell, str) for cell in series.to_native().dropna().iloc[:1])
 
 
 def _is_period(value: Any) -> bool:
@@ -85,15 +88,13 @@ def _amounts(values: Array, kind: str, name: Any) -> Amounts:
     return Amounts(values, kind if present.size else "gaps")
 
 
-def _as_dates_if_possible(labels: Labels) -> Amounts | Labels:
+def _as_dates_if_possible(labels: Labels, date_order: str | None) -> Amounts | Labels:
     if not any(map(str.strip, labels.texts)):
         return Amounts(np.full(len(labels.codes), np.nan), "gaps")
-    found = None if labels.is_declared else days_from_text(labels.texts)
+    found = None if labels.is_declared else read_dates(labels.texts, date_order)
     if found is None:
         return labels
-    days, has_zone = found
-    kind = "dates with a time zone" if has_zone else "dates"
-    return Amounts(np.append(days, np.nan)[labels.codes], kind)
+    return Amounts(np.append(found.days, np.nan)[labels.codes], found.kind, found.order)
 
 
 def read_as_labels(column: Any, name: Any) -> Labels:

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._data import few_rows
+from latentmtl._data.date_codes import code_kind, may_be_code
 from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.raw_columns import Surprises, grouping_ids
@@ -28,6 +29,7 @@ from latentmtl._data.tables import (
     take_columns,
 )
 from latentmtl._data.tallies import Tally
+from latentmtl._data.values import is_categorical
 from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._typing import Array, Matrix
 from latentmtl._warnings import warn
@@ -99,7 +101,7 @@ class ColumnLayout:
             columns, features = columns._with_preprocessor(table, y, sample_weight, roles)
         elif columns.names is None:
             columns = replace(columns, feature_names=np.array([f"x{j}" for j in places], object))
-        elif (features := finite_numbers(columns._ordinary(table))) is not None:
+        elif (features := _plain_numbers(columns._ordinary(table))) is not None:
             encoding = Encoding.of_numbers(columns._names(places), features, sample_weight)
             columns = columns._with_encoding(encoding)
         else:
@@ -155,10 +157,17 @@ class ColumnLayout:
         if encoding is None or has_more or not (rows := few_rows.as_cells(X, self.names or ())):
             return None
         features = encoding.encode_cells(rows, self.feature_places)
-        ids = None if places.task is None else few_rows.ids_of([row[places.task] for row in rows])
+        ids = (
+            None
+            if places.task is None
+            else few_rows.task_ids(X, self.name(places.task), [row[places.task] for row in rows])
+        )
         own = {k: few_rows.column_of([row[j] for row in rows]) for k, j in places.effects.items()}
         lacks_ids = ids is None and places.task is not None
         if features is None or lacks_ids or any(each is None for each in own.values()):
+            return None
+        texts = [self.name(j) for k, j in places.effects.items() if type(rows[0][j]) is str]
+        if any(is_categorical(X[name]) for name in texts):
             return None
         return SplitColumns(features, ids, None, np.zeros((len(rows), 0)), {}, self._as_ids(own))
 
@@ -194,7 +203,7 @@ class ColumnLayout:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What was doubtful about the levels in fit."""
+        """What was doubtful about the columns in fit."""
         encodings = filter(None, (self.encoding, self.task_encoding))
         return tuple(text for each in encodings for text in each.warnings)
 
@@ -362,6 +371,15 @@ class ColumnLayout:
         return SplitColumns(
             matrix, ids, offset, task_features, for_likelihood, for_effects, situations, surprises
         )
+
+
+def _plain_numbers(frame: Any) -> Matrix | None:
+    """Return a frame as a matrix, if no column needs a closer look."""
+    matrix = finite_numbers(frame)
+    if matrix is None or sparse.issparse(matrix):
+        return matrix
+    suspects = np.flatnonzero(may_be_code(matrix[0]))
+    return None if any(code_kind(matrix[:, j]) for j in suspects) else matrix
 
 
 def _check_rows(output: Any, n_rows: int) -> None:

@@ -69,14 +69,14 @@ def mixed_zones(name: str) -> ValueError:
     )
 
 
-def parse_days(texts: Array) -> Array | None:
-    """Read strings as dates if all are written as 2024-01-31 is."""
-    if not all(_ISO_DAY.fullmatch(text) for text in texts):
-        return None
-    try:
-        return texts.astype(MICROSECONDS)
-    except ValueError:  # A code such as 2024-77-01.
-        return None
+def from_days(days: Array) -> Array:
+    """Turn days since 1970 into instants, to the millisecond."""
+    return np.rint(days * 86_400e3).astype("datetime64[ms]").astype(MICROSECONDS)
+
+
+def are_iso_days(texts: Array) -> bool:
+    """Return whether strings are all written as 2024-01-31 is."""
+    return all(map(_ISO_DAY.fullmatch, texts))
 
 
 def spell_days(instants: Array) -> Array | None:

@@ -1,13 +1,14 @@
 """Numbers and dates in the columns that effects read."""
 
 import datetime as dt
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from latentmtl._data import dates
 from latentmtl._data.ids import read_ids
+from latentmtl._data.text_dates import TextDates, explain_dates, read_dates
 from latentmtl._data.text_numbers import explain_text
 from latentmtl._data.values import (
     as_array,
@@ -22,11 +23,17 @@ from latentmtl._typing import Array
 _DAY = np.timedelta64(1, "D")
 
 
-def read_values(column: Any, name: str) -> tuple[Array, str]:
-    """Return floats with NaN for gaps, and the kind of thing that they count.
+@dataclass(frozen=True)
+class Amounts:
+    """Floats with NaN for gaps. Dates are days since 1970, in UTC, and durations are days."""
 
-    Dates are days since 1970, in UTC if they have a time zone. Durations are days.
-    """
+    values: Array
+    kind: str  # "numbers", "dates", "dates with a time zone", "durations", or "gaps" for no value
+    date_order: str | None = None  # see ``TextDates``
+
+
+def read_values(column: Any, name: str, date_order: str | None = None) -> Amounts:
+    """Read numbers, dates or durations. ``date_order`` is as earlier rows have settled it."""
     values, series = as_array(column), as_series(column)
     is_present = ~is_missing(values)
     found = first_non_number(values[is_present])
@@ -37,38 +44,49 @@ def read_values(column: Any, name: str) -> tuple[Array, str]:
     ):
         if not is_usable((numbers := as_floats(values))[is_present]):
             raise ValueError(f"{name} holds infinity or a value too large to compute with.")
-        return numbers, "numbers" if is_present.any() else "gaps"
+        return Amounts(numbers, "numbers" if is_present.any() else "gaps")
     result = np.full(len(values), np.nan)
     if not is_present.any():
-        return result, "gaps"
+        return Amounts(result, "gaps")
     if values.dtype.kind == "m" or isinstance(found, dt.timedelta):
         result[is_present] = values[is_present].astype("timedelta64[us]") / _DAY
-        return result, "durations"
+        return Amounts(result, "durations")
+    if values.dtype.kind != "M" and any(isinstance(each, str) for each in values[is_present]):
+        from_text = _from_text(values[is_present], name, date_order)
+        result[is_present] = from_text.days
+        return Amounts(result, from_text.kind, from_text.order)
     result[is_present], has_zone = _days(values[is_present], name)
     has_zone |= (
         series is not None
         and isinstance(series.dtype, nw.Datetime)
         and bool(series.dtype.time_zone)
     )
-    return result, "dates with a time zone" if has_zone else "dates"
+    return Amounts(result, "dates with a time zone" if has_zone else "dates")
 
 
 def _days(values: Array, name: str) -> tuple[Array, bool]:
-    """Read dates, also as text in the one spelling that is never ambiguous."""
+    """Read dates, timestamps and periods, and say whether they have a time zone."""
     found = first_non_number(values)
-    is_text = isinstance(found, str) and values.dtype.kind != "M"
-    if is_text and (explanation := explain_text(values)):
-        raise ValueError(f"{name} holds {explanation}")
-    if (
-        is_text
-        or values.dtype.kind == "M"
-        or isinstance(found, dt.date)
-        or hasattr(found, "to_timestamp")
-    ):
+    if values.dtype.kind == "M" or isinstance(found, dt.date) or hasattr(found, "to_timestamp"):
         ids = read_ids(values, name)
-        if (instants := dates.parse_days(ids.labels) if is_text else ids.labels) is not None:
-            return ((instants - np.datetime64(0, "us")) / _DAY)[ids.codes], ids.has_zone
-    raise ValueError(
+        return ((ids.labels - np.datetime64(0, "us")) / _DAY)[ids.codes], ids.has_zone
+    raise _needs_numbers(name, found)
+
+
+def _from_text(values: Array, name: str, date_order: str | None) -> TextDates:
+    """Read dates of which some or all are text, as in a spreadsheet that was partly typed."""
+    cells = values.tolist()
+    places = {cell: j for j, cell in enumerate(dict.fromkeys(cells))}
+    texts = list(map(str, places))
+    if (found := read_dates(texts, date_order)) is not None:
+        return replace(found, days=found.days[[places[cell] for cell in cells]])
+    if explanation := explain_dates(texts, date_order) or explain_text(values):
+        raise ValueError(f"{name} holds {explanation}")
+    raise _needs_numbers(name, next(cell for cell in cells if isinstance(cell, str)))
+
+
+def _needs_numbers(name: str, found: Any) -> ValueError:
+    return ValueError(
         f"{name} holds values such as {found!r:.60}, but needs numbers or dates. Convert dates "
         "with pandas.to_datetime(column, format=...) or polars' str.to_date(format), and give "
         "categories as columns of 0 and 1."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -50,13 +50,14 @@ class EffectReader:
     levels: LevelIndex
     kinds: dict[Any, str]  # of its time and its values, as ``read_values`` names them
     n_blocks: int
+    date_orders: dict[Any, str | None] = field(default_factory=dict)  # see ``TextDates``
 
     @classmethod
     def learn(
         cls, effect: Effect, columns: dict[Any, Any], n_rows: int, sample_weight: Array | None
     ) -> tuple["EffectReader", Reading]:
         """Prepare an effect for the training rows."""
-        reader, rows, warnings = cls(effect, LevelIndex(), {}, 0).rows(columns, n_rows)
+        reader, rows = cls(effect, LevelIndex(), {}, 0).rows(columns, n_rows)
         _check_levels(effect, len(reader.levels), n_rows)
         effect = effect.prepared(replace(rows, sample_weight=sample_weight))
         blocks = tuple(effect.blocks(rows))
@@ -65,29 +66,33 @@ class EffectReader:
                 f"{effect.name} has {width:,} coefficients for each level; the limit is "
                 f"{MOST_COEFFICIENTS}. Give it fewer slopes."
             )
-        warnings += _calendar_codes(effect, rows.time)
+        warnings = _calendar_codes(effect, rows.time)
         return replace(reader, effect=effect, n_blocks=len(blocks)), Reading(blocks, warnings, ())
 
     def read(self, columns: dict[Any, Any], n_rows: int) -> tuple["EffectReader", Reading]:
         """Read rows after the fit. The reader returned knows their levels too."""
-        reader, rows, warnings = self.rows(columns, n_rows)
+        reader, rows = self.rows(columns, n_rows)
         unseen = []
         if rows.level is not None and len(new := rows.level[rows.level >= len(self.levels)]):
             unseen.append(
                 f"{len(new)} of {n_rows} rows have levels of {self.effect.name} that were not seen "
                 f"in fit, such as {reader.levels.quoted(new[0])}."
             )
-        return reader, Reading(tuple(self.effect.blocks(rows)), warnings, tuple(unseen))
+        return reader, Reading(tuple(self.effect.blocks(rows)), (), tuple(unseen))
 
-    def rows(
-        self, columns: dict[Any, Any], n_rows: int
-    ) -> tuple["EffectReader", EffectRows, tuple[str, ...]]:
+    def rows(self, columns: dict[Any, Any], n_rows: int) -> tuple["EffectReader", EffectRows]:
         """Read the effect's own columns."""
         names, kinds = self.effect.columns(), dict(self.kinds)
+        orders = dict(self.date_orders)
 
         def numbers(name: Any) -> Array:
             title = f"The column {name!r} of {type(self.effect).__name__}"
-            values, kind = read_values(columns[name], title)
+            found = read_values(columns[name], title, orders.get(name))
+            values, kind, orders[name] = (
+                found.values,
+                found.kind,
+                found.date_order or orders.get(name),
+            )
             if kind != "gaps" and kinds.setdefault(name, kind) != kind:
                 raise ValueError(
                     f"{title} held {kinds[name]} in fit, but now holds {kind}. Convert it."
@@ -101,9 +106,9 @@ class EffectReader:
                 f"{np.isnan(time).sum()} rows. Drop those rows, or fill them in."
             )
         values = np.reshape([numbers(name) for name in names.values], (-1, n_rows)).T
-        levels, level, warnings = self.levels.read(names.levels, [columns[c] for c in names.levels])
+        levels, level = self.levels.read(names.levels, [columns[c] for c in names.levels])
         rows = EffectRows(level if names.levels else None, time, values)
-        return replace(self, levels=levels, kinds=kinds), rows, warnings
+        return replace(self, levels=levels, kinds=kinds, date_orders=orders), rows
 
 
 def _check_levels(effect: Effect, n_levels: int, n_rows: int) -> None:

@@ -13,7 +13,7 @@ from latentmtl._data.raw_columns import AmountColumn, LevelColumn, RawColumn, Su
 from latentmtl._data.tables import finite_numbers, take_column, take_columns
 from latentmtl._data.tallies import SAMPLE_ROWS, Tally, resemblance
 from latentmtl._data.targets import distinct_labels
-from latentmtl._data.text_levels import MISSING, in_order, level_of, look_alikes, spellings_of_gaps
+from latentmtl._data.text_levels import MISSING, in_order, levels_of
 from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._selection.cost import MEMORY_LIMIT, WIDE_FROM
 from latentmtl._typing import Array, Matrix
@@ -29,8 +29,8 @@ MOST_TASK_LEVELS = 50
 _NARROW = WIDE_FROM - 2
 """The most features beside which effects can be fitted."""
 _CALENDAR = (
-    "Column {!r} of X looks like dates written as 20240131, but is taken as a number, so the turn "
-    "of a month is a long gap. Convert it, as pandas.to_datetime(column, format='%Y%m%d') does."
+    "Column {!r} of X looks like weeks written as 202452, but is taken as a number, so the turn "
+    "of a year is a long gap. Calendars of weeks differ, so convert it to dates by your own."
 )
 
 
@@ -62,7 +62,6 @@ class Encoding:
     has_constant: bool = True
     grouped: dict[Any, int] = field(default_factory=dict)  # further columns, and their levels
     resemblances: dict[Any, str] = field(default_factory=dict)  # of whole numbers
-    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of_numbers(cls, names: Sequence[Any], X: Matrix, sample_weight: Array | None) -> "Encoding":
@@ -100,18 +99,13 @@ class Encoding:
         grouped: list[Any],
         has_constant: bool,
     ) -> "Encoding":
-        kept, raw = [each for each in tallies if each.name not in grouped], dict[int, RawColumn]()
+        kept = [each.as_dates or each for each in tallies if each.name not in grouped]
+        raw = dict[int, RawColumn]()
         for j, each in enumerate(kept):
             if own := levels.get(each.name):
                 raw[j] = LevelColumn(each.name, own, has_base=has_constant and len(own) == 2)
             elif not each.is_plain:
-                raw[j] = AmountColumn(each.name, each.kind, each.mean, each.n_gaps)
-        warnings: list[str] = []
-        for name, own in levels.items():  # A Group finds its own look-alikes.
-            warnings += spellings_of_gaps(name, own)
-            warnings += () if name in grouped else look_alikes(name, own)
-        if raw or grouped:  # A frame of plain numbers gets the hint in its summary alone.
-            warnings += [_CALENDAR.format(each.name) for each in kept if each.resembles == "dates"]
+                raw[j] = AmountColumn(each.name, each.kind, each.mean, each.n_gaps, each.date_order)
         return cls(
             names=tuple(each.name for each in kept),
             means=np.array([each.mean for each in kept]),
@@ -119,8 +113,12 @@ class Encoding:
             has_constant=has_constant,
             grouped={name: len(own) for name, own in levels.items() if name in grouped},
             resemblances={each.name: each.resembles for each in kept if each.resembles},
-            warnings=tuple(warnings),
         )
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the numbers alone cannot settle."""
+        return tuple(_CALENDAR.format(k) for k, v in self.resemblances.items() if v == "weeks")
 
     @cached_property
     def columns(self) -> list[RawColumn]:
@@ -194,7 +192,8 @@ def _levels(tallies: Sequence[Tally]) -> dict[Any, tuple[str, ...]]:
     for each in tallies:
         each.check()
         if each.kind == "text":
-            found = {level_of(text) for text, count in each.counts.items() if count}
+            texts = [text for text, count in each.counts.items() if count]
+            found = set(levels_of(texts, each.is_declared).values())
             result[each.name] = in_order(found | {MISSING} if each.n_gaps else found)
     return result
 

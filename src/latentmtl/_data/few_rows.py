@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.ids import Ids
+from latentmtl._data.values import is_categorical
 from latentmtl._typing import Array
 
 _MOST_CELLS = 400
@@ -41,6 +42,12 @@ def ids_of(cells: list[Any]) -> Ids | None:
         return None
     labels = sorted(set(cells))
     return Ids(np.array(labels, dtype), np.array([labels.index(cell) for cell in cells], np.intp))
+
+
+def task_ids(X: Any, name: Any, cells: list[Any]) -> Ids | None:
+    """Read the cells of a frame's ``task_column``."""
+    ids = ids_of(cells)
+    return ids and Ids(ids.labels, ids.codes, is_declared=lambda: is_categorical(X[name]))
 
 
 def given_ids(task: Any, n_rows: int) -> Ids | None:

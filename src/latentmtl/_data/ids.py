@@ -1,10 +1,10 @@
 """Task ids: labels of several kinds, turned into integer codes."""
 
 import datetime as dt
-import re
-import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from numbers import Integral
 from typing import Any
 from uuid import UUID
@@ -13,17 +13,18 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data import dates
+from latentmtl._data.spelling import AS_CATEGORIES, Spellings, gap_words, tidy, unified
 from latentmtl._data.values import (
     NUMBER_TYPES,
     as_array,
     as_series,
+    is_categorical,
     is_missing,
     series_values,
     types_in,
 )
 from latentmtl._typing import Array
 
-_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONVERT = "Ids must be all strings, all integers or all dates; convert them, as astype(str) does."
 
 
@@ -35,11 +36,14 @@ class Ids:
     codes: Array
     categories: Array | None = None  # of an ordered categorical, unused ones included
     has_zone: bool = False  # whether the labels are dates that were converted to UTC
+    as_typed: "Ids | None" = None  # before labels that differ by stray spaces were made one
+    is_declared: Callable[[], bool] = bool  # asks whether they came as categories, which is slow
 
     def take(self, rows: Array) -> "Ids":
         """Keep some rows, and the labels that they use."""
         used, codes = _factorise(self.codes[rows])
-        return replace(self, labels=self.labels[used], codes=codes)
+        as_typed = self.as_typed and self.as_typed.take(rows)
+        return replace(self, labels=self.labels[used], codes=codes, as_typed=as_typed)
 
     def relabelled(self, labels: Array) -> "Ids":
         """Give each label a new one. Labels that become equal are one task."""
@@ -48,18 +52,26 @@ class Ids:
         distinct, place = np.unique(labels, return_inverse=True)
         return replace(self, labels=distinct, codes=place[self.codes])
 
+    def check_spelling(self) -> None:
+        """Refuse the ids of a fit if some differ only in case, or stand for a missing id."""
+        if kind_of(self.labels) == "strings":
+            self.check_new(self.labels.tolist(), Spellings({}, {}))
+
+    def check_new(self, new: list[str], known: Spellings) -> None:
+        """Do the same for labels that are to join known ones. Categories are taken as meant."""
+        if not new or self.is_declared():
+            return
+        if gaps := gap_words(new, among=new) and gap_words(new, among=[*new, *known.by_tidy]):
+            raise ValueError(
+                f"Some task ids are {gaps[0]!r}, which stands for a missing value. Drop those "
+                f"rows, or give them an id of their own. If it is an id, {AS_CATEGORIES}."
+            )
+        known.refuse_other_case(new, "The task ids")
+
 
 def quoted(label: Any) -> str:
     """Write a label for a message."""
     return str(label) if isinstance(label, np.datetime64 | np.integer) else repr(label)
-
-
-def spelling(label: str) -> str:
-    """Return an id without its case, spare spaces, invisible characters and encoding of accents."""
-    if not label.isprintable():
-        letters = _TERMINAL_COLOUR.sub("", label)
-        label = "".join(each for each in letters if each.isprintable() or each.isspace())
-    return unicodedata.normalize("NFC", " ".join(label.split()).casefold())
 
 
 def kind_of(labels: Array) -> str:
@@ -70,9 +82,19 @@ def kind_of(labels: Array) -> str:
 
 
 def read_ids(values: Any, name: str) -> Ids:
-    """Read a column of ids, refusing what cannot be a label."""
+    """Read a column of ids, refusing what cannot be a label. Stray spaces do not matter."""
     if isinstance(values, Ids):
         return values
+    ids = _read_as_typed(values, name)
+    if kind_of(ids.labels) != "strings" or (labels := unified(own := ids.labels.tolist())) is own:
+        return ids
+    categories = ids.categories
+    if categories is not None:
+        categories = np.array([*dict.fromkeys(map(tidy, categories))], object)
+    return replace(ids.relabelled(np.array(labels, object)), categories=categories, as_typed=ids)
+
+
+def _read_as_typed(values: Any, name: str) -> Ids:
     series, categories = _decoded(as_series(values), name)
     native = values if series is None else series.to_native()
     dtype = getattr(native, "dtype", None)
@@ -98,7 +120,8 @@ def read_ids(values: Any, name: str) -> Ids:
         (series is not None and getattr(series.dtype, "time_zone", None) is not None)
         or dates.have_zone(distinct, name)
     )
-    return Ids(labels, codes, categories, has_zone).relabelled(labels)
+    is_declared = partial(is_categorical, values)
+    return Ids(labels, codes, categories, has_zone, is_declared=is_declared).relabelled(labels)
 
 
 def _decoded(series: Any, name: str) -> tuple[Any, Array | None]:
@@ -117,7 +140,7 @@ def _decoded(series: Any, name: str) -> tuple[Any, Array | None]:
 
 def read_names(names: Any, count: int) -> Ids:
     """Read the names of a 2-D y's columns as ids, with a code for each column."""
-    ids = read_ids(names, "The list of y's column names")
+    ids = replace(_read_as_typed(names, "The list of y's column names"), is_declared=lambda: True)
     if not len(ids.labels) == len(ids.codes) == count:
         raise ValueError(f"y has {count} columns, which need as many distinct task names.")
     return ids
@@ -213,7 +236,8 @@ def _read_objects(labels: Array, name: str) -> Array:
     if all(isinstance(value, dt.date | np.datetime64) for value in values):
         return dates.as_instants(values)
     found = ", ".join(sorted(each.__name__ for each in types))
-    raise ValueError(f"{name} holds ids of type {found}. {_CONVERT}")
+    examples = ", ".join(f"{value!r:.40}" for value in {type(v): v for v in values[::-1]}.values())
+    raise ValueError(f"{name} holds ids of type {found}. {_CONVERT} It has {examples}.")
 
 
 def _is_whole(value: Decimal) -> bool:

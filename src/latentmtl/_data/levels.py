@@ -24,25 +24,22 @@ class LevelIndex:
     def __len__(self) -> int:
         return len((self.pairs or self.labels)[-1].labels) if self.labels else 0
 
-    def read(
-        self, names: Sequence[Any], columns: Sequence[Any]
-    ) -> tuple["LevelIndex", Array, tuple[str, ...]]:
-        """Return the index extended by new levels, each row's level, and warnings about labels."""
-        labels, pairs, warnings, level = [], [], [], np.zeros(0, np.intp)
+    def read(self, names: Sequence[Any], columns: Sequence[Any]) -> tuple["LevelIndex", Array]:
+        """Return the index extended by new levels, and each row's level."""
+        labels, pairs, level = [], [], np.zeros(0, np.intp)
         for j, (name, column) in enumerate(zip(names, columns, strict=True)):
             try:
                 ids, known = read_ids(column, "It"), self.labels[j] if self.labels else None
-                index, codes, new = _extended(known, known.recognise(ids) if known else ids)
+                index, codes = _extended(known, ids)
             except ValueError as error:
                 raise ValueError(_about_levels(name, str(error))) from None
             labels.append(index)
-            warnings += [_about_levels(name, each) for each in index.look_alikes(new)]
             if j:
                 ids = read_ids(level.astype(np.int64) * _SHIFT + codes, "It")
-                index, codes, _ = _extended(self.pairs[j - 1] if self.pairs else None, ids)
+                index, codes = _extended(self.pairs[j - 1] if self.pairs else None, ids)
                 pairs.append(index)
             level = codes
-        return LevelIndex(tuple(labels), tuple(pairs)), level, tuple(warnings)
+        return LevelIndex(tuple(labels), tuple(pairs)), level
 
     def by_column(self, level: Array) -> list[Array]:
         """Return each column's label in these levels."""
@@ -65,14 +62,16 @@ class LevelIndex:
         return ", ".join(quoted(each[0]) for each in self.by_column(np.array([level])))
 
 
-def _extended(known: TaskIndex | None, ids: Ids) -> tuple[TaskIndex, Array, Array]:
-    """Return an index that holds these ids, each row's place in it, and the labels that are new."""
+def _extended(known: TaskIndex | None, ids: Ids) -> tuple[TaskIndex, Array]:
+    """Return an index that holds these ids, and each row's place in it."""
     if known is None:
-        return TaskIndex.of(ids.labels, None, ids.has_zone), ids.codes, ids.labels
+        ids.check_spelling()
+        return TaskIndex.of(ids.labels, None, ids.has_zone), ids.codes
+    ids = known.recognise(ids)
     place = known.find(ids.labels)
     new = ids.labels[place < 0]
     place[place < 0] = len(known.labels) + np.arange(len(new))
-    return known.extended(new), place[ids.codes], new
+    return known.extended(new), place[ids.codes]
 
 
 def _about_levels(name: Any, message: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from latentmtl._data.spelling import tidy
 from latentmtl._data.tables import as_frame
 from latentmtl._data.values import as_floats, as_series, first_non_number
 from latentmtl._typing import Array
@@ -54,7 +55,8 @@ def in_order(distinct: Array, order: list[Any] | None) -> Array:
             f"{_MOST_CLASSES}. Merge neighbours, or give numbers and use likelihood='gaussian'."
         )
     if order is not None:
-        rank = {label: place for place, label in enumerate(order)}
+        rank = {tidy(each): place for place, each in enumerate(order) if isinstance(each, str)}
+        rank |= {label: place for place, label in enumerate(order)}
         return distinct[np.argsort([rank[label] for label in distinct.tolist()])]
     if (found := first_non_number(distinct)) is not None:
         raise ValueError(

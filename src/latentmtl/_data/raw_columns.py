@@ -1,7 +1,7 @@
 """The ways in which a raw column becomes features: as an amount, as levels, or as a grouping."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,12 @@ import numpy as np
 
 from latentmtl._checks import check_unknown_task
 from latentmtl._data.cells import Labels, read_as_labels, read_cells
+from latentmtl._data.date_codes import DAYS, MONTHS, days_of
 from latentmtl._data.ids import Ids
+from latentmtl._data.spelling import Spellings, gap_words, means_gap, tidy
 from latentmtl._data.text_dates import days_since_1970, explain_dates
-from latentmtl._data.text_levels import MISSING, level_of, look_alikes
-from latentmtl._data.text_numbers import explain_numbers, means_gap
+from latentmtl._data.text_levels import MISSING
+from latentmtl._data.text_numbers import explain_numbers
 from latentmtl._data.values import LARGEST
 from latentmtl._rows.query import UnseenLevels
 from latentmtl._text import counted
@@ -53,9 +55,10 @@ class AmountColumn:
     """Numbers, or days. A gap gets the mean and, if fit had gaps, an indicator."""
 
     name: Any
-    kind: str  # as ``read_values`` names it
+    kind: str  # as ``Amounts`` or ``date_codes`` names it
     mean: float
     n_gaps: int = 0
+    date_order: str | None = None  # see ``TextDates``
 
     @property
     def has_indicator(self) -> bool:
@@ -80,10 +83,15 @@ class AmountColumn:
             surprises.warnings.append(_new_gaps(self.name, is_gap, "the training mean"))
 
     def _values(self, column: Any) -> Array:
-        cells = read_cells(column, self.name)
+        cells, is_coded = (
+            read_cells(column, self.name, self.date_order),
+            self.kind in (DAYS, MONTHS),
+        )
         if not isinstance(cells, Labels):
-            if cells.kind in (self.kind, "gaps"):
+            if cells.kind in ("dates" if is_coded else self.kind, "gaps"):
                 return cells.values
+            if is_coded and cells.kind == "numbers":
+                return self._decoded(cells.values)
             found = f"{cells.kind}. Convert it."
         elif self.kind == "numbers":
             counts = {text: count for text, count in cells.counts().items() if count}
@@ -93,10 +101,22 @@ class AmountColumn:
         elif cells.is_declared:
             found = "categories. Convert them."
         else:
-            found = explain_dates(cells.counts()) or f"text such as {cells.texts[0]!r:.60}."
+            found = (
+                explain_dates(cells.texts, self.date_order)
+                or f"text such as {cells.texts[0]!r:.60}."
+            )
         raise ValueError(
             f"Column {self.name!r} of X held {self.kind} in fit, but now holds {found}"
         )
+
+    def _decoded(self, codes: Array) -> Array:
+        days = days_of(codes, self.kind)
+        if len(odd := codes[np.isnan(days) & ~np.isnan(codes)]):
+            raise ValueError(
+                f"Column {self.name!r} of X held {self.kind} in fit, but {odd[0]:.10g} is not one. "
+                "Correct it or, if the column is no date, subtract its least value and fit again."
+            )
+        return days
 
     def of_cell(self, cell: Any) -> tuple[float, ...] | None:
         """Return the features of one ordinary cell, and None for any other."""
@@ -117,6 +137,27 @@ class AmountColumn:
         return self.kind + units + gaps * self.has_indicator
 
 
+class KnownLevels:
+    """The levels that a column had in fit."""
+
+    def __init__(self, levels: Collection[str]) -> None:
+        self.levels, self.spellings = set(levels), Spellings.of(levels)
+
+    def spell(self, labels: Labels, name: Any) -> list[str]:
+        """Return the level of each text, which may be a new one, and last that of a gap."""
+        by_tidy = self.spellings.by_tidy
+        found = [
+            text if text in self.levels else by_tidy.get(key := tidy(text), key or MISSING)
+            for text in labels.texts
+        ]
+        new = [level for level in found if level not in self.levels]
+        gaps = set(gap_words(new, among=self.levels)) if new else set()
+        if new and not labels.is_declared:
+            subject = f"In column {name!r} of X, the levels"
+            self.spellings.refuse_other_case((each for each in new if each not in gaps), subject)
+        return [*(MISSING if level in gaps else level for level in found), MISSING]
+
+
 @dataclass(frozen=True)
 class LevelColumn:
     """A few levels, each with an indicator. Of two, the first may need none."""
@@ -131,6 +172,11 @@ class LevelColumn:
         return [f"{self.name}={level}" for level in self.levels[self.has_base :]]
 
     @cached_property
+    def known(self) -> KnownLevels:
+        """Finds its levels by any spelling."""
+        return KnownLevels(self.levels)
+
+    @cached_property
     def _codes(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
@@ -143,7 +189,7 @@ class LevelColumn:
     def write(self, column: Any, out: Array, start: int, surprises: Surprises) -> None:
         """Fill in this column's features, which are rows of ``out`` from ``start``."""
         labels = read_as_labels(column, self.name)
-        found = [*map(level_of, labels.texts), MISSING]
+        found = self.known.spell(labels, self.name)
         codes = np.array([self._codes.get(level, -1) for level in found])[labels.codes]
         own = slice(start, start + len(self.feature_names))
         np.take(self._features.T, codes, axis=1, out=out[own], mode="wrap")
@@ -158,8 +204,6 @@ class LevelColumn:
                 f"{len(codes)} of {len(is_gap)} rows have levels of column {self.name!r} that were "
                 f"not seen in fit, such as {found[codes[0]]!r:.60}."
             )
-            new = [found[code] for code in np.unique(codes)]
-            surprises.warnings.extend(look_alikes(self.name, new, among=self.levels))
 
     @cached_property
     def _by_level(self) -> dict[str, list[float]]:
@@ -190,6 +234,9 @@ def _new_gaps(name: Any, is_gap: Array, filling: str) -> str:
 def grouping_ids(column: Any, name: Any) -> Ids:
     """Read a column of many levels for its ``Group``. Gaps are a level of their own."""
     labels = read_as_labels(column, name)
-    found = np.array([*map(level_of, labels.texts), MISSING], dtype=object)
-    ids = Ids(found, labels.codes % len(found)).take(np.arange(len(labels.codes)))
+    found = np.array(
+        [*(text if text.strip() else MISSING for text in labels.texts), MISSING], object
+    )
+    ids = Ids(found, labels.codes % len(found), is_declared=lambda: True)
+    ids = ids.take(np.arange(len(labels.codes)))
     return ids.relabelled(ids.labels)

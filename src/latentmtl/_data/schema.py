@@ -21,7 +21,7 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, reciprocal
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
-from latentmtl._warnings import DataWarning, SingleTaskWarning, UnseenTaskWarning, warn
+from latentmtl._warnings import SingleTaskWarning, UnseenTaskWarning, warn
 from latentmtl.effects import Group
 from latentmtl.likelihoods import Likelihood
 
@@ -81,6 +81,7 @@ class Schema:
         task_features: Array,
     ) -> "Schema":
         """Index the tasks and standardise their features, which follow ``ids.labels``."""
+        ids.check_spelling()
         timeline = Timeline.of(replace(ids, labels=np.sort(ids.labels))) if ordered else None
         labels = ids.labels[ids.codes] if layout == "columns" else ids.labels
         if timeline is not None and timeline.categories is not None:
@@ -88,8 +89,7 @@ class Schema:
         origin, spread = Moments.of(task_features, None).standardise(centre=True)
         tasks = TaskIndex.of(labels, timeline, ids.has_zone)
         factor = columns.task_feature_map.with_common_scale(reciprocal(spread))
-        warnings = tasks.look_alikes(labels) + columns.warnings
-        return cls(columns, layout, tasks, classes, origin, factor, warnings)
+        return cls(columns, layout, tasks, classes, origin, factor, columns.warnings)
 
     def select(self, ids: Ids, task_features: Array, found: Array | None = None) -> TaskSubset:
         """Find ``ids.labels`` among the tasks, unless ``found``, and number new ones on."""
@@ -156,7 +156,7 @@ class Schema:
         new = labels[self.tasks.find(labels) < 0]
         tasks = self.tasks.extended(new, ids.categories)
         effects, found = self._read_effects(given.split)
-        warnings = self.warnings + tasks.look_alikes(new) + found.warnings
+        warnings = self.warnings + found.warnings
         warnings += given.split.surprises.for_training()
         schema = replace(self, tasks=tasks, warnings=warnings, effects=effects)
         return schema, replace(rows, blocks=found.blocks), subset
@@ -227,9 +227,7 @@ class Schema:
         index = self.tasks.find(ids.labels)
         if (is_new := index < 0).any():
             is_unseen = is_new[ids.codes]
-            report_unseen(
-                ids, is_unseen, self.tasks.look_alikes(ids.labels[is_new]), policy, deliver
-            )
+            report_unseen(ids, is_unseen, policy, deliver)
             if split.task_features.size:  # Each row of a new task is described by its own values.
                 keys = np.column_stack([ids.codes, split.task_features * is_unseen[:, None]])
                 _, first, codes = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -306,9 +304,7 @@ def describe_tasks(by_row: Array, ids: Ids, columns: ColumnLayout) -> Array:
     return result
 
 
-def report_unseen(
-    ids: Ids, is_unseen: Array, warnings: tuple[str, ...], policy: str, deliver: Callable[..., None]
-) -> None:
+def report_unseen(ids: Ids, is_unseen: Array, policy: str, deliver: Callable[..., None]) -> None:
     """Apply ``unknown_task``. ``deliver`` takes a warning's message and class."""
     check_unknown_task(policy)
     example = quoted(ids.labels[ids.codes[is_unseen][0]])
@@ -318,9 +314,7 @@ def report_unseen(
     )
     if policy == "error":
         advice = "Add them with adapt, or set unknown_task='prior'."
-        raise ValueError(message + " ".join([advice, *warnings]))
-    for text in warnings:
-        deliver(text, DataWarning)
+        raise ValueError(message + advice)
     if policy == "warn":
         advice = (
             "They are predicted from the prior. To cross-validate on new rows of known tasks, use "

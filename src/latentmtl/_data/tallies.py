@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.cells import Labels, read_cells
+from latentmtl._data.date_codes import code_kind, days_of, may_be_code
+from latentmtl._data.effect_values import Amounts
 from latentmtl._data.text_levels import check_text
 from latentmtl._typing import Array
 
@@ -30,6 +32,8 @@ class Tally:
     counts: dict[str, int] = field(default_factory=dict)  # of the texts, in order of appearance
     is_declared: bool = False
     resembles: str | None = None  # see ``resemblance``
+    date_order: str | None = None  # see ``TextDates``
+    as_dates: "Tally | None" = None  # if the numbers are all dates, such as 202401
 
     @classmethod
     def of(cls, column: Any, name: Any, sample_weight: Array | None) -> "Tally":
@@ -38,6 +42,13 @@ class Tally:
         if isinstance(cells, Labels):
             n_gaps = int((cells.codes < 0).sum())
             return cls(name, "text", n_gaps, counts=cells.counts(), is_declared=cells.is_declared)
+        as_dates = None
+        if cells.kind == "numbers" and (kind := code_kind(cells.values)):
+            as_dates = cls._of(Amounts(days_of(cells.values, kind), kind), name, sample_weight)
+        return replace(cls._of(cells, name, sample_weight), as_dates=as_dates)
+
+    @classmethod
+    def _of(cls, cells: Amounts, name: Any, sample_weight: Array | None) -> "Tally":
         is_present = ~np.isnan(cells.values)
         values = cells.values[is_present]
         if not len(values):
@@ -53,12 +64,13 @@ class Tally:
             float(values[0] + mean),
             float(weight),
             resembles=resemblance(name, sample) if cells.kind == "numbers" else None,
+            date_order=cells.date_order,
         )
 
     @property
     def is_plain(self) -> bool:
         """Whether the column is numbers with no gaps."""
-        return self.kind == "numbers" and not self.n_gaps
+        return self.kind == "numbers" and not self.n_gaps and self.as_dates is None
 
     def check(self) -> None:
         """Refuse text that cannot be levels."""
@@ -68,7 +80,14 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         n_gaps = self.n_gaps + other.n_gaps
         if "gaps" in (self.kind, other.kind):
-            return replace(other if self.kind == "gaps" else self, n_gaps=n_gaps)
+            filled = other if self.kind == "gaps" else self
+            as_dates = filled.as_dates and replace(filled.as_dates, n_gaps=n_gaps)
+            return replace(filled, n_gaps=n_gaps, as_dates=as_dates)
+        if len({self.date_order, other.date_order} - {None}) > 1:
+            raise ValueError(
+                f"Column {self.name!r} of X holds dates with the day first in some partitions and "
+                "the month first in others. Convert them with to_datetime(column, format=...)."
+            )
         if self.kind != other.kind:
             for each in (self, other):
                 each.check()
@@ -80,21 +99,28 @@ class Tally:
         counts, weight = Counter(self.counts), self.weight + other.weight
         counts.update(other.counts)
         mean = self.mean + (other.mean - self.mean) * other.weight / (weight or 1.0)
-        resembles = self.resembles or other.resembles
+        first, second = self.as_dates, other.as_dates
         return replace(
-            self, n_gaps=n_gaps, mean=mean, weight=weight, counts=counts, resembles=resembles
+            self,
+            n_gaps=n_gaps,
+            mean=mean,
+            weight=weight,
+            counts=counts,
+            resembles=self.resembles or other.resembles,
+            date_order=self.date_order or other.date_order,
+            as_dates=first + second if first and second and first.kind == second.kind else None,
         )
 
 
 def resemblance(name: Any, sample: Array) -> str | None:
-    """Say whether some whole numbers look like "ids" or "dates", which they are not taken for."""
+    """Say whether some whole numbers look like "ids" or "weeks", which they are not taken for."""
     low, high = sample.min(), sample.max()
     if low < 0 or high < 2 or (sample % 1).any():
         return None
-    if 19000101 <= low <= high <= 21001231:
-        month, day = sample // 100 % 100, sample % 100
-        if 1 <= month.min() <= month.max() <= 12 and 1 <= day.min() <= day.max() <= 31:
-            return "dates"
+    if may_be_code(sample).all() and high < 1e7 and low // 100 < high // 100:
+        week = sample % 100
+        if 1 <= week.min() <= week.max() <= 53:
+            return "weeks"
     if _ID_NAME.search(str(name)):
         return "ids"
     # Ids are handed out evenly, from one or from a round number. Ages, days and weeks are fewer.

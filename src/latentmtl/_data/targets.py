@@ -10,6 +10,14 @@ from sklearn.exceptions import DataConversionWarning
 
 from latentmtl._data import ratings
 from latentmtl._data.ids import kind_of, read_names
+from latentmtl._data.spelling import (
+    AS_CATEGORIES,
+    Spellings,
+    gap_words,
+    refuse_mixed_case,
+    tidy,
+    unified,
+)
 from latentmtl._data.tables import as_frame
 from latentmtl._data.task_index import TaskIndex
 from latentmtl._data.text_numbers import explain_text
@@ -19,6 +27,7 @@ from latentmtl._data.values import (
     as_floats,
     as_series,
     first_non_number,
+    is_categorical,
     is_missing,
     is_usable,
     series_values,
@@ -38,6 +47,7 @@ class Target:
     values: Array
     names: list[Any] | None  # of the columns, or of a named series
     order: list[Any] | None = None  # the categories of an ordered categorical
+    is_declared: bool = False  # whether its type says that it holds categories
 
 
 def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
@@ -68,7 +78,8 @@ def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
         warn(message, DataConversionWarning)
         values = values[:, 0]
-    return Target(values, names, ratings.declared_order(y))
+    columns = [y] if frame is None else frame.iter_columns()
+    return Target(values, names, ratings.declared_order(y), all(map(is_categorical, columns)))
 
 
 def _stack(columns: list[Array]) -> Array:
@@ -87,7 +98,7 @@ def check_length(name: str, found: int, n_rows: int) -> None:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Return frequency weights, of which at least one is positive."""
+    """Return the sample weights as they were given, of which at least one is positive."""
     if sample_weight is None:
         return None
     sample_weight = as_array(sample_weight)
@@ -129,7 +140,11 @@ def distinct_labels(values: Array) -> Array:
     """Return the labels that occur, sorted."""
     labels = values[observed_cells(values)]
     if labels.dtype == object and len({issubclass(each, str) for each in types_in(labels)}) > 1:
-        raise ValueError("y mixes text with other labels. Convert them all to one type.")
+        text = next(each for each in labels if isinstance(each, str))
+        raise ValueError(
+            f"y mixes text with other labels. If {text!r:.60} stands for a missing label, drop "
+            "those rows. Otherwise convert them all to one type."
+        )
     classes = np.unique(labels)
     if classes.dtype == object and not isinstance(classes[0], str):
         listed = np.array(classes.tolist())
@@ -171,6 +186,8 @@ def find_classes(target: Target, likelihood: Likelihood, declared: Any = None) -
         return None
     values, order = target.values, target.order or ratings.declared_order(declared)
     classes = distinct_labels(values if declared is None else _read_declared(declared, order))
+    if isinstance(classes[0], str):
+        classes = _spelled_alike(classes, target.is_declared or declared is not None)
     if likelihood.is_ordered:
         classes = ratings.in_order(classes, order)
     else:
@@ -184,6 +201,20 @@ def find_classes(target: Target, likelihood: Likelihood, declared: Any = None) -
             "whole needs at least two. Name them all with classes= if this is partial_fit."
         )
     return classes
+
+
+def _spelled_alike(classes: Array, is_declared: bool) -> Array:
+    """Make one class of labels that differ by stray spaces, and refuse what may be a slip."""
+    texts = sorted(set(unified(classes.tolist())))
+    if not is_declared:
+        gaps = gap_words(texts, among=texts, may_be_codes=False)
+        if gaps and len(texts) > 2:  # Of two, as with "x" and "-", neither can be a gap.
+            raise ValueError(
+                f"y holds {gaps[0]!r}, which stands for a missing label. Drop those rows or, in a "
+                f"2-D y, make those cells NaN. If it is a class, {AS_CATEGORIES}."
+            )
+        refuse_mixed_case(texts, "In y, the labels")
+    return np.array(texts, classes.dtype)
 
 
 def _read_declared(classes: Any, order: list[Any] | None) -> Array:
@@ -207,6 +238,8 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
         codes = np.full(len(labels), -1)
         for code, label in enumerate(classes):
             codes[labels == label] = code
+        if isinstance(classes[0], str) and (codes < 0).any():
+            codes[codes < 0] = _by_spelling(labels[codes < 0].tolist(), classes.tolist())
         if len(unknown := labels[codes < 0]):
             raise ValueError(
                 f"y holds the label {unknown[:1].tolist()[0]!r}, but the model's classes are "
@@ -227,6 +260,13 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
     y = as_floats(values)
     _check_size(y if y.ndim == 1 else y[observed])
     return y
+
+
+def _by_spelling(labels: list[Any], classes: list[str]) -> list[int]:
+    """Return the class of each label but for stray spaces, or -1."""
+    known = {key: classes.index(label) for key, label in Spellings.of(classes).by_tidy.items()}
+    codes = {each: known.get(tidy(each), -1) for each in set(labels) if isinstance(each, str)}
+    return [codes.get(each, -1) for each in labels]
 
 
 def _check_size(numbers: Array) -> None:

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from latentmtl._data import dates
-from latentmtl._data.ids import Ids, kind_of, quoted, spelling
-from latentmtl._text import counted
+from latentmtl._data.ids import Ids, kind_of, quoted
+from latentmtl._data.spelling import Spellings, tidy
+from latentmtl._data.text_dates import read_dates
 from latentmtl._typing import Array
 
 _DAY = 86_400e6
@@ -115,14 +116,17 @@ class TaskIndex:
     def recognise(self, ids: Ids) -> Ids:
         """Return ids in the form that the model's have, or refuse dates that cannot be compared."""
         own, given = kind_of(self.labels), kind_of(ids.labels)
+        if own == given == "strings":
+            return self._respelled(ids)
         # Dask turns date objects into text, so one table may come in either form.
         if (own, given) == ("dates", "strings") and ids.categories is None:
-            if (days := dates.parse_days(ids.labels)) is None:
+            if (found := read_dates(ids.labels.tolist())) is None or np.isnan(found.days).any():
                 return ids
-            ids, given = ids.relabelled(days), "dates"
+            ids = replace(ids.relabelled(dates.from_days(found.days)), has_zone=found.has_zone)
+            given = "dates"
         if (own, given) == ("strings", "dates") and not ids.has_zone:
             texts = dates.spell_days(ids.labels)
-            if texts is not None and dates.parse_days(self.labels[self.order[[0, -1]]]) is not None:
+            if texts is not None and dates.are_iso_days(self.labels[self.order[[0, -1]]]):
                 return ids.relabelled(texts)
         if not own == given == "dates":
             return ids
@@ -143,23 +147,20 @@ class TaskIndex:
         return ids
 
     @cached_property
-    def _by_spelling(self) -> dict[str, str]:
-        return {spelling(label): label for label in self.labels[::-1]}
+    def _spellings(self) -> Spellings:
+        return Spellings.of(self.labels)
 
-    def look_alikes(self, labels: Array) -> tuple[str, ...]:
-        """Return a warning if labels differ from the model's only by case, spaces and the like."""
-        if kind_of(labels) != "strings":
-            return ()
-        pairs = [(self._by_spelling.get(spelling(label), label), label) for label in labels]
-        pairs = [(known, label) for known, label in pairs if known != label]
-        if not pairs:
-            return ()
-        return (
-            f"Task ids such as {pairs[0][0]!r} and {pairs[0][1]!r} differ only by case, spaces or "
-            f"what cannot be seen ({counted(len(pairs), 'pair')}), and are taken "
-            "as different tasks. If they are the same, clean the ids first, as "
-            "str.strip().str.lower() does.",
-        )
+    def _respelled(self, ids: Ids) -> Ids:
+        """Spell ids as the model does. One that it knows exactly as it was typed is that task."""
+        typed = ids.as_typed or ids
+        is_unknown = _find(self.labels, typed.labels, self.order) < 0
+        if not is_unknown.any():
+            return typed
+        known, labels = self._spellings, typed.labels.copy()
+        keys, own = list(map(tidy, labels[is_unknown])), {tidy(each): each for each in ids.labels}
+        ids.check_new([own[key] for key in keys if key not in known.by_tidy], known)
+        labels[is_unknown] = [known.by_tidy.get(key, own[key]) for key in keys]
+        return replace(typed.relabelled(labels), categories=ids.categories)
 
     def find(self, labels: Array) -> Array:
         """Return each label's place, or -1 for one that is not known."""
@@ -194,6 +195,5 @@ class TaskIndex:
             timeline = replace(timeline, categories=_continued(timeline.categories, categories))
         result = TaskIndex(labels, order, timeline, self.has_zone)
         if kind_of(new) == "strings":  # So that a stream of new tasks never reads all ids again.
-            added = {spelling(label): label for label in new[::-1]}
-            vars(result)["_by_spelling"] = added | self._by_spelling
+            vars(result)["_spellings"] = self._spellings + Spellings.of(new)
         return result

@@ -27,6 +27,12 @@ def as_series(values: Any) -> Any:
     return series if isinstance(series, nw.Series) else None
 
 
+def is_categorical(values: Any) -> bool:
+    """Return whether a column's type says that it holds categories."""
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+
+
 def series_values(series: Any) -> Array:
     """Return a narwhals series as an array, also if NumPy has no integers as wide as its own."""
     if str(series.dtype) not in ("Int128", "UInt128"):

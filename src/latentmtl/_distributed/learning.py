@@ -201,7 +201,8 @@ def _merge_ids(surveys: Sequence[Survey], columns: ColumnLayout, ordered: bool) 
     ids = read_ids(_join([survey.labels for survey in surveys]), name)
     if len({survey.has_zone for survey in surveys}) > 1:
         raise dates.mixed_zones(name)
-    ids = replace(ids, has_zone=surveys[0].has_zone)
+    is_declared = all(survey.has_declared_ids for survey in surveys)
+    ids = replace(ids, has_zone=surveys[0].has_zone, is_declared=lambda: is_declared)
     first, *others = (survey.categories for survey in surveys)
     if all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others):
         return replace(ids, categories=first)

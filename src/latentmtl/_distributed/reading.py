@@ -115,6 +115,7 @@ class Reader:
             ids.labels,
             ids.categories,
             ids.has_zone,
+            ids.is_declared(),
             counts,
             task_features,
             classes,

@@ -6,6 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data.ratings import declared_order
+from latentmtl._data.spelling import Spellings, tidy, unified
 from latentmtl._data.values import as_floats, first_non_number, is_missing, series_values, types_in
 from latentmtl._formula.limits import unsupported
 from latentmtl._formula.values import Categorical, Level, Numbers, as_level, as_text
@@ -40,6 +41,8 @@ def kind_of(column: Any) -> ColumnKind:
     if values.ndim == 1 and first_non_number(present) is None:
         return {"kind": "numbers", "levels": []}
     levels = _distinct(_factorise(column.name, present)[0])
+    if all(isinstance(level, str) for level in levels):
+        levels = _distinct(unified(list(map(str, levels))))
     return {"kind": "text", "levels": sorted(levels, key=lambda v: (isinstance(v, str), v))}
 
 
@@ -72,9 +75,17 @@ def read(name: str, values: Array, known: ColumnKind) -> Numbers | Categorical:
         return Numbers(result, True, kind == "logical")
     is_present, codes = ~is_missing(values), np.full(len(values), -1)
     cells, codes[is_present] = _factorise(name, values[is_present])
-    own = Categorical(codes, True, list(map(as_level, cells)))
+    own = Categorical(codes, True, _respelled(list(map(as_level, cells)), levels))
     found_codes = among_known(own, levels, f"Column {name!r}")
     return Categorical(found_codes, True, levels, kind != "text", kind == "ordered")
+
+
+def _respelled(found: list[Level], known: list[Level]) -> list[Level]:
+    """Spell as in fit the texts that differ from a known level only by stray spaces."""
+    if not (new := {each for each in found if isinstance(each, str)}.difference(known)):
+        return found
+    by_tidy = Spellings.of(each for each in known if isinstance(each, str)).by_tidy
+    return [by_tidy.get(tidy(str(each)), each) if each in new else each for each in found]
 
 
 def among_known(own: Categorical, levels: list[Level], subject: str) -> Array:

@@ -4,7 +4,7 @@ A design is kept in plain containers, since it is saved as it is.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -12,7 +12,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from latentmtl._data.text_levels import check_text, look_alikes, spellings_of_gaps
+from latentmtl._data.text_levels import check_text
 from latentmtl._formula.columns import among_known
 from latentmtl._formula.contrasts import coding
 from latentmtl._formula.evaluator import Evaluator, Memory, Variable
@@ -248,10 +248,3 @@ def encode(design: TermDesign, cells: Mapping[str, Array], n_rows: int) -> Array
                     )
             raise not_finite(variable["name"], is_missing.sum())
     return build(design, values, n_rows)
-
-
-def doubtful_levels(design: TermDesign) -> Iterator[str]:
-    """Yield a warning for levels that look like each other, or like a missing value."""
-    for name in source_columns(design):
-        texts = [v for v in design["memory"]["columns"][name]["levels"] if isinstance(v, str)]
-        yield from (*look_alikes(name, texts), *spellings_of_gaps(name, texts))

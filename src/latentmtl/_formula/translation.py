@@ -158,7 +158,7 @@ def translate(
     result._passed, result._is_proportion = list(passed), False
     result.feature_names_in_ = np.array(frame.columns, object)
 
-    warnings = [text for design in designs for text in model_matrix.doubtful_levels(design)]
+    warnings = []
     if aliased := [column.name for column, own in zip(fixed, is_kept, strict=True) if not own]:
         more = f" and {len(aliased) - 20:,} more" if len(aliased) > 20 else ""
         warnings.append(

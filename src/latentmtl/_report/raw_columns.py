@@ -6,7 +6,8 @@ from latentmtl._text import counted, one_line
 
 _HINTS = {
     "ids": "If they are, make the column categorical, name it in effects, or drop it.",
-    "dates": "If they are, convert them to dates, or the turn of a month is a long gap.",
+    "weeks": "If they are, convert them to dates, or the turn of a year is a long gap.",
+    "dates": "Fit again, and they are read as dates.",  # Only a saved model has this one.
 }
 
 

@@ -23,6 +23,7 @@ def write_reader(reader: EffectReader) -> Saved:
         "pairs": [each.labels for each in reader.levels.pairs],
         "kinds": list(reader.kinds.items()),
         "n_blocks": reader.n_blocks,
+        "date_orders": list(reader.date_orders.items()),
     }
 
 
@@ -32,7 +33,13 @@ def read_reader(saved: Saved) -> EffectReader:
         tuple(TaskIndex.of(labels, None, has_zone) for labels, has_zone in saved["labels"]),
         tuple(TaskIndex.of(labels, None) for labels in saved["pairs"]),
     )
-    return EffectReader(saved["effect"], levels, dict(saved["kinds"]), saved["n_blocks"])
+    return EffectReader(
+        saved["effect"],
+        levels,
+        dict(saved["kinds"]),
+        saved["n_blocks"],
+        dict(saved.get("date_orders", ())),
+    )
 
 
 def write_effects(effects: FittedEffects) -> Saved:

@@ -18,6 +18,7 @@ def write_encoding(encoding: Encoding | None) -> Saved | None:
         "means": encoding.means,
         "amounts": [(j, c.kind, c.n_gaps) for j, c in raw if isinstance(c, AmountColumn)],
         "levels": [(j, c.levels, c.has_base) for j, c in raw if isinstance(c, LevelColumn)],
+        "date_orders": [(j, c.date_order) for j, c in raw if isinstance(c, AmountColumn)],
         "has_constant": encoding.has_constant,
         "grouped": list(encoding.grouped.items()),
         "resemblances": list(encoding.resemblances.items()),
@@ -29,8 +30,9 @@ def read_encoding(saved: Saved | None) -> Encoding | None:
     if saved is None:
         return None
     names, means, raw = saved["names"], saved["means"], dict[int, RawColumn]()
+    orders = dict(saved.get("date_orders", ()))
     for j, kind, n_gaps in saved["amounts"]:
-        raw[j] = AmountColumn(names[j], kind, float(means[j]), n_gaps)
+        raw[j] = AmountColumn(names[j], kind, float(means[j]), n_gaps, orders.get(j))
     for j, levels, has_base in saved["levels"]:
         raw[j] = LevelColumn(names[j], levels, has_base)
     return Encoding(

@@ -78,7 +78,7 @@ class TimeSplit(BaseCrossValidator):
         frame, name = as_frame(X), f"The time_column {self.time_column!r}"
         table, names = (as_table(X), None) if frame is None else (frame, frame.columns)
         (place,) = locate("time_column", [self.time_column], names, table.shape[1])
-        time = read_values(take_column(table, place), name)[0]
+        time = read_values(take_column(table, place), name).values
         if np.isnan(time).any():
             raise ValueError(f"{name} has missing times. Drop those rows, or fill them in.")
         distinct, step = np.unique(time, return_inverse=True)
