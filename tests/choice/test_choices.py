@@ -127,8 +127,6 @@ def test_partial_fit_ends_near_the_fit_to_all_rows(model):
         streamed.partial_fit(X.iloc[batch], Y[batch])
     assert_allclose(streamed.mean_coef_, model.mean_coef_, atol=0.15)
     assert np.abs(streamed.predict_proba(X) - model.predict_proba(X)).mean() < 0.02
-    with pytest.raises(ValueError, match="partial_fit cannot serve prior=MultinomialPrior"):
-        chooser(1, prior="multinomial").fit(X, Y).partial_fit(X, Y)
 
 
 def test_tastes_that_do_not_differ_and_choices_without_noise():
@@ -178,9 +176,9 @@ def test_baselines_are_multinomial_logits():
         ({}, {"sample_weight": 1.0 + Y}, "sample_weight differs between the rows of situation 0"),
         ({}, {"X": X.assign(visit=np.nan)}, "situation_column 'visit' has missing ids"),
         ({"task_column": None}, {"y": np.c_[Y, Y]}, "two dimensions.*long form"),
-        ({"inference": "point"}, {}, "inference='point' cannot serve choices"),
+        ({"inference": "point"}, {}, "Point estimation cannot serve choices"),
         ({"shared_features": NAMES}, {}, "no intercept.*shared_features"),
-        ({"effects": ["shop"]}, {"X": X.assign(shop=X["person"] // 8)}, "effects holds"),
+        ({"effects": ["shop"]}, {"X": X.assign(shop=X["person"] // 8)}, "would cancel"),
     ],
 )
 def test_refusals(settings, arguments, message):

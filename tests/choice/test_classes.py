@@ -127,7 +127,7 @@ def test_scorers_and_baselines(model):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"inference": "point"}, "inference='point' cannot serve 3 classes"),
+        ({"inference": "point"}, "Point estimation cannot serve .*several classes"),
         ({"offset_column": "age"}, "offset_column adds the same"),
         ({"likelihood": LogisticLikelihood("jaakkola_jordan")}, "3 classes.*takes two"),
     ],

@@ -29,6 +29,26 @@ def make_frame(likelihood="gaussian", n_tasks=24, n_rows=720, seed=0):
     return pd.DataFrame(columns | {"offset": offset, "w": rng.integers(0, 3, n_rows), "y": y})
 
 
+def with_effects(likelihood="gaussian", n_rows=720):
+    """Such rows, in which a clerk, a curve in a, and the day move y too."""
+    frame, rng = make_frame(n_rows=n_rows), np.random.default_rng(1)
+    clerk, day = rng.integers(0, 6, n_rows), rng.integers(0, 30, n_rows)
+    y = frame["y"] + 0.3 * clerk + np.sin(2 * frame["a"]) + np.sin(day / 4 + frame["task"])
+    return frame.assign(
+        clerk=np.array(list("abcdef"))[clerk],
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"),
+        y=y if likelihood == "gaussian" else rng.poisson(np.exp(0.3 * y)),
+    )
+
+
+def assert_same_effects(found, expected, frame):
+    """Compare weights, their errors and predictions, which hold the effects and their errors."""
+    for name in ("coef_", "coef_std_", "lower_bound_"):
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-4, err_msg=name)
+    both = (each.predict(frame, return_std=True) for each in (found, expected))
+    assert_allclose(*both, atol=1e-4)
+
+
 def cut(frame, *edges):
     """Make a Dask DataFrame whose partitions end at these rows."""
     pairs = list(zip((0, *edges), (*edges, len(frame)), strict=True))

@@ -13,7 +13,17 @@ from latentmtl import UnseenTaskWarning
 from latentmtl._distributed.reading import PartitionRows
 from latentmtl._distributed.source import PartitionedTable
 from latentmtl._rows.rows import Rows
-from tests.distributed.frames import FEATURES, assert_same_fit, cut, fit_both, make_frame, model
+from latentmtl.effects import Drift, Group, Smooth
+from tests.distributed.frames import (
+    FEATURES,
+    assert_same_effects,
+    assert_same_fit,
+    cut,
+    fit_both,
+    make_frame,
+    model,
+    with_effects,
+)
 
 distributed = pytest.importorskip("distributed")
 
@@ -62,6 +72,12 @@ def test_fit_and_predictions_equal_those_in_memory(tmp_path):
     assert_same_fit(found, expected)
     both = dask.compute(*found.predict(lazy[FEATURES], return_std=True))
     assert_allclose(both, expected.predict(frame[FEATURES], return_std=True), rtol=0, atol=1e-7)
+
+
+def test_effects_equal_those_in_memory(tmp_path):
+    frame, effects = with_effects(), [Group("clerk"), Smooth("a"), Drift("day")]
+    lazy, columns = from_parquet(frame, tmp_path), [*FEATURES, "clerk", "day"]
+    assert_same_effects(*fit_both(model(effects=effects), frame, lazy, columns), frame)
 
 
 def test_errors_and_warnings_reach_the_client():

@@ -189,8 +189,8 @@ def test_a_partition_exchanges_only_its_own_tasks(monkeypatch):
     frame = make_frame("logistic").sort_values("task")
     sizes, original = set(), source._evidence
 
-    def spy(scaling, function, shares, *rest):
-        result = original(scaling, function, shares, *rest)
+    def spy(scaling, centring, centres, function, shares, block):
+        result = original(scaling, centring, centres, function, shares, block)
         if shares[0] is not None:
             sizes.add((len(shares[0].mean), len(shares[0].covariance), len(result[0][0])))
         return result

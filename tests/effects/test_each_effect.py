@@ -233,8 +233,6 @@ def test_what_cannot_serve_effects_says_so(schools, monkeypatch):
     fit, X, y = schools
     with pytest.raises(ValueError, match="check_prior estimates each task's weights on its own"):
         check_prior(fit, X, y)
-    with pytest.raises(ValueError, match=r"Group\(school\) needs each row to belong to one task"):
-        LatentMTL(effects=["school"]).fit(X, np.column_stack([y, y]))
     with pytest.raises(ValueError, match="effects need narrow data"):
         model(["school"]).fit(X.join(pd.DataFrame(np.eye(96, 200)).add_prefix("w")), y)
     monkeypatch.setattr("latentmtl._data.effects.MOST_LEVELS", 3)
@@ -242,11 +240,10 @@ def test_what_cannot_serve_effects_says_so(schools, monkeypatch):
         model(["school"]).fit(X, y)
 
 
-@pytest.mark.parametrize("effect", [Group("school"), Drift("x"), Smooth("x"), Boosted()], ids=repr)
-def test_dask_is_refused_by_name_in_fit_and_served_in_predict(schools, effect):
+def test_dask_refuses_boosting_by_name_and_serves_any_model_in_predict(schools):
     dd = pytest.importorskip("dask.dataframe")
     fit, X, y = schools
     frame = dd.from_pandas(X.assign(y=y), npartitions=2)
-    with pytest.raises(ValueError, match=f"{type(effect).__name__}.* cannot be fitted on a Dask"):
-        model([effect]).fit(frame.drop(columns="y"), frame["y"])
+    with pytest.raises(ValueError, match=r"Boosted.* cannot be fitted on a Dask"):
+        model([Boosted()]).fit(frame.drop(columns="y"), frame["y"])
     assert_allclose(fit.predict(frame).compute(scheduler="sync"), fit.predict(X))

@@ -245,8 +245,8 @@ def test_many_levels_are_the_group_that_could_have_been_named():
     assert_allclose(fitted.predict_interval(gaps), named.predict_interval(frame), atol=1e-4)
     adapted = fitted.adapt(frame[:5].assign(clerk="new"), Y[:5])
     assert adapted.effects_[0].levels_[-1] == "new"
-    with pytest.raises(ValueError, match="partial_fit cannot serve column 'clerk'"):
-        fitted.partial_fit(gaps, Y)
+    fitted.partial_fit(frame[:5].assign(clerk="new"), Y[:5])
+    assert_allclose(fitted.predict(gaps), adapted.predict(gaps))
 
 
 def test_many_columns_of_few_levels_do_not_make_the_data_wide(monkeypatch):

@@ -109,19 +109,6 @@ def test_a_stream_of_labels_ends_near_a_refit(size, prior):
     assert np.median(ratios[1:]) < 1.01
 
 
-@pytest.mark.parametrize("likelihood", ["ordinal", "negative_binomial", "student_t"])
-def test_a_likelihood_keeps_its_parameters(likelihood):
-    X, y = shuffled(n_tasks=30, n_samples=40)
-    y = y if likelihood == "student_t" else np.digitize(y, [-1, 0, 1, 2])
-    streamed = model(0, likelihood=likelihood, tol=1e-2).partial_fit(X[:500], y[:500])
-    before = streamed.likelihood_.parameters_
-    streamed.partial_fit(X[500:900], y[500:900]).partial_fit(X[900:910], y[900:910])
-    if likelihood != "ordinal":  # Thresholds move together, with the mean intercept.
-        assert_array_equal(streamed.likelihood_.parameters_, before)
-    whole = clone(streamed).fit(X[:910], y[:910])
-    assert streamed.score(X[910:], y[910:]) > whole.score(X[910:], y[910:]) - 0.03
-
-
 def test_the_refresh_comes_when_the_rows_have_grown_by_a_tenth():
     X, y = shuffled()
     fitted = model(0).fit(X[:1000], y[:1000])
@@ -159,8 +146,9 @@ def test_a_selector_still_sees_the_columns_of_x():
 
 def test_refusals():
     X, y = shuffled(n_tasks=10)
-    for settings in ({"inference": "point"}, {"effects": ["x0"]}):
-        assert not hasattr(model(**settings), "partial_fit")
+    with pytest.raises(AttributeError) as caught:
+        model(inference="point").partial_fit(X, y)
+    assert "cannot serve point estimation" in str(caught.value)
     with pytest.raises(ValueError, match="partial_fit cannot serve point estimation"):
         model(0, inference="point").fit(X, y).set_params(inference="auto").partial_fit(X, y)
     unfitted = model(0, likelihood="logistic")

@@ -13,9 +13,9 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.task_store import TaskStore
 from latentmtl._numerics.linalg import apply, dot, solve
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.marginals import State
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods import GaussianLikelihood

@@ -17,7 +17,6 @@ from latentmtl._model.details import FitDetails
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import FitRecord
 from latentmtl._rows.feature_map import FeatureMap
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.cost import Plan
@@ -25,6 +24,7 @@ from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.priors import NormalPrior

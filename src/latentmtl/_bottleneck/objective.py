@@ -11,12 +11,12 @@ from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import Problem
 from latentmtl._numerics.batches import Batch
 from latentmtl._numerics.threads import map_blocks
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods._standardised import StandardisedLikelihood

@@ -8,8 +8,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from latentmtl._bottleneck.layer import Inputs
 from latentmtl._fitting.inference import fit_model
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection.specification import Specification
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 

@@ -171,6 +171,11 @@ class ColumnLayout:
             return None
         return SplitColumns(features, ids, None, np.zeros((len(rows), 0)), {}, self._as_ids(own))
 
+    def for_effects(self, frame: Any) -> dict[Any, Any]:
+        """Read the effects' columns from a frame that need have no others."""
+        places = self.places.effects
+        return self._as_ids({k: frame.get_column(self.name(j)) for k, j in places.items()})
+
     def _as_ids(self, for_effects: dict[Any, Any]) -> dict[Any, Any]:
         return for_effects | {name: grouping_ids(for_effects[name], name) for name in self.grouped}
 

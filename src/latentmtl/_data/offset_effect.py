@@ -9,7 +9,7 @@ import numpy as np
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.effects import EffectReader
 from latentmtl._numerics.linalg import dense
-from latentmtl._rows.query import Query
+from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures
 

@@ -17,7 +17,7 @@ from latentmtl._data.text_dates import days_since_1970, explain_dates
 from latentmtl._data.text_levels import MISSING
 from latentmtl._data.text_numbers import explain_numbers
 from latentmtl._data.values import LARGEST
-from latentmtl._rows.query import UnseenLevels
+from latentmtl._tables.query import UnseenLevels
 from latentmtl._text import counted
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, UnseenTaskWarning

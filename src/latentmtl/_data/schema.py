@@ -16,9 +16,9 @@ from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import Roles
 from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._rows.blocks import Block
-from latentmtl._rows.query import Query, TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, reciprocal
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl._warnings import SingleTaskWarning, UnseenTaskWarning, warn

@@ -17,14 +17,16 @@ from latentmtl._data.ids import Ids, read_ids
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema, check_without_ids, describe_tasks
 from latentmtl._data.values import is_categorical
-from latentmtl._distributed.guards import check_frame, check_labelled
+from latentmtl._distributed.effects import learn_effects, quantiles_for_each, read_effects
+from latentmtl._distributed.guards import check_frame, check_labelled, refuse_dask_choices
 from latentmtl._distributed.partitions import Partitions, numbered
-from latentmtl._distributed.reading import DASK, Reader, Survey
+from latentmtl._distributed.reading import Reader, Survey
 from latentmtl._distributed.source import PartitionedSource
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
-from latentmtl._rows.query import TaskSubset
+from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
+from latentmtl.effects import Group, OffsetEffect
 from latentmtl.likelihoods import Likelihood
 
 _MOST_WARNINGS = 5
@@ -48,7 +50,9 @@ def learn(
     if layout == "single":
         check_without_ids(columns, n_tasks=1)
     partitions = Partitions.zipped(X, y, sample_weight, task)
-    reader, numbers, surveys = _survey(Reader(columns, likelihood), partitions, roles.level_rules)
+    size = quantiles_for_each(X.npartitions)
+    reader = Reader(columns, likelihood, effects=roles.effects, n_quantiles=size)
+    reader, numbers, surveys = _survey(reader, partitions, roles.level_rules)
     columns = reader.columns
 
     ids = _merge_ids(surveys, columns, ordered)  # It has a row for each task of each partition.
@@ -64,21 +68,27 @@ def learn(
         classes = targets.find_classes(target, likelihood)
     schema = Schema.of(columns, layout, ids, classes, ordered, task_features)
     subset = schema.select(ids, task_features)
+    effects, found = learn_effects(reader.effects, columns, [s.for_effects for s in surveys])
+    schema = replace(schema, effects=effects, warnings=schema.warnings + found.warnings)
 
-    read = replace(reader, classes=classes)
+    read = replace(reader, classes=classes, effect_readers=effects)
     source = _source(read, partitions, numbers, surveys, subset.index[ids.codes])
     return schema, source, subset.take(np.argsort(subset.index))
 
 
 def more_rows(
-    schema: Schema, likelihood: Likelihood, X: Any, y: Any, sample_weight: Any, task: Any
+    schema: Schema, model: VariationalModel, X: Any, y: Any, sample_weight: Any, task: Any
 ) -> tuple[Schema, PartitionedSource, TaskSubset]:
     """Do what :meth:`Schema.more_rows` does, but leave the rows in their partitions."""
+    refuse_dask_choices(likelihood := model.likelihood, X, y, sample_weight, task)
     check_labelled(X, y, sample_weight, task)
     columns, partitions = schema.columns, Partitions.zipped(X, y, sample_weight, task)
     refuse_ids_twice(task, columns.has_task_column)
-    reader = Reader(columns, likelihood, schema.classes)
+    fitted = tuple(each.effect for each in schema.effects)
+    reader = Reader(columns, likelihood, schema.classes, fitted, n_quantiles=1)
     numbers, surveys = with_weight(partitions, reader.survey_if_any)
+    effects, found = read_effects(schema.effects, columns, [s.for_effects for s in surveys])
+    reader = replace(reader, effect_readers=effects)
 
     ids = _merge_ids(surveys, columns, schema.tasks.timeline is not None)
     ids = schema.row_ids(
@@ -92,19 +102,19 @@ def more_rows(
     new = ids.labels[subset.index >= len(schema.tasks.labels)]
     tasks = schema.tasks.extended(new, ids.categories)
     surprises = dict.fromkeys(message for survey in surveys for message in survey.warnings)
-    warnings = (*schema.warnings, *islice(surprises, _MOST_WARNINGS))
-    return replace(schema, tasks=tasks, warnings=warnings), source, subset.take(order)
+    warnings = (*schema.warnings, *found.warnings, *islice(surprises, _MOST_WARNINGS))
+    schema = replace(schema, tasks=tasks, effects=effects, warnings=warnings)
+    return schema, source.with_predictors(model.population.predictors), subset.take(order)
 
 
 def for_partitions(purpose: str, schema: Schema, model: FittedModel) -> VariationalModel:
     """Return the model if sums over the partitions are all that it needs, and else refuse."""
     found = model.with_posterior(f"{purpose} on a Dask DataFrame")
     is_plain = type(schema.columns) is ColumnLayout and found.layer is None
-    is_plain &= not found.population.predictors.has_situations
-    if schema.effects or not is_plain or found.population.in_row_space:
+    if schema.offset_reader or not is_plain or found.population.in_row_space:
         raise TypeError(
-            f"{purpose} takes Dask collections only for a model of narrow data with no effects, "
-            "formula, hidden layer or softmax. Bring the rows into memory with .compute()."
+            f"{purpose} takes Dask collections only for a model of narrow data with no Boosted, "
+            "formula or hidden layer. Bring the rows into memory with .compute()."
         )
     return found
 
@@ -124,16 +134,18 @@ def _source(
         ),
         counts=np.bincount(places, np.concatenate([survey.counts for survey in surveys])),
         surveyed=[survey.moments for survey in surveys if survey.moments] or None,
+        has_effects=bool(reader.effect_readers),
     )
 
 
 def _check_arguments(X: Any, y: Any, sample_weight: Any, task: Any, roles: Roles) -> None:
     check_frame(X)
-    if roles.effects:
-        raise ValueError(
-            f"{roles.effects[0].name} cannot be fitted on a Dask DataFrame, as no effect can: it "
-            "needs the rows in memory. Use X.compute(), or leave out effects."
-        )
+    for effect in roles.effects:
+        if isinstance(effect, OffsetEffect):
+            raise ValueError(
+                f"{effect.name} cannot be fitted on a Dask DataFrame, because its learner needs "
+                "the rows in memory. Use X.compute(), or Smooth for the columns that are curved."
+            )
     if roles.preprocessor is not None:
         raise ValueError(
             f"preprocessor={roles.preprocessor!r} cannot be fitted on a Dask DataFrame. Transform "
@@ -178,9 +190,9 @@ def _survey(
         reader.columns,
         task_encoding=Encoding.of_task_features(tallies[count:]),
         weight_unit=reduce(add, (look.weights for look in looks)).unit,
-    )
+    ).encoded(tallies[:count], rules)
     reader = replace(
-        reader, columns=columns.encoded(tallies[:count], replace(rules, obstacle=DASK))
+        reader, columns=columns, effects=(*reader.effects, *map(Group, columns.grouped))
     )
     if all(look.survey for look in looks):
         return reader, numbers, [look.survey for look in looks]

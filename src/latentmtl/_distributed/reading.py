@@ -1,6 +1,7 @@
 """What a worker makes of one partition: a survey of it, or its rows for the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 from zlib import crc32
 
@@ -9,26 +10,28 @@ import numpy as np
 from latentmtl._data import targets
 from latentmtl._data.arguments import Arguments
 from latentmtl._data.columns import ColumnLayout
+from latentmtl._data.effects import EffectReader, gathered
 from latentmtl._data.empty_rows import without_empty_rows
-from latentmtl._data.encoding import too_many_levels
 from latentmtl._data.ids import Ids, one_task
 from latentmtl._data.schema import describe_tasks
 from latentmtl._data.tables import as_frame, take_rows
 from latentmtl._data.tallies import Tally
 from latentmtl._data.weights import WeightSum
+from latentmtl._distributed.effects import EffectSample
 from latentmtl._distributed.guards import check_paired
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments
+from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.preparation import wants_summary
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
+from latentmtl.effects._base import Effect
 from latentmtl.likelihoods import Likelihood
 
 Partition = tuple[Any, Any, Any, Any]
 """X, y, sample_weight and task, as pandas objects or constants."""
 _MOST_LABELS = 1000
-"""A partition reports no more labels than this, which is enough for the client to refuse them."""
-DASK = "a Dask DataFrame"
+"""A partition reports no more classes than this, which is enough for the client to refuse them."""
 _CHANGED = (
     "A partition of X held other rows when it was read again. A fit reads the data more than once, "
     "so seed any random step, or call .persist() on the frame first."
@@ -50,6 +53,7 @@ class Survey:
     moments: tuple[Moments, Moments] | None  # None if the likelihood must first see all rows
     fingerprint: int
     warnings: tuple[str, ...]  # about values that the fit did not see
+    for_effects: EffectSample
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,16 @@ class PartitionRows:
     """A partition's rows, which tell Dask their size so that it can spill them."""
 
     rows: Rows
+    predictors: OnePredictor = ONE_PREDICTOR
+
+    @cached_property
+    def source(self) -> LocalSource:
+        """Those rows on their own. It keeps the layout of their effects, once that is found."""
+        return LocalSource(self.rows, self.predictors)
 
     def __sizeof__(self) -> int:
-        parts = (*vars(self.rows).values(), *self.rows.columns.values())
+        parts = [*vars(self.rows).values(), *self.rows.columns.values()]
+        parts += [part for block in self.rows.blocks for part in vars(block).values()]
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
 
@@ -79,22 +90,17 @@ class Reader:
     columns: ColumnLayout
     likelihood: Likelihood
     classes: Array | None = None
+    effects: tuple[Effect, ...] = ()  # for the survey
+    n_quantiles: int = 0  # that the survey may send of their columns
+    effect_readers: tuple[EffectReader, ...] = ()  # for the rows
 
     def look(self, partition: Partition) -> FirstLook | int:
         """Tally a partition's columns, or count its rows if none of them has any weight."""
         if not has_weight(partition):
             return len(partition[0])
-        X, _, sample_weight, _ = without_empty_rows(*partition)
-        sample_weight = targets.read_weights(sample_weight, len(X))
-        if sample_weight is not None and not sample_weight.all():
-            live = np.flatnonzero(sample_weight)
-            X, sample_weight = take_rows(X, live), sample_weight[live]
+        X, sample_weight = _with_weight(partition)
         places = [*self.columns.feature_places, *self.columns.places.task_features]
         tallies = self.columns.tallies(self.columns.by_name(as_frame(X)), places, sample_weight)
-        for each in tallies:
-            if len(each.counts) > _MOST_LABELS:  # Refused here, so that they are never sent.
-                each.check()
-                raise too_many_levels(each.name, f"over {_MOST_LABELS:,}", DASK)
         weights = WeightSum.of(sample_weight)
         is_plain = weights.are_whole and all(each.is_plain for each in tallies)
         return FirstLook(tallies, weights, self.survey(partition) if is_plain else None)
@@ -123,6 +129,7 @@ class Reader:
             moments,
             _fingerprint(ids),
             given.split.surprises.for_training(),
+            EffectSample.of(self.effects, _with_weight(partition)[0], given, self.n_quantiles),
         )
 
     def survey_if_any(self, partition: Partition) -> Survey | int:
@@ -134,7 +141,11 @@ class Reader:
         given = self._read(partition)
         if given is None or _fingerprint(_ids(given)) != fingerprint:
             raise ValueError(_CHANGED)
-        return PartitionRows(given.rows(self.likelihood, self.classes, _ids(given)))
+        rows = given.rows(self.likelihood, self.classes, _ids(given))
+        found = [each.read(given.split.for_effects, len(rows.y)) for each in self.effect_readers]
+        if (reading := gathered(found)[1]).unseen:
+            raise ValueError(_CHANGED)
+        return PartitionRows(replace(rows, blocks=reading.blocks))
 
     def _read(self, partition: Partition) -> Arguments | None:
         """Read the rows whose weight is not zero, if there are any."""
@@ -151,6 +162,16 @@ def has_weight(partition: Partition) -> bool:
             check_paired(name, value, X)
     X, _, sample_weight, _ = without_empty_rows(*partition)
     return bool(len(X)) and (sample_weight is None or not _is_all_zero(sample_weight))
+
+
+def _with_weight(partition: Partition) -> tuple[Any, Array | None]:
+    """Return X and the sample weights, in the rows whose weight is not zero."""
+    X, _, sample_weight, _ = without_empty_rows(*partition)
+    sample_weight = targets.read_weights(sample_weight, len(X))
+    if sample_weight is None or sample_weight.all():
+        return X, sample_weight
+    live = np.flatnonzero(sample_weight)
+    return take_rows(X, live), sample_weight[live]
 
 
 def _ids(given: Arguments) -> Ids:

@@ -12,13 +12,12 @@ from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import PartitionRows
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import RowFunction, RowSums, Table
-from latentmtl._evidence.moments import NormalWeights, WeightMoments
+from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, union
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling
+from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.source import LocalSource, Result, Source
-from latentmtl._tables.views import CentredTable
-from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
@@ -36,6 +35,45 @@ class PartitionedSource(Source):
     tasks: Sequence[Array]  # for each block, the places in the model of its own tasks
     counts: Array
     surveyed: Sequence[tuple[Moments, Moments]] | None  # each block's moments, if already known
+    has_effects: bool = False
+    predictors: OnePredictor = ONE_PREDICTOR
+
+    @cached_property
+    def placed(self) -> tuple[Layout, list[Places]]:
+        """The layout that holds those of all partitions, and where each lies in it."""
+        if not self.has_effects:
+            return NO_EFFECTS, [Places(own, {}) for own in self.tasks]
+        layouts = self.blocks.then("layout", (partial(_layout, own) for own in self.tasks))
+        return union(layouts.compute(), self.tasks, len(self.counts))
+
+    @property
+    def layout(self) -> Layout:
+        return self.placed[0]
+
+    def with_predictors(self, predictors: OnePredictor) -> "PartitionedSource":
+        if predictors is ONE_PREDICTOR:
+            return self
+        work = [partial(replace, predictors=predictors)] * len(self.tasks)
+        return replace(self, blocks=self.blocks.then("rows", work), predictors=predictors)
+
+    def moved_to(self, layout: Layout, places: Places) -> "PartitionedSource":
+        result = replace(self)
+        result.placed = layout, [own.within(places) for own in self.placed[1]]
+        return result
+
+    def given(self, coefficients: Sequence[Array]) -> "PartitionedSource":
+        work = (partial(_given, self.at_cells(coefficients, own)) for own in self.placed[1])
+        blocks = self.blocks.then("rows", work)
+        result = replace(self, blocks=blocks, surveyed=None, has_effects=False)
+        result.profile = self.profile
+        return result
+
+    def at_cells(self, coefficients: Sequence[Array], places: Places) -> list[Array]:
+        """Return each block's coefficients for the cells that it has with a partition's tasks."""
+        cells = self.layout.cells
+        return [
+            own[cells[0, b].second[places.cells[0, b]]] for b, own in enumerate(coefficients, 1)
+        ]
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         summarise = [partial(_moments, likelihood)] * len(self.tasks)
@@ -51,15 +89,13 @@ class PartitionedSource(Source):
         centring: Centring | None = None,
         centres: Array | None = None,
     ) -> Table:
-        table = PartitionedTable(self, scaling)
-        return (
-            table if centring is None or centres is None else CentredTable(table, centring, centres)
-        )
+        return PartitionedTable(self, self.predictors.units(scaling), centring, centres)
 
     def of_tasks(self, tasks: Array) -> Source | None:
         """Bring the tasks' rows to the client, unless they are too many."""
         if (
-            self.profile is None
+            self.has_effects
+            or self.profile is None
             or self.counts[tasks].sum() * (len(self.profile.mean) + 2) > _MOST_SAMPLED
         ):
             return None
@@ -67,7 +103,7 @@ class PartitionedSource(Source):
         places[tasks] = np.arange(len(tasks))
         found = self.map(lambda own: partial(Rows.of_tasks, tasks=np.flatnonzero(places[own] >= 0)))
         parts = [rows.renumbered(places[own][places[own] >= 0], len(tasks)) for own, rows in found]
-        return LocalSource(_stacked(parts))
+        return LocalSource(_stacked(parts), self.predictors)
 
     def renumbered(self, codes: Array, n_tasks: int) -> "PartitionedSource":
         counts = np.bincount(codes, self.counts, n_tasks)
@@ -86,11 +122,23 @@ class PartitionedSource(Source):
 
 
 @dataclass(frozen=True)
+class _PartPosterior:
+    """As much of a posterior as one partition's rows need."""
+
+    mean: Array
+    covariance: Array
+    coefficients: list[Array]  # by cell on the way to a worker, and by level there
+    cell_covariances: dict[Pair, Array]
+
+
+@dataclass(frozen=True)
 class PartitionedTable:
     """Adds up the partitions' evidence in their order, so the scheduler cannot change the sum."""
 
     source: PartitionedSource
     scaling: Scaling
+    centring: Centring | None
+    centres: Array | None
 
     @property
     def counts(self) -> Array:
@@ -100,35 +148,49 @@ class PartitionedTable:
     def _kept(self) -> Partitions:
         return self.source.blocks.kept()
 
-    def evidence_for_each(
-        self, function: RowFunction, posteriors: Sequence[WeightMoments | None]
-    ) -> list[RowSums]:
+    def _part_of(self, posterior: Any, places: Places) -> _PartPosterior:
+        moments = posterior.mean[places.tasks], posterior.covariance[places.tasks]
+        if not self.source.has_effects:
+            return _PartPosterior(*moments, [], {})
+        covariances = {p: own[places.cells[p]] for p, own in posterior.cell_covariances.items()}
+        coefficients = self.source.at_cells(posterior.coefficients, places)
+        return _PartPosterior(*moments, coefficients, covariances)
+
+    def evidence_for_each(self, function: RowFunction, posteriors: Sequence[Any]) -> list[RowSums]:
         """Sum the rows' quadratics about each posterior, in one pass over the partitions."""
-        tasks, order = self.source.tasks, self.scaling.n_weights + 1
+        (layout, places), n_tasks = self.source.placed, len(self.counts)
         # Evidence about a posterior is asked for at every iteration; the other kind only once.
-        is_repeated = posteriors[0] is not None
-        blocks = self._kept if is_repeated else self.source.blocks
+        blocks = self.source.blocks if posteriors[0] is None else self._kept
 
         def work(number: int) -> Callable[[PartitionRows], Any]:
-            own = tasks[number]
-            own_posteriors = [
-                None if each is None else NormalWeights(each.mean[own], each.covariance[own])
-                for each in posteriors
-            ]
-            return partial(_evidence, self.scaling, function, own_posteriors)
+            own = places[number]
+            parts = [None if each is None else self._part_of(each, own) for each in posteriors]
+            centres = None if self.centres is None else self.centres[own.tasks]
+            return partial(_evidence, self.scaling, self.centring, centres, function, parts)
 
-        totals = [np.zeros((len(self.counts), order, order)) for _ in posteriors]
-        limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * len(self.counts))
-        results = blocks.stream("evidence", work, [len(own) for own in tasks], limit)
-        statistics = None  # (posteriors, statistics, tasks)
-        for own, (matrices, sums) in zip(tasks, results, strict=True):
-            for total, matrix in zip(totals, matrices, strict=True):
-                total[own] += matrix
-            if statistics is None:
-                statistics = np.zeros((*sums.shape[:2], len(self.counts)))
-            statistics[..., own] += sums
-        assert statistics is not None
-        return [RowSums(WeightEvidence(t), s) for t, s in zip(totals, statistics, strict=True)]
+        order = self.scaling.n_weights + 1
+        limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * n_tasks)
+        sizes = [len(own.tasks) + sum(map(len, own.cells.values())) // order for own in places]
+        totals: dict[tuple[int, Any], Array] = {}
+
+        def add(key: tuple[int, Any], count: int, index: Array, values: Array) -> None:
+            if key not in totals:
+                totals[key] = np.zeros((count, *values.shape[1:]))
+            totals[key][index] += values
+
+        for own, found in zip(places, blocks.stream("evidence", work, sizes, limit), strict=True):
+            for g, (matrix, sums, statistics) in enumerate(found):
+                add((g, "matrix"), n_tasks, own.tasks, matrix)
+                add((g, "statistics"), n_tasks, own.tasks, statistics.T)
+                for pair, values in sums.items():
+                    add((g, pair), len(layout.cells[pair].task), own.cells[pair], values)
+
+        result = []
+        for g in range(len(posteriors)):
+            sums = {pair: totals[g, pair] for pair in layout.cells}
+            evidence = WeightEvidence(totals[g, "matrix"], layout=layout, sums=sums)
+            result.append(RowSums(evidence, totals[g, "statistics"].T))
+        return result
 
 
 def _stacked(parts: Sequence[Rows]) -> Rows:
@@ -146,18 +208,46 @@ def _stacked(parts: Sequence[Rows]) -> Rows:
 
 
 def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:
-    return LocalSource(block.rows).moments(likelihood)
+    return block.source.moments(likelihood)
 
 
 def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:
     return function(block.rows)
 
 
+def _layout(tasks: Array, block: PartitionRows) -> Layout:
+    """Return a partition's layout, with any levels that are tasks numbered as in the model."""
+    layout, levels = block.source.layout, []
+    for own, each in zip(layout.levels, block.rows.blocks, strict=True):
+        task = own.keys.real.astype(np.intp)
+        levels.append(replace(own, keys=own.keys + (tasks[task] - task)) if each.per_task else own)
+    return Layout(layout.n_tasks, tuple(levels), layout.cells)
+
+
+def _by_level(at_cells: Sequence[Array], layout: Layout) -> list[Array]:
+    """Undo ``PartitionedSource.at_cells``, for the levels of one partition."""
+    result = [np.empty((len(each), each.width)) for each in layout.levels]
+    for b, own in enumerate(result, 1):
+        own[layout.cells[0, b].second] = at_cells[b - 1]
+    return result
+
+
+def _given(at_cells: Sequence[Array], block: PartitionRows) -> PartitionRows:
+    source = block.source
+    return replace(block, rows=source.given(_by_level(at_cells, source.layout)).rows)
+
+
 def _evidence(
     scaling: Scaling,
+    centring: Centring | None,
+    centres: Array | None,
     function: RowFunction,
-    own_posteriors: Sequence[NormalWeights | None],
+    posteriors: Sequence[_PartPosterior | None],
     block: PartitionRows,
-) -> tuple[list[Array], Array]:
-    sums: list[Any] = WeightTable(block.rows, scaling).evidence_for_each(function, own_posteriors)
-    return [each.evidence.matrix for each in sums], np.array([each.statistics for each in sums])
+) -> list[tuple[Array, dict[Pair, Array], Array]]:
+    source = block.source
+    own = [
+        p and replace(p, coefficients=_by_level(p.coefficients, source.layout)) for p in posteriors
+    ]
+    found: Any = source.table(scaling, False, centring, centres).evidence_for_each(function, own)
+    return [(evidence.matrix, evidence.sums, statistics) for evidence, statistics in found]

@@ -37,9 +37,9 @@ from latentmtl._report.report import Report
 from latentmtl._report.segments import segment_table
 from latentmtl._report.selection import SelectableCoef
 from latentmtl._report.summary import summarise
-from latentmtl._rows.query import Query, TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._saving import restore, save
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, warn
@@ -419,7 +419,7 @@ class TaskEstimator(BaseEstimator):
         if is_dask(X, y, sample_weight, task):
             whole = _distributed.for_partitions("adapt", self._schema, self._model)
             schema, source, subset = _distributed.more_rows(
-                self._schema, whole.likelihood, X, y, sample_weight, task
+                self._schema, whole, X, y, sample_weight, task
             )
             adapted: Any = partial(whole.adapt_from, source)
         else:
@@ -512,9 +512,7 @@ class TaskEstimator(BaseEstimator):
         model = self._posterior("log_evidence")
         if is_dask(X, y, task):
             model = _distributed.for_partitions("log_evidence", self._schema, model)
-            _, source, subset = _distributed.more_rows(
-                self._schema, model.likelihood, X, y, None, task
-            )
+            _, source, subset = _distributed.more_rows(self._schema, model, X, y, None, task)
             return model.log_evidence(source, subset)
         _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
         with threads(self.n_jobs):

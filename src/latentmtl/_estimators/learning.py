@@ -12,7 +12,6 @@ from latentmtl._estimators.softmax import softmax_source
 from latentmtl._fitting.inference import fit_model
 from latentmtl._model.fitted import FittedModel
 from latentmtl._numerics.threads import threads
-from latentmtl._report.training_rows import with_effects_as_offset
 from latentmtl._selection.softmax import for_predictors
 from latentmtl._selection.specification import Constraints
 from latentmtl._tables.preparation import prepare
@@ -27,7 +26,7 @@ def learn(
     task: Any,
     constraints: Constraints | None = None,
 ) -> tuple[Schema, Source, FittedModel]:
-    """Return what is known of the data, the rows as the checks must see them, and the model."""
+    """Return what is known of the data, the rows, and the model."""
     prior = settings.resolve_prior(estimator.prior)
     likelihood = settings.resolve_likelihood(estimator.likelihood)
     check_settings(estimator, prior)
@@ -47,7 +46,7 @@ def learn(
     as_read, are_pairs = source, False
     if likelihood._has_alternatives:
         source = softmax_source(schema, source, specification)
-        are_pairs = source.predictors.are_pairs(source.rows)
+        are_pairs = source.rows is not None and source.predictors.are_pairs(source.rows)
     specification = for_predictors(specification, source, are_pairs)
     if estimator.warm_start:
         earlier = incremental.earlier_fit(estimator, schema, specification)
@@ -64,4 +63,4 @@ def learn(
     if likelihood._has_alternatives:  # The checks of the data count rows, and not situations.
         as_read.profile = source.profile
         return schema, as_read, model
-    return schema, with_effects_as_offset(source, model, subset), model
+    return schema, source, model

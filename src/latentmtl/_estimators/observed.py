@@ -16,7 +16,7 @@ from latentmtl._estimators.formulas import complete_rows, with_targets
 from latentmtl._formula import Formula
 from latentmtl._model.fitted import FittedModel
 from latentmtl._report.quantile_residuals import quantile_residuals
-from latentmtl._rows.query import Query
+from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
 

@@ -10,8 +10,8 @@ from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
 from latentmtl._fitting.inference import fit_with_offset
 from latentmtl._model.fitted import FittedModel
-from latentmtl._rows.query import Query, TaskSubset
 from latentmtl._selection.specification import Specification
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl.effects import OffsetEffect
 

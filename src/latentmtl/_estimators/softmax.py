@@ -10,17 +10,15 @@ from latentmtl._rows.blocks import Block
 from latentmtl._rows.rows import Rows
 from latentmtl._selection.specification import Specification
 from latentmtl._tables.predictors import predictors_of
-from latentmtl._tables.source import LocalSource, Source
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods._choice import SITUATION
 
 
-def softmax_source(schema: Schema, source: Source, specification: Specification) -> LocalSource:
+def softmax_source(schema: Schema, source: Source, specification: Specification) -> Source:
     """Return rows whose observations have several linear predictors."""
     predictors = predictors_of(specification.likelihood)
     what = f"{predictors.copies} classes" if predictors.copies > 1 else "choices"
-    if (rows := source.rows) is None:
-        raise ValueError(f"X is a Dask DataFrame, but {what} need it in memory. Use X.compute().")
     is_constrained = specification.constraints and not specification.has_no_variance
     if specification.is_restricted or is_constrained:
         asked = "regularization='reml'" if specification.is_restricted else "This formula"
@@ -28,20 +26,21 @@ def softmax_source(schema: Schema, source: Source, specification: Specification)
             f"{asked} cannot serve choices or several classes. Use regularization=0 and, in a "
             "formula, terms and an intercept that are also outside the bars."
         )
-    if rows.offset is not None and predictors.copies > 1:
+    if schema.columns.places.offset is not None and predictors.copies > 1:
         raise ValueError(
             f"offset_column adds the same to each of the {what}, so it would "
             "cancel. Make it a feature, or give a row for each class to ChoiceLikelihood."
         )
-    for reader, blocks in zip(schema.effects, by_effect(schema.effects, rows.blocks), strict=True):
-        if not blocks:
+    for reader in schema.effects:
+        if not reader.n_blocks:
             raise ValueError(
                 f"{reader.effect.name} learns one function of the features, but {what} have "
                 "several linear predictors. Use Smooth for the columns whose effect is curved."
             )
-        if predictors.copies == 1:
-            _check_for_choices(reader.effect.name, blocks, rows)
-    return LocalSource(rows, predictors)
+    if predictors.copies == 1 and (rows := source.rows) is not None:
+        for reader, own in zip(schema.effects, by_effect(schema.effects, rows.blocks), strict=True):
+            _check_for_choices(reader.effect.name, own, rows)
+    return source.with_predictors(predictors)
 
 
 def _check_for_choices(name: str, blocks: Sequence[Block], rows: Rows) -> None:

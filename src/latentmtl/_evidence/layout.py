@@ -142,6 +142,11 @@ class Places(NamedTuple):
     tasks: Array
     cells: dict[Pair, Array]
 
+    def within(self, outer: "Places") -> "Places":
+        """Go on to the layout in which this one lies at ``outer``."""
+        cells = {pair: outer.cells[pair][own] for pair, own in self.cells.items()}
+        return Places(outer.tasks[self.tasks], cells)
+
 
 RowPairs: TypeAlias = tuple[Array | slice, Array | slice]
 """All ordered pairs of linear predictors that belong to one observation."""

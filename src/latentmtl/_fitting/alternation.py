@@ -7,10 +7,10 @@ import numpy as np
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
-from latentmtl._rows.query import Query
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
+from latentmtl._tables.query import Query
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows

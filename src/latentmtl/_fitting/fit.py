@@ -13,7 +13,6 @@ from latentmtl._model.details import target_sums
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._rows.profile import ColumnProfile
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search
@@ -21,6 +20,7 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
 from latentmtl._selection.trial_rows import in_weight_space
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 
 _MOST_CORRELATED = 4

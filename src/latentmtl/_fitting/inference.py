@@ -9,11 +9,11 @@ from latentmtl._fitting.fit import fit_variational
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection import cost
 from latentmtl._selection.rivals import with_best_rival
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import StructureSearch
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl.effects import EffectFeatures, OffsetEffect
 

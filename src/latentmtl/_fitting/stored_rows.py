@@ -4,7 +4,7 @@ For Gaussian data that evidence is exact, so a fit to it is a fit to the rows. U
 likelihood each row stays the quadratic that stood in for it when it was taken in.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import reduce
@@ -113,6 +113,11 @@ class StoredSource(Source):
         assert self.profile is not None
         variance = (self.profile.within_share * self.profile.spread**2)[features]
         return np.array([variance, self.profile.kurtosis[features] * variance**2])
+
+    def given(self, coefficients: Sequence[Array]) -> Source:
+        result, unit = copy(self), self._model.population.scaling.y_scale
+        result._evidence = self._evidence.given([own / unit for own in coefficients])
+        return result
 
     def of_tasks(self, tasks: Array) -> Source | None:
         if self.layout.has_effects:

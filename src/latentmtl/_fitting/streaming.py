@@ -17,9 +17,9 @@ from latentmtl._evidence.interface import RowFunction, RowTerms
 from latentmtl._model.adding import Addition
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._rows.scaling import reciprocal
+from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 

@@ -9,8 +9,8 @@ from latentmtl._model.description import Description
 from latentmtl._model.population import Population
 from latentmtl._numerics.linalg import dense
 from latentmtl._rows.profile import ColumnProfile, widened_extremes
-from latentmtl._rows.query import Extrapolation
 from latentmtl._rows.rows import column_extremes
+from latentmtl._tables.query import Extrapolation
 from latentmtl._typing import Array, Matrix
 
 _WIDTHS = 10.0

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from latentmtl._model.fitted import FittedModel
-from latentmtl._rows.query import Query, UnseenLevels
+from latentmtl._tables.query import Query, UnseenLevels
 from latentmtl._typing import Array
 
 

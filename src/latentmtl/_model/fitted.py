@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from latentmtl._model.description import Description, PopulationVariances
-from latentmtl._rows.query import Extrapolation, Query, TaskSubset
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.query import Extrapolation, Query, TaskSubset
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods import Likelihood, Predictor
 

@@ -21,9 +21,9 @@ from latentmtl._model.sampling import sample_weights
 from latentmtl._model.standard_errors import known_covariance, population_variances
 from latentmtl._model.task_states import TaskStates, mixture_moments
 from latentmtl._model.task_store import TaskStore
-from latentmtl._rows.query import Extrapolation, Query, TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.predictors import SoftmaxPredictors
+from latentmtl._tables.query import Extrapolation, Query, TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood

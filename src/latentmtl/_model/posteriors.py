@@ -11,8 +11,8 @@ from latentmtl._evidence.latent import LatentPosterior, Regressors
 from latentmtl._model.population import Population
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
-from latentmtl._rows.query import TaskSubset
 from latentmtl._solvers.marginals import Marginals
+from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._term import SufficientStatistics

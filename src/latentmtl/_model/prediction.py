@@ -11,10 +11,10 @@ from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.task_states import TaskStates
 from latentmtl._numerics.linalg import square_root
-from latentmtl._rows.query import Query
 from latentmtl._rows.rows import Rows
 from latentmtl._solvers.loadings_error import covariance_of
 from latentmtl._tables.predictors import SoftmaxPredictors
+from latentmtl._tables.query import Query
 from latentmtl._tables.situations import SituationBlock, from_reference
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, warn

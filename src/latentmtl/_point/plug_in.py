@@ -8,8 +8,8 @@ import numpy as np
 from latentmtl._model.description import Description, Design, Method, PopulationVariances
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point.model import PointModel
-from latentmtl._rows.query import Query, TaskSubset
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._text import number
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood

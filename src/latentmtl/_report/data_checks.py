@@ -16,8 +16,9 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
-from latentmtl._rows.query import Extrapolation
+from latentmtl._report.training_rows import with_effects_as_offset
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.query import Extrapolation
 from latentmtl._tables.source import Source
 from latentmtl._text import one_line
 from latentmtl._typing import Array
@@ -33,6 +34,8 @@ def check_data(
     schema: Schema, source: Source, model: FittedModel, description: Description
 ) -> tuple[str, ...]:
     """Return a message for each fault that the training rows show under the fitted model."""
+    of_groupings = check_groupings(schema, source, model.likelihood)
+    source = with_effects_as_offset(source, model)
     residuals_for = residual_reader(source, model, description)
     parts = list(
         source.map(
@@ -54,7 +57,7 @@ def check_data(
         _cancelled_columns(schema.columns.feature_names, description.design),
         _row_of_totals(source.rows),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
-        check_groupings(schema, source, model.likelihood),
+        of_groupings,
         _constant_targets(source.counts, totals, squares, model.likelihood),
         check_residuals(schema, source, residuals, n_rows) if residuals else None,
         check_ignored_tasks(schema, source, model, description.coef, n_rows),

@@ -7,7 +7,7 @@ import numpy as np
 from latentmtl._data.effects import by_effect
 from latentmtl._data.tables import as_frame, make_frame
 from latentmtl._report.report import Report
-from latentmtl._rows.query import Query, linear_predictor
+from latentmtl._tables.query import Query, linear_predictor
 from latentmtl._typing import Array
 
 

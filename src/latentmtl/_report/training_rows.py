@@ -1,14 +1,14 @@
 """A fitted model's linear predictor on its own training rows, for the checks of the data."""
 
 from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from latentmtl._model.effects import FittedEffects
 from latentmtl._model.fitted import FittedModel
-from latentmtl._rows.query import Query, TaskSubset, linear_predictor
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.query import linear_predictor
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array, Matrix
 
@@ -30,12 +30,12 @@ def fitted_observations(
     return long, row, fitted if long.offset is None else fitted + long.offset
 
 
-def with_effects_as_offset(source: Source, model: FittedModel, subset: TaskSubset) -> Source:
+def with_effects_as_offset(source: Source, model: FittedModel) -> Source:
     """Return the training rows with what the effects' blocks add to them in their offset."""
-    if source.rows is None or not source.rows.blocks:
+    if not source.layout.has_effects:
         return source
-    query = Query.of(source.rows, subset)
-    result = copy(source)
-    offset = query.shifted(np.sum(model.block_parts(query), axis=0))
-    result.rows = replace(source.rows, offset=offset, blocks=())
-    return result
+    found = model.with_posterior("effects")
+    if found.population.predictors.has_situations:  # No check of labels looks at their predictors.
+        return source
+    unit, effects = found.population.scaling.y_scale, cast(FittedEffects, found.effects)
+    return source.given([unit * own for own in effects.coefficients])

@@ -9,15 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentmtl._evidence.layout import Layout
-from latentmtl._evidence.levels import keys_of
-from latentmtl._numerics.linalg import dot
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
-from latentmtl._tables.source import LocalSource, Source
+from latentmtl._tables.query import TaskSubset
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 
 _FEWEST_ROWS = 5000
@@ -29,7 +27,7 @@ _ROWS_PER_COEFFICIENT, _TASKS_PER_LEVEL = 10, 5
 class HeldEffects:
     """A first estimate of the effects, from a fit in which only the tasks' intercepts vary."""
 
-    source: LocalSource  # with the effects in its offset
+    source: Source  # with the effects in its offset
     parameters: Array  # as in ``State``
     means: Array
 
@@ -38,12 +36,12 @@ def hold_effects(
     source: Source, specification: Specification, plan: Plan, subset: TaskSubset
 ) -> HeldEffects | None:
     """Return the estimate, unless holding it could mislead the choices or would not pay."""
-    rows, layout = source.rows, source.layout
+    layout = source.layout
     has_choices = specification.regularization and specification.constraints is None
     is_plain = specification.fit_intercept and not source.predictors.has_situations
-    if rows is None or not (layout.has_effects and has_choices and is_plain):
+    if not (layout.has_effects and has_choices and is_plain):
         return None
-    if not _takes_up_little(layout, len(rows.y)):
+    if not _takes_up_little(layout, float(source.counts.sum())):
         return None
     # Overdispersed counts would inflate a Poisson fit's variances.
     judge = specification.likelihood._wider_family() or specification.likelihood
@@ -55,17 +53,11 @@ def hold_effects(
     state = Search(
         setup.problem, specification, count, rng, lambda _: None
     ).without_components.state
-
-    offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset.copy()
-    means = layout.by_block(scaling.y_scale * state.effect_means)
-    for block, levels, own in zip(rows.blocks, layout.levels, means, strict=True):
-        place = np.searchsorted(levels.keys, keys_of(block, rows.observations()[1]))
-        offset += dot(block.design, own[place])
-    held = LocalSource(replace(rows, offset=offset, blocks=()))
+    held = source.given(layout.by_block(scaling.y_scale * state.effect_means))
     return HeldEffects(held, state.effects, state.effect_means)
 
 
-def _takes_up_little(layout: Layout, n_rows: int) -> bool:
+def _takes_up_little(layout: Layout, n_rows: float) -> bool:
     if n_rows < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * layout.edges[-1]):
         return False
     return all(

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl.likelihoods._optional import rivals_of
 

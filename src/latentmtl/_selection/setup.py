@@ -11,9 +11,9 @@ from latentmtl._em.problem import Learning, Problem, Restriction
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
-from latentmtl._rows.query import TaskSubset
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.specification import ROUGH_BUDGET, Specification
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import tempered
 from latentmtl._typing import Array

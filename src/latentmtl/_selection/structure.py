@@ -14,7 +14,6 @@ import numpy as np
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._rows.profile import ColumnProfile, normalised
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._selection.cost import Plan
@@ -32,6 +31,7 @@ from latentmtl._selection.units import (
 )
 from latentmtl._selection.varying import choose_varying
 from latentmtl._solvers.marginals import State
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import tempered
 from latentmtl._typing import Array

@@ -15,7 +15,6 @@ from latentmtl._em.problem import EStep
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Table
 from latentmtl._numerics.linalg import dense
-from latentmtl._rows.query import TaskSubset
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.held_effects import HeldEffects, hold_effects
@@ -23,6 +22,7 @@ from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._solvers.marginals import State
+from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._typing import Array
 

@@ -61,8 +61,7 @@ class PlacedRows:
 
     def moved_to(self, layout: Layout, places: Places) -> Self:
         """Place the rows in a layout that holds their own."""
-        cells = {pair: places.cells[pair][own] for pair, own in self.places.cells.items()}
-        return replace(self, layout=layout, places=Places(places.tasks[self.places.tasks], cells))
+        return replace(self, layout=layout, places=self.places.within(places))
 
 
 class _Quadratics(NamedTuple):

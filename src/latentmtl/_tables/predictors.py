@@ -16,11 +16,11 @@ from latentmtl._evidence.interface import Table
 from latentmtl._numerics.linalg import dense
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.class_scaling import ClassScaling, by_class
-from latentmtl._rows.query import linear_predictor
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.choice_blocks import choice_blocks, situations_by_size
 from latentmtl._tables.class_blocks import class_blocks, class_orders
+from latentmtl._tables.query import linear_predictor
 from latentmtl._tables.situations import SituationBlock, SituationTable
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array

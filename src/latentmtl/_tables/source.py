@@ -1,7 +1,7 @@
 """Where a fit's rows come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TypeVar
@@ -11,6 +11,7 @@ import numpy as np
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, Places
+from latentmtl._numerics.linalg import dot
 from latentmtl._rows.profile import (
     ColumnProfile,
     column_sums,
@@ -80,6 +81,14 @@ class Source(ABC):
     def moved_to(self, layout: Layout, places: Places) -> "Source":
         """Return the same rows in a layout that holds their own."""
         raise NotImplementedError
+
+    def with_predictors(self, predictors: OnePredictor) -> "Source":
+        """Return the same rows with these linear predictors."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def given(self, coefficients: Sequence[Array]) -> "Source":
+        """Return the rows with no blocks, and with what these coefficients add in their offset."""
 
     def centres(self, centring: Centring, scaling: Scaling) -> Array:
         """Return each task's mean of the centred columns; zero for a task with no rows."""
@@ -206,6 +215,18 @@ class LocalSource(Source):
 
     def moved_to(self, layout: Layout, places: Places) -> "LocalSource":
         return LocalSource(self.rows, self.predictors, self.placed.moved_to(layout, places))
+
+    def with_predictors(self, predictors: OnePredictor) -> "LocalSource":
+        return LocalSource(self.rows, predictors)
+
+    def given(self, coefficients: Sequence[Array]) -> "LocalSource":
+        rows, placed = self.rows, self.placed
+        offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset.copy()
+        for b, (design, own) in enumerate(zip(placed.designs, coefficients, strict=True), 1):
+            offset += dot(design, own[placed.layout.cells[0, b].second[placed.places.cells[0, b]]])
+        result = LocalSource(replace(rows, offset=offset, blocks=()), self.predictors)
+        result.profile = self.profile
+        return result
 
     def with_offset(self, offset: Array) -> "LocalSource":
         """Return the same rows with another offset."""

@@ -11,8 +11,8 @@ from latentmtl._data.situations import first_rows
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._model.fitted import FittedModel
-from latentmtl._rows.query import Query, TaskSubset
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._typing import Array
 from latentmtl.likelihoods._choice import SITUATION
 

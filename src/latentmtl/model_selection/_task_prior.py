@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from latentmtl._model.model import VariationalModel
-from latentmtl._rows.query import TaskSubset
+from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl.model_selection._sample import Sample
 
