@@ -137,9 +137,10 @@ def test_refusals(settings, message):
         classifier(**settings).fit(X, Y)
 
 
-def test_explain_is_refused(model):
-    with pytest.raises(ValueError, match="at most two classes"):
-        model.explain(X)
+def test_explain_splits_each_class(model):
+    parts = model.explain(X)
+    utilities = [parts[[f"{k}: population", f"{k}: task"]].sum(axis=1) for k in model.classes_]
+    assert_allclose(softmax(utilities, axis=0).T, model.predict_proba(X, integrate=False))
 
 
 def test_wide_data_is_refused_before_it_is_allocated():

@@ -54,10 +54,10 @@ def test_bad_data_gets_the_message_that_it_gets_in_memory(case):
     assert messages[0] == messages[1]
 
 
-def test_three_classes_are_refused_though_each_partition_has_two():
+def test_three_classes_are_found_though_each_partition_has_two():
     lazy = cut(spoil("y", 2, start=700)(make_frame("logistic").astype({"y": float})), 700)
-    with pytest.raises(ValueError, match=r"3 classes need it in memory. Use X.compute"):
-        model("auto", likelihood="logistic").fit(lazy[FEATURES], lazy["y"])
+    fitted = model(likelihood="logistic", tol=1.0).fit(lazy[FEATURES], lazy["y"])
+    assert fitted.classes_.tolist() == [0, 1, 2]
 
 
 def test_a_refusal_says_which_partition():

@@ -167,6 +167,13 @@ def fitted_effects(
     for reader, own in zip(readers, by_effect(readers, estimates), strict=True):
         levels = reader.levels.all_labels() if len(reader.levels) else None
         effect: Any = copy(reader.effect)
-        vars(effect).update(effect.describe(own, levels))
+        split = zip(*(each.by_class() for each in own), strict=True) if own else [()]
+        first, *others = (effect.describe(list(each), levels) for each in split)
+        for name, value in first.items():
+            values = [value, *(each[name] for each in others)]
+            differs = any(not np.array_equal(value, each) for each in values[1:])
+            if others and (differs or name in effect.per_class):
+                value = np.stack(values, axis=min(np.ndim(value), 1))
+            setattr(effect, name, value)
         result.append(effect)
     return result

@@ -61,7 +61,10 @@ class Schema:
         rows = given.rows(likelihood, classes, None if layout == "columns" else ids)
         task_features = describe_tasks(given.split.task_features, ids, columns)
         schema = cls.of(columns, layout, ids, classes, ordered, task_features)
-        arguments = (given.split.for_effects, len(rows.y), given.sample_weight)
+        share = given.sample_weight
+        if rows.task is None:  # A row counts once for each task that observes it, as in long form.
+            share = np.isfinite(rows.y).sum(1) * (1.0 if share is None else share)
+        arguments = (given.split.for_effects, len(rows.y), share)
         wanted = (*roles.effects, *map(Group, columns.grouped))
         effects, found = gathered([EffectReader.learn(each, *arguments) for each in wanted])
         schema = replace(schema, effects=effects, warnings=schema.warnings + found.warnings)

@@ -340,7 +340,8 @@ class TaskEstimator(BaseEstimator):
         data frame
             With the index of X, if it has one. ``population`` is what the mean weights give, with
             any task features, and ``task`` what the task's own weights add. A column for each
-            effect follows, and ``offset`` if the model has one.
+            effect follows, and ``offset`` if the model has one. With three classes or more, each
+            has its own columns, named as in ``bus: task``.
         """
         refuse_dask("explain", X, task)
         query, fit = self._query(X, task), self._fit_report()

@@ -21,6 +21,7 @@ from latentmtl._solvers.loadings_error import LoadingsError, covariance_of
 from latentmtl._solvers.sparse.means import Border
 from latentmtl._solvers.sparse.posterior import EffectsPosterior
 from latentmtl._solvers.sparse.system import Branch, JointSystem
+from latentmtl._tables.predictors import OnePerClass
 from latentmtl._typing import Array, Matrix
 
 
@@ -192,17 +193,26 @@ class FittedEffects:
         return result
 
     def shared_part(self, first: int, blocks: Sequence[Block]) -> tuple[Array, Array]:
-        """Return the mean and variance of what some consecutive blocks add in every task."""
-        task = np.full(len(blocks[0].design), len(self.known))
+        """Return the mean and variance of what some consecutive blocks add in every task.
+
+        The shapes are (rows, classes), with one column if the model has no axis of classes.
+        """
+        n_rows, copies = len(blocks[0].design), self.layout.levels[0].copies
         every = [
-            Block(np.zeros((len(task), each.width)), time=None if each.time is None else 0.0 * task)
+            Block(
+                np.zeros((n_rows, each.n_terms)),
+                time=None if each.time is None else np.zeros(n_rows),
+            )
             for each in self.layout.levels
         ]
         for place, block in enumerate(blocks, first):
             every[place] = every[place] if block.per_task else block
+        task, own = OnePerClass(copies).by_predictor(np.full(n_rows, len(self.known)), every)
         design, known = (np.zeros((len(task), size)) for size in self.border.free.shape)
-        variance = self.covariances(design, every, task, known, with_loadings=False)[0].ravel()
-        return np.sum(self.parts(every, task), axis=0), variance
+        covariance = self.covariances(design, own, task, known, False, copies)[0]
+        contrast = np.eye(copies) - (copies > 1) / copies
+        mean = np.sum(self.parts(own, task), axis=0).reshape(n_rows, copies)
+        return mean @ contrast, np.einsum("ci,nij,cj->nc", contrast, covariance, contrast)
 
 
 def _spread(weights: Matrix, design: Array) -> Matrix:

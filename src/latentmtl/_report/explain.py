@@ -8,6 +8,7 @@ from latentmtl._data.effects import by_effect
 from latentmtl._data.tables import as_frame, make_frame
 from latentmtl._report.report import Report
 from latentmtl._tables.query import Query, linear_predictor
+from latentmtl._text import task_names
 from latentmtl._typing import Array
 
 
@@ -20,17 +21,13 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
         )
     found, schema, subset = fit.description, fit.schema, query.subset
     own = fit.model.mean_weights(subset)
-    if found.design.n_classes:
-        raise ValueError(
-            "explain needs one linear predictor for each row, and so at most two classes."
-        )
     count = len(found.task_feature_coef)
     typical = found.mean + fit.model.task_features(subset)[:, :count] @ found.task_feature_coef
     parts = {
-        "population": linear_predictor(query.X, query.task, typical),
-        "task": linear_predictor(query.X, query.task, own - typical),
+        "population": _predictors(fit, query, typical),
+        "task": _predictors(fit, query, own - typical),
     }
-    zeros, learned = np.zeros(len(query.task)), schema.effect_offset(query)
+    zeros, learned = 0 * parts["task"], schema.effect_offset(query)
     of_effects = [
         sum(each, zeros) for each in by_effect(schema.effects, fit.model.block_parts(query))
     ]
@@ -41,7 +38,21 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
         parts[f"{name} {len(parts) - 1}" if name in parts else name] = values
     if schema.columns.places.offset is not None:
         parts["offset"] = query.shifted(zeros if learned is None else -learned[0])
-    return parts
+    if not found.design.n_classes:
+        return parts
+    return {
+        f"{label}: {name}": values[:, c] - values.mean(1)
+        for c, label in enumerate(task_names(np.asarray(schema.classes)))
+        for name, values in parts.items()
+    }
+
+
+def _predictors(fit: Report, query: Query, weights: Array) -> Array:
+    """Return what the tasks' weights give in each row, and for each class if it has its own."""
+    if not fit.design.n_classes:
+        return linear_predictor(query.X, query.task, weights)
+    by_class = fit.design.by_class(weights).swapaxes(0, 1)
+    return np.column_stack([linear_predictor(query.X, query.task, own) for own in by_class])
 
 
 def frame_like(columns: dict[str, Array], X: Any, backend: str) -> Any:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from latentmtl._typing import Array
 
 
@@ -79,3 +81,28 @@ class BlockEstimate:
     prior_covariance: Array
     persistence: float
     effective_df: float
+
+    def by_class(self) -> list["BlockEstimate"]:
+        """Split coefficients that lie term by term and, within a term, class by class.
+
+        Adding the same to every class changes no probability, so they are made to sum to zero.
+
+        Returns
+        -------
+        list of BlockEstimate
+            One for each class, or this one alone if the model has no axis of classes.
+        """
+        n_terms = len(self.prior_covariance)
+        if (n_classes := self.mean.shape[1] // n_terms) == 1:
+            return [self]
+        contrasts = (np.kron(np.eye(n_terms), row - 1 / n_classes) for row in np.eye(n_classes))
+        return [
+            replace(
+                self,
+                mean=self.mean @ contrast.T,
+                covariance=contrast @ self.covariance @ contrast.T,
+                prior_covariance=self.prior_covariance * (1 - 1 / n_classes),
+                effective_df=self.effective_df / (n_classes - 1),
+            )
+            for contrast in contrasts
+        ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -80,7 +80,15 @@ class Effect(BaseEstimator):
     A subclass names its :meth:`columns`, and turns them into :meth:`blocks` of coefficients. The
     fit learns each block's variance, and carries its uncertainty into standard errors and
     intervals. The effect then works with every prior and likelihood.
+
+    Attributes
+    ----------
+    per_class : tuple of str
+        The fitted attributes that differ between classes. With three classes or more they get an
+        axis of classes, after their first if they have one.
     """
+
+    per_class: ClassVar[tuple[str, ...]] = ()
 
     def check(self) -> None:
         """Raise ``ValueError`` if a setting is not valid."""

@@ -58,6 +58,7 @@ class Drift(Effect):
     True
     """
 
+    per_class = ("shared_trend_",)
     persistence_: float
     variance_: float
     shared_persistence_: float
@@ -123,9 +124,10 @@ class Drift(Effect):
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show how far each level wanders, and how long it remembers."""
         each_step = f"for each step of {self.step_:.4g}"
+        trend = ", ".join(f"{each:.4g}" for each in np.ravel(self.shared_trend_))
         rows = [
             ("own level", self.variance_, f"persistence {self.persistence_:.3f} {each_step}"),
             ("shared level", self.shared_variance_, f"persistence {self.shared_persistence_:.3f}"),
-            ("own trend", self.trend_variance_, f"about {self.shared_trend_:.4g} for each step"),
+            ("own trend", self.trend_variance_, f"about {trend} for each step"),
         ]
         return [(term, variance**0.5, remark) for term, variance, remark in rows[: 2 + self.trend]]

@@ -40,7 +40,8 @@ class Group(Effect):
         Each level's departure from the population where the slope columns are zero, and its
         posterior standard deviation.
     coef_, coef_std_ : ndarray of shape (n_levels, n_slopes)
-        The same for the slopes.
+        The same for the slopes. With three classes or more, these four have a second axis of
+        classes, and the departures sum to zero over it.
     covariance_ : ndarray of shape (n_terms, n_terms)
         The covariance between levels of the intercept, if there is one, and the slopes.
 
@@ -56,6 +57,7 @@ class Group(Effect):
     (60, 1)
     """
 
+    per_class = ("intercept_", "intercept_std_", "coef_", "coef_std_")
     intercept_: Array
     covariance_: Array
 

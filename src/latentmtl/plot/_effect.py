@@ -24,6 +24,7 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
 
     A ``Smooth`` is drawn with the mean weight of its column, a ``Drift`` as the shared level and
     trend, and a ``Group`` as its levels in order, where any slope columns are at their mean.
+    With three classes or more, each has its own colour.
 
     Parameters
     ----------
@@ -59,23 +60,34 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
     mean, variance = posterior.effects.shared_part(first, reader.effect.blocks(rows))
     mean, variance = unit * mean, unit**2 * variance
     columns, ax = reader.effect.columns(), _canvas.axes(ax)
+    styles: list[dict[str, Any]] = [{"color": _canvas.POOLED}]
+    if fit.design.n_classes:
+        classes = task_names(np.asarray(fit.schema.classes))
+        styles = [{"color": f"C{c}", "label": _canvas.literal(k)} for c, k in enumerate(classes)]
+    title, width = _canvas.literal(reader.effect.name), ndtri(0.5 + coverage / 2)
     if rows.level is not None:
         labels = task_names(reader.levels.all_labels())
-        _draw_levels(ax, labels, mean, ndtri(0.5 + coverage / 2) * np.sqrt(variance))
-        ax.set_xlabel(f"{_canvas.literal(reader.effect.name)}, with {coverage:.0%} intervals")
-        return ax
-
-    name, x = (
-        (columns.values[0], rows.values[:, 0]) if rows.time is None else (columns.time, rows.time)
-    )
-    if rows.time is None:
-        line, error = _line(fit, name, rows)
-        mean, variance = mean + line, variance + error
-    x, reach = as_given(x, reader.kinds[name]), ndtri(0.5 + coverage / 2) * np.sqrt(variance)
-    ax.fill_between(x, mean - reach, mean + reach, color=_canvas.POOLED, alpha=0.2, lw=0)
-    ax.plot(x, mean, color=_canvas.POOLED)
-    ax.set_xlabel(_canvas.literal(name))
-    ax.set_ylabel(f"{_canvas.literal(reader.effect.name)}, with {coverage:.0%} band")
+        _draw_levels(ax, labels, mean, width * np.sqrt(variance), styles)
+        ax.set_xlabel(f"{title}, with {coverage:.0%} intervals")
+    else:
+        name, x = (
+            (columns.time, rows.time)
+            if rows.time is not None
+            else (columns.values[0], rows.values[:, 0])
+        )
+        if rows.time is None:
+            line, error = _line(fit, name, rows)
+            mean, variance = mean + line, variance + error
+        x, reaches = as_given(x, reader.kinds[name]), width * np.sqrt(variance)
+        for middle, reach, style in zip(mean.T, reaches.T, styles, strict=True):
+            ax.fill_between(
+                x, middle - reach, middle + reach, color=style["color"], alpha=0.2, lw=0
+            )
+            ax.plot(x, middle, **style)
+        ax.set_xlabel(_canvas.literal(name))
+        ax.set_ylabel(f"{title}, with {coverage:.0%} band")
+    if len(styles) > 1:
+        ax.legend(frameon=False)
     return ax
 
 
@@ -102,17 +114,23 @@ def _line(fit: Report, name: Any, rows: EffectRows) -> tuple[Any, Any]:
     label = str(columns.name(columns.places.effects[name])) if columns.names else f"x{name}"
     if columns.preprocessor is not None or label not in fit.features:
         return 0.0, 0.0
-    j = fit.locate(label)
-    centred = rows.values[:, 0] - fit.design.centre[j - 1]
-    error = np.nan_to_num(fit.model.population_variances().errors[0, j])
-    return fit.description.mean[j] * centred, error * centred**2
+    j, copies = list(fit.features).index(label), max(fit.design.n_classes, 1)
+    places = len(fit.names) - copies * (len(fit.features) - j) + np.arange(copies)
+    origin = fit.model.with_posterior("plot.effect").population.scaling.origin[copies * j]
+    centred = rows.values[:, :1] - origin
+    error = np.nan_to_num(fit.model.population_variances().errors[0, places])
+    return fit.description.mean[places] * centred, error * centred**2
 
 
-def _draw_levels(ax: "Axes", labels: list[str], mean: Array, reach: Array) -> None:
-    shown = _canvas.evenly(np.argsort(mean), _canvas.MAX_LABELS)
+def _draw_levels(
+    ax: "Axes", labels: list[str], mean: Array, reach: Array, styles: list[dict[str, Any]]
+) -> None:
+    shown = _canvas.evenly(np.argsort(mean[:, 0]), _canvas.MAX_LABELS)
     places = np.arange(len(shown))
     ax.axvline(0, color=_canvas.GUIDE, lw=0.8)
-    ax.errorbar(mean[shown], places, xerr=reach[shown], fmt="o", ms=3, lw=1, color=_canvas.POOLED)
+    for c, style in enumerate(styles):
+        height = places + 0.6 * ((c + 0.5) / len(styles) - 0.5)
+        ax.errorbar(mean[shown, c], height, xerr=reach[shown, c], fmt="o", ms=3, lw=1, **style)
     names = [_canvas.literal(labels[j], 20) for j in shown]
     ax.set_yticks(places, names, fontsize="small" if len(shown) <= 20 else "xx-small")
     ax.set_ylabel(_canvas.some_of(len(shown), len(mean), "level"))
