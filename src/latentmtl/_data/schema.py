@@ -253,13 +253,32 @@ class Schema:
             likelihood.with_columns(split.for_likelihood).check_columns()
         return split
 
+    def named(
+        self, tasks: Any, policy: str, deliver: Callable[..., None]
+    ) -> tuple[TaskSubset, Array]:
+        """Return the distinct tasks that the user names, old or new, and each name's place.
+
+        New ones have average task features. The other arguments are as in :meth:`query`.
+        """
+        ids = self._named_ids(tasks)
+        index = self.tasks.find(ids.labels)
+        if (is_new := index < 0).any():
+            report_unseen(ids, is_new[ids.codes], policy, deliver, "tasks named")
+        average = np.tile(self.task_feature_origin, (len(index), 1))
+        return self.select(ids, average, index), ids.codes
+
+    def _named_ids(self, tasks: Any) -> Ids:
+        ids = read_ids(tasks, "tasks")
+        # These are taken from tasks_, which is in UTC and says no zone.
+        return self.tasks.recognise(
+            replace(ids, has_zone=ids.has_zone or bool(self.tasks.has_zone))
+        )
+
     def known(self, tasks: Any) -> Array:
         """Return the places of tasks that the user names."""
         if not len(tasks):
             return np.zeros(0, np.intp)
-        ids = read_ids(tasks, "tasks")
-        # These are taken from tasks_, which is in UTC and says no zone.
-        ids = self.tasks.recognise(replace(ids, has_zone=ids.has_zone or bool(self.tasks.has_zone)))
+        ids = self._named_ids(tasks)
         labels = ids.labels[ids.codes]
         index = self.tasks.find(labels)
         if (index < 0).any():
@@ -307,13 +326,18 @@ def describe_tasks(by_row: Array, ids: Ids, columns: ColumnLayout) -> Array:
     return result
 
 
-def report_unseen(ids: Ids, is_unseen: Array, policy: str, deliver: Callable[..., None]) -> None:
+def report_unseen(
+    ids: Ids,
+    is_unseen: Array,
+    policy: str,
+    deliver: Callable[..., None],
+    subject: str = "rows belong to tasks that",
+) -> None:
     """Apply ``unknown_task``. ``deliver`` takes a warning's message and class."""
     check_unknown_task(policy)
     example = quoted(ids.labels[ids.codes[is_unseen][0]])
     message = (
-        f"{is_unseen.sum()} of {len(is_unseen)} rows belong to tasks that were not seen in fit, "
-        f"such as {example}. "
+        f"{is_unseen.sum()} of {len(is_unseen)} {subject} were not seen in fit, such as {example}. "
     )
     if policy == "error":
         advice = "Add them with adapt, or set unknown_task='prior'."

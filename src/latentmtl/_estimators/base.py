@@ -22,6 +22,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
+from latentmtl._estimators.draws import target_draws
 from latentmtl._estimators.formulas import with_targets
 from latentmtl._model.description import Description
 from latentmtl._model.doubt import with_doubt
@@ -321,6 +322,47 @@ class TaskEstimator(BaseEstimator):
             return predict_lazily(self, "predict_interval", X, task, names, coverage=coverage)
         levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
         return self._quantiles(self._uncertain("predict_interval"), self._query(X, task), levels)
+
+    def sample_y(
+        self,
+        X: Any,
+        n_samples: int = 1,
+        *,
+        noise: bool = True,
+        random_state: Any = None,
+        task: Any = None,
+    ) -> Array:
+        """Draw new targets for all rows jointly.
+
+        Within one draw, rows share the errors of their task, their groups, their times and the
+        population. So do the rows of one unseen task, level or time. Sums and differences of rows
+        therefore have the right spread.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        n_samples : int, default=1
+            The number of draws.
+        noise : bool, default=True
+            False draws the targets' means instead: for a classifier, the probability of the
+            second class, or of each class if there are three or more.
+        random_state : int, RandomState or Generator, default=None
+            Seeds the draws.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples)
+            A classifier's draws are among ``classes_``. The tasks of a 2-D y, and then the
+            probabilities of three classes or more, each add an axis before the last.
+
+        See Also
+        --------
+        latentmtl.decisions : Totals, orders, effects and ranks from these draws.
+        """
+        return target_draws(self, X, task, n_samples, noise, random_state)
 
     def explain(self, X: Any, *, task: Any = None) -> Any:
         """Split each row's linear predictor into parts that add up to it.

@@ -2,23 +2,24 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
-from latentmtl._checks import check_flag, check_number
+from latentmtl._checks import check_flag
 from latentmtl._data.effects import fitted_effects
 from latentmtl._data.schema import Schema
-from latentmtl._estimators import incremental, settings
+from latentmtl._estimators import incremental
 from latentmtl._estimators.base import likelihood_of
+from latentmtl._estimators.draws import weight_draws
 from latentmtl._estimators.formulas import fit_formula, formula_settings
 from latentmtl._estimators.learning import learn
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description
 from latentmtl._point import PointEstimation
+from latentmtl._rows.class_scaling import by_class
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._classes import probabilities
@@ -445,31 +446,30 @@ class LatentMTL(ReportingEstimator):
         return model.covariance(self._schema.known([task])[0])[-order:, -order:]
 
     def sample_coef(self, n_samples: int, *, tasks: Any = None, random_state: Any = None) -> Array:
-        """Draw weights from the posterior.
+        """Draw the weights of some tasks jointly from the posterior.
+
+        Within one draw, the tasks share the errors of the population's mean, of their groups and
+        times, and of what the prior ties together. So draws can be compared between tasks.
 
         Parameters
         ----------
         n_samples : int
             The number of draws.
         tasks : array-like, default=None
-            Some of ``tasks_``; by default all.
+            Task ids; by default all of ``tasks_``. An unseen one is drawn from the population, as
+            far as ``unknown_task`` allows, with the task features of a fitted task at random.
         random_state : int, RandomState or Generator, default=None
             Seeds the draws.
 
         Returns
         -------
         ndarray of shape (n_samples, n_tasks, n_weights)
-            The intercept comes first, if the model has one. Each task's s is drawn on its own,
-            also under the priors that tie tasks together. Three classes or more add an axis before
-            the last.
+            The intercept comes first, if the model has one. Three classes or more add an axis
+            before the last.
         """
-        model = self._posterior("sample_coef")
-        check_number("n_samples", n_samples, 1, integer=True)
-        if tasks is None:
-            index = np.arange(model.n_tasks)
-        else:
-            index = self._schema.known([tasks] if np.ndim(tasks) == 0 else tasks)
-        draws = model.sample(index, n_samples, settings.generator(random_state))
-        if (design := model.describe().design).n_classes:
-            return design.by_class(draws)[..., int(not design.fit_intercept) :]
-        return draws[..., -model.population.scaling.n_weights :]
+        draws = weight_draws(self, n_samples, tasks, random_state)
+        population = self._posterior("sample_coef").population
+        if (n_classes := population.predictors.copies) > 1:
+            has_intercepts = population.scaling.intercept
+            return by_class(draws, n_classes, has_intercepts)[..., int(not has_intercepts) :]
+        return draws[..., -population.scaling.n_weights :]

@@ -16,7 +16,7 @@ from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import apply, dense, mirror, outer, transpose
+from latentmtl._numerics.linalg import apply, dense, mirror, outer, square_root, transpose
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._typing import Array, Matrix
@@ -80,6 +80,23 @@ class Centring:
             missed[is_unknown] = ((outer(gap, gap) + slopes) * self.error).sum((1, 2))
         return Uncentred(posterior, matrix, shift, missed)
 
+    def uncentred_draws(
+        self,
+        weights: Array,
+        centres: Array,
+        is_unknown: Array,
+        between: Array,
+        rng: np.random.Generator,
+    ) -> Array:
+        """Convert draws of shape (K, D, S) in the same way."""
+        result, slopes = weights.copy(), weights[:, self.columns]
+        result[:, 0] -= np.einsum("kc,kcs->ks", centres, slopes)
+        gap = between[:, None] - slopes[is_unknown]
+        missed = square_root(self.error) @ rng.standard_normal(gap.shape)
+        result[is_unknown] += self.reliability.T @ gap
+        result[is_unknown, 0] += (gap * missed).sum(1)
+        return result
+
 
 def column_means(rows: Rows, scaling: Scaling, features: Array) -> Array:
     """Return each task's mean of some standardised features."""
@@ -120,7 +137,3 @@ class Uncentred:
 
     def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
         return predictor_moments(self.mean, self.covariance, scaling, X, task)
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        """Draw the weights of tasks that have rows."""
-        return apply(self.matrix, self.centred.sample(n_samples, rng))

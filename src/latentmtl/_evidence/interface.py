@@ -100,9 +100,6 @@ class Posterior(Protocol):
     def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
         """Return mean and variance of ``design @ weights``, in each row's task or in all."""
 
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        """Draw weights, of shape (n_samples, K, D)."""
-
 
 class Marginal(Protocol):
     """Evidence with the task's own deviation e integrated out: a quadratic in ``W t``."""
@@ -115,6 +112,12 @@ class Marginal(Protocol):
 
     def posterior(self, loadings: Array, regressors: Regressors) -> Posterior:
         """Combine q(theta | s) with a posterior over s."""
+
+    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+        """Return what takes draws of ``W t``, of shape (K, D, S), to draws of the weights.
+
+        ``excess`` is the share by which Psi may exceed its estimate.
+        """
 
 
 class Evidence(Protocol):

@@ -163,10 +163,13 @@ class FittedEffects:
         of_tasks = sparse.csr_array(
             (np.ones(len(task)), place, np.arange(len(task) + 1)), (len(task), n_tasks)
         )
-        combinations, pairs = [_spread(of_tasks, own)], self.layout.with_parameters(self.parameters)
+        combinations, pairs = (
+            [on_coefficients(of_tasks, own)],
+            self.layout.with_parameters(self.parameters),
+        )
         for block, (levels, parameters) in zip(blocks, pairs, strict=True):
             found = levels.interpolate(parameters, keys := keys_of(block, task))
-            combinations.append(_spread(found.weights, block.design))
+            combinations.append(on_coefficients(found.weights, block.design))
             # What the known levels leave of the prior is common to the predictors of one level.
             left = block.design @ levels.for_all_copies(levels.root(parameters))
             left = by_run(left * np.sqrt(found.unexplained)[:, None])
@@ -215,7 +218,7 @@ class FittedEffects:
         return mean @ contrast, np.einsum("ci,nij,cj->nc", contrast, covariance, contrast)
 
 
-def _spread(weights: Matrix, design: Array) -> Matrix:
+def on_coefficients(weights: Matrix, design: Array) -> Matrix:
     """Turn weights on levels, and each row's design, into weights on the levels' coefficients."""
     width = design.shape[1]
     values = weights.data[:, None] * np.repeat(design, np.diff(weights.indptr), axis=0)

@@ -11,13 +11,14 @@ from latentmtl._model.adding import Addition
 from latentmtl._model.column_range import ColumnRange
 from latentmtl._model.describe import describe
 from latentmtl._model.description import Description, PopulationVariances
+from latentmtl._model.draws.targets import TargetSampler, few_at_a_time
+from latentmtl._model.draws.weights import WeightSampler
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.posteriors import TaskPosteriors
-from latentmtl._model.sampling import sample_weights
 from latentmtl._model.standard_errors import known_covariance, population_variances
 from latentmtl._model.task_states import TaskStates, mixture_moments
 from latentmtl._model.task_store import TaskStore
@@ -143,11 +144,24 @@ class VariationalModel(FittedModel):
             result += scaling.covariance(added[index])
         return result
 
-    def sample(self, index: Array, n_samples: int, rng: np.random.Generator) -> Array:
-        """Draw known tasks' weights in the user's units, of shape (n_samples, n_tasks, 1 + F)."""
-        distinct, place = np.unique(index, return_inverse=True)
-        tasks = self.posteriors(self.select(distinct))
-        return sample_weights(tasks, self.effects, n_samples, rng)[:, place]
+    # Drawing.
+
+    def sample(self, subset: TaskSubset, n_samples: int, rng: np.random.Generator) -> Array:
+        """Draw tasks' weights jointly, in the user's units: (n_samples, n_tasks, 1 + F)."""
+        sampler, scaling = (
+            WeightSampler(self.posteriors(subset), self.effects),
+            self.population.scaling,
+        )
+        result = np.empty((n_samples, len(subset.index), self.store.base.coef.shape[1]))
+        for run in few_at_a_time(n_samples, sampler.floats_each):
+            weights = sampler.draw(run.stop - run.start, rng).weights
+            result[run] = scaling.weights(weights.transpose(2, 0, 1))
+        return result
+
+    def target_sampler(self, query: Query) -> TargetSampler:
+        """Prepare joint draws of the targets of some rows."""
+        query.likelihood_for_rows(self.likelihood)._check_rows(query.task, None)
+        return TargetSampler(self.posteriors(query.subset), self.effects, query)
 
     # Predicting.
 

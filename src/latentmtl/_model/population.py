@@ -50,11 +50,16 @@ class Population:
         """Whether the weights are least-squares fits, held under a prior that is not reported."""
         return self.covariance_type == "flat"
 
+    @staticmethod
+    def variance_excess(n_fitted: int) -> float:
+        """Return the share by which a variance between so many tasks may exceed its estimate."""
+        # From K tasks, its posterior mean is (K - 1) / (K - 3) times as large.
+        return 2 / max(n_fitted - 3, 1)
+
     def widened(self, posteriors: list[Posterior], n_fitted: int) -> list[Posterior]:
         """Add the shared parameters' uncertainty. Plain maximum likelihood takes them as known."""
         uncertainty = self.uncertainty if self.regularization else None
-        # A variance estimated from K tasks has a posterior mean (K - 1) / (K - 3) times as large.
-        excess = 2 / max(n_fitted - 3, 1)
+        excess = self.variance_excess(n_fitted)
         # The loadings' uncertainty is conditional on s, so it lacks that of the mean of s.
         latent = (excess + self.fit_mean / n_fitted) * self.prior.precision
         return [

@@ -103,6 +103,13 @@ class TaskPosteriors:
         )
         return replace(self, subset=everything)
 
+    @property
+    def places_among_all(self) -> Array:
+        """Where these tasks are in :meth:`with_all_known`."""
+        result, new = self.subset.index.copy(), self.is_new
+        result[new] = self.store.n_tasks + result[new].argsort().argsort()
+        return result
+
     @cached_property
     def latent(self) -> LatentPosterior:
         """The posterior over s: as stored for known tasks, and from the prior for the others."""
@@ -111,7 +118,7 @@ class TaskPosteriors:
             return stored
         source, place = self, np.arange(len(self.is_new))
         if population.prior.ordered:  # The other tasks' evidence says where the chain is.
-            source, place = self.with_all_known(), self.subset.index
+            source, place = self.with_all_known(), self.places_among_all
         evidence = source.marginals.latent_evidence(population.loadings)
         fresh = population.prior.infer_frozen(evidence, population.prior_state, source.tasks)
 

@@ -31,14 +31,16 @@ _INFINITE_MEAN = (
 )
 
 
-def predictor_of(tasks: TaskPosteriors, effects: FittedEffects | None, query: Query) -> Predictor:
+def predictor_of(
+    tasks: TaskPosteriors, effects: FittedEffects | None, query: Query, matches_rates: bool = True
+) -> Predictor:
     """Apply each branch's posterior to the rows, and add the share of any effects."""
     population, scaling, parts = tasks.population, tasks.population.scaling, []
     level, given_loadings, of_loadings = _of_effects(tasks, effects, query)
     for branch in tasks.branches():
         mean, variance = tasks.reported(branch).predictor(scaling, query.X, query.task)
         mean, variance = mean + level, np.maximum(variance + given_loadings + of_loadings, 0.0)
-        if population.likelihood.log_link:
+        if matches_rates and population.likelihood.log_link:
             # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
             # a normal error in the logarithm would make a rate near zero explode.
             narrow = tasks.reported(branch, widen=False)

@@ -4,12 +4,14 @@ The system clears each page that it hands out, which takes longer than a kernel 
 """
 
 import math
+import os
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -52,3 +54,14 @@ def empty(*shape: int) -> Array:
     owner = np.frombuffer(buffer.data)
     weakref.finalize(owner, buffers.append, buffer)
     return owner.reshape(shape)
+
+
+def memory_limit() -> float:
+    """Return the bytes that this process may have: the machine's, or a container's if fewer."""
+    limits = [math.inf]
+    with suppress(AttributeError, OSError, ValueError):  # Windows has no sysconf.
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", file).read_text(encoding="ascii")))
+    return min(limits)

@@ -1,5 +1,6 @@
 """The dense solver: independent tasks, each with one small matrix over its weights."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
@@ -14,11 +15,9 @@ from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.compiled import are_small, kernels
 from latentmtl._numerics.linalg import (
-    apply,
     packed_places,
     sandwiches,
     square_root,
-    transpose,
 )
 from latentmtl._numerics.memory import LARGE, empty
 from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
@@ -141,6 +140,17 @@ class WeightMarginal:
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "WeightPosterior":
         return WeightPosterior(self, loadings, regressors)
+
+    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+        # theta = m + Psi g + F u, where g is the gradient at m and u has the covariance ``spread``.
+        root = self.factor @ square_root(self.spread + excess * self.spread @ self.spread)
+        pulled = self.factor @ self.factor.T @ self.matrix[:, :-1]
+
+        def draw(prior_means: Array, rng: np.random.Generator) -> Array:
+            noise = rng.standard_normal((*self.spread.shape[:2], prior_means.shape[2]))
+            return prior_means - pulled[..., :-1] @ prior_means - pulled[..., -1:] + root @ noise
+
+        return draw
 
 
 @dataclass(frozen=True)
@@ -286,21 +296,3 @@ class WeightPosterior:
 
     def predictor(self, scaling: Scaling, X: Matrix, task: Array | None) -> tuple[Array, Array]:
         return predictor_moments(self.mean, self.covariance, scaling, X, task)
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((n_samples, *self.mean.shape))
-        own = replace(self, uncertainty=None)
-        draws = self.mean + apply(square_root(own.covariance), noise)
-        if self.uncertainty is None:
-            return draws
-        # One error in the loadings for all tasks, so that a shared weight is the same in each.
-        size = self.loadings.size
-        errors = (
-            rng.standard_normal((n_samples, size))
-            @ square_root(self.uncertainty.reshape(size, size)).T
-        )
-        noise = rng.standard_normal((n_samples, *self.regressors.covariance.shape[:2]))
-        t = np.repeat(self.regressors.mean[None], n_samples, axis=0)
-        t[..., self.regressors.n_known :] += apply(square_root(self.regressors.covariance), noise)
-        error = t @ transpose(errors.reshape(n_samples, *self.loadings.shape))
-        return draws + error - apply(self.marginal.matrix[:, :-1, :-1], error) @ self._psi

@@ -4,7 +4,7 @@ With each row's curvature ``w`` and the kernel ``K = X Psi X'``, everything foll
 ``R = (K + 1 / w)^-1``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -17,7 +17,6 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.row_space import RowEvidence, over_weights
 from latentmtl._evidence.wide_rows import WideRows, design_diagonal, scale_columns
 from latentmtl._numerics.linalg import (
-    apply,
     dense,
     diagonal,
     dot,
@@ -119,6 +118,31 @@ class RowMarginal:
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "RowPosterior":
         return RowPosterior(self, loadings, regressors, *self._residuals(loadings))
+
+    @cached_property
+    def by_task(self) -> list[tuple[Array, Array]]:
+        """Each task's observations and its R."""
+        rows = self.evidence.rows
+        result = [(np.zeros(0, int), np.zeros((0, 0)))] * rows.n_tasks
+        for batch, inverses in zip(rows.batches, self.inverses, strict=True):
+            for i, task in enumerate(batch.tasks):
+                size = batch.index.shape[1] if batch.filled is None else batch.filled[i].sum()
+                result[task] = batch.index[i, :size], inverses[i, :size, :size]
+        return result
+
+    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+        rows, psi, curvature = self.evidence.rows, self.psi[:, None], self.evidence.quadratics[0]
+
+        def draw(prior_means: Array, rng: np.random.Generator) -> Array:
+            """Draw from the prior, then condition the draw on noisy copies of the task's rows."""
+            result = prior_means + np.sqrt(psi) * rng.standard_normal(prior_means.shape)
+            for own, (index, inverse) in zip(result, self.by_task, strict=True):
+                X, noise = rows.X[rows.row[index]], rng.standard_normal((len(index), own.shape[1]))
+                seen = self.target[index, None] + noise / np.sqrt(curvature[index, None])
+                own += psi * rows.scaling.pull(X, inverse @ (seen - rows.scaling.project(X, own)))
+            return result
+
+        return draw
 
 
 @dataclass(frozen=True)
@@ -228,14 +252,8 @@ class RowPosterior:
     def _tasks(self) -> Iterator["_OneTaskPosterior"]:
         """Yield each task's posterior. Its work is a product over all columns, so we loop."""
         rows, marginal = self._rows, self.marginal
-        parts = {}
-        for batch, inverses in zip(rows.batches, marginal.inverses, strict=True):
-            for i, task in enumerate(batch.tasks):
-                size = batch.index.shape[1] if batch.filled is None else batch.filled[i].sum()
-                parts[task] = batch.index[i, :size], inverses[i, :size, :size]
         mixing = self.loadings[:, self.regressors.n_known :]
-        for task in range(rows.n_tasks):
-            index, inverse = parts.get(task, (np.zeros(0, int), np.zeros((0, 0))))
+        for task, (index, inverse) in enumerate(marginal.by_task):
             X = rows.X[rows.row[index]]
             gain = mixing @ self._latent_root[task]
             gain += marginal.psi[:, None] * rows.scaling.pull(X, self._dual_gain[index])
@@ -260,9 +278,6 @@ class RowPosterior:
         for own, chosen in zip(self._tasks(), groups, strict=True):
             result[:, chosen] = own.predictor(X[chosen])
         return result[0], result[1]
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        return np.stack([task.sample(n_samples, rng) for task in self._tasks()], axis=1)
 
 
 @dataclass(frozen=True)
@@ -306,12 +321,3 @@ class _OneTaskPosterior:
     def covariance(self) -> Array:
         reach = self.scaling.design(self.X) * self.psi
         return np.diag(self.psi) - reach.T @ self.inverse @ reach + self.gain @ self.gain.T
-
-    def sample(self, n_samples: int, rng: np.random.Generator) -> Array:
-        # Draw from the prior, then condition the draw on noisy copies of the task's rows.
-        prior = np.sqrt(self.psi)[:, None] * rng.standard_normal((len(self.psi), n_samples))
-        noise = rng.standard_normal((len(self.inverse), n_samples))
-        seen = self.scaling.project(self.X, prior) + noise / np.sqrt(self.curvature)[:, None]
-        own = prior - self.psi[:, None] * self.scaling.pull(self.X, self.inverse @ seen)
-        latent = rng.standard_normal((n_samples, self.gain.shape[1]))
-        return self.mean + own.T + apply(self.gain, latent)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, logit
+from scipy.special import expit, log_softmax, logit, softmax
 
 from latentmtl._evidence.interface import Table
 from latentmtl._numerics.linalg import dense
@@ -24,6 +24,7 @@ from latentmtl._tables.query import linear_predictor
 from latentmtl._tables.situations import SituationBlock, SituationTable
 from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
+from latentmtl.likelihoods import Likelihood, Predictor
 from latentmtl.likelihoods._choice import SITUATION, ChoiceLikelihood
 
 _LEAST_PROBABILITY = 1e-300
@@ -63,6 +64,24 @@ class OnePredictor:
     def situations(self, rows: Rows) -> list[Array]:
         """Return the predictors of each situation, reference first: (n, size) for each size."""
         return []
+
+    def means(self, likelihood: Likelihood, linear: Array) -> Array:
+        """Take S draws of the linear predictors, (n * copies, S), to the targets' means, (n, S).
+
+        A classifier has the probability of the second class, or of each on a further axis.
+        """
+        if not likelihood.is_classifier:
+            return likelihood.predictive_moments(Predictor.known(linear))[0]
+        odds = likelihood.log_odds(Predictor.known(linear))
+        return expit(odds) if odds.ndim == 2 else np.exp(odds).swapaxes(1, 2)
+
+    def drawn(
+        self, likelihood: Likelihood, linear: Array, noise: Array, rng: np.random.Generator
+    ) -> Array:
+        """Take them to draws of the targets. ``noise`` is the variance of a Gaussian's."""
+        if not noise.any():
+            return likelihood.sample(linear, rng)
+        return linear + np.sqrt(noise) * likelihood.sample(np.zeros(linear.shape), rng)
 
 
 class SoftmaxPredictors(OnePredictor, ABC):
@@ -117,6 +136,15 @@ class OnePerClass(SoftmaxPredictors):
         utilities = np.stack([linear_predictor(rows.X, rows.task, own) for own in classes], -1)
         return self._normalised(utilities + of_effects)
 
+    def means(self, likelihood: Likelihood, linear: Array) -> Array:
+        result = softmax(linear.reshape(-1, self.copies, linear.shape[1]), axis=1)
+        return result[:, 1] if self.copies == 2 else result
+
+    def drawn(
+        self, likelihood: Likelihood, linear: Array, noise: Array, rng: np.random.Generator
+    ) -> Array:
+        return rng.gumbel(linear).reshape(-1, self.copies, linear.shape[1]).argmax(1).astype(float)
+
     def _normalised(self, utilities: Array) -> Array:
         """Return the classes' log-probabilities or, of two classes, the second's log-odds."""
         if self.copies == 2:
@@ -168,6 +196,24 @@ class OnePerAlternative(SoftmaxPredictors):
         np.maximum.at(largest, situation, utility)
         odds = np.exp(utility - largest[situation])
         return self.log_odds(rows, odds / np.bincount(situation, odds)[situation])
+
+    def means(self, likelihood: Likelihood, linear: Array) -> Array:
+        situation = likelihood.columns_[SITUATION][:, 0]
+        odds = np.exp(linear - _within(np.maximum, situation, linear))
+        return odds / _within(np.add, situation, odds)
+
+    def drawn(
+        self, likelihood: Likelihood, linear: Array, noise: Array, rng: np.random.Generator
+    ) -> Array:
+        situation, utility = likelihood.columns_[SITUATION][:, 0], rng.gumbel(linear)
+        return (utility == _within(np.maximum, situation, utility)).astype(float)
+
+
+def _within(operation: np.ufunc, situation: Array, values: Array) -> Array:
+    """Give each row the sum or the maximum of the rows in its situation."""
+    order = np.argsort(situation, kind="stable")
+    distinct, starts = np.unique(situation[order], return_index=True)
+    return operation.reduceat(values[order], starts)[np.searchsorted(distinct, situation)]
 
 
 ONE_PREDICTOR = OnePredictor()

@@ -72,7 +72,9 @@ class Query:
             subset=self.subset if tasks is None else self.subset.take(tasks),
             columns={name: values[rows] for name, values in self.columns.items()},
             blocks=tuple(block.take(rows) for block in self.blocks),
-            unseen=(),
+            unseen=tuple(
+                replace(each, rows=np.flatnonzero(np.isin(rows, each.rows))) for each in self.unseen
+            ),
         )
 
     def as_rows(self) -> Rows:

@@ -71,9 +71,10 @@ class Respondents:
         check_number("n_samples", n_samples, 2, integer=True)
         posterior, rng = self.model._posterior("choice"), generator(random_state)
         step = max(1, _MOST_FLOATS // (len(self.index) * max(width, len(self.model.coef_names_))))
+        distinct, place = np.unique(self.index, return_inverse=True)
         error, parts = SpreadError.of(posterior), []
         for count in np.diff(np.r_[0:n_samples:step, n_samples]):
-            weights = posterior.sample(self.index, count, rng)[..., 1:]
+            weights = posterior.sample(posterior.select(distinct), count, rng)[:, place, 1:]
             parts.append(statistic(error.added(weights, self.index, rng)))
         draws = np.vstack(parts)
         ends = np.quantile(draws, [0.5 - coverage / 2, 0.5 + coverage / 2], axis=0)

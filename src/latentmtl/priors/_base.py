@@ -12,6 +12,7 @@ from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._typing import Array
 from latentmtl.priors._initial_fit import InitialFit
 from latentmtl.priors._moves import CurrentFit, Move
+from latentmtl.priors._sampling import LatentSampler, independent_sampler
 
 
 @dataclass(frozen=True)
@@ -352,6 +353,27 @@ class Prior(BaseEstimator, ABC):
             By default that of :meth:`infer`.
         """
         return self.infer(evidence, state, tasks)
+
+    def sampler(
+        self, posterior: LatentPosterior, evidence: LatentEvidence, state: Array, tasks: Tasks
+    ) -> LatentSampler:
+        """Prepare joint draws of s. Define it if tasks share a part of their s.
+
+        Parameters
+        ----------
+        posterior : LatentPosterior
+            Each task's own posterior.
+        evidence, state, tasks
+            As in :meth:`infer_frozen`. Under an ``ordered`` prior they hold all known tasks.
+
+        Returns
+        -------
+        callable
+            Takes each task's branch, of shape (n_tasks, n_draws); what to add to the evidence's
+            ``shift``, of shape (n_tasks, n_components, n_draws); and a generator. It returns s in
+            the second shape. By default tasks are independent.
+        """
+        return independent_sampler(posterior)
 
     def scale_mixture(self, n_components: int) -> tuple[Array, Array]:
         """Give s in a task with no rows heavier tails than :meth:`infer_frozen`'s normal has.

@@ -17,6 +17,7 @@ from latentmtl.priors._base import Expansion, Prior, Tasks, normalise
 from latentmtl.priors._initial_fit import InitialFit, cluster_tasks
 from latentmtl.priors._moves import CurrentFit, Move
 from latentmtl.priors._partitions import best_cut, cluster_centres, splits, sum_by_label
+from latentmtl.priors._sampling import LatentSampler, in_branch, symmetric_root, times_each
 
 _IN_USE = 0.01
 """Expected number of tasks below which an atom counts as unused."""
@@ -258,6 +259,20 @@ class DirichletProcessPrior(Prior):
         own = np.log(state[:, 1] + 1e-300) - 0.5 * (log_determinant + (shift * centres).sum(1))
         weights, bounds = normalise(own[:, None] + integrals)
         return LatentPosterior(weights, mean, covariance, float(bounds.sum()))
+
+    def sampler(
+        self, posterior: LatentPosterior, evidence: LatentEvidence, state: Array, tasks: Tasks
+    ) -> LatentSampler:
+        """Draw each atom once, for all tasks that copy it. No one task's shift moves an atom."""
+        root = symmetric_root(posterior.covariance)
+
+        def draw(branch: Array, shift: Array, rng: np.random.Generator) -> Array:
+            _, size, count = shift.shape
+            noise = rng.standard_normal((len(root), count, size))[branch, np.arange(count)]
+            errors = times_each(root, branch, noise.swapaxes(1, 2))
+            return errors + in_branch(posterior.mean, branch).swapaxes(1, 2)
+
+        return draw
 
     def labels(self, weights: Array, state: Array) -> Array:
         """Return each task's most probable atom; the largest is 0."""

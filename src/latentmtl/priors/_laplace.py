@@ -11,6 +11,7 @@ from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
 from latentmtl.priors._exponential_sum import exponential_sum_nodes
 from latentmtl.priors._initial_fit import InitialFit
+from latentmtl.priors._sampling import LatentSampler, independent_sampler
 
 _SLACK = 0.5 - np.log(np.pi / 2)
 """KL divergence to a Laplace distribution from the closest normal one."""
@@ -77,6 +78,22 @@ class LaplacePrior(Prior):
         has_no_rows = ~evidence.precision.any(axis=(0, 2, 3))
         posterior.covariance[:, has_no_rows] = np.eye(normal_factors.shape[-1]) / self.precision
         return posterior
+
+    def sampler(
+        self, posterior: LatentPosterior, evidence: LatentEvidence, state: Array, tasks: Tasks
+    ) -> LatentSampler:
+        """Give a task with no rows the Laplace distribution: a normal of exponential variance."""
+        normal = independent_sampler(posterior)
+        has_no_rows = ~evidence.precision.any(axis=(0, 2, 3))
+
+        def draw(branch: Array, shift: Array, rng: np.random.Generator) -> Array:
+            result = normal(branch, shift, rng)
+            common = shift[has_no_rows] / self.precision
+            own = result[has_no_rows] - common
+            result[has_no_rows] = common + own * np.sqrt(rng.exponential(size=own.shape))
+            return result
+
+        return draw
 
     def scale_mixture(self, n_components: int) -> tuple[Array, Array]:
         """Spread points evenly over exponential variances, which make a normal s Laplace."""

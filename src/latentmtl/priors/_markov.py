@@ -10,6 +10,7 @@ from latentmtl._numerics.linalg import outer, solve
 from latentmtl._typing import Array
 from latentmtl.priors._base import Expansion, Prior, Tasks
 from latentmtl.priors._initial_fit import InitialFit
+from latentmtl.priors._sampling import LatentSampler
 
 _FIRST_VARIANCE = 10.0
 _PERSISTENCE, _TRANSITION_VARIANCE = 0.7, 0.25
@@ -50,24 +51,8 @@ class MarkovPrior(Prior):
 
     def infer(self, evidence: LatentEvidence, state: Array, tasks: Tasks) -> LatentPosterior:
         """Smooth the chain, in which a step with no task has no evidence."""
-        origin = -min(int(tasks.position.min()), 0)
-        n_steps, size = origin + max(int(tasks.position.max()), 0) + 1, len(state)
-        if n_steps - len(tasks) > _MAX_EMPTY_STEPS:
-            raise ValueError(
-                f"The Markov prior counts gaps between ids as steps, and these {len(tasks)} ids "
-                f"span {n_steps} steps; at most {_MAX_EMPTY_STEPS} may be empty. Use dates, or "
-                "number the periods 0, 1, 2, ..."
-            )
-        transition, steps = _stable(state), tasks.position + origin
-        own, shift = np.tile(np.eye(size), (n_steps, 1, 1)), np.zeros((n_steps, size))
-        own[origin] /= _FIRST_VARIANCE
-        own[origin:-1] += transition.T @ transition
-        own[1 : origin + 1] += transition.T @ transition
-        np.add.at(own, steps, evidence.precision[0])
-        np.add.at(shift, steps, evidence.shift[0])
-        link = np.empty((n_steps - 1, size, size))
-        link[origin:], link[:origin] = -transition.T, -transition
-        chain = Chain(own, link)
+        chain, steps, shift = _chain_of(evidence, state, tasks)
+        size = len(state)
         mean, (covariance, cross) = (
             chain.solve(shift.reshape(-1, 1)).reshape(shift.shape),
             chain.covariances,
@@ -120,9 +105,46 @@ class MarkovPrior(Prior):
         length = next((a for a in 0.5 ** np.arange(10) if _radius(current + a * step) <= 1), 0.0)
         return np.linalg.solve(transform, (current + length * step) @ transform)
 
+    def sampler(
+        self, posterior: LatentPosterior, evidence: LatentEvidence, state: Array, tasks: Tasks
+    ) -> LatentSampler:
+        """Draw the whole chain."""
+        chain, steps, by_step = _chain_of(evidence, state, tasks)
+
+        def draw(branch: Array, shift: Array, rng: np.random.Generator) -> Array:
+            pull = np.zeros((*by_step.shape, shift.shape[2]))
+            np.add.at(pull, steps, shift)
+            flat = pull.reshape(by_step.size, shift.shape[2])
+            errors = chain.solve(flat) + chain.draw(rng.standard_normal(flat.shape))
+            return posterior.mean[0, ..., None] + errors.reshape(pull.shape)[steps]
+
+        return draw
+
     def describe(self, weights: Array, state: Array) -> tuple[dict[str, Any], str | None]:
         """Report the transition."""
         return {"transition_": _stable(state)}, None
+
+
+def _chain_of(evidence: LatentEvidence, state: Array, tasks: Tasks) -> tuple[Chain, Array, Array]:
+    """Return the posterior's precision, each task's step, and the evidence's shift at each step."""
+    origin = -min(int(tasks.position.min()), 0)
+    n_steps, size = origin + max(int(tasks.position.max()), 0) + 1, len(state)
+    if n_steps - len(tasks) > _MAX_EMPTY_STEPS:
+        raise ValueError(
+            f"The Markov prior counts gaps between ids as steps, and these {len(tasks)} ids "
+            f"span {n_steps} steps; at most {_MAX_EMPTY_STEPS} may be empty. Use dates, or "
+            "number the periods 0, 1, 2, ..."
+        )
+    transition, steps = _stable(state), tasks.position + origin
+    own, shift = np.tile(np.eye(size), (n_steps, 1, 1)), np.zeros((n_steps, size))
+    own[origin] /= _FIRST_VARIANCE
+    own[origin:-1] += transition.T @ transition
+    own[1 : origin + 1] += transition.T @ transition
+    np.add.at(own, steps, evidence.precision[0])
+    np.add.at(shift, steps, evidence.shift[0])
+    link = np.empty((n_steps - 1, size, size))
+    link[origin:], link[:origin] = -transition.T, -transition
+    return Chain(own, link), steps, shift
 
 
 def _ridge(tasks: Tasks) -> float:
