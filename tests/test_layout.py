@@ -10,7 +10,7 @@ import latentmtl
 
 LAYERS = [
     {"__init__"},
-    {"plot", "model_selection", "datasets", "choice"},
+    {"plot", "model_selection", "datasets", "choice", "decisions"},
     {"contrasts"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},

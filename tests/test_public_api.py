@@ -16,6 +16,7 @@ PACKAGES = [
     "choice",
     "contrasts",
     "datasets",
+    "decisions",
     "effects",
     "likelihoods",
     "model_selection",

@@ -196,6 +196,10 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         return self._model.with_posterior(purpose)
 
+    def _drawable(self, purpose: str) -> VariationalModel:
+        """Return the model, if it can be drawn from."""
+        return self._posterior(purpose)
+
     def _uncertain(self, purpose: str) -> FittedModel:
         """Return the model, if its predictions have a spread."""
         check_is_fitted(self)

@@ -1,6 +1,7 @@
 """Joint draws of weights and of targets, from a user's arguments."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 from latentmtl._checks import check_flag, check_number
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.settings import generator
+from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.memory import memory_limit
+from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 
 _USABLE_MEMORY = 0.5
@@ -30,7 +33,7 @@ def check_size(shape: tuple[int, ...], advice: str) -> None:
 
 def weight_draws(estimator: Any, n_samples: int, tasks: Any, random_state: Any) -> Array:
     """Return draws of shape (n_samples, n_tasks, 1 + F), as ``sample_coef`` is asked for them."""
-    model, rng = estimator._posterior("sample_coef"), generator(random_state)
+    model, rng = estimator._drawable("sample_coef"), generator(random_state)
     check_number("n_samples", n_samples, 1, integer=True)
     tasks = [tasks] if tasks is not None and np.ndim(tasks) == 0 else tasks
     shape = (
@@ -60,12 +63,12 @@ def target_draws(
     estimator: Any, X: Any, task: Any, n_samples: int, noise: bool, random_state: Any
 ) -> Array:
     """Return what ``sample_y`` does."""
-    model, rng = estimator._posterior("sample_y"), generator(random_state)
+    model, rng = estimator._drawable("sample_y"), generator(random_state)
     check_number("n_samples", n_samples, 1, integer=True)
     check_flag("noise", noise)
     refuse_dask("sample_y", X, task)
     query, classes = estimator._query(X, task), estimator._schema.classes
-    shape = query.X.shape[:1] + (query.subset.index.shape if query.task is None else ())
+    shape = query.shape
     if not noise and classes is not None and len(classes) > 2:
         shape += classes.shape
     check_size(
@@ -75,6 +78,18 @@ def target_draws(
     )
     has_labels = noise and classes is not None
     result = np.empty((*shape, n_samples), classes.dtype if has_labels else float)
-    for run, values in model.target_sampler(query).runs(n_samples, noise, rng):
+    for run, values in target_runs(estimator, model, query, n_samples, noise, rng):
         result[..., run] = classes[values.astype(np.intp)] if has_labels else values
     return result
+
+
+def target_runs(
+    estimator: Any,
+    model: VariationalModel,
+    query: Query,
+    n_samples: int,
+    noise: bool,
+    rng: np.random.Generator,
+) -> Iterator[tuple[slice, Array]]:
+    """Yield a few draws at a time in the units of y, as ``TargetSampler.runs`` lays them out."""
+    return model.target_sampler(query).runs(n_samples, noise, rng)

@@ -146,17 +146,32 @@ class VariationalModel(FittedModel):
 
     # Drawing.
 
-    def sample(self, subset: TaskSubset, n_samples: int, rng: np.random.Generator) -> Array:
-        """Draw tasks' weights jointly, in the user's units: (n_samples, n_tasks, 1 + F)."""
-        sampler, scaling = (
-            WeightSampler(self.posteriors(subset), self.effects),
-            self.population.scaling,
-        )
-        result = np.empty((n_samples, len(subset.index), self.store.base.coef.shape[1]))
+    def sample(
+        self,
+        subset: TaskSubset,
+        n_samples: int,
+        rng: np.random.Generator,
+        chosen: slice = slice(None),
+    ) -> Array:
+        """Draw tasks' weights jointly, in the user's units: (n_samples, n_tasks, 1 + F).
+
+        Only the ``chosen`` weights are kept.
+        """
+        sampler = WeightSampler(self.posteriors(subset), self.effects)
+        result = np.empty((n_samples, len(subset.index), self.store.base.coef[0, chosen].size))
         for run in few_at_a_time(n_samples, sampler.floats_each):
             weights = sampler.draw(run.stop - run.start, rng).weights
-            result[run] = scaling.weights(weights.transpose(2, 0, 1))
+            result[run] = self.population.scaling.weights(weights.transpose(2, 0, 1))[..., chosen]
         return result
+
+    def with_error_of_the_mean(self) -> Self:
+        """Return a model whose draws have that error even after plain maximum likelihood.
+
+        Such a fit takes the population as known, which would give a shared effect no interval.
+        """
+        if self.population.regularization or self.population.is_flat:
+            return self
+        return replace(self, population=replace(self.population, regularization=1e-12))
 
     def target_sampler(self, query: Query) -> TargetSampler:
         """Prepare joint draws of the targets of some rows."""

@@ -58,6 +58,11 @@ class Query:
         """Ask about rows that have targets."""
         return cls(rows.X, rows.offset, rows.task, subset, rows.columns, rows.blocks)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the predictions."""
+        return (*self.X.shape[:1], *(self.subset.index.shape if self.task is None else ()))
+
     def take(self, rows: Array, tasks: Array | None = None) -> "Query":
         """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
         task = None
@@ -79,8 +84,7 @@ class Query:
 
     def as_rows(self) -> Rows:
         """Return the same rows with targets of zero."""
-        shape = self.X.shape[:1] + (self.subset.index.shape if self.task is None else ())
-        y, n_tasks = np.zeros(shape), len(self.subset.index)
+        y, n_tasks = np.zeros(self.shape), len(self.subset.index)
         return Rows(self.X, y, self.task, n_tasks, None, self.offset, self.columns, self.blocks)
 
     def unmelted(self, values: Array) -> Array:

@@ -6,6 +6,7 @@ from latentmtl.plot._convergence import convergence
 from latentmtl.plot._curves import curves
 from latentmtl.plot._effect import effect
 from latentmtl.plot._forecast import forecast
+from latentmtl.plot._forest import forest
 from latentmtl.plot._latent import latent
 from latentmtl.plot._marginal_means import marginal_means
 from latentmtl.plot._residuals import residuals
@@ -18,6 +19,7 @@ __all__ = [
     "curves",
     "effect",
     "forecast",
+    "forest",
     "latent",
     "marginal_means",
     "residuals",
