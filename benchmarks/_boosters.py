@@ -13,13 +13,13 @@ Predict = Callable[[pd.DataFrame], np.ndarray]
 _PATIENCE = 20
 
 
-def _coded(X: pd.DataFrame, like: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
+def coded_levels(X: pd.DataFrame, like: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
     """Give each level a number, with a gap for any that ``like`` lacks."""
     codes = {c: pd.Index(like[c].dropna().unique()).get_indexer(X[c]) for c in categorical}
     return X.assign(**{c: np.where(v < 0, np.nan, v) for c, v in codes.items()}).astype(float)
 
 
-def _text(X: pd.DataFrame) -> list[str]:
+def text_columns(X: pd.DataFrame) -> list[str]:
     return [c for c in X if not pd.api.types.is_numeric_dtype(X[c])]
 
 
@@ -31,8 +31,8 @@ def lightgbm(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
     """Search the size of the trees, with the ids as categories, pooled or not, or without them."""
     import lightgbm as lgb
 
-    categorical = list(dict.fromkeys(_ids(table) + _text(X)))
-    coded, inner = _coded(X, X, categorical), split(X[table.task], 100, 0.8)
+    categorical = list(dict.fromkeys(_ids(table) + text_columns(X)))
+    coded, inner = coded_levels(X, X, categorical), split(X[table.task], 100, 0.8)
     objective = {"real": "l2", "binary": "binary", "counts": "poisson"}[table.kind]
     common = {"objective": objective, "learning_rate": 0.05, "verbose": -1, "num_threads": 1}
     light = {"min_data_per_group": 1, "cat_smooth": 1, "cat_l2": 1}  # For tasks of few rows.
@@ -54,7 +54,7 @@ def lightgbm(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
         trials.append((loss, settings, columns, fit.best_iteration))
     _, settings, columns, rounds = min(trials, key=lambda trial: trial[0])
     final = lgb.train(settings, data(slice(None), columns), rounds)
-    return lambda rows: final.predict(_coded(rows, X, categorical)[columns])
+    return lambda rows: final.predict(coded_levels(rows, X, categorical)[columns])
 
 
 def _mixed_model(table: Table, groups: pd.DataFrame) -> Any:
@@ -94,10 +94,10 @@ def gpboost_trees(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
     inner, ids = split(X[table.task], 100, 0.8), _ids(table)
     # Its steps are scaled by the noise variance, so they suit a target of unit spread.
     origin, unit = (y.mean(), y.std()) if table.kind == "real" else (0.0, 1.0)
-    categorical = list(dict.fromkeys(ids[1:] + _text(X.drop(columns=table.task))))
+    categorical = list(dict.fromkeys(ids[1:] + text_columns(X.drop(columns=table.task))))
 
     def features(rows: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
-        return _coded(rows.drop(columns=table.task), X, categorical).drop(columns=groups[1:])
+        return coded_levels(rows.drop(columns=table.task), X, categorical).drop(columns=groups[1:])
 
     def data(rows: Any, groups: list[str], **more: Any) -> Any:
         coded = features(X.loc[rows], groups)

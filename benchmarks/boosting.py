@@ -17,8 +17,8 @@ from latentmtl.effects import Boosted, Drift
 LIKELIHOODS = {"real": "gaussian", "binary": "logistic", "counts": "negative_binomial"}
 
 
-def ours(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
-    effects = [table.grouping, table.time and Drift(table.time), Boosted()]
+def ours(table: Table, X: pd.DataFrame, y: np.ndarray, boosts: bool = True) -> Predict:
+    effects = [table.grouping, table.time and Drift(table.time), boosts and Boosted()]
     model = LatentMTL(
         task_column=table.task,
         effects=[each for each in effects if each],
