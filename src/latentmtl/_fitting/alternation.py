@@ -1,19 +1,33 @@
-"""Learning an offset and the rest of the model in turn, from rough fits with no components."""
+"""Learning an offset and the rest of the model in turn, from rough fits with no components.
 
-from dataclasses import dataclass
+What the tasks' and the times' own levels have taken up is lost to a function that sees only
+residuals. So the function first gets those levels back, and is held out by whole tasks or spans of
+time, which it cannot then learn by heart. Each such start that raises the evidence is kept. Rounds
+that hold out single rows then make one function of them, and add what the residuals show.
+
+A task with no rows has no level of its own, and what the features say of it is then worth more.
+A second function, held out by tasks, predicts that for new tasks alone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
+from latentmtl._model.model import VariationalModel
+from latentmtl._rows.rows import Rows
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
-from latentmtl._tables.query import Query
+from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.likelihoods import Predictor
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 
 _MOST_ROUNDS = 4
@@ -22,14 +36,73 @@ _LEAST_GAIN = 3.0
 _GAIN_TO_GO_ON = 0.01
 """For each row. Another round is tried after one that gains this much."""
 _MOST_LEVERAGE = 0.9
+_LONGEST_STEP = 4.0
+"""In a log rate or log-odds. A row of little curvature, as a zero is, would ask for any length."""
+_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """What a model leaves of the rows that it was fitted to."""
+
+    model: VariationalModel
+    rows: Rows
+    subset: TaskSubset
+
+    @cached_property
+    def _query(self) -> Query:
+        return Query.of(self.rows, self.subset)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self.model.predictor(self._query)
+
+    @cached_property
+    def as_new(self) -> tuple[Array, Array]:
+        """The mean and variance of each row's linear predictor, were its task new."""
+        query = replace(self._query, subset=self.model.as_new_tasks(self.subset))
+        return self.model.predictor(query).moments()
+
+    @cached_property
+    def newton_step(self) -> tuple[Array, Array, Array]:
+        """Each row's working residual, its precision, and its leverage."""
+        rows, likelihood, predictor = self.rows, self.model.likelihood, self._predictor
+        (mean, variance), rule = (
+            predictor.moments(),
+            evidence_rule(likelihood.with_columns(rows.columns)),
+        )
+        slope, curvature = rule._working_terms(rows.y, mean, variance, predictor.noise[0])
+        if not likelihood.identity_link:
+            curvature = np.maximum(curvature, np.abs(slope) / _LONGEST_STEP)
+        weight = curvature / self.model.population.dispersion
+        weight = weight if rows.sample_weight is None else weight * rows.sample_weight
+        residual = slope / np.maximum(curvature, 1e-6 * np.mean(curvature))
+        return residual, weight, np.minimum(weight * variance, _MOST_LEVERAGE)
+
+    def with_levels(self, block: int | None, unit: Array) -> tuple[Array, Array]:
+        """Return residuals that still hold a block's levels, or the tasks', and their precision."""
+        residual, weight, _ = self.newton_step
+        if block is None:
+            levels = self._predictor.moments()[0] - self.as_new[0]
+        else:
+            levels = self.model.block_parts(self._query)[block]
+        # The rows of a unit share its level, so that together they tell no more than it does.
+        variance = np.average(levels**2, weights=weight)
+        return levels + residual, weight / (1 + variance * np.bincount(unit, weight)[unit])
 
 
 @dataclass(frozen=True)
 class _OffsetFit:
+    """The rest of the model, given an offset."""
+
     source: LocalSource  # whose offset includes the next
     learned: Array
     setup: Setup
     run: Ascent
+
+    @cached_property
+    def residuals(self) -> _Residuals:
+        return _Residuals(build_model(self.run, self.setup), self.source.rows, self.setup.subset)
 
 
 def learn_offset(
@@ -43,43 +116,88 @@ def learn_offset(
     Both come back as they were given if the effect gains nothing.
     """
     source: Any = search.source
-    rows, structure = source.rows, structure.for_all(search.subset)
+    rows, structure, rng = source.rows, structure.for_all(search.subset), search.rng
+    task, count = rows.observations()[1], float(source.counts.sum())
+    if not features.as_read.shape[1]:
+        raise ValueError(f"{effect.name} needs a feature, but X has none. Leave it out.")
 
     def fit(learned: Array, start: Any) -> _OffsetFit:
         shifted = source.with_offset(learned if rows.offset is None else rows.offset + learned)
-        setup, count = structure.setup.with_rows(shifted), float(source.counts.sum())
-        rough = Search(setup.problem, setup.specification, count, search.rng, search.report, start)
+        setup = structure.setup.with_rows(shifted)
+        rough = Search(setup.problem, setup.specification, count, rng, search.report, start)
         return _OffsetFit(shifted, learned, setup, rough.without_components)
 
-    best, kept = fit(np.zeros(len(rows.y)), structure.start), None
+    best = start = fit(np.zeros(len(rows.y)), structure.start)
+    for block, unit, fold in _units(rows, rng):
+        left, weight = start.residuals.with_levels(block, unit)
+        target = start.learned + left
+        working = WorkingRows(features.without_groups(), task, rows.y, target, weight, fold)
+        learned = effect.cross_fitted(working, rng)[1]
+        if weight @ (target - learned) ** 2 < weight @ left**2:
+            tried = fit(learned, start.run.state)
+            start = tried if tried.run.bound > start.run.bound + _LEAST_GAIN else start
+
+    distinct, kept = _distinct(features.numbers, task, rows.y), None
     for _ in range(_MOST_ROUNDS):
-        working = _working_rows(best, features)
-        tuned, learned = effect.cross_fitted(working, search.rng)
-        tried = fit(learned, best.run.state)
+        # A Newton step in each row's offset, allowing for what the row's own weights took up.
+        residual, weight, leverage = start.residuals.newton_step
+        target, weight = start.learned + residual / (1 - leverage), weight * (1 - leverage)
+        working = WorkingRows(features, task, rows.y, target, weight, _dealt(distinct, rng))
+        tuned, learned = effect.cross_fitted(working, rng)
+        tried = fit(learned, start.run.state)
         if not (gain := tried.run.bound - best.run.bound) > _LEAST_GAIN:
             break
-        best, effect, kept = tried, tuned, working
-        if gain < _GAIN_TO_GO_ON * source.counts.sum():
+        start = best = tried
+        effect, kept = tuned, working
+        if gain < _GAIN_TO_GO_ON * count:
             break
     return (effect, source) if kept is None else (effect.fitted_to(kept), best.source)
 
 
-def _working_rows(fit: _OffsetFit, features: EffectFeatures) -> WorkingRows:
-    """Take a Newton step in each row's offset, allowing for what the row's own weights took up."""
-    rows, model = fit.source.rows, build_model(fit.run, fit.setup)
-    predictor = model.predictor(Query.of(rows, fit.setup.subset))
-    mean, variance = predictor.moments()
-    likelihood = model.likelihood.with_columns(rows.columns)
-    slope, curvature = evidence_rule(likelihood)._working_terms(
-        rows.y, mean, variance, predictor.noise[0]
-    )
-    weight = (
-        curvature
-        / fit.setup.dispersion
-        * (1.0 if rows.sample_weight is None else rows.sample_weight)
-    )
-    left = 1 - np.minimum(weight * variance, _MOST_LEVERAGE)
-    residual = slope / np.maximum(curvature, 1e-6 * np.mean(curvature)) / left
-    return WorkingRows(
-        features, rows.observations()[1], rows.y, fit.learned + residual, weight * left
-    )
+def learn_for_new_tasks(
+    model: VariationalModel,
+    rows: Rows,
+    subset: TaskSubset,
+    effect: OffsetEffect,
+    features: EffectFeatures,
+    rng: np.random.Generator,
+) -> tuple[OffsetEffect, float] | None:
+    """Fit an effect to what the finished model would miss of its tasks if they were new.
+
+    Returns it with a constant to add to it, or None if it explains no more than chance.
+    """
+    residuals, task = _Residuals(model, rows, subset), rows.observations()[1]
+    left, weight = residuals.with_levels(None, task)
+    working = WorkingRows(features.without_groups(), task, rows.y, left, weight, _dealt(task, rng))
+    tuned, learned = effect.cross_fitted(working, rng)
+    before, after = weight @ left**2, weight @ (left - learned) ** 2
+    # The gain in a normal log-likelihood, if each task were one observation.
+    if not after < before * np.exp(-2 * _LEAST_GAIN / len(np.unique(task))):
+        return None
+    # Under a log link, half of a new task's variance adds to its mean. Some is now explained.
+    explained = min((before - after) / weight.sum(), residuals.as_new[1].min())
+    return tuned.fitted_to(working), -0.5 * float(explained) * model.likelihood.log_link
+
+
+def _units(rows: Rows, rng: np.random.Generator) -> Iterator[tuple[int | None, Array, Array]]:
+    """Yield each block that tasks share and then the tasks: its place, rows' units and folds."""
+    for place, block in enumerate(rows.blocks):
+        if block.per_task:
+            continue
+        if block.time is not None:  # Neighbours in time would give each other away.
+            unit = np.unique(block.time, return_inverse=True)[1]
+            yield place, unit, _FOLDS * unit // (unit.max() + 1)
+        elif block.level is not None:
+            yield place, block.level, _dealt(block.level, rng)
+    task = rows.observations()[1]
+    yield None, task, _dealt(task, rng)
+
+
+def _distinct(*columns: Array) -> Array:
+    """Rank the distinct rows, so that no order, repeat or change of units matters."""
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _dealt(unit: Array, rng: np.random.Generator) -> Array:
+    """Deal out whole units to the folds."""
+    return rng.permutation(unit.max() + 1)[unit] % _FOLDS

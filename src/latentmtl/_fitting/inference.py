@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from latentmtl._fitting.alternation import learn_offset
+from latentmtl._fitting.alternation import learn_for_new_tasks, learn_offset
 from latentmtl._fitting.fit import fit_variational
 from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointEstimation, fit_point
@@ -90,12 +90,13 @@ def fit_with_offset(
     specification = with_best_rival(source, specification, plan, subset)
     search = StructureSearch(source, specification, plan, subset, rng, report)
     structure = search.choose()
-    effect, shifted = learn_offset(search, structure, effect, features)
+    fitted, shifted = learn_offset(search, structure, effect, features)
     still_holds = structure if shifted is source else None
     model = fit_variational(
         shifted, specification, plan, subset, rng, report, structure=still_holds
     )
-    return effect, shifted, model
+    second = learn_for_new_tasks(model, shifted.rows, subset, effect, features, rng)
+    return fitted if second is None else fitted._with_new_tasks(*second), shifted, model
 
 
 def _checked_plan(

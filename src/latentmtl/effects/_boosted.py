@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._typing import Array
@@ -25,8 +26,8 @@ class Boosted(OffsetEffect):
 
     The regressor and the rest of the model are fitted in turn, each to what the other leaves. The
     rest sees the regressor's out-of-fold predictions, so the noise and the intervals allow for its
-    error. If those predictions do not raise the evidence, the regressor is left out. ``adapt``
-    leaves it as it is.
+    error. If those predictions do not raise the evidence, the regressor is left out. A second
+    one predicts the levels of tasks that have no rows, if it can. ``adapt`` leaves both alone.
 
     Parameters
     ----------
@@ -80,10 +81,8 @@ class Boosted(OffsetEffect):
     def cross_fitted(self, rows: WorkingRows, rng: np.random.Generator) -> tuple[Self, Array]:
         """Predict each third of the rows from the other two."""
         X, result = self._inputs(rows.features), copy(self)
-        if not X.shape[1]:
-            raise ValueError("Boosted needs a feature, but X has none. Leave it out.")
-        fold = _folds(rows, rng)
-        if np.bincount(fold, minlength=_FOLDS).min() * _FOLDS < _FEWEST_ROWS:
+        fold = rows.fold
+        if np.bincount(fold, minlength=_FOLDS).min() * _FOLDS < _FEWEST_ROWS or not X.shape[1]:
             return result, np.zeros(len(fold))
         result._n_rounds += 1
         seed = int(rng.integers(2**31))
@@ -124,19 +123,13 @@ class Boosted(OffsetEffect):
 
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Say whether the regressor was kept."""
-        if self._regressor is None:
-            return [("", np.nan, "left out: it did not gain out of fold")]
-        return [("", np.nan, f"{type(self._regressor).__name__}; the weights are what it leaves")]
-
-
-def _folds(rows: WorkingRows, rng: np.random.Generator) -> Array:
-    """Deal out the distinct rows, so that neither their order nor a repeated row matters."""
-    columns = np.column_stack([rows.features.numbers, rows.task, rows.y])
-    largest = np.maximum(np.abs(columns).max(0), 1e-300)
-    distinct = np.unique(
-        (columns * (rng.random(len(largest)) / largest)).sum(1), return_inverse=True
-    )[1]
-    return rng.permutation(distinct.max() + 1)[distinct] % _FOLDS
+        remark = f"{type(self._regressor).__name__}; the weights are what it leaves"
+        result = [
+            ("", np.nan, remark if self._n_rounds else "left out: it did not gain out of fold")
+        ]
+        if self._for_new_tasks is not None:
+            result.append(("new tasks", np.nan, "a second fit predicts their levels"))
+        return result
 
 
 def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[Any, Array]:
@@ -186,5 +179,13 @@ def _seeded(regressor: Any, seed: int) -> Any:
 
 def _fit(regressor: Any, X: Array, rows: WorkingRows, chosen: Any) -> Any:
     weight = rows.weight[chosen] / rows.weight.mean()
-    extra = {"sample_weight": weight} if has_fit_parameter(regressor, "sample_weight") else {}
+    extra = dict.fromkeys(_weight_arguments(regressor), weight)
     return regressor.fit(X[chosen], rows.target[chosen], **extra)
+
+
+def _weight_arguments(regressor: Any) -> list[str]:
+    """Name the argument of ``fit`` that takes weights, if any. A pipeline's last step gets them."""
+    if isinstance(regressor, Pipeline):
+        step, last = regressor.steps[-1]
+        return [f"{step}__{name}" for name in _weight_arguments(last)]
+    return ["sample_weight"] if has_fit_parameter(regressor, "sample_weight") else []

@@ -1,6 +1,7 @@
 """The interface of an effect that is learned outside the engine, and reaches it as an offset."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -32,6 +33,17 @@ class EffectFeatures:
     is_categorical: Array
     n_groups: int
 
+    def without_groups(self) -> "EffectFeatures":
+        """Leave out the labels of the groupings.
+
+        Returns
+        -------
+        EffectFeatures
+            The other columns.
+        """
+        kept = slice(len(self.is_categorical) - self.n_groups)
+        return EffectFeatures(self.numbers, self.as_read[:, kept], self.is_categorical[kept], 0)
+
 
 @dataclass(frozen=True)
 class WorkingRows:
@@ -45,6 +57,9 @@ class WorkingRows:
         Each row's task number and observed target.
     target, weight : ndarray of shape (n_rows,)
         The offset so far plus the working residual, and its precision.
+    fold : ndarray of shape (n_rows,)
+        The fold to hold each row out in: 0, 1 or 2. Where the target holds the levels of tasks,
+        groups or times, each of those lies whole in one fold. A fold may be empty.
     """
 
     features: EffectFeatures
@@ -52,6 +67,7 @@ class WorkingRows:
     y: Array
     target: Array
     weight: Array
+    fold: Array
 
 
 class OffsetEffect(Effect, ABC):
@@ -59,11 +75,16 @@ class OffsetEffect(Effect, ABC):
 
     Each round calls :meth:`cross_fitted`, and is kept if its predictions raise the evidence. The
     last one kept is then :meth:`fitted_to` the same rows. A model may have one such effect.
+    A second copy is fitted to what the model would miss of its tasks if they were new. If that
+    predicts held-out tasks, it is added in tasks that have no rows.
     """
+
+    _for_new_tasks: "OffsetEffect | None" = None
+    _new_task_shift = 0.0
 
     @abstractmethod
     def cross_fitted(self, rows: WorkingRows, rng: np.random.Generator) -> tuple[Self, Array]:
-        """Predict each row's target without that row.
+        """Predict each row's target without the rows of its fold.
 
         Parameters
         ----------
@@ -109,3 +130,16 @@ class OffsetEffect(Effect, ABC):
         mean, variance : ndarray of shape (n_rows,)
             The variance is any beyond the error that cross-fitting has shown.
         """
+
+    def _with_new_tasks(self, fitted: "OffsetEffect", shift: float) -> Self:
+        result = copy(self)
+        result._for_new_tasks, result._new_task_shift = fitted, shift
+        return result
+
+    def _total_offset(self, features: EffectFeatures, is_new: Array) -> tuple[Array, Array]:
+        """Add the second copy in the rows of new tasks."""
+        mean, variance = self.offset(features)
+        if self._for_new_tasks is None or not is_new.any():
+            return mean, variance
+        second = self._for_new_tasks.offset(features.without_groups())[0]
+        return mean + is_new * (second + self._new_task_shift), variance
