@@ -241,10 +241,11 @@ def test_many_levels_are_the_group_that_could_have_been_named():
     named = model(effects=["clerk"]).fit(frame, Y + part)
     gaps = frame.assign(clerk=frame["clerk"].replace("clerk 3", None))
     fitted = pickle.loads(pickle.dumps(model(shared_features=["clerk"]).fit(gaps, Y + part)))
-    assert f"clerk {encoding.FEW_LEVELS + 1} levels: a Group effect" in said(fitted)
+    assert f"clerk {encoding.FEW_LEVELS + 1} levels, one for gaps" in said(fitted)
     assert_allclose(fitted.predict_interval(gaps), named.predict_interval(frame), atol=1e-4)
     adapted = fitted.adapt(frame[:5].assign(clerk="new"), Y[:5])
-    assert adapted.effects_[0].levels_[-1] == "new"
+    new = frame[:5].assign(clerk="new")
+    assert_allclose(adapted.predict(new), named.adapt(new, Y[:5]).predict(new), atol=1e-4)
     fitted.partial_fit(frame[:5].assign(clerk="new"), Y[:5])
     assert_allclose(fitted.predict(gaps), adapted.predict(gaps))
 
@@ -252,24 +253,19 @@ def test_many_levels_are_the_group_that_could_have_been_named():
 def test_many_columns_of_few_levels_do_not_make_the_data_wide(monkeypatch):
     monkeypatch.setattr(encoding, "_NARROW", 10)
     fitted = model().fit(with_levels(X, 5)[0], Y)
-    assert [each.name for each in fitted.effects_] == ["Group(clerk)"]
+    assert list(fitted._schema.columns.grouped) == ["clerk"]
 
 
 def test_the_largest_of_several_columns_become_groups():
     rng = np.random.default_rng(0)
     columns = {f"of{count}": rng.integers(count, size=480) for count in (20, 21, 19)}
     frame = X[["shop"]].join(pd.DataFrame(columns).astype("category"))
-    assert [each.name for each in model().fit(frame, Y).effects_] == ["Group(of21)"]
+    assert list(model().fit(frame, Y)._schema.columns.grouped) == ["of21"]
 
 
 OBSTACLES = {
-    "a Dask DataFrame": lambda X: model().fit(*to_dask(X)),
     "BottleneckMTL": lambda X: BottleneckMTL(1, task_column="shop", n_init=1, tol=1).fit(X, Y),
-    "a 2-D y": lambda X: model().set_params(task_column=None).fit(X, np.c_[Y, -Y]),
     "point estimation": lambda X: model(inference="point").fit(X, Y),
-    "three classes": lambda X: model(likelihood="logistic", shared_features=["clerk"], tol=1).fit(
-        X, np.digitize(Y, [1, 3])
-    ),
     "regularization=0": lambda X: model(regularization=0, shared_features=["clerk"]).fit(X, Y),
 }
 
@@ -280,6 +276,14 @@ def test_where_there_can_be_no_group_indicators_have_a_limit(obstacle):
     assert f"{count} levels: a weight" in said(OBSTACLES[obstacle](with_levels(frame, count)[0]))
     with pytest.raises(ValueError, match=f"'clerk' of X has 201 levels.*with {obstacle}.*is 200"):
         OBSTACLES[obstacle](with_levels(frame, 201)[0])
+
+
+@pytest.mark.parametrize(("count", "is_grouped"), [(encoding.FEW_LEVELS + 1, False), (201, True)])
+def test_the_columns_of_a_2d_y_keep_weights_of_their_own_while_they_can(count, is_grouped):
+    frame = with_levels(X[["shop"]], count)[0][["clerk"]]
+    fitted = model().set_params(task_column=None).fit(frame, np.c_[Y, -Y])
+    assert fitted.coef_.shape == (2, count)
+    assert bool(fitted._schema.columns.grouped) == is_grouped
 
 
 def test_features_that_cannot_fit_in_memory_are_refused(monkeypatch):

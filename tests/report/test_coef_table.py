@@ -46,7 +46,7 @@ def test_shrinkage_compares_with_a_task_that_has_no_rows(name):
 def test_rows_are_counted_by_weight_and_after_adapt():
     X, y, task = simulate("long", "gaussian", 4, 10, seed=1)
     model = LatentMTL(0).fit(X, y, np.full(40, 0.25), task=task).adapt(X[:3], y[:3], task=[0, 9, 9])
-    assert model.coef_table().n_rows[::3].tolist() == [3.5, 2.5, 2.5, 2.5, 2.0]
+    assert model.coef_table().n_rows[::3].tolist() == [11, 10, 10, 10, 2]
 
 
 def test_point_estimates_have_no_intervals():

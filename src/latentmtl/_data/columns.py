@@ -16,7 +16,7 @@ from latentmtl._data import few_rows
 from latentmtl._data.date_codes import code_kind, may_be_code
 from latentmtl._data.encoding import Encoding, LevelRules
 from latentmtl._data.ids import Ids, read_ids
-from latentmtl._data.raw_columns import Surprises, grouping_ids
+from latentmtl._data.raw_columns import LevelColumn, Surprises
 from latentmtl._data.roles import RolePlaces, Roles, locate
 from latentmtl._data.situations import read_situations, situation_columns
 from latentmtl._data.tables import (
@@ -177,7 +177,7 @@ class ColumnLayout:
         return self._as_ids({k: frame.get_column(self.name(j)) for k, j in places.items()})
 
     def _as_ids(self, for_effects: dict[Any, Any]) -> dict[Any, Any]:
-        return for_effects | {name: grouping_ids(for_effects[name], name) for name in self.grouped}
+        return for_effects | {k: own.as_ids(for_effects[k]) for k, own in self.grouped.items()}
 
     @property
     def feature_map(self) -> FeatureMap:
@@ -202,9 +202,14 @@ class ColumnLayout:
         return self.name(self.places.task_features[place])
 
     @property
-    def grouped(self) -> Collection[Any]:
-        """The names of the columns that have so many levels that each becomes a ``Group``."""
-        return () if self.encoding is None else self.encoding.grouped
+    def grouped(self) -> dict[Any, LevelColumn]:
+        """The columns that have so many levels that each is fitted as a ``Group``, by name."""
+        return {} if self.encoding is None else self.encoding.grouped
+
+    @property
+    def named_groups(self) -> dict[Any, LevelColumn]:
+        """The same, if their levels are shown as weights and not as effects."""
+        return self.grouped if self.encoding is not None and self.encoding.names_groups else {}
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -12,7 +12,6 @@ from scipy import sparse
 from latentmtl._data.raw_columns import AmountColumn, LevelColumn, RawColumn, Surprises
 from latentmtl._data.tables import finite_numbers, take_column, take_columns
 from latentmtl._data.tallies import SAMPLE_ROWS, Tally, resemblance
-from latentmtl._data.targets import distinct_labels
 from latentmtl._data.text_levels import MISSING, in_order, levels_of
 from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._selection.cost import MEMORY_LIMIT, WIDE_FROM
@@ -40,16 +39,12 @@ class LevelRules:
 
     has_constant: bool = True  # see FeatureMap
     obstacle: str | None = None  # what rules out a Group, in words that follow "with"
-    takes_many_classes: bool = False  # whether a third label in y would rule it out too
+    needs_own_weights: bool = False  # whether tasks must differ in the levels, if they can at all
     fixed: Any = None  # the columns whose levels must not be pooled
 
     def given(self, y: Array) -> "LevelRules":
-        """Add the obstacles that the targets raise."""
-        if y.ndim == 2:
-            return replace(self, obstacle="a 2-D y")
-        if self.takes_many_classes and len(distinct_labels(y)) > 2:
-            return replace(self, obstacle="three classes or more")
-        return self
+        """Let the columns of a 2-D y, which are different targets, have weights of their own."""
+        return replace(self, needs_own_weights=True) if y.ndim == 2 else self
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,9 @@ class Encoding:
     means: Array  # of each column that is an amount
     raw: dict[int, RawColumn] = field(default_factory=dict)  # all but plain numbers, by place
     has_constant: bool = True
-    grouped: dict[Any, int] = field(default_factory=dict)  # further columns, and their levels
+    grouped: dict[Any, LevelColumn] = field(default_factory=dict)  # further columns, by name
     resemblances: dict[Any, str] = field(default_factory=dict)  # of whole numbers
+    names_groups: bool = True  # whether their levels are in coef_, which format 2 did not have
 
     @classmethod
     def of_numbers(cls, names: Sequence[Any], X: Matrix, sample_weight: Array | None) -> "Encoding":
@@ -111,7 +107,7 @@ class Encoding:
             means=np.array([each.mean for each in kept]),
             raw=raw,
             has_constant=has_constant,
-            grouped={name: len(own) for name, own in levels.items() if name in grouped},
+            grouped={k: LevelColumn(k, own, False) for k, own in levels.items() if k in grouped},
             resemblances={each.name: each.resembles for each in kept if each.resembles},
         )
 
@@ -208,8 +204,12 @@ def _grouped(
     )
     widths = {name: 1 if size == 2 and rules.has_constant else size for name, size in sizes.items()}
     width = sum(widths.get(each.name, 1 + bool(each.n_gaps)) for each in tallies)
-    grouped, obstacle = [], rules.obstacle
-    while free and sizes[free[-1]] > _most_levels(sum(map(widths.__getitem__, free)), width):
+    grouped, obstacle = list[Any](), rules.obstacle
+    while free:
+        most = _most_levels(sum(map(widths.__getitem__, free)), width)
+        most = MOST_INDICATORS if rules.needs_own_weights and not grouped else most
+        if sizes[free[-1]] <= most:
+            break
         grouped.append(free.pop())
         width -= widths[grouped[-1]]
     if width > _NARROW:

@@ -141,15 +141,19 @@ class KnownLevels:
     """The levels that a column had in fit."""
 
     def __init__(self, levels: Collection[str]) -> None:
-        self.levels, self.spellings = set(levels), Spellings.of(levels)
+        self._in_order, self.levels = levels, set(levels)
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        """Needed only where a text is not a level as it stands."""
+        return Spellings.of(self._in_order)
+
+    def _tidied(self, text: str) -> str:
+        return self.spellings.by_tidy.get(key := tidy(text), key or MISSING)
 
     def spell(self, labels: Labels, name: Any) -> list[str]:
         """Return the level of each text, which may be a new one, and last that of a gap."""
-        by_tidy = self.spellings.by_tidy
-        found = [
-            text if text in self.levels else by_tidy.get(key := tidy(text), key or MISSING)
-            for text in labels.texts
-        ]
+        found = [text if text in self.levels else self._tidied(text) for text in labels.texts]
         new = [level for level in found if level not in self.levels]
         gaps = set(gap_words(new, among=self.levels)) if new else set()
         if new and not labels.is_declared:
@@ -205,6 +209,14 @@ class LevelColumn:
                 f"not seen in fit, such as {found[codes[0]]!r:.60}."
             )
 
+    def as_ids(self, column: Any) -> Ids:
+        """Read the column for a ``Group``, in place of indicators."""
+        labels = read_as_labels(column, self.name)
+        found = np.array(self.known.spell(labels, self.name), object)
+        ids = Ids(found, labels.codes % len(found), is_declared=lambda: True)
+        ids = ids.take(np.arange(len(labels.codes)))
+        return ids.relabelled(ids.labels)
+
     @cached_property
     def _by_level(self) -> dict[str, list[float]]:
         return dict(zip(self.levels, self._features.tolist(), strict=False))
@@ -229,14 +241,3 @@ def _new_gaps(name: Any, is_gap: Array, filling: str) -> str:
         f"Column {name!r} of X is missing in {is_gap.sum()} of {len(is_gap)} rows, but had no gaps "
         f"in fit. Those rows get {filling}. Fill them in if you know better."
     )
-
-
-def grouping_ids(column: Any, name: Any) -> Ids:
-    """Read a column of many levels for its ``Group``. Gaps are a level of their own."""
-    labels = read_as_labels(column, name)
-    found = np.array(
-        [*(text if text.strip() else MISSING for text in labels.texts), MISSING], object
-    )
-    ids = Ids(found, labels.codes % len(found), is_declared=lambda: True)
-    ids = ids.take(np.arange(len(labels.codes)))
-    return ids.relabelled(ids.labels)

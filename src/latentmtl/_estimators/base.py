@@ -177,7 +177,7 @@ class TaskEstimator(BaseEstimator):
             query = replace(query, offset=offset, doubt=doubt)
         X = self._model.features(query.X)
         if (far := self._model.extrapolation(X)) is not None:
-            self._deliver_warning(extrapolation_message(far, self.coef_names_), DataWarning)
+            self._deliver_warning(extrapolation_message(far, self._feature_names), DataWarning)
             X = X if far.held is None else far.held
         return query if X is query.X else replace(query, X=X)
 
@@ -206,9 +206,15 @@ class TaskEstimator(BaseEstimator):
         self._model.require_posterior(purpose)
         return self._model
 
+    @property
+    def _feature_names(self) -> Array:
+        """``coef_names_`` without the levels of the columns that were fitted as groups."""
+        columns = self._schema.columns
+        return columns.feature_names if columns.named_groups else self.coef_names_
+
     def _fit_report(self) -> Report:
         check_is_fitted(self)
-        return Report(self._schema, self._model, self.coef_names_)
+        return Report(self._schema, self._model, self._feature_names)
 
     def _predict(self, query: Query, integrate: bool = True) -> Array:
         """Return predictive means, or the number of the likeliest class."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,27 +36,29 @@ def weight_draws(estimator: Any, n_samples: int, tasks: Any, random_state: Any) 
     """Return draws of shape (n_samples, n_tasks, 1 + F), as ``sample_coef`` is asked for them."""
     model, rng = estimator._drawable("sample_coef"), generator(random_state)
     check_number("n_samples", n_samples, 1, integer=True)
+    levels = estimator._fit_report().levels if estimator._schema.columns.named_groups else None
+    sample = partial(levels.sample, model) if levels else model.sample
     tasks = [tasks] if tasks is not None and np.ndim(tasks) == 0 else tasks
     shape = (
         n_samples,
         model.n_tasks if tasks is None else len(tasks),
-        model.store.base.coef.shape[1],
+        model.store.base.coef.shape[1] + len(levels or ()),
     )
     check_size(shape, "Lower n_samples, or name fewer tasks.")
     if tasks is None:
-        return model.sample(model.select(np.arange(model.n_tasks)), n_samples, rng)
+        return sample(model.select(np.arange(model.n_tasks)), n_samples, rng)
     if not len(tasks):
         return np.empty(shape)
     subset, place = estimator._schema.named(
         tasks, estimator.unknown_task, estimator._deliver_warning
     )
     if not subset.task_features.size or (subset.index < model.n_tasks).all():
-        return model.sample(subset, n_samples, rng)[:, place]
+        return sample(subset, n_samples, rng)[:, place]
 
     result, features = np.empty(shape), model.states.design[:, 1:]
     for some in np.array_split(rng.permutation(n_samples), min(n_samples, _FEATURE_SETS)):
         subset = replace(subset, task_features=rng.choice(features, len(subset.index)))
-        result[some] = model.sample(subset, len(some), rng)[:, place]
+        result[some] = sample(subset, len(some), rng)[:, place]
     return result
 
 

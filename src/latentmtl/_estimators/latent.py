@@ -19,6 +19,7 @@ from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description
 from latentmtl._point import PointEstimation
+from latentmtl._report.attributes import ON_REQUEST, requested_attribute
 from latentmtl._rows.class_scaling import by_class
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
@@ -167,8 +168,7 @@ class LatentMTL(ReportingEstimator):
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.
     effects_ : list of Effect
-        Fitted copies of the effects, with their own figures. A ``Group`` follows for each column
-        of many levels.
+        Fitted copies of the effects, with their own figures.
     classes_ : ndarray
         The labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
         as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
@@ -354,10 +354,14 @@ class LatentMTL(ReportingEstimator):
             own = vars(self)
             if name.endswith("_") and name[0] != "_" and "_model" in own and "tasks_" not in own:
                 own.update(self._attributes(self._schema, self._model.describe()))
+            is_missing = name in ON_REQUEST and name not in own and "_model" in own
+            if is_missing and self._schema.columns.named_groups:
+                return requested_attribute(self._schema, self._model.describe(), name)
             return object.__getattribute__(self, name)
 
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
-        effects = fitted_effects(schema.effects, description.blocks)
+        given = schema.effects[: len(schema.effects) - len(schema.columns.named_groups)]
+        effects = fitted_effects(given, description.blocks)
         return super()._attributes(schema, description) | {"effects_": effects}
 
     def _n_classes(self) -> int:
@@ -437,13 +441,16 @@ class LatentMTL(ReportingEstimator):
             weight stands once for each class, as in ``summary()``.
         """
         model = self._posterior("coef_covariance")
-        order = model.population.scaling.n_weights
+        levels = self._fit_report().levels if self._schema.columns.named_groups else None
+        order = model.population.scaling.n_weights + len(levels or ())
         if order > _MAX_COVARIANCE_ORDER:
             raise ValueError(
                 f"The covariance of {order:,} weights needs {order**2 / 2**27:.1f} GiB; the limit "
                 f"is {_MAX_COVARIANCE_ORDER:,} weights. Use coef_std_ or sample_coef."
             )
-        return model.covariance(self._schema.known([task])[0])[-order:, -order:]
+        index = self._schema.known([task])[0]
+        found = levels.task_covariance(model, index) if levels else model.covariance(index)
+        return found[-order:, -order:]
 
     def sample_coef(self, n_samples: int, *, tasks: Any = None, random_state: Any = None) -> Array:
         """Draw the weights of some tasks jointly from the posterior.
@@ -472,4 +479,4 @@ class LatentMTL(ReportingEstimator):
         if (n_classes := population.predictors.copies) > 1:
             has_intercepts = population.scaling.intercept
             return by_class(draws, n_classes, has_intercepts)[..., int(not has_intercepts) :]
-        return draws[..., -population.scaling.n_weights :]
+        return draws[..., int(not population.scaling.intercept) :]

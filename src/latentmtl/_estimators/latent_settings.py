@@ -49,8 +49,8 @@ def level_rules(estimator: Any, likelihood: Likelihood) -> LevelRules:
     obstacle = None if estimator.inference in ("auto", "variational") else "point estimation"
     return LevelRules(
         has_constant=bool(estimator.fit_intercept),
-        obstacle="choices" if likelihood._has_alternatives else obstacle,
-        takes_many_classes=likelihood._takes_many_classes,
+        obstacle=obstacle,
+        needs_own_weights=likelihood._has_alternatives,
         fixed=estimator.shared_features if estimator.regularization in (0, "reml") else None,
     )
 

@@ -14,7 +14,7 @@ from latentmtl._estimators.observed import Observed
 from latentmtl._estimators.settings import generator
 from latentmtl._report.anova_table import anova_table
 from latentmtl._report.criteria import criteria
-from latentmtl._report.population_table import population_table, population_terms
+from latentmtl._report.population_table import population_covariance, population_table
 from latentmtl._report.report import Report
 from latentmtl._report.variance_table import variance_table
 from latentmtl._report.wald_tests import METHODS
@@ -48,7 +48,7 @@ class ReportingEstimator(TaskEstimator):
     @property
     def population_covariance_(self) -> Array:
         """The covariance of the estimates in :meth:`population_table`, before any adjustment."""
-        return self._attribute("population_covariance_", population_terms).covariance()
+        return self._attribute("population_covariance_", population_covariance)
 
     def population_table(self, coverage: float = 0.95, *, method: str = "auto") -> Any:
         """Return the weights that tasks share on average, with intervals and tests.

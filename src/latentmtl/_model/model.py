@@ -152,16 +152,23 @@ class VariationalModel(FittedModel):
         n_samples: int,
         rng: np.random.Generator,
         chosen: slice = slice(None),
+        coefficients: Array | None = None,
     ) -> Array:
         """Draw tasks' weights jointly, in the user's units: (n_samples, n_tasks, 1 + F).
 
-        Only the ``chosen`` weights are kept.
+        Only the ``chosen`` weights are kept. After them come the standardised errors of the
+        effects' ``coefficients``, which are given by place.
         """
         sampler = WeightSampler(self.posteriors(subset), self.effects)
-        result = np.empty((n_samples, len(subset.index), self.store.base.coef[0, chosen].size))
+        width, scaling = self.store.base.coef[0, chosen].size, self.population.scaling
+        n_more = 0 if coefficients is None else len(coefficients)
+        result = np.empty((n_samples, len(subset.index), width + n_more))
         for run in few_at_a_time(n_samples, sampler.floats_each):
-            weights = sampler.draw(run.stop - run.start, rng).weights
-            result[run] = self.population.scaling.weights(weights.transpose(2, 0, 1))[..., chosen]
+            drawn = sampler.draw(count := run.stop - run.start, rng)
+            result[run, :, :width] = scaling.weights(drawn.weights.transpose(2, 0, 1))[..., chosen]
+            if n_more:
+                errors = np.vstack([each.reshape(-1, count) for each in drawn.effect_errors])
+                result[run, :, width:] = errors[coefficients].T[:, None]
         return result
 
     def with_error_of_the_mean(self) -> Self:

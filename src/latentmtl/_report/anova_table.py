@@ -10,11 +10,13 @@ they can estimate of the latter alone.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
+from latentmtl._data.text_levels import MISSING
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.designs import (
@@ -27,6 +29,7 @@ from latentmtl._report.designs import (
 )
 from latentmtl._report.population_table import PopulationTerms, population_terms
 from latentmtl._report.report import Report
+from latentmtl._report.wald_tests import JointTest
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, warn
 
@@ -93,12 +96,14 @@ class _Hypotheses:
         fit, rows = self.population.fit, rows @ self.features.to_model
         if not (count := fit.design.n_classes):
             return rows
-        return np.kron(rows, np.eye(count)[1:] - np.eye(count)[0])[:, -len(fit.names) :]
+        width = len(fit.names) + len(self.population.levels)
+        return np.kron(rows, np.eye(count)[1:] - np.eye(count)[0])[:, -width:]
 
     def _is_moved(self, features: DesignTerm) -> bool:
         """Say whether task features move some weight of a term."""
-        weights = self._weights(np.eye(len(self.features.to_model))[features.columns]).any(0)
-        return bool((weights & self.population.fit.design.may_vary).any())
+        weights = self._weights(np.eye(len(self.features.to_model))[features.columns])
+        may_vary = self.population.fit.design.may_vary
+        return bool(weights[:, np.flatnonzero(may_vary)].any())
 
     @cached_property
     def terms(self) -> list[_Product]:
@@ -182,6 +187,17 @@ def _without_dropped_terms(design: PopulationDesign) -> PopulationDesign:
     return replace(design, terms=terms, null=design.null[:, ~design.null[is_dropped].any(0)])
 
 
+def _in_order_of_columns(tests: dict[str, JointTest], fit: Report) -> dict[str, JointTest]:
+    """Move the columns that were fitted as groups to their places among the others."""
+    labels = [name.removesuffix(f"={MISSING}") for name in tests]
+    places = {str(name): j for j, name in enumerate(fit.schema.columns.names or ())}
+    features = {*fit.schema.columns.feature_places, *fit.schema.columns.places.only_effects}
+    keys = [places[each] if places.get(each) in features else len(places) for each in labels]
+    return dict(
+        pair for _, pair in sorted(zip(keys, tests.items(), strict=True), key=itemgetter(0))
+    )
+
+
 def anova_table(fit: Report, kind: int, method: str) -> Any:
     """Return a row for each term, and for each slope between tasks."""
     population, features = population_terms(fit, "anova_table"), feature_design(fit, "anova_table")
@@ -197,8 +213,14 @@ def anova_table(fit: Report, kind: int, method: str) -> Any:
             "or cannot be told from other terms. Leave it out, or one of those.",
             DataWarning,
         )
+    by_term = dict(zip(rows, found, strict=True))
+    if grouped := fit.schema.columns.named_groups:
+        copies = max(fit.design.n_classes - 1, 1)
+        too_large = {str(k): JointTest(copies * (len(v.levels) - 1)) for k, v in grouped.items()}
+        by_term = _in_order_of_columns(too_large | by_term, fit)
+    found = list(by_term.values())
     columns = {
-        "term": np.array(list(rows), object),
+        "term": np.array(list(by_term), object),
         "df": np.array([each.df for each in found], int),
         "df_denominator": np.array([each.df_denominator for each in found], float),
         "statistic": np.array([each.statistic for each in found], float),

@@ -13,28 +13,27 @@ from latentmtl._typing import Array
 
 def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
-    backend, found, present = (
-        frame_backend(fit.schema.columns.backend),
-        fit.description,
-        fit.present,
-    )
-    estimate = found.coef[:, present].ravel()
-    std = (
-        np.full(found.coef.shape, np.nan)
-        if found.coef_std is None
-        else interval_std(fit, found.coef_std)
-    )
-    shrinkage, std = fit.model.shrinkage()[:, present].ravel(), std[:, present].ravel()
-    reach = ndtri(0.5 + coverage / 2) * std
+    backend = frame_backend(fit.schema.columns.backend)
+    found, present, levels = fit.description, fit.present, fit.levels
+    levels.check_size(8 * len(levels) * len(found.coef))
+
+    def flat(own: Array, of_levels: Any) -> Array:
+        return levels.among(own[..., present], of_levels, present).ravel()
+
+    std = np.full(found.coef.shape, np.nan)
+    if found.coef_std is not None:
+        std = interval_std(fit, found.coef_std)
+    estimate, std = flat(found.coef, levels.mean), flat(std, levels.std)
+    names, reach = flat(fit.names, levels.names), ndtri(0.5 + coverage / 2) * std
     columns = {
-        "task": np.repeat(fit.tasks, len(present)),
-        "feature": np.tile(fit.names[present], len(found.coef)),
+        "task": np.repeat(fit.tasks, len(names)),
+        "feature": np.tile(names, len(found.coef)),
         "estimate": estimate,
         "std": std,
         "lower": estimate - reach,
         "upper": estimate + reach,
-        "shrinkage": shrinkage,
-        "n_rows": np.repeat(fit.counts, len(present)),
+        "shrinkage": flat(fit.model.shrinkage(), 1.0),
+        "n_rows": np.repeat(fit.counts, len(names)),
     }
     return make_frame(columns, backend)
 

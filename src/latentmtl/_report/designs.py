@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentmtl._data.encoding import Encoding
-from latentmtl._data.raw_columns import LevelColumn
+from latentmtl._data.raw_columns import LevelColumn, RawColumn
 from latentmtl._formula import Formula
 from latentmtl._formula.fixed_design import FixedDesign
+from latentmtl._report.level_weights import MOST_JOINT, LevelWeights
 from latentmtl._report.report import Report
 from latentmtl._typing import Array
 
@@ -134,10 +135,12 @@ def feature_design(fit: Report, purpose: str) -> PopulationDesign:
     if isinstance(columns.preprocessor, Formula):
         return _of_formula(columns.preprocessor._fixed_design(), fit, purpose)
     if columns.encoding is not None:
-        return _of_columns(columns.encoding, np.zeros(len(fit.features)))
+        levels = LevelWeights.of(fit.schema, fit.description, MOST_JOINT)
+        origin = np.zeros(len(fit.features) + len(levels.features))
+        return _of_columns([*columns.encoding.columns, *levels.columns], origin)
     centre = fit.model.with_posterior(purpose).population.scaling.origin
     plain = Encoding(tuple(fit.features), centre[:: max(fit.design.n_classes, 1)])
-    return _of_columns(plain, np.zeros(len(fit.features)))
+    return _of_columns(plain.columns, np.zeros(len(fit.features)))
 
 
 def task_design(fit: Report) -> PopulationDesign:
@@ -146,13 +149,13 @@ def task_design(fit: Report) -> PopulationDesign:
     encoding = fit.schema.columns.task_encoding
     if encoding is None or not len(origin):
         encoding = Encoding(tuple(fit.task_feature_names[: len(origin)]), origin)
-    return _of_columns(encoding, origin)
+    return _of_columns(encoding.columns, origin)
 
 
-def _of_columns(encoding: Encoding, origin: Array) -> PopulationDesign:
+def _of_columns(columns: Sequence[RawColumn], origin: Array) -> PopulationDesign:
     """Hold covariates at their means, so that no test depends on where a column's zero lies."""
     terms, levels, means, codings = [_INTERCEPT], {}, {}, {}
-    for column in encoding.columns:
+    for column in columns:
         name, start = column.name, terms[-1].columns[-1] + 1
         if isinstance(column, LevelColumn):
             levels[name], codings[name] = column.levels, column._features[:-1]
@@ -166,7 +169,7 @@ def _of_columns(encoding: Encoding, origin: Array) -> PopulationDesign:
 
     def expand(values: dict[Any, Array]) -> Array:
         parts = []
-        for column in encoding.columns:
+        for column in columns:
             own = values[column.name]
             if column.name in levels:
                 parts.append(codings[column.name][list(map(levels[column.name].index, own))])

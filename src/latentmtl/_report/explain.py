@@ -33,8 +33,11 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
     ]
     if learned is not None and schema.offset_reader is not None:
         of_effects[schema.offset_reader.place] = learned[0]
-    for reader, values in zip(schema.effects, of_effects, strict=True):
+    for reader_place, (reader, values) in enumerate(zip(schema.effects, of_effects, strict=True)):
         name = reader.effect.name
+        if reader_place >= len(schema.effects) - len(schema.columns.named_groups):
+            parts["population"] = parts["population"] + values  # They are a column's weights.
+            continue
         parts[f"{name} {len(parts) - 1}" if name in parts else name] = values
     if schema.columns.places.offset is not None:
         parts["offset"] = query.shifted(zeros if learned is None else -learned[0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.level_weights import MOST_JOINT, LevelWeights
 from latentmtl._report.report import Report
-from latentmtl._report.wald_tests import WaldTests
+from latentmtl._report.wald_tests import Estimates, WaldTests
 from latentmtl._significance.parameters import count_fitted_rows, free_loadings
 from latentmtl._significance.variances import VarianceErrors, is_affordable
 from latentmtl._significance.working_model import working_model
@@ -65,6 +66,12 @@ class PopulationTerms:
 
     fit: Report
     model: VariationalModel
+    most_levels: float = 0  # of a column that was fitted as a group, if they are to be terms
+
+    @cached_property
+    def levels(self) -> LevelWeights:
+        """The levels among the terms. Their features follow the model's own."""
+        return LevelWeights.of(self.fit.schema, self.fit.description, self.most_levels)
 
     @cached_property
     def _free(self) -> Array:
@@ -85,6 +92,12 @@ class PopulationTerms:
             for j in fit.present
             if has_mean[j]
         ]
+        shown = np.array([term.feature for term in result])
+        result += [
+            Term(name, mean, np.zeros(len(self._free)), regressors[0], 1.0, len(fit.names) + j)
+            for j, (name, mean) in enumerate(zip(self.levels.names, self.levels.mean, strict=True))
+        ]
+        result = [result[j] for j in self.levels.order(shown)]
         for z, weights in enumerate(found.task_feature_coef):
             factor = fit.schema.task_feature_factor[z]
             for j in np.flatnonzero(fit.design.may_vary).tolist():
@@ -131,6 +144,16 @@ class PopulationTerms:
     @cached_property
     def _in_parameters(self) -> tuple[Array, Array]:
         """The terms' slopes in the parameters that have a covariance, and that covariance."""
+        slopes, joint = self._in_shared_parameters()
+        if not self.levels.columns:
+            return slopes, joint
+        crossed, own = self.levels.with_loadings(self.model, self._free.shape[1])
+        crossed = np.pad(crossed, ((0, len(joint) - len(crossed)), (0, 0)))
+        places = np.array([term.feature - len(self.fit.names) for term in self.terms])
+        in_levels = places[:, None] == np.arange(len(own))
+        return np.hstack([slopes, in_levels]), np.block([[joint, crossed], [crossed.T, own]])
+
+    def _in_shared_parameters(self) -> tuple[Array, Array]:
         joint: Any = self.model.record.details.joint_covariance
         slopes = self.contrasts.reshape(len(self.terms), self._free.size).copy()
         if joint is None:
@@ -198,8 +221,8 @@ class PopulationTerms:
         )
 
 
-def population_terms(fit: Report, purpose: str) -> PopulationTerms:
-    """Return the terms of a model that has errors for them."""
+def population_terms(fit: Report, purpose: str, most_levels: float = MOST_JOINT) -> PopulationTerms:
+    """Return the terms of a model that has errors for them, but for columns of more levels."""
     refuse_learned_offset(fit, purpose)
     model = fit.model.with_posterior(purpose)
     if model.population.uncertainty is None:
@@ -207,16 +230,28 @@ def population_terms(fit: Report, purpose: str) -> PopulationTerms:
             f"{purpose} needs standard errors, which are not computed for wide data. Use fewer "
             "features, or read the estimates from summary()."
         )
-    return PopulationTerms(fit, model)
+    return PopulationTerms(fit, model, most_levels)
+
+
+def population_covariance(fit: Report, purpose: str) -> Array:
+    """Return the covariance of the estimates in the table."""
+    fit.levels.check_size(4 * len(fit.levels) ** 2)
+    return population_terms(fit, purpose, np.inf).covariance()
 
 
 def population_table(fit: Report, coverage: float, method: str) -> Any:
     """Return a row for each term."""
-    terms = population_terms(fit, "population_table")
+    terms = population_terms(fit, "population_table", most_levels=0)
     found = terms.tests(method, "population_table").each(np.eye(len(terms.terms)))
+    names, levels = np.array([term.name for term in terms.terms], object), fit.levels
+    # The levels of a large column need only their own errors here, and not their covariance.
+    means = [t.feature for t in terms.terms if t.share == 1 and not t.task_feature]
+    of_levels = levels.mean, levels.standard_errors(terms.model), np.inf, False
+    among = partial(levels.among, shown=np.array(means))
+    names, found = among(names, levels.names), Estimates(*map(among, found, of_levels))
     reach = found.reach(coverage)
     columns = {
-        "term": np.array([term.name for term in terms.terms], object),
+        "term": names,
         "estimate": found.estimate,
         "std": found.std,
         "lower": found.estimate - reach,

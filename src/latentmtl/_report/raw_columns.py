@@ -2,7 +2,7 @@
 
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._report.layout import Section
-from latentmtl._text import counted, one_line
+from latentmtl._text import one_line
 
 _HINTS = {
     "ids": "If they are, make the column categorical, name it in effects, or drop it.",
@@ -19,8 +19,8 @@ def column_sections(columns: ColumnLayout, max_rows: int) -> list[Section]:
             continue
         rows += [(each.name, role + each.describe()) for each in encoding.raw.values()]
         rows += [
-            (name, f"{counted(count, 'level')}: a Group effect")
-            for name, count in encoding.grouped.items()
+            (name, f"{own.describe()}, the same in all tasks")
+            for name, own in encoding.grouped.items()
         ]
         plain += [str(name) for j, name in enumerate(encoding.names) if j not in encoding.raw]
         notes += [

@@ -10,6 +10,7 @@ import numpy as np
 from latentmtl._data.schema import Schema
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
+from latentmtl._report.level_weights import LevelWeights
 from latentmtl._text import task_names
 from latentmtl._typing import Array
 from latentmtl.priors._base import Prior
@@ -28,6 +29,11 @@ class Report:
     def description(self) -> Description:
         """The model's figures in the user's units."""
         return self.model.describe()
+
+    @cached_property
+    def levels(self) -> LevelWeights:
+        """The further weights of the columns that were fitted as groups."""
+        return LevelWeights.of(self.schema, self.description)
 
     @property
     def design(self) -> Design:
@@ -92,6 +98,15 @@ class Report:
 
     def locate(self, feature: Any, argument: str = "feature") -> int:
         """Find a weight by its name, or by its position in ``coef_names_``."""
+        if self.levels.columns:
+            names = self.levels.among(self.names, self.levels.names)
+            if isinstance(feature, Integral) and 0 <= int(feature) < len(names) - 1:
+                feature = names[int(feature) + 1]
+            if isinstance(feature, str) and feature in self.levels.names:
+                raise ValueError(
+                    f"{argument}={feature!r} is the same in all tasks. population_table() has its "
+                    "weight, and plot.effect draws all the levels of its column."
+                )
         if isinstance(feature, str):
             matches = self.present[self.names[self.present] == feature]
             if len(matches):

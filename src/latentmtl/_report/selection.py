@@ -62,7 +62,7 @@ def _check_elimination(estimator: Any) -> None:
 def _by_column_of_x(estimator: Any) -> Array:
     """Return the weights with a column for each of X's. Ids and offsets have none, so zeros."""
     columns, coef = estimator._schema.columns, vars(estimator)["coef_"]
-    if not np.array_equal(estimator.coef_names_, columns.feature_names):
+    if not np.array_equal(estimator._feature_names, columns.feature_names):
         raise ValueError(
             f"The coef_ of {columns.owner} belongs to hidden units, so a selector cannot rank the "
             f"columns of X by it. {_INSTEAD}"

@@ -19,13 +19,15 @@ def summarise(fit: Report, max_rows: int) -> Summary:
     found, present, population = fit.description, fit.present, fit.model.population_variances()
     errors, spread = np.sqrt(population.errors), np.sqrt(population.between)
     errors[:, fit.design.units == 0] = np.nan
-    weights = {
-        "feature": fit.names[present],
-        "mean": found.mean[present],
-        "std_error": errors[0, present],
-        "task_std": spread[present],
-        "varies": fit.design.has_variance[present],
+    levels = fit.levels
+    pairs = {
+        "feature": (fit.names, levels.names),
+        "mean": (found.mean, levels.mean),
+        "std_error": (errors[0], levels.std),
+        "task_std": (spread, 0.0),
+        "varies": (fit.design.has_variance, False),
     }
+    weights = {k: levels.among(own[present], more, present) for k, (own, more) in pairs.items()}
     moved, count = np.flatnonzero(fit.design.may_vary), len(found.task_feature_coef)
     factor = fit.schema.task_feature_factor[:count, None]
     effects = {
@@ -55,7 +57,7 @@ def _overview(fit: Report) -> Section:
     steps = counted(len(found.objectives), "iteration")
     progress = f"converged in {steps}" if found.converged else f"NOT converged after {steps}"
     rows = [
-        ("data", ", ".join([*data, counted(len(fit.schema.columns.feature_names), "feature")])),
+        ("data", ", ".join([*data, counted(len(fit.levels.all_features), "feature")])),
         ("prior", f"{_call(fit.prior)}, {size}" if found.prior else "none"),
         ("likelihood", _call(found.likelihood)),
         *_event_rows(fit),

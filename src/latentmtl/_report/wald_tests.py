@@ -73,9 +73,13 @@ class WaldTests:
         rows = rows @ self.estimable
         wider = variance + np.maximum(_quadratic(rows, errors.added), 0.0)
         is_adjusted = self._is_adjusted(wider / variance)
-        df = [_freedom(rows, errors.covariance, own) for own in (errors.expected, errors.observed)]
-        std = np.sqrt(np.where(is_adjusted, wider, variance))
-        return Estimates(estimate, std, np.where(is_adjusted, *df), is_adjusted)
+        both = [
+            _freedom(rows, errors.covariance, own) for own in (errors.expected, errors.observed)
+        ]
+        std, df = np.sqrt(np.where(is_adjusted, wider, variance)), np.where(is_adjusted, *both)
+        # Combinations of a group's levels alone take their variance as known.
+        df[~rows.any(1) & (std > 0)] = np.inf
+        return Estimates(estimate, std, df, is_adjusted)
 
     def jointly(self, rows: Array) -> JointTest:
         """Test that the combinations are all zero. Any that the others determine do not count."""
@@ -87,7 +91,7 @@ class WaldTests:
         axes, sizes, _ = np.linalg.svd(np.linalg.cholesky(covariance[np.ix_(kept, kept)]))
         rows = axes.T @ rows[kept] / sizes[:, None]
         scores = rows @ self.estimate
-        if (errors := self.errors) is None:
+        if (errors := self.errors) is None or not (rows @ self.estimable).any():
             return JointTest(count, np.inf, scores @ scores / count)
         rows = rows @ self.estimable
         wider = np.eye(count) + rows @ errors.added @ rows.T

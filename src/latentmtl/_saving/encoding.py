@@ -20,7 +20,8 @@ def write_encoding(encoding: Encoding | None) -> Saved | None:
         "levels": [(j, c.levels, c.has_base) for j, c in raw if isinstance(c, LevelColumn)],
         "date_orders": [(j, c.date_order) for j, c in raw if isinstance(c, AmountColumn)],
         "has_constant": encoding.has_constant,
-        "grouped": list(encoding.grouped.items()),
+        "grouped": [(name, own.levels) for name, own in encoding.grouped.items()],
+        "names_groups": encoding.names_groups,
         "resemblances": list(encoding.resemblances.items()),
     }
 
@@ -40,6 +41,7 @@ def read_encoding(saved: Saved | None) -> Encoding | None:
         means=means,
         raw=dict(sorted(raw.items())),
         has_constant=saved["has_constant"],
-        grouped=dict(saved["grouped"]),
+        grouped={name: LevelColumn(name, tuple(own), False) for name, own in saved["grouped"]},
+        names_groups=saved.get("names_groups", True),
         resemblances=dict(saved["resemblances"]),
     )

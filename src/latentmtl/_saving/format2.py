@@ -3,6 +3,7 @@
 import numpy as np
 
 from latentmtl._data.schema import Schema
+from latentmtl._data.text_levels import in_order
 from latentmtl._model.fitted import FittedModel
 from latentmtl._saving import format3
 from latentmtl._saving.compact import expanded
@@ -14,7 +15,19 @@ def read(saved: Saved) -> tuple[Schema, FittedModel]:
     model = saved["model"]
     if model["kind"] != "plug_in_model":
         model = _as_one_model(model)
-    return format3.read(saved | {"model": model})
+    return format3.read(saved | {"schema": _with_grouped_levels(saved["schema"]), "model": model})
+
+
+def _with_grouped_levels(schema: Saved) -> Saved:
+    """Name the levels that a large column only counted. Its group is among the last effects."""
+    if (encoding := schema["columns"]["encoding"]) is None:
+        return schema
+    grouped = [
+        (name, in_order(schema["effects"][back]["labels"][0][0].tolist()))
+        for back, (name, _) in enumerate(encoding["grouped"], -len(encoding["grouped"]))
+    ]
+    encoding = encoding | {"grouped": grouped, "names_groups": False}
+    return schema | {"columns": schema["columns"] | {"encoding": encoding}}
 
 
 def _as_one_model(model: Saved) -> Saved:

@@ -47,6 +47,11 @@ class Respondents:
                 f"{purpose} needs a model of choices, but this one has {model.likelihood_!r}. Fit "
                 "with likelihood=ChoiceLikelihood(situation_column)."
             )
+        for name, column in model._schema.columns.grouped.items():
+            raise ValueError(
+                f"{purpose} needs each respondent's tastes, but the {len(column.levels):,} levels "
+                f"of column {name!r} are too many for that. Merge rare ones, and fit again."
+            )
         if tasks is None:
             return cls(model, np.arange(len(model.tasks_)))
         index = model._schema.known([tasks] if np.ndim(tasks) == 0 else tasks)

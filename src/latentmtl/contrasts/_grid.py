@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._estimators.statistics import ReportingEstimator
 from latentmtl._report.designs import PopulationDesign, as_values, feature_design, task_design
+from latentmtl._report.level_weights import MOST_JOINT
 from latentmtl._report.population_table import PopulationTerms, population_terms
 from latentmtl._report.wald_tests import Estimates
 from latentmtl._typing import Array
@@ -58,6 +59,11 @@ class ReferenceGrid:
         values = {}
         for argument, names in ("factor", factors), ("by", by), ("at", at):
             for name in names:
+                if name not in levels and name in fit.schema.columns.named_groups:
+                    raise ValueError(
+                        f"{argument} holds {name!r}, which has over {MOST_JOINT:,} levels. Read "
+                        "their weights from population_table(), or merge rare ones."
+                    )
                 if name not in levels and name not in means:
                     raise ValueError(
                         f"{argument} holds {name!r}, which is not among the columns of the "

@@ -143,7 +143,7 @@ def check_prior(
 
     first = int(scaling.intercept)
     kept = population.may_vary & np.concatenate([np.ones(first, bool), scaling.factor > 0])
-    names = np.array(["intercept"] * first + list(sample.estimator.coef_names_))
+    names = np.array(["intercept"] * first + list(sample.estimator._feature_names))
     has_rows = rows.counts() > 0
     estimates = estimates[has_rows]
     distances = _distances(estimates[:, kept])
