@@ -47,7 +47,7 @@ def parse(formula: str) -> ParsedFormula:
     left, right = tree.parts
     response, trials = _response(left)
     fixed = latest = expand(right)
-    if (response.label,) in fixed.terms and trials is None:
+    if trials is None and any(response.label in term for term in fixed.terms):
         raise unsupported(response.text, "It is the response, so it cannot also be a predictor.")
     bars: list[Bar] = []
     for node in fixed.bars:

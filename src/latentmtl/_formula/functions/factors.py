@@ -229,9 +229,11 @@ def _interaction(
 
     def combined(known: list[list[Level]]) -> Categorical:
         sizes = list(map(len, known))
-        if not 0 < prod(sizes) <= _MOST_COMBINATIONS:
+        if not all(sizes):
+            raise TermError("One of its factors has no levels.")
+        if prod(sizes) > _MOST_COMBINATIONS:
             raise TermError(
-                f"It has {prod(sizes):,} combinations of levels. Put it right of a bar."
+                f"It has over {_MOST_COMBINATIONS:,} combinations of levels. Put it right of a bar."
             )
         levels = [separator.join(map(as_text, each[::-1])) for each in product(*known[::-1])]
         if len(set(levels)) < len(levels):
