@@ -31,6 +31,8 @@ class Ascent:
             )
         self.objectives: list[float] = []
         self.converged = False
+        # The variances before and after the latest M-step.
+        self.last_step = _variances_of(self.state), _variances_of(self.state)
         self._extrapolator = Anderson(_metric(self.state))
         self._gains = [np.inf] * 3
         self._stretch = 1.0
@@ -75,6 +77,7 @@ class Ascent:
     def _iterate(self) -> None:
         before, self._plain_loss = self.objective, 0.0
         plain = self.problem.m_step(self.best)
+        self.last_step = _variances_of(self.state), _variances_of(plain)
         self.release()
         for state in self._proposals(plain):
             tried = self._try(state)
@@ -122,6 +125,11 @@ class Ascent:
     def _unflatten(self, values: Array) -> State:
         pieces = zip(self._edges, self._edges[1:], self._shapes, strict=False)
         return State(*(values[start:stop].reshape(shape) for start, stop, shape in pieces))
+
+
+def _variances_of(state: State) -> State:
+    """Drop the evidence, which may be most of a fit's memory."""
+    return state._replace(likelihood=np.zeros(0))
 
 
 def _flatten(state: State) -> Array:

@@ -12,6 +12,7 @@ from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import Problem
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.multivariate import varimax
+from latentmtl._selection.boundary import off_boundary
 from latentmtl._selection.moves import improve
 from latentmtl._selection.specification import Specification
 from latentmtl._solvers.marginals import State
@@ -105,7 +106,19 @@ class Search:
             # With priors on them, the blocks' variances trade off along long, flat ridges.
             tolerance *= 100 if specification.regularization else 1
             run = self._with_full_budget(run, tolerance)
-        return run.advance(tolerance, specification.max_iter)
+        run = run.advance(tolerance, specification.max_iter)
+        return run if specification.regularization else self._off_boundary(run, tolerance)
+
+    def _off_boundary(self, run: Ascent, tolerance: float) -> Ascent:
+        """Start again, for as long as that gains, from any variance that is stuck at zero."""
+        while run.converged and (start := off_boundary(run, tolerance)) is not None:
+            again = Ascent(run.problem, start, self.report)
+            again.advance(tolerance, self.specification.max_iter - len(run.objectives))
+            if not again.objective > run.objective + tolerance:
+                break
+            again.objectives[:0] = run.objectives
+            again.objectives, run = np.maximum.accumulate(again.objectives).tolist(), again
+        return run
 
     def _with_full_budget(self, run: Any, tolerance: float) -> Ascent:
         """Go on with the effects factorised as well as the last run can afford."""
