@@ -11,6 +11,8 @@ MOST_CELLS = 2**29
 """Rows times columns of a design, which then takes 4 GiB."""
 MOST_DEGREE = 30
 """Of a polynomial."""
+MOST_SIZE = 1e149
+"""Of an entry in a design, so that the sum of its column's squares is finite."""
 
 _QUOTED_LENGTH = 200
 

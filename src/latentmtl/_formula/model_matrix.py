@@ -20,6 +20,7 @@ from latentmtl._formula.limits import (
     MOST_CELLS,
     MOST_COLUMNS,
     MOST_LEVELS,
+    MOST_SIZE,
     TermError,
     quoted,
     unsupported,
@@ -205,6 +206,10 @@ def build(design: TermDesign, values: Sequence[Variable], n_rows: int) -> Array:
         start += block.shape[1]
     if len(wrong := np.flatnonzero(~np.isfinite(result).all(0))):
         raise not_finite(design["names"][wrong[0]], (~np.isfinite(result[:, wrong[0]])).sum())
+    sizes = np.maximum(result.max(0, initial=0), -result.min(0, initial=0))
+    if len(wrong := np.flatnonzero(sizes > MOST_SIZE)):
+        reason = f"It reaches {sizes[wrong[0]]:.3g}, whose square is too large to sum. Rescale it."
+        raise unsupported(design["names"][wrong[0]], reason)
     return result
 
 

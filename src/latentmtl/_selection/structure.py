@@ -94,7 +94,7 @@ class StructureSearch:
             scaling = allowing_for_tails(scaling, profile, specification)
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
-        wider = specification.likelihood._wider_family()
+        wider = None if self._has_row_effect else specification.likelihood._wider_family()
         judge = replace(self._on_trial, likelihood=wider or specification.likelihood)
         table = self._trial.table(scaling, plan.in_row_space)
         setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
@@ -113,6 +113,14 @@ class StructureSearch:
     @cached_property
     def _trial(self) -> TrialRows:
         return TrialRows.of(self.source, self.specification, self.plan, self.subset)
+
+    @property
+    def _has_row_effect(self) -> bool:
+        """Whether each row is a task or a level of its own, which models any overdispersion."""
+        counts, levels = self.source.counts, self.source.layout.levels
+        if counts.max() <= 1 and not self.specification.prior.ordered:
+            return True
+        return any(each.time is None and len(each) >= counts.sum() for each in levels)
 
     @property
     def _on_trial(self) -> Specification:
