@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
 from latentmtl import LatentMTL, datasets
+from latentmtl.effects import Drift, Group
 
 
 def load(fetch, folder):
@@ -64,3 +65,20 @@ def test_landmine_clusters_are_the_two_terrains(real_data):
     )
     agree = (model.fit(data.data, data.target).task_labels_ == (data.terrain == "bare")).sum()
     assert min(agree, 29 - agree) == 0
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+def test_five_correlated_terms_in_five_groups_converge(real_data):
+    """The average information has next to no curvature in their correlations."""
+    rows = load(datasets.fetch_orange_juice, real_data).frame
+    stores = rows.groupby("store")["week"].nunique().sort_values().index[-12:]
+    rows = rows[rows["store"].isin(stores) & rows["brand"].isin([1, 2, 4, 5, 10])]
+    rows, slopes = (
+        rows[rows["week"].between(97, 128)],
+        ["log_price", "log_price_others", "deal", "feat"],
+    )
+    effects = [Drift("week"), Group("brand", slopes=slopes), "store", Group(["brand", "week"])]
+    model = LatentMTL(0, task_column="series", effects=effects)
+    assert model.fit(
+        rows[["series", "week", "brand", "store", *slopes]], rows["logmove"]
+    ).converged_

@@ -67,8 +67,8 @@ class Ascent:
 
     def _is_done(self, tolerance: float) -> bool:
         earlier, before, last = self._gains[-3:]
-        tolerance += self._rounding
-        if before + last < tolerance or last < 0.01 * min(tolerance, before):
+        resolved = tolerance + self._rounding
+        if before + last < resolved or last < 0.01 * min(resolved, before):
             return True
         # While the gains fall steeply, their ratio foretells the next one.
         is_steep = before < 0.2 * earlier < np.inf

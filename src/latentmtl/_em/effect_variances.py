@@ -58,7 +58,7 @@ def newton_step(
     changes = np.zeros((len(system.is_with_tasks), len(parameters) + 1))
     by_block = layout.by_block(changes[system.n_own :])
     slopes: list[float] = []
-    under_prior, of_penalty = [], []
+    under_prior, of_penalty, of_correlations = [], [], []
     for b, (levels, own) in enumerate(layout.with_parameters(parameters)):
         columns = by_block[b][..., len(slopes) : len(slopes) + len(own)]
         for j, change in enumerate(_precision_changes(levels, own)):
@@ -67,6 +67,7 @@ def newton_step(
             trace = change.trace_with(found.levels[b], found.with_next[b])
             slopes.append(0.5 * (change.log_determinant - square - trace))
         under_prior.append(np.einsum("lwi,lwj->ij", columns, levels.covariance_times(own, columns)))
+        of_correlations.append(levels.correlation_curvature(own, coefficients[b], found.levels[b]))
         of_penalty.append(strength * _two_derivatives(levels.penalty, own))
         if noise is not None:
             by_block[b][..., -1] = system.priors[b].times(coefficients[b])
@@ -75,6 +76,7 @@ def newton_step(
     slopes.append(0.0 if noise is None else noise.slope)
 
     information = 0.5 * (block_diag(*under_prior) - changes.T @ system.factorisation.solve(changes))
+    information += block_diag(*of_correlations, 0.0)
     penalty_slope, penalty_curvature = np.hstack([*of_penalty, [[0.0], [strength]]])
     gradient = np.array(slopes) - penalty_slope
     # On the scale of logarithms the slope adds to the likelihood's curvature, and near a variance

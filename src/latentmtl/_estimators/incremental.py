@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from latentmtl._data.schema import Schema
@@ -84,9 +85,12 @@ def _refreshed(
     estimator: Any, schema: Schema, model: VariationalModel, scale: float
 ) -> VariationalModel:
     """Learn the shared parameters again, and give the warnings that are new."""
+    has_formula = isinstance(schema.columns.preprocessor, Formula)
+    if has_formula:  # It has been read, and is no transformer.
+        estimator = clone(estimator).set_params(preprocessor=None)
     check_settings(estimator, prior := settings.resolve_prior(estimator.prior))
     specification = specify(estimator, schema, prior, model.likelihood)
-    if isinstance(schema.columns.preprocessor, Formula):
+    if has_formula:
         specification = _as_the_formula_had_it(specification, model)
     name, rng = type(estimator).__name__, settings.generator(estimator.random_state)
     if not schema.task_feature_factor.all():

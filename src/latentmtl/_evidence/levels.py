@@ -147,6 +147,10 @@ class Levels(ABC):
         log_determinant = -2 * self.copies * np.log(root.diagonal()).sum()
         return self.for_all_copies(inverse.T @ inverse), float(log_determinant)
 
+    def correlation_curvature(self, parameters: Array, mean: Array, covariance: Array) -> Array:
+        """Return what the likelihood's curvature gains because the covariance is quadratic in U."""
+        return np.zeros((len(parameters),) * 2)
+
     @abstractmethod
     def precision(self, parameters: Array, root: Array | None = None) -> Precision:
         """Return the precision of all coefficients. ``root`` replaces that of the parameters."""
@@ -169,6 +173,25 @@ class IndependentLevels(Levels):
         )
         own = np.broadcast_to(within, (len(self), *within.shape))
         return Precision(own, own[:0], len(self) * log_determinant)
+
+    def correlation_curvature(self, parameters: Array, mean: Array, covariance: Array) -> Array:
+        result, first = np.zeros((len(parameters),) * 2), self.n_deviations
+        if not self._n_correlations:
+            return result
+        # The slope in the covariance S is G = S⁻¹ (sum of E[bb'] - L S) S⁻¹ / 2. The curvature
+        # between U[i, j] and U[k, j] is -2 D[j] G[i, k], of which the concave part is kept.
+        shape, prior = (self.n_terms, self.copies) * 2, self.covariance(parameters)
+        squares = np.einsum("icjc->ij", (mean.T @ mean + covariance.sum(0)).reshape(shape))
+        inverse = np.linalg.inv(prior)
+        values, vectors = np.linalg.eigh(
+            inverse @ (len(self) * self.copies * prior - squares) @ inverse
+        )
+        concave = (vectors * np.maximum(values, 0.0)) @ vectors.T
+        i, j = np.tril_indices(self.n_terms, -1)
+        result[first:, first:] = (
+            concave[i[:, None], i] * (j[:, None] == j) * np.exp(2 * parameters[j])
+        )
+        return result
 
     def covariance_times(self, parameters: Array, values: Array) -> Array:
         return self.for_all_copies(self.covariance(parameters)) @ values

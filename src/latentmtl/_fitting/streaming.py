@@ -78,12 +78,14 @@ def _curvature(likelihood: StandardisedLikelihood, *rows: Any) -> RowTerms:
 def _with_learned_parameters(model: VariationalModel, sums: Array) -> VariationalModel:
     """Move the parameters towards the M-step that the rows since the last refresh call for.
 
-    Rows count in proportion to their place in the stream, since the early ones were judged by
-    poor parameters. The last share q of the rows then has the share 1 - (1 - q)² of the weight.
+    The early rows were judged by poor parameters, so the last share q of the rows gets the share
+    ``1 - (1 - q)**a`` of the weight. If an EM step covers the fraction f of the way, the first
+    batch's error fades as ``rows**(-a f)``. With a = 4 that outruns the sampling error wherever
+    f is above an eighth.
     """
     likelihood, share = model.likelihood, sums[-1] / model.store.n_rows
     step = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
-    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 2) * step)
+    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 4) * step)
     return replace(model, population=replace(model.population, likelihood=likelihood))
 
 

@@ -1,0 +1,122 @@
+"""Streams and warm starts with effects and formulas end where one fit to all the rows does."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from latentmtl import LatentMTL
+from latentmtl.effects import Drift, Group, Smooth
+from tests.likelihoods import kinds
+
+N_TASKS, N_TRAIN = 30, 720
+
+
+def days(kind="gaussian", between_clerks=0.5):
+    """Each task has a row a day. A clerk and a curve in x move the target too."""
+    rng, size = np.random.default_rng(0), 2 * N_TRAIN
+    day, task = np.divmod(np.arange(size), N_TASKS)
+    x, clerk = rng.normal(size=size), rng.integers(0, np.minimum(3 + day, 12))
+    weights = rng.normal(0.5, [0.7, 0.3], (N_TASKS, 2))[task]
+    predictor = weights[:, 0] + weights[:, 1] * x + rng.normal(0, between_clerks, 12)[clerk]
+    if kind == "gaussian":
+        y = rng.normal(predictor + np.cos(2 * x), 0.5)
+    elif kind == "logistic":
+        y = 1 * (rng.logistic(2 * predictor) > 1)
+    else:
+        y = kinds.draw(kind, predictor, rng)[0]
+    return pd.DataFrame({"task": task, "x": x, "clerk": clerk, "day": day}), y
+
+
+def streamed(estimator, X, y, size):
+    for start in range(0, N_TRAIN, size):
+        rows = slice(start, min(start + size, N_TRAIN))
+        estimator.partial_fit(X[rows], None if y is None else y[rows])
+    return estimator
+
+
+def held_out_loss(model, X, y):
+    X, y = X[N_TRAIN:], y[N_TRAIN:]
+    if hasattr(model, "predict_proba"):
+        return -np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean()
+    levels = np.array([0.1, 0.5, 0.9])
+    errors = y[:, None] - model.predict_quantile(X, levels)
+    return np.maximum(levels * errors, (levels - 1) * errors).mean()
+
+
+@pytest.mark.parametrize(
+    ("kind", "effect", "column"),
+    [
+        ("gaussian", Smooth("x"), []),
+        ("gaussian", Drift("day"), ["day"]),
+        ("logistic", Group("clerk"), ["clerk"]),
+        ("negative_binomial", Group("clerk"), ["clerk"]),
+    ],
+    ids=str,
+)
+def test_a_stream_ends_within_three_percent_of_one_fit(kind, effect, column):
+    X, y = days(kind)
+    X = X[["task", "x", *column]]
+    model = LatentMTL(
+        0, likelihood=kind, task_column="task", effects=[effect], unknown_task="prior"
+    )
+    whole = clone(model).fit(X[:N_TRAIN], y[:N_TRAIN])
+    assert held_out_loss(streamed(model, X, y, 90), X, y) < 1.03 * held_out_loss(whole, X, y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("gamma", "shape_"), ("student_t", "scale_"), ("ordinal", "thresholds_")]
+)
+def test_a_stream_learns_the_likelihoods_parameters_again(kind, name):
+    """The first batch has one row of each task, which says next to nothing of them."""
+    X, y = days(kind, between_clerks=0.0)
+    X, model = X[["task", "x"]], LatentMTL(0, likelihood=kind, task_column="task")
+    whole = clone(model).fit(X[:N_TRAIN], y[:N_TRAIN])
+    with pytest.warns(match="one row"):
+        streamed(model, X, y, N_TASKS)
+    found, expected = (getattr(each.likelihood_, name) for each in (model, whole))
+    assert np.abs(found - expected).max() < 0.15 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + I(x^2) + (x | task) + (1 | clerk)", "y ~ x + (1 | task) + (0 + x | clerk)"]
+)
+def test_a_stream_of_gaussian_rows_under_a_formula_is_the_fit(formula):
+    X, y = days()
+    frame, model = X.assign(y=y), LatentMTL.from_formula(formula, unknown_task="prior")
+    whole = clone(model).fit(frame[:N_TRAIN])
+    streamed(model, frame, None, 240)
+    assert model.lower_bound_ == pytest.approx(whole.lower_bound_, abs=1e-3)
+    assert_allclose(model.predict_interval(frame), whole.predict_interval(frame), atol=2e-3)
+    for column in ("estimate", "std"):
+        found, expected = (each.population_table()[column] for each in (model, whole))
+        assert_allclose(found, expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LatentMTL(0, task_column="task", effects=["clerk", Smooth("x"), Smooth("day")], tol=1e-7),
+        LatentMTL.from_formula("y ~ x + (x | task) + (1 | clerk)"),
+    ],
+    ids=["effects", "formula"],
+)
+def test_a_warm_start_ends_at_the_same_fit_from_nearer_by(estimator):
+    X, y = days()
+    warm = clone(estimator).set_params(warm_start=True).fit(X[:200], y[:200]).fit(X, y)
+    cold = clone(estimator).fit(X, y)
+    assert warm.lower_bound_ == pytest.approx(cold.lower_bound_, abs=0.02)
+    assert_allclose(warm.predict(X), cold.predict(X), atol=5e-3)
+    assert warm.fit(X, y).n_iter_ <= 3
+
+
+def test_a_model_of_the_first_format_takes_a_stream():
+    saved = Path(__file__).parents[1] / "saving" / "models" / "format1" / "normal.pkl"
+    model = pickle.loads(saved.read_bytes())["model"]
+    rng, task = np.random.default_rng(0), model.tasks_[0]
+    X, y = rng.normal(size=(300, model.n_features_in_)), rng.normal(5.0, 0.1, 300)
+    assert_allclose(model.partial_fit(X, y, task=task).predict(X, task=task), 5.0, atol=0.5)
