@@ -68,18 +68,17 @@ def test_a_stream_ends_within_three_percent_of_one_fit(kind, effect, column):
     assert held_out_loss(streamed(model, X, y, 90), X, y) < 1.03 * held_out_loss(whole, X, y)
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [("gamma", "shape_"), ("student_t", "scale_"), ("ordinal", "thresholds_")]
-)
-def test_a_stream_learns_the_likelihoods_parameters_again(kind, name):
+@pytest.mark.parametrize("kind", ["gamma", "negative_binomial", "ordinal"])
+def test_a_stream_learns_the_likelihoods_parameters_again(kind):
     """The first batch has one row of each task, which says next to nothing of them."""
     X, y = days(kind, between_clerks=0.0)
     X, model = X[["task", "x"]], LatentMTL(0, likelihood=kind, task_column="task")
-    whole = clone(model).fit(X[:N_TRAIN], y[:N_TRAIN])
+    expected = clone(model).fit(X[:N_TRAIN], y[:N_TRAIN]).likelihood_.parameters_
     with pytest.warns(match="one row"):
-        streamed(model, X, y, N_TASKS)
-    found, expected = (getattr(each.likelihood_, name) for each in (model, whole))
-    assert np.abs(found - expected).max() < 0.15 * np.abs(expected).max()
+        first = clone(model).fit(X[:N_TASKS], y[:N_TASKS]).likelihood_.parameters_
+    with pytest.warns(match="one row"):
+        found = streamed(model, X, y, N_TASKS).likelihood_.parameters_
+    assert np.abs(found - expected).max() < 0.2 < 0.5 * np.abs(first - expected).max()
 
 
 @pytest.mark.parametrize(

@@ -80,12 +80,12 @@ def _with_learned_parameters(model: VariationalModel, sums: Array) -> Variationa
 
     The early rows were judged by poor parameters, so the last share q of the rows gets the share
     ``1 - (1 - q)**a`` of the weight. If an EM step covers the fraction f of the way, the first
-    batch's error fades as ``rows**(-a f)``. With a = 4 that outruns the sampling error wherever
-    f is above an eighth.
+    batch's error fades as ``rows**(-a f)``. With a = 3 that outruns the sampling error wherever
+    f is above a sixth.
     """
     likelihood, share = model.likelihood, sums[-1] / model.store.n_rows
     step = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
-    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 4) * step)
+    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 3) * step)
     return replace(model, population=replace(model.population, likelihood=likelihood))
 
 

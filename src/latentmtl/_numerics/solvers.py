@@ -66,6 +66,18 @@ def bounded_newton_step(
     return np.clip(result, low, high)
 
 
+def off_asymptotes(point: Array, moved: Array, gradient: Array, curvature: Array) -> Array:
+    """Lengthen a step in logarithms where the function flattens out, as towards a simpler family.
+
+    There it is convex in x but near a parabola in ``exp(x)`` or ``exp(-x)``, in which Newton's
+    step multiplies by ``1 + slope / (curvature + slope)``.
+    """
+    slope, own = np.abs(gradient), curvature.diagonal()
+    is_flat = (own < 0) & (own + slope > 0)
+    length = np.log1p(np.divide(slope, own + slope, out=np.zeros(len(own)), where=is_flat))
+    return np.where(length > 1, point + np.sign(gradient) * length, moved)
+
+
 def invert_cdf(
     cdf: Callable[[Array, Array], Array], level: float, low: Array, high: Array, is_discrete: bool
 ) -> Array:

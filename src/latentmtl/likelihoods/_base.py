@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from latentmtl._numerics.solvers import bounded_newton_step
+from latentmtl._numerics.solvers import bounded_newton_step, off_asymptotes
 from latentmtl._typing import Array
 from latentmtl.likelihoods._numerical import (
     average_over_normal,
@@ -302,7 +302,8 @@ class Likelihood(TargetModel):
         size = len(self.parameters_)
         gradient, curvature = sums[:size], sums[size:].reshape(size, size)
         limits = self.parameter_limits(self._spread)
-        return bounded_newton_step(self.parameters_, gradient, curvature, *limits)
+        moved = bounded_newton_step(self.parameters_, gradient, curvature, *limits)
+        return np.clip(off_asymptotes(self.parameters_, moved, gradient, curvature), *limits)
 
     def parameter_penalty(self) -> float:
         """Return minus the log prior of the parameters. ``update_parameters`` must allow for it.
