@@ -4,7 +4,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import stats
 from scipy.linalg import block_diag
-from scipy.special import gammaln, logsumexp
+from scipy.special import expit, gammaln, logsumexp, softmax
 
 
 def with_ones(X):
@@ -90,28 +90,25 @@ def partitions(items):
 
 
 def logistic_errors(design, y, task, varying, point, n_nodes=30):
-    """Standard errors from the exact likelihood, by differences of a plain quadrature.
+    """Standard errors from the exact likelihood, by a plain quadrature.
 
     ``point`` holds the mean weights, then the standard deviations of the independent ``varying``.
+    The Newton step from there is returned too.
     """
     codes, sign = np.unique(task, return_inverse=True)[1], 2.0 * np.asarray(y) - 1
     members = np.eye(codes.max() + 1)[codes].T
     z, shares = np.polynomial.hermite_e.hermegauss(n_nodes)
     index = np.array(list(np.ndindex(*[n_nodes] * len(varying)))).T
 
-    def log_likelihood(point):
+    def gradient(point):
         mean, deviations = np.split(point, [design.shape[1]])
         eta = (design @ mean)[:, None] + (design[:, varying] * deviations) @ z[index]
-        by_node = -members @ np.logaddexp(0, -sign[:, None] * eta)
-        return logsumexp(by_node + np.log(shares)[index].sum(0), axis=1).sum()
+        chance = expit(sign[:, None] * eta)
+        posterior = softmax(members @ np.log(chance) + np.log(shares)[index].sum(0), axis=1)
+        slope = posterior[codes] * sign[:, None] * (1 - chance)
+        return np.r_[slope.sum(1) @ design, (slope @ z[index].T * design[:, varying]).sum(0)]
 
-    steps = 1e-3 * np.diag(np.r_[1 / np.abs(design).max(0), np.ones(len(varying))])
-    hessian = [
-        [
-            sum(s * t * log_likelihood(point + s * a + t * b) for s in (1, -1) for t in (1, -1))
-            / (4 * a.sum() * b.sum())
-            for b in steps
-        ]
-        for a in steps
-    ]
-    return np.sqrt(np.diag(np.linalg.inv(-np.array(hessian))))
+    steps = 1e-5 * np.diag(np.r_[1 / np.abs(design).max(0), np.ones(len(varying))])
+    here = gradient(point)
+    covariance = np.linalg.inv([(here - gradient(point + step)) / step.sum() for step in steps])
+    return np.sqrt(np.diag(covariance)), covariance @ here

@@ -70,7 +70,7 @@ def test_adapt_and_log_evidence_take_new_tasks_levels_and_times():
     assert found == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("effects", [["clerk"]], ids=str)
+@pytest.mark.parametrize("effects", [[], ["clerk"]], ids=str)
 def test_three_classes(effects):
     frame = with_effects(n_rows=360)
     frame["y"] = np.array(["bus", "car", "walk"])[pd.qcut(frame["y"], 3, labels=False)]

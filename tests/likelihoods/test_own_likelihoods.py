@@ -109,7 +109,8 @@ def test_a_classifier_of_ones_own_predicts():
     assert model.score(X, y) == np.mean(model.predict(X) == y)
 
 
-def test_an_expectation_alone_defines_a_likelihood():
+def test_an_expectation_alone_defines_a_likelihood(monkeypatch):
+    monkeypatch.setattr(Likelihood, "_is_refined", False)  # That does not use the expectation.
     y = np.random.default_rng(1).poisson(np.exp(ETA))
     own, ours = (
         LatentMTL(1, likelihood=each, task_column="task", regularization=0, tol=1e-12).fit(X, y)

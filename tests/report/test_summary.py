@@ -54,7 +54,7 @@ def test_logistic_standard_errors_are_near_those_of_lme4():
     # The stored errors of lme4 take Psi as known, so the oracle is the exact likelihood's Hessian.
     design = oracles.with_ones(X[["age", "urban"]].to_numpy(float))
     point = np.r_[model.mean_intercept_, model.mean_coef_, model.task_covariance_[0] ** 0.5]
-    expected = oracles.logistic_errors(design, data.use == "Y", data.district, [0], point)
+    expected, _ = oracles.logistic_errors(design, data.use == "Y", data.district, [0], point)
     assert_allclose(model.summary().weights["std_error"], expected[:3], rtol=0.001)
     assert (expected[:3] > LME4["Contraception_int_agq25"]["fixed_se_given_Psi"]).all()
     assert line(model.summary(), "urban").endswith("shared")

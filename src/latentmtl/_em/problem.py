@@ -105,6 +105,7 @@ class Problem:
     learning: Learning | None = None
     budget: float = 0.0  # with the next, as in ``Solver``
     tolerance: float = 1e-8
+    holds_loadings: bool = False  # which an E-step with effects otherwise moves to their best
 
     @cached_property
     def known(self) -> Array:
@@ -151,7 +152,7 @@ class Problem:
 
     def border(self, state: State) -> Border:
         """Return the known loadings that are learned, with their prior."""
-        if self.learning is None:
+        if self.learning is None or self.holds_loadings:
             return Border.flat(np.zeros((len(self.varying), self.known.shape[1]), bool))
         return self.loadings_prior.on_known(state.loadings, state.roots)
 

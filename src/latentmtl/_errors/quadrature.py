@@ -1,290 +1,212 @@
-"""The exact marginal likelihood of tasks with few varying weights, by adaptive quadrature.
+"""The marginal likelihood itself and its derivatives, by adaptive quadrature over each task.
 
-A normal posterior is too narrow on a few labels or counts. That biases Psi and the mean, and the
-bound's curvature overstates how well the mean is known. With ``theta = W t + L u`` and a standard
-normal u, this file integrates each task's likelihood over u, on Gauss-Hermite nodes that its
-normal posterior places. Newton steps then find the exact optimum, and the curvature there, with
-Psi and the likelihood's parameters included, gives the standard errors.
+A task's weights are ``W t + F u`` for a standard normal u, which includes any components. Its
+likelihood is integrated over u on nodes that its normal posterior places: Gauss-Hermite nodes in
+one or two dimensions, and fixed draws in more. The derivatives are in the known loadings W, in the
+likelihood's parameters, and in some entries of a symmetric T that takes F to ``F exp(T)``.
+
+Every derivative is an average over the posterior. Plain averages would be lost in the nodes' error
+wherever the rows say much or little, so each has a control variate that makes it exact for a
+quadratic log-likelihood. These come from Stein's identity: the log posterior's gradient h in u has
+``E[h] = 0`` and ``E[h f(u)'] = -E[df/du]'``.
 """
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from itertools import product
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.linalg import block_diag
+from scipy.special import chdtri
 
-from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import EStep, Problem
-from latentmtl._em.row_sums import exact_sums
-from latentmtl._evidence import covariance as forms
-from latentmtl._evidence.interface import Table
-from latentmtl._evidence.latent import Regressors
-from latentmtl._model.details import FitDetails
-from latentmtl._numerics.linalg import dot, square_root, transpose
-from latentmtl._selection.setup import Setup
-from latentmtl._solvers.dense import WeightMarginal
-from latentmtl._solvers.marginals import State
-from latentmtl._solvers.task_kernels import add_nodes
+from latentmtl._errors.known_weights import KnownWeights
+from latentmtl._evidence.interface import RowTerms
+from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._numerics.linalg import apply, invert, outer, sandwich, transpose
+from latentmtl._solvers.loadings_error import summed_information
+from latentmtl._solvers.marginals import State, normal_factor
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._numerical import gradient_and_curvature
+from latentmtl.likelihoods._standardised import Columns, StandardisedLikelihood
 
-_NODES_EACH = {0: 1, 1: 15, 2: 7, 3: 3}
-"""For each number of varying weights."""
-MOST_REFINED = 2
-"""With more varying weights than this, only the standard errors are corrected."""
-_FEW_ROWS = 20
-"""With more varying weights than can be refined, larger tasks are not worth the passes."""
-_ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
-_STEP = 1e-4
-_PASS_FLOATS = 2**20
-"""Nodes share a pass over the rows while their sums take no more than about this."""
-
-
-def can_integrate(setup: Setup, problem: Problem, last: EStep) -> bool:
-    """Say whether the tasks' weights have a normal prior in few enough dimensions."""
-    count, size = int(setup.varying.sum()), last.latent.mean.shape[-1]
-    likelihood = setup.specification.likelihood
-    is_normal = not size or problem.prior.rotation_invariant
-    return bool(
-        likelihood._is_refined
-        and not likelihood._has_exact_evidence
-        and not (setup.plan.is_wide or setup.plan.in_row_space)
-        and not setup.specification.layout.has_effects
-        and is_normal
-        and count in _NODES_EACH
-        and (count <= MOST_REFINED or np.median(setup.table.counts) <= _FEW_ROWS)
-    )
+NODES_EACH = {0: 1, 1: 15, 2: 7}
+"""Along each dimension of a Gauss-Hermite rule, for each number of dimensions."""
+_WIDENING = 0.7
+"""A normal posterior has lighter tails than the real one, so draws in n dimensions reach further by
+this over the root of n. That costs the same share of them in any number."""
+_N_SETS = 127
+"""Tasks have different sets of draws, so that their errors do not add up."""
+_FLOATS, _MOST_PASSES = 2**19, 16
+"""Tasks are taken in blocks of about that many floats, unless there would be more blocks."""
 
 
-def refine_by_quadrature(
-    setup: Setup, problem: Any, last: EStep, details: FitDetails
-) -> tuple[EStep, FitDetails]:
-    """Return the E-step at the exact optimum, and add the errors there to the details."""
-    likelihood = ExactLikelihood(setup.table, problem, last)
-    point = likelihood.start()
-    here = likelihood.at(point)
-    has_moved = False
-    for _ in range(_MOST_STEPS if likelihood.is_refined else 0):
-        step = here.inverse_curvature() @ here.gradient
-        if not step @ here.gradient > 2 * _ENOUGH_GAIN:
-            break
-        step /= max(1.0, np.abs(step).max())
-        trials = ((length, likelihood.at(point + length * step)) for length in (1.0, 0.3, 0.1))
-        length, there = next((each for each in trials if each[1].value > here.value), (0.0, here))
-        if not length:
-            break
-        point, here, has_moved = point + length * step, there, True
-    details = likelihood.errors(point, here, details)
-    if likelihood.is_refined and not setup.specification.regularization:
-        units = setup.table.counts.sum() * np.log(setup.table.scaling.y_scale)
-        details = replace(details, log_likelihood=float(here.value - units))
-    return e_step_at(problem, likelihood.state_at(point)) if has_moved else last, details
-
-
-def e_step_at(problem: Any, state: State) -> EStep:
-    """Fit the normal posteriors to new shared parameters."""
-    parameters, evidence = np.split(state.likelihood, [problem.term.n_learned])
-    frozen = problem.frozen(problem.term.held_at(parameters))
-    run = Ascent(frozen, state._replace(likelihood=evidence), lambda objective: None)
-    evidence = run.advance(1e-6, 100).state.likelihood
-    return problem.e_step(state._replace(likelihood=np.concatenate([parameters, evidence])))
-
-
-@dataclass(frozen=True)
-class _LocalQuadratic:
-    """A log posterior with its gradient and minus its Hessian."""
+class Derivatives(NamedTuple):
+    """A function's value, its gradient and minus its Hessian."""
 
     value: float
     gradient: Array
     curvature: Array
 
-    def inverse_curvature(self) -> Array:
-        """Invert the curvature, taking a direction that bends the wrong way by its size."""
-        size = np.sqrt(np.abs(np.diag(self.curvature))) + 1e-12
-        values, vectors = np.linalg.eigh(self.curvature / np.outer(size, size))
-        vectors = vectors / size[:, None]
-        return (vectors / np.maximum(np.abs(values), 1e-10)) @ vectors.T
 
+@dataclass(frozen=True)
+class Quadrature:
+    """Integrates about the posteriors that the evidence in ``last`` gives."""
 
-class ExactLikelihood:
-    """The log posterior as a function of the free loadings, L and the likelihood's parameters.
+    rows: KnownWeights
+    problem: Problem
+    last: EStep
+    free: Array  # (D, T) the known loadings that are learned
+    entries: tuple[Array, Array]  # the rows and columns of those in T
 
-    Each entry of ``[W, L]`` multiplies one column of the design by one entry of ``[t, u]``.
-    Components under a normal prior are folded into L, which is then only used for its curvature.
-    A restricted fit's term for the loadings' error counts as a prior on L.
-    """
+    def at(self, state: State, is_normal: bool = False) -> Derivatives:
+        """Sum over the tasks. The derivatives are in the loadings, the parameters and then T.
 
-    def __init__(self, table: Table, problem: Any, last: EStep) -> None:
-        self._table, self._problem = table, problem
-        self._last: Any = last
-        state, varying = last.state, problem.varying
-        self._n_known, count = problem.known.shape[1], int(varying.sum())
-        factor = np.hstack(
-            [forms.factor(state.roots[0], varying), state.loadings[:, self._n_known :]]
-        )[varying]
-        self._has_components = factor.shape[1] > count
-        self.is_refined = count <= MOST_REFINED and not self._has_components
-        is_full = self._has_components or state.roots.ndim == 3
-        self._root = np.linalg.qr(factor.T)[1].T if is_full else factor
+        With ``is_normal``, the averages are over the normal posteriors, as the bound's are.
+        """
+        (n_tasks, size), free = self._curvature.shape[:2], self.free
+        factor = normal_factor(state, self.problem.varying, free.shape[1])
+        n_floats = n_tasks * (size + len(self.entries[0])) * _nodes(factor.shape[1])[1].size
+        n_blocks = min(n_tasks, _MOST_PASSES, 1 + n_floats // _FLOATS)
+        found = (
+            self._of_tasks(state, factor, tasks, is_normal)
+            for tasks in np.array_split(np.arange(n_tasks), n_blocks)
+        )
+        return Derivatives._make(map(sum, zip(*found, strict=True)))
 
-        self._free = problem.loadings_prior.free(state.loadings.shape)[:, : self._n_known]
-        self._in_root = np.tri(count, dtype=bool) if is_full else np.eye(count, dtype=bool)
-        rows, columns = np.nonzero(self._free)
-        root_rows, root_columns = np.nonzero(self._in_root)
-        self._weight = np.concatenate([rows, np.flatnonzero(varying)[root_rows]])
-        self._regressor = np.concatenate([columns, self._n_known + root_columns])
-        self._n_parameters = problem.term.n_learned
-        # Entries of L with the same label share one value.
-        ties = np.arange(len(root_rows)) if is_full else problem.form.ties
-        self._ties = block_diag(
-            np.eye(len(rows)), np.eye(ties.max(initial=-1) + 1)[ties], np.eye(self._n_parameters)
+    def _of_tasks(self, state: State, factor: Array, tasks: Array, is_normal: bool) -> Derivatives:
+        """Arrays have the tasks on their first axis and the nodes on their last."""
+        known, expected = self.problem.known[tasks], self._curvature[tasks]
+        evidence: WeightEvidence = self.last.evidence_given_effects[0]
+        (size, order), matrix, (a, b) = factor.shape, evidence.matrix[tasks], self.entries
+        level = known @ state.loadings[:, : known.shape[1]].T
+
+        # The normal posterior of u has the covariance C = (F'AF + I)^-1, for the evidence's A.
+        spread, log_determinant = invert(sandwich(matrix[:, :-1, :-1], factor) + np.eye(order))
+        pull = -(apply(matrix[:, :-1, :-1], level) + matrix[:, :-1, -1]) @ factor
+        centre, (nodes, log_shares) = apply(spread, pull)[..., None], _nodes(order)
+        u = centre + np.linalg.cholesky(spread) @ nodes[self._ranks[tasks] % len(nodes)]
+        likelihood = self.problem.term.likelihood_at(state.likelihood)
+        value, slope = self.rows.at(likelihood, tasks, level[..., None] + factor @ u)
+
+        # p(y) = |C|^(1/2) sum_nodes share p(y | u) exp(-u'u / 2), whose terms weigh the averages.
+        logs = np.nan_to_num(value, nan=-np.inf) + log_shares - 0.5 * (u * u).sum(1)
+        if is_normal:
+            logs = np.broadcast_to(log_shares - 0.5 * (nodes[0] ** 2).sum(0), logs.shape)
+        largest = logs.max(1, keepdims=True)
+        share = np.exp(logs - largest)[:, None]
+        total = share.sum(2, keepdims=True)
+        share /= total
+        slope = np.where(share > 1e-30, slope, 0.0)  # What counts for nothing may have overflowed.
+
+        def mean(values: Array) -> Array:
+            return (values @ transpose(share))[..., 0]
+
+        def covariance(left: Array, right: Array) -> Array:
+            return (share * (left - mean(left)[..., None])) @ transpose(right)
+
+        # The expected curvature A is Cov(slope, h) along F. What the normal posterior's misses
+        # there scales the rows' curvatures alike, and the rest is a change of low rank.
+        factor = np.pad(factor, ((0, slope.shape[1] - size), (0, 0)))
+        h, along = factor.T @ slope - u, expected @ factor
+        missed = covariance(slope + along @ u, h)
+        excess = (missed * factor).sum((1, 2)) / ((along * factor).sum((1, 2)) + 1e-8)
+        expected[:, :size, :size] *= 1 + excess[:, None, None]
+        missed[:, :size] -= excess[:, None, None] * along[:, :size]
+        back = np.linalg.solve(factor.T @ along + 1e-8 * np.eye(order), transpose(along))
+        change = (missed - 0.5 * transpose(back) @ factor.T @ missed) @ back
+        expected = expected + change + transpose(change)
+
+        # Louis (1982) for the prior mean and the parameters, with u moving by -G' as they do:
+        # the score is slope - G h, and the information (I - GF') A (I - FG') + GG' - Var(score).
+        gain = along @ spread
+        score, passed = slope - gain @ h, np.eye(len(factor)) - gain @ factor.T
+        information = passed @ expected @ transpose(passed) + gain @ transpose(gain)
+        information -= covariance(score, score)
+
+        # T has the score uu' - I. With r = u - centre + C h, which is zero for a quadratic,
+        # E[u] = centre + E[r] and E[uu'] = centre centre' + C + E[r (u + centre)'].
+        rest, centre, plain = u - centre + spread @ h, centre[..., 0], u[:, a] * u[:, b]
+        first, reach = centre + mean(rest), u + centre[..., None]
+        second = outer(centre, centre) + spread + (share * rest) @ transpose(reach)
+        second = 0.5 * (second + transpose(second))
+        # A change in T reweighs the nodes by its score, and moves h by 2 T u.
+        crossed = 2 * gain[..., a] * first[:, None, b] - covariance(score, plain)
+        among = (2 * np.eye(order)[b[:, None], a] * second[:, a[:, None], b]).sum(0)
+        moved = (second + outer(first, centre))[:, a[:, None], b]
+        among -= 2 * (spread[:, b[:, None], a] * moved).sum(0)
+        among -= covariance(plain, rest[:, a] * reach[:, b]).sum(0)
+
+        # A loading multiplies one of the task's regressors, and a parameter their first, a one.
+        is_parameter = np.tile(np.arange(known.shape[1]) == 0, (len(factor) - size, 1))
+        free = np.vstack([self.free, is_parameter])
+        crossed = np.einsum("kdp,kt->dtp", crossed, known)[free]
+        return Derivatives(
+            float((np.log(total[..., 0]) + largest).sum() - 0.5 * log_determinant.sum()),
+            np.r_[(mean(score).T @ known)[free], (second - np.eye(order)).sum(0)[a, b]],
+            np.block(
+                [
+                    [summed_information(information, known, free), crossed],
+                    [crossed.T, 0.5 * (among + among.T)],
+                ]
+            ),
         )
 
-    def start(self) -> Array:
-        """Return the point at which the variational fit ended."""
-        state = self._last.state
-        parameters = self._problem.term.likelihood_at(state.likelihood).parameters_
-        loadings = state.loadings[:, : self._n_known][self._free]
-        entries = np.concatenate([loadings, self._root[self._in_root], parameters])
-        return entries @ self._ties / self._ties.sum(0)
+    @cached_property
+    def _ranks(self) -> Array:
+        """Orders the tasks by what their rows say, since their places depend on their names."""
+        return self.last.evidence_given_effects[0].matrix[:, -1, -1].argsort().argsort()
 
-    def _unpack(self, point: Array) -> tuple[Array, Array, Array]:
-        entries = self._ties @ point
-        loadings, root = np.zeros(self._free.shape), np.zeros(self._root.shape)
-        loadings[self._free], root[self._in_root], parameters = np.split(
-            entries, [self._free.sum(), len(self._weight)]
-        )
-        return loadings, root, parameters
+    @cached_property
+    def _curvature(self) -> Array:
+        """Minus each task's Hessian in its weights and the parameters, at its normal posterior."""
+        likelihood = self.problem.term.likelihood_at(self.last.state.likelihood)
+        if not (count := len(likelihood.parameters_)):
+            return self.last.evidence_given_effects[0].curvature
+        table, found = self.rows.setup.table, list[Array]()
+        posterior: Any = self.last.posteriors()[0]
+        point = np.column_stack([posterior.mean, np.ones(len(table.counts))])
 
-    def state_at(self, point: Array) -> State:
-        """Return the state with these shared parameters, for a fit with no components."""
-        state, (loadings, root, parameters) = self._last.state, self._unpack(point)
-        roots = root[None] if state.roots.ndim == 3 else np.diag(root)[None]
-        likelihood = np.concatenate([parameters, state.likelihood[self._n_parameters :]])
-        return State(loadings, roots, state.prior, likelihood)
+        def value_and_slope(parameters: Array) -> Array:
+            own = StandardisedLikelihood(
+                likelihood.with_parameters(parameters), table.scaling.y_scale
+            )
+            sums: Any = table.evidence_for_each(partial(_averaged, own), [posterior])[0].evidence
+            given = sums.given(getattr(posterior, "coefficients", ()))
+            found[:] = found or [given.curvature]  # The first call is at the parameters themselves.
+            return np.column_stack([posterior.expected(sums), -apply(given.matrix, point)[:, :-1]])
 
-    def errors(self, point: Array, at: _LocalQuadratic, details: FitDetails) -> FitDetails:
-        """Add to the details the errors that the curvature at a point gives."""
-        covariance = self._ties @ at.inverse_curvature() @ self._ties.T
-        in_root = np.arange(self._free.sum(), len(self._weight))
-        others = np.delete(np.arange(len(covariance)), in_root)
-        places = np.r_[np.flatnonzero(self._free), self._free.size + np.arange(self._n_parameters)]
-        joint = np.zeros((self._free.size + self._n_parameters,) * 2)
-        joint[np.ix_(places, places)] = covariance[np.ix_(others, others)]
+        derivatives = np.stack(gradient_and_curvature(value_and_slope, likelihood.parameters_), -1)
+        crossed, among = -derivatives[:, 1:, :count], derivatives[:, 0, count:]
+        return np.block([[*found, crossed], [transpose(crossed), among.reshape(-1, count, count)]])
 
-        varying, (rows, columns) = self._problem.varying, np.nonzero(self._in_root)
-        change = self._table.scaling.directions(np.eye(len(varying))[varying])
-        slopes = 2 * change[rows] * (self._unpack(point)[1].T @ change)[columns]
-        of_variances = (covariance[np.ix_(in_root, in_root)] @ slopes * slopes).sum(0)
-        return replace(details, joint_covariance=joint, variance_errors=of_variances)
 
-    def at(self, point: Array) -> _LocalQuadratic:
-        """Evaluate the log posterior and its derivatives."""
-        with np.errstate(all="ignore"):
-            value, gradient, curvature = self._integrate(*self._unpack(point))
-            gradient, curvature = gradient @ self._ties, self._ties.T @ curvature @ self._ties
-            of_prior = self._log_prior(point)
-        if not (np.isfinite(value + of_prior.value) and np.isfinite(curvature).all()):
-            return _LocalQuadratic(-np.inf, np.zeros(len(point)), np.full(curvature.shape, np.nan))
-        return _LocalQuadratic(
-            value + of_prior.value, gradient + of_prior.gradient, curvature + of_prior.curvature
-        )
-
-    def _log_prior(self, point: Array) -> _LocalQuadratic:
-        prior, state = self._problem.loadings_prior, self._last.state
-        n_loadings = int(self._free.sum())
-        rest = slice(n_loadings, None)  # L and the likelihood's parameters
-        gradient, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
-        value = 0.0
-        has_prior = self._problem.form.strength or self._n_parameters or self._problem.restriction
-        if has_prior and not self._has_components:
-
-            def log_prior(values: Array) -> Array:
-                moved = point.copy()
-                moved[rest] = values
-                there = self.state_at(moved)
-                if (restriction := self._problem.restriction) is None:
-                    return -np.asarray(self._problem.penalty(there))
-                marginals = self._last.marginals.restricted(
-                    there, self._problem.varying, restriction.free
-                )
-                return np.asarray(
-                    cast(Any, marginals.loadings_error).log_volume + restriction.log_unit
-                )
-
-            state, size = self.state_at(point), len(point[rest])
-            value = float(log_prior(point[rest]))
-            derivatives = np.array(gradient_and_curvature(log_prior, point[rest]))
-            gradient[rest] = derivatives[:size]
-            curvature[rest, rest] = derivatives[size:].reshape(size, size)
-        free = np.zeros(state.loadings.shape, bool)
-        free[:, : self._n_known] = self._free
-        gradient[:n_loadings] = prior.gradient(state.loadings, state.roots)[free]
-        matrix = prior.matrix(state.loadings, state.roots)
-        curvature[:n_loadings, :n_loadings] = matrix[np.ix_(free.ravel(), free.ravel())]
-        return _LocalQuadratic(value, gradient, curvature)
-
-    def _integrate(
-        self, loadings: Array, root: Array, parameters: Array
-    ) -> tuple[float, Array, Array]:
-        """Sum over tasks the log-likelihood, its gradient, and Louis' observed information."""
-        known, n_tasks = self._problem.known, len(self._problem.tasks)
-        marginal = WeightMarginal.of_evidence(self._last.evidence[0], root, self._problem.varying)
-        regressors = Regressors(np.ones(n_tasks), known, np.zeros((n_tasks, 0, 0)))
-        centre = marginal.posterior(loadings, regressors).score @ marginal.factor
-        reach = square_root(marginal.spread)
-        level, size = known @ loadings.T, len(self._ties)
-        likelihood = self._problem.term.likelihood_at(parameters)
-
-        total, first = np.zeros(n_tasks), np.zeros((n_tasks, size))
-        second, reference = np.zeros((n_tasks, size, size)), None
-        nodes, log_shares = _nodes(len(root))
-        # The likelihood's parameters follow the weights, and no regressor multiplies them.
-        weight = np.r_[self._weight, level.shape[1] + np.arange(self._n_parameters)]
-        regressor = np.r_[self._regressor, np.zeros(self._n_parameters, np.intp)]
-        n_together = max(1, _PASS_FLOATS // (level.size * level.shape[1]))
-        for some in (slice(j, j + n_together) for j in range(0, len(nodes), n_together)):
-            u = centre + np.tensordot(nodes[some], reach, (1, 2))
-            value, slope, curvature = self._at_nodes(likelihood, level + u @ marginal.factor.T)
-            of_nodes = log_shares[some] + 0.5 * dot(nodes[some], nodes[some])
-            log_term = value + of_nodes[:, None] - 0.5 * dot(u, u)
-            reference = log_term[0] if reference is None else reference
-            term = np.exp(np.minimum(log_term - reference, 300.0))
-            term[~(term > 1e-30)] = 0.0
-            total += term.sum(0)
-            factors = np.concatenate([np.tile(known, (len(u), 1, 1)), u], axis=2).take(regressor, 2)
-            by_row = (each.reshape(-1, *each.shape[2:]) for each in (slope, curvature, factors))
-            add_nodes(term, *by_row, weight, first, second)
-        scores = first / total[:, None]
-        value = np.log(total) + reference + 0.5 * np.linalg.slogdet(marginal.spread)[1]
-        return (
-            float(value.sum()),
-            scores.sum(0),
-            np.tensordot(1 / total, second, 1) + scores.T @ scores,
-        )
-
-    def _at_nodes(self, likelihood: Likelihood, weights: Array) -> tuple[Array, Array, Array]:
-        """Return the log-likelihood, its slope and its curvature for each node and task."""
-        count, own = self._n_parameters, exact_sums(self._table, likelihood, weights, True)
-        if not count:
-            return own.value, own.slope, own.curvature
-        moved = map(likelihood.with_parameters, likelihood.parameters_ + _STEP * np.eye(count))
-        beside = [exact_sums(self._table, each, weights, False).slope for each in moved]
-        crossed = np.stack([own.slope - each for each in beside], axis=-1) / _STEP
-        among = own.in_parameters[..., count:].reshape(*own.value.shape, count, count)
-        curvature = np.block([[own.curvature, crossed], [transpose(crossed), among]])
-        return own.value, np.concatenate([own.slope, own.in_parameters[..., :count]], 2), curvature
+def _averaged(
+    likelihood: StandardisedLikelihood, y: Array, mean: Array, variance: Array, columns: Columns
+) -> RowTerms:
+    """Average the log-likelihood and its derivatives, where ``expectation`` may give a bound."""
+    points, shares = hermegauss(5)
+    each = [likelihood.log_density(y, mean + z * np.sqrt(variance), columns) for z in points]
+    return RowTerms(
+        *np.tensordot(shares / shares.sum(), [np.broadcast_arrays(*e) for e in each], 1)
+    )
 
 
 @cache
-def _nodes(n_dimensions: int) -> tuple[Array, Array]:
-    """Return a product rule for a standard normal, likeliest node first, and its log shares."""
-    points, shares = hermegauss(_NODES_EACH[n_dimensions])
-    index = np.array(list(product(range(len(points)), repeat=n_dimensions)), np.intp)
-    log_shares = np.log(shares / shares.sum())[index].sum(1)
-    order = np.argsort(-log_shares, kind="stable")
-    return points[index[order]], log_shares[order]
+def _nodes(order: int) -> tuple[Array, Array]:
+    """Return sets of nodes z, (sets, order, S), and the log of each one's share over exp(-z'z / 2).
+
+    Draws lie in mirrored pairs, at evenly spaced quantiles of the distance from the centre.
+    """
+    if order in NODES_EACH:
+        points, shares = hermegauss(NODES_EACH[order])
+        index = np.array(list(product(range(len(points)), repeat=order)), np.intp).T
+        return points[None, index], (np.log(shares / shares.sum()) + 0.5 * points**2)[index].sum(0)
+    count, widening = 32 + 2 * order, 1 + _WIDENING / np.sqrt(order)
+    drawn = np.random.default_rng(0).standard_normal((_N_SETS, count, order))
+    directions = transpose(np.linalg.qr(drawn)[0])  # These spread more evenly than draws do.
+    squares = chdtri(order, (np.arange(count) + 0.5) / count)
+    half = directions * widening * np.sqrt(squares / (directions**2).sum(1, keepdims=True))
+    log_shares = 0.5 * squares + order * np.log(widening) - np.log(2 * count)
+    return np.concatenate([half, -half], axis=2), np.tile(log_shares, 2)

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from latentmtl._evidence.levels import Levels, Precision, keys_of, levels_of
+from latentmtl._numerics.linalg import dot
 from latentmtl._rows.blocks import Block
 from latentmtl._typing import Array, Matrix
 
@@ -126,6 +127,18 @@ class Layout:
     def precisions(self, parameters: Array) -> list[Precision]:
         """Return each block's prior precision."""
         return [levels.precision(own) for levels, own in self.with_parameters(parameters)]
+
+    def parts(
+        self, parameters: Array, coefficients: Array, blocks: Sequence[Block], task: Array
+    ) -> list[Array]:
+        """Return what each block adds to linear predictors in these tasks."""
+        each = zip(
+            blocks, self.with_parameters(parameters), self.by_block(coefficients), strict=True
+        )
+        return [
+            dot(block.design, levels.interpolate(own, keys_of(block, task)).weights @ mean)
+            for block, (levels, own), mean in each
+        ]
 
     def with_parameters(self, parameters: Array) -> list[tuple[Levels, Array]]:
         """Pair each block's levels with its share of the flat parameters."""

@@ -9,16 +9,15 @@ from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import EStep, Problem
 from latentmtl._em.row_sums import mean_diagnostics
 from latentmtl._errors.new_tasks import dormant_periods, new_task_correction
-from latentmtl._errors.quadrature import can_integrate, refine_by_quadrature
-from latentmtl._errors.rescaling import rescaled
-from latentmtl._errors.thresholds import covariance_with_thresholds
+from latentmtl._errors.refinement import is_worth_refining, refined
 from latentmtl._model.adding import kept_of
 from latentmtl._model.details import FitDetails
+from latentmtl._model.effects import FittedEffects
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.task_store import TaskStore
 from latentmtl._selection.setup import Setup
-from latentmtl._tables.situations import SituationTable
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 
@@ -27,9 +26,9 @@ def build_model(
     run: Ascent,
     setup: Setup,
     found_dispersion: float = 1.0,
-    refines: bool = False,
+    source: Source | None = None,
 ) -> VariationalModel:
-    """Freeze a finished run. ``refines`` corrects it by the exact likelihood, if possible."""
+    """Freeze a finished run. With its rows, it is corrected by the exact likelihood."""
     specification, plan, table = setup.specification, setup.plan, setup.table
     has_components = run.state.loadings.shape[1] > setup.problem.known.shape[1]
     # A run with no components is made under a plain prior, in place of the one that was asked for.
@@ -37,20 +36,15 @@ def build_model(
     if not has_components:
         problem = replace(problem, prior=setup.problem.prior, tasks=setup.problem.tasks)
     last = _oriented(run, problem)
-    if refines and isinstance(table, SituationTable):
-        last = rescaled(setup, run.problem, last)
     free = problem.loadings_prior.free((len(problem.varying), problem.known.shape[1]))
     details = FitDetails(specification.is_restricted, free, getattr(problem.form, "ties", None))
-    if refines and can_integrate(setup, problem, last):
-        last, details = refine_by_quadrature(setup, run.problem, last, details)
-    elif refines:
-        joint_covariance = covariance_with_thresholds(setup, problem, last)
-        details = replace(details, joint_covariance=joint_covariance)
+    if source is not None and is_worth_refining(setup, problem, last):
+        last, details = refined(source, setup, run.problem, last, details)
     state = last.state
     likelihood = problem.term.likelihood_at(state.likelihood)
     bound = last.marginals.loadings_bound(state.loadings, last.regressors)
     uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
-    if details.variance_errors is not None and not has_components:  # Quadrature knows better.
+    if details.joint_covariance is not None and not has_components:  # Quadrature knows better.
         uncertainty = details.known_covariance(free.shape)
     population = Population(
         prior=problem.prior,
@@ -75,17 +69,17 @@ def build_model(
     diagnostics = likelihood._allowing_for(
         found_dispersion, mean_diagnostics(likelihood, table, last)
     )
+    border = problem.border(state) if problem.layout.has_effects else None
+    states, effects = kept_of(population, problem, last, setup.centres, len(problem.tasks), border)
     record = FitRecord(
         bound=float(_untempered_bound(setup, problem, last) - units),
         objectives=np.array(run.objectives) - units,
         converged=run.converged,
         diagnostics=np.append(diagnostics, table.counts.sum()),
         n_tasks=len(problem.tasks),
-        details=_with_contrasts(details, free.shape, setup),
+        details=_as_reported(details, effects, setup),
     )
-    border = problem.border(state) if problem.layout.has_effects else None
-    states, effects = kept_of(population, problem, last, setup.centres, record.n_tasks, border)
-    if refines and likelihood.log_link and not plan.in_row_space:
+    if source is not None and likelihood.log_link and not plan.in_row_space:
         if problem.prior.ordered:
             record = replace(record, warnings=dormant_periods(table, last))
         else:
@@ -94,15 +88,17 @@ def build_model(
     return VariationalModel(population, TaskStore.of(states), record, effects)
 
 
-def _with_contrasts(details: FitDetails, shape: tuple[int, ...], setup: Setup) -> FitDetails:
-    """Treat the joint covariance as ``_of_contrasts`` does."""
-    size = int(np.prod(shape))
+def _as_reported(details: FitDetails, effects: FittedEffects | None, setup: Setup) -> FitDetails:
+    """Treat the joint covariance as ``_of_contrasts`` does, and add the share of any effects."""
     if details.joint_covariance is None:
         return details
-    change = np.eye(len(details.joint_covariance))
-    projection: Any = _of_contrasts(np.eye(size).reshape(shape * 2), setup)
+    size, change = details.free.size, np.eye(len(details.joint_covariance))
+    projection: Any = _of_contrasts(np.eye(size).reshape(details.free.shape * 2), setup)
     change[:size, :size] = projection.reshape(size, size)
-    return replace(details, joint_covariance=change @ details.joint_covariance @ change.T)
+    joint = change @ details.joint_covariance @ change.T
+    if effects is not None:
+        joint[:size, :size] += effects.added_to_loadings()
+    return replace(details, joint_covariance=joint)
 
 
 def _of_contrasts(covariance: Array | None, setup: Setup) -> Array | None:

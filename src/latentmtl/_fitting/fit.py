@@ -57,7 +57,7 @@ def fit_variational(
 ) -> VariationalModel:
     """Choose the structure, search for the best run, and keep what prediction needs."""
     found = find_best_run(source, specification, plan, subset, rng, report, structure)
-    model = build_model(found.run, found.setup, found.found_dispersion, refines=True)
+    model = build_model(found.run, found.setup, found.found_dispersion, source)
     record = replace(
         model.record,
         warnings=model.record.warnings + found.warnings,

@@ -119,16 +119,15 @@ def _method(population: Population, counts: Array, record: FitRecord) -> Method:
     n_fitted = record.n_tasks
     n_added, on_weights = len(counts) - n_fitted, []
     added = f"adapt added {counted(n_added, 'task')}, with the population held fixed."
-    is_exact = population.likelihood._has_exact_evidence or (
-        record.details.variance_errors is not None and population.varying.sum() <= 2
+    is_exact = (
+        population.likelihood._has_exact_evidence or record.details.variance_errors is not None
     )
     if population.uncertainty is None:
         on_weights.append("Standard errors of the means are not computed for wide data.")
     elif not is_exact and counts[:n_fitted].mean() < _FEW_ROWS:
         on_weights.append(
             "With so few rows in a task, normal posteriors make the standard errors and the "
-            "spread somewhat too small. Both are exact where at most two weights vary and there "
-            "are no components."
+            "spread somewhat too small. A fit with a normal prior corrects both."
         )
     return Method(
         name=f"variational, {population.covariance_type} task covariance",

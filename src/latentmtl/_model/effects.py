@@ -14,7 +14,6 @@ from latentmtl._evidence.layout import Layout
 from latentmtl._evidence.levels import keys_of
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.population import Population
-from latentmtl._numerics.linalg import dot
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._solvers.loadings_error import LoadingsError, covariance_of
@@ -94,6 +93,13 @@ class FittedEffects:
         larger, smaller = (covariance_of(each, each) for each in map(shifts, self.loadings_errors))
         return larger - smaller
 
+    def added_to_loadings(self) -> Array:
+        """Return what is added to the covariance of the flat known loadings."""
+        eye, size = np.eye(self.known.shape[1]), self.border.free.size
+        return self.added_error(
+            lambda error: error.prior_means(eye).swapaxes(0, 1).reshape(size, len(error.root))
+        )
+
     def weights_covariance(self, population: Population, centres: Array) -> Array:
         """Return what is added to the covariance of each task's weights: (K, D, D)."""
         result = EffectsPosterior.of(self.system, self.means).uncertainties[0].weights_covariance
@@ -129,11 +135,7 @@ class FittedEffects:
 
     def parts(self, blocks: Sequence[Block], task: Array) -> list[Array]:
         """Return what each block adds to the mean of linear predictors in these tasks."""
-        pairs, result = self.layout.with_parameters(self.parameters), []
-        for block, (levels, own), mean in zip(blocks, pairs, self.coefficients, strict=True):
-            weights = levels.interpolate(own, keys_of(block, task)).weights
-            result.append(dot(block.design, weights @ mean))
-        return result
+        return self.layout.parts(self.parameters, self.means, blocks, task)
 
     def covariances(
         self,

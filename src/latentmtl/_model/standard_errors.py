@@ -78,14 +78,7 @@ def known_covariance(
         sampling[:, 0] = sampling[..., 0] = 0.0
     result[:, :count, :, :count] += sampling
     if effects is not None:
-        regressors = np.eye(n_known)
-        result += effects.added_error(
-            lambda error: (
-                error.prior_means(regressors)
-                .swapaxes(0, 1)
-                .reshape(result[..., 0, 0].size, len(error.root))
-            )
-        ).reshape(result.shape)
+        result += effects.added_to_loadings().reshape(result.shape)
     return result
 
 

@@ -5,9 +5,9 @@ whose alternatives are rows. All that follows from this is here, and the engine 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import expit, log_softmax, logit, softmax
@@ -26,8 +26,13 @@ from latentmtl._tables.weight_table import WeightTable
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
 from latentmtl.likelihoods._choice import SITUATION, ChoiceLikelihood
+from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _LEAST_PROBABILITY = 1e-300
+
+KnownPredictors: TypeAlias = Callable[[Array], tuple[Array, Array]]
+"""Takes S values of each linear predictor, (n, S), to the log-likelihood and its slope. An
+observation's log-likelihood stands in the place of one of its predictors."""
 
 
 class OnePredictor:
@@ -83,6 +88,21 @@ class OnePredictor:
             return likelihood.sample(linear, rng)
         return linear + np.sqrt(noise) * likelihood.sample(np.zeros(linear.shape), rng)
 
+    def log_density(self, likelihood: StandardisedLikelihood, rows: Rows) -> KnownPredictors:
+        """Return the log-likelihood of long rows as a function of their linear predictors."""
+        y, share = rows.y[:, None] / likelihood.y_scale, rows.sample_weight
+        columns = {name: values[:, None] for name, values in rows.columns.items()}
+
+        def function(predictors: Array) -> tuple[Array, Array]:
+            value, slope, _ = likelihood.log_density(y, predictors, columns)
+            return (
+                (value, slope)
+                if share is None
+                else (value * share[:, None], slope * share[:, None])
+            )
+
+        return function
+
 
 class SoftmaxPredictors(OnePredictor, ABC):
     """Several linear predictors, the utilities, whose softmax gives the probabilities."""
@@ -103,6 +123,24 @@ class SoftmaxPredictors(OnePredictor, ABC):
 
     def table(self, rows: Rows, scaling: Scaling) -> Table:
         return SituationTable(self.blocks(rows, scaling), self.counts(rows), self.units(scaling))
+
+    def log_density(self, likelihood: StandardisedLikelihood, rows: Rows) -> KnownPredictors:
+        situations = self.situations(rows)
+        share = np.ones(len(rows.y)) if rows.sample_weight is None else rows.sample_weight
+
+        def function(utilities: Array) -> tuple[Array, Array]:
+            value, slope = np.zeros((2, *utilities.shape))
+            for members in situations:
+                own, weight = utilities[members.T], share[members[:, :1] // self.copies]
+                own -= own.max(0)
+                total = (odds := np.exp(own)).sum(0)
+                value[members[:, 0]] = weight * (own[0] - np.log(total))
+                odds *= -weight / total
+                odds[0] += weight
+                slope[members.T] = odds
+            return value, slope
+
+        return function
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from latentmtl._em.row_sums import exact_sums
+from latentmtl._evidence.interface import RowTerms
+from latentmtl._evidence.moments import NormalWeights
 from latentmtl._model.population import Population
-from latentmtl._numerics.linalg import dense, dot
+from latentmtl._numerics.linalg import apply, dense, dot, quadratic_forms
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.predictors import SoftmaxPredictors
 from latentmtl._typing import Array
@@ -89,19 +90,20 @@ class _RidgeLogit:
 
     def _fit(self, table: Any, penalty: float, weights: Array) -> Array:
         """Take Newton steps, which each task shortens until they gain."""
+        likelihood, size = self.population.likelihood, weights.shape[1]
+
+        def at_known(y: Array, utilities: Array, root: Array, columns: Any) -> RowTerms:
+            return RowTerms(*likelihood.log_density(y, utilities))
 
         def evaluate(at: Array) -> tuple[Array, Array, Array]:
-            sums, gap = (
-                exact_sums(table, self.population.likelihood, at[None], False),
-                at - self.centre,
-            )
-            slope, curvature = sums.slope[0] - penalty * gap, sums.curvature[0]
-            step = np.linalg.solve(curvature + penalty * np.eye(at.shape[1]), slope[..., None])
-            return (
-                sums.value[0] - 0.5 * penalty * dot(gap, gap),
-                step[..., 0],
-                dot(slope, step[..., 0]),
-            )
+            known, gap = NormalWeights(at, np.zeros((*at.shape, size))), at - self.centre
+            sums = table.evidence_for_each(at_known, [known])[0].evidence
+            slope = -apply(sums.curvature, at) - sums.matrix[:, :-1, -1] - penalty * gap
+            step = np.linalg.solve(sums.curvature + penalty * np.eye(size), slope[..., None])[
+                ..., 0
+            ]
+            value = -0.5 * (quadratic_forms(sums.matrix, at) + penalty * dot(gap, gap))
+            return value, step, dot(slope, step)
 
         weights, length = weights.copy(), np.ones(len(weights))
         here = value, step, promised = evaluate(weights)
