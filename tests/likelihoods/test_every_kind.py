@@ -168,7 +168,7 @@ def test_a_network_as_wide_as_x_is_the_linear_model_or_better(kind):
     ("kind", "y", "own", "message"),
     [
         ("negative_binomial", -3, None, "such as -3.*'gaussian' or 'student_t'"),
-        ("gamma", 0, None, "y holds 0.*'negative_binomial'"),
+        ("gamma", 0, None, "y holds 0.*'tweedie'"),
         ("gamma", -2.5, None, "y holds -2.5.*'student_t'"),
         ("binomial", 7, 5, "7 successes.*'own' has 5 trials.*'negative_binomial'"),
         ("binomial", 0.25, 5, "y holds 0.25.*Multiply proportions"),

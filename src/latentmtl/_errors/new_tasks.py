@@ -32,6 +32,8 @@ def new_task_correction(
         return sum_statistics(table, partial(_rates, factor), posteriors)
 
     observed, predicted, without_variance, variance = totals(as_new)
+    if not population.likelihood._targets_sum_to_rates:
+        observed = totals(last.posteriors())[1]
     if not predicted.sum() > _TOLERATED_EXCESS * observed.sum() > 0:
         return 0.0, 1.0
     has_rows = table.counts > 0

@@ -58,6 +58,14 @@ def likelihood_of(estimator: Any) -> Likelihood:
     return settings.LIKELIHOODS.get(str(value), GaussianLikelihood)()
 
 
+def _has_survival(estimator: Any) -> bool:
+    if not likelihood_of(estimator).non_negative:
+        raise AttributeError(
+            "predict_survival needs durations, amounts or counts, as under likelihood='weibull'."
+        )
+    return True
+
+
 def _has_quantiles(estimator: Any) -> bool:
     likelihood = likelihood_of(estimator)
     if likelihood.is_classifier and not likelihood.is_ordered:
@@ -332,6 +340,41 @@ class TaskEstimator(BaseEstimator):
             return predict_lazily(self, "predict_interval", X, task, names, coverage=coverage)
         levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
         return self._quantiles(self._uncertain("predict_interval"), self._query(X, task), levels)
+
+    @available_if(_has_survival)
+    def predict_survival(self, X: Any, time: Any, *, task: Any = None) -> Array:
+        """Predict the probability that a new duration, amount or count exceeds a value.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
+            The columns that ``fit`` had.
+        time : float or sequence of float
+            In the units of y. At 0, the result is the probability that y is not zero.
+        task : array-like of shape (n_rows,) or scalar, default=None
+            Task ids, for a model without a ``task_column``.
+
+        Returns
+        -------
+        ndarray
+            Shaped like the result of ``predict``, with a last axis for a sequence of times. It
+            is averaged over the uncertainty of the weights.
+        """
+        times = np.atleast_1d(time).tolist()
+        for each in times or [time]:
+            check_number("time", each, 0)
+        model = self._uncertain("predict_survival")
+        if is_dask(X, task):
+            names = times if np.ndim(time) else "survival"
+            return predict_lazily(self, "predict_survival", X, task, names, time=time)
+
+        def survival(likelihood: Likelihood, predictor: Predictor) -> Array:
+            cdf, rows = likelihood._averaged_cdf(predictor), np.arange(predictor.mean[0].size)
+            below = np.transpose([cdf(np.full(len(rows), float(each)), rows) for each in times])
+            return np.clip(1 - below, 0.0, 1.0).reshape(*predictor.mean.shape[1:], len(times))
+
+        result = model.evaluate(self._query(X, task), survival)
+        return result if np.ndim(time) else result[..., 0]
 
     def sample_y(
         self,

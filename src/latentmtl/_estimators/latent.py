@@ -53,7 +53,8 @@ class LatentMTL(ReportingEstimator):
         :mod:`latentmtl.priors`.
     likelihood : str or Likelihood, default="gaussian"
         "gaussian", "logistic", "poisson", "negative_binomial", "student_t", "gamma", "ordinal",
-        or an object from :mod:`latentmtl.likelihoods`, such as ``ChoiceLikelihood``.
+        "tweedie", "beta", "weibull", or an object from :mod:`latentmtl.likelihoods`, such as
+        ``ChoiceLikelihood``.
     effects : list of Effect or str, default=None
         What else moves y: objects from :mod:`latentmtl.effects`. A column's name is short for
         ``Group`` of it.

@@ -30,6 +30,9 @@ LIKELIHOODS: dict[str, type[likelihoods.Likelihood]] = {
     "student_t": likelihoods.StudentTLikelihood,
     "gamma": likelihoods.GammaLikelihood,
     "ordinal": likelihoods.OrdinalLikelihood,
+    "tweedie": likelihoods.TweedieLikelihood,
+    "beta": likelihoods.BetaLikelihood,
+    "weibull": likelihoods.WeibullLikelihood,
 }
 
 

@@ -26,7 +26,7 @@ def _ranks(likelihood: Likelihood, y: Array, known: Predictor) -> tuple[Array, A
     """Return the probabilities of a target below y, and up to it, at a known predictor."""
     up_to = likelihood.cdf(y, known.mean[0])
     if not likelihood.is_discrete:
-        return up_to, up_to
+        return np.where(likelihood.non_negative & (y <= 0), 0.0, up_to), up_to
     return np.where(y > 0, likelihood.cdf(np.maximum(y - 1, 0), known.mean[0]), 0.0), up_to
 
 

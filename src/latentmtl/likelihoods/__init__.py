@@ -1,6 +1,7 @@
 """How targets depend on a task's linear predictor."""
 
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._beta import BetaLikelihood
 from latentmtl.likelihoods._binomial import BinomialLikelihood
 from latentmtl.likelihoods._censored import CensoredGaussianLikelihood
 from latentmtl.likelihoods._choice import ChoiceLikelihood
@@ -15,8 +16,11 @@ from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._softmax import SoftmaxLikelihood
 from latentmtl.likelihoods._student_t import StudentTLikelihood
 from latentmtl.likelihoods._training_summary import TrainingSummary
+from latentmtl.likelihoods._tweedie import TweedieLikelihood
+from latentmtl.likelihoods._weibull import WeibullLikelihood
 
 __all__ = [
+    "BetaLikelihood",
     "BinomialLikelihood",
     "CensoredGaussianLikelihood",
     "ChoiceLikelihood",
@@ -31,5 +35,7 @@ __all__ = [
     "SoftmaxLikelihood",
     "StudentTLikelihood",
     "TrainingSummary",
+    "TweedieLikelihood",
+    "WeibullLikelihood",
     "on_counts",
 ]

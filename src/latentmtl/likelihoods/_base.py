@@ -297,16 +297,20 @@ class Likelihood(TargetModel):
         Returns
         -------
         ndarray of shape (n_parameters,)
-            By default the result of a Newton step.
+            By default the result of a Newton step, which allows for :meth:`parameter_penalty`.
         """
         size = len(self.parameters_)
+        sums = sums + gradient_and_curvature(
+            lambda point: np.array(-self.with_parameters(point).parameter_penalty()),
+            self.parameters_,
+        )
         gradient, curvature = sums[:size], sums[size:].reshape(size, size)
         limits = self.parameter_limits(self._spread)
         moved = bounded_newton_step(self.parameters_, gradient, curvature, *limits)
         return np.clip(off_asymptotes(self.parameters_, moved, gradient, curvature), *limits)
 
     def parameter_penalty(self) -> float:
-        """Return minus the log prior of the parameters. ``update_parameters`` must allow for it.
+        """Return minus the log prior of the parameters.
 
         Returns
         -------
@@ -350,6 +354,8 @@ class Likelihood(TargetModel):
     # The rest is private to the engine.
 
     _has_exact_evidence: ClassVar[bool] = False  # If so, it is its own ``EvidenceRule``.
+    _targets_sum_to_rates: Any = True  # Under a log link, whether exp(predictor) is y's mean.
+
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
     def _wider_family(self) -> "Likelihood | None":

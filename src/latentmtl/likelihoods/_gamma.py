@@ -38,7 +38,7 @@ class GammaLikelihood(Likelihood):
     def check_targets(self, y: Array) -> None:
         """Refuse zeros and negative amounts."""
         if y.min() <= 0:
-            suits = "'negative_binomial', which takes zeros" if y.min() == 0 else "'student_t'"
+            suits = "'tweedie', which takes zeros" if y.min() == 0 else "'student_t'"
             raise ValueError(
                 f"y holds {y.min():g}, but GammaLikelihood needs amounts above 0. Correct such "
                 f"rows, or use likelihood='gaussian' or {suits}."

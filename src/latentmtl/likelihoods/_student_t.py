@@ -178,7 +178,7 @@ class StudentTLikelihood(Likelihood):
         in_both = (df + 1) * bend - df * share
         in_df_twice = (half + 0.5) * bend - df * share - direct - trigamma
         curvature = np.array([[2 * (df + 1) * bend, in_both], [in_both, in_df_twice]])
-        gradient = np.array([in_scale + 2 * self.regularization_, in_df])
+        gradient = np.array([in_scale, in_df])
         return super().update_parameters(np.append(gradient[:size], curvature[:size, :size]))
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:

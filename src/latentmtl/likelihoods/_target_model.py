@@ -1,7 +1,7 @@
 """The half of a likelihood's interface that faces the user: reading, predicting and scoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -144,6 +144,18 @@ class TargetModel(BaseEstimator, ABC):
         """
         return mixture_quantile(self, predictor, level)
 
+    def _averaged_cdf(self, predictor: Predictor) -> Callable[[Array, Array], Array]:
+        """Return a new target's distribution function, which takes values and their flat rows."""
+        shape = predictor.mean.shape[1:]
+        columns = {name: np.broadcast_to(v, shape).ravel() for name, v in self.columns_.items()}
+
+        def cdf(y: Array, points: Array, rows: Array) -> Array:
+            return self.with_columns({name: v[rows] for name, v in columns.items()}).cdf(y, points)
+
+        total = self.predictive_moments(predictor)[1]
+        noise = self.predictive_moments(Predictor.known(predictor.moments()[0]))[1]
+        return averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
+
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw targets, as ``check_prior`` does.
 
@@ -247,16 +259,13 @@ def cantelli_limits(
 
 
 def mixture_quantile(likelihood: TargetModel, predictor: Predictor, level: float) -> Array:
-    """Average the likelihood's distribution function over the predictor, and invert it."""
-    shape = predictor.mean.shape[1:]
-    columns = {name: np.broadcast_to(v, shape).ravel() for name, v in likelihood.columns_.items()}
-
-    def cdf(y: Array, points: Array, rows: Array) -> Array:
-        bound = likelihood.with_columns({name: v[rows] for name, v in columns.items()})
-        return bound.cdf(y, points)
-
-    total = likelihood.predictive_moments(predictor)[1]
-    noise = likelihood.predictive_moments(Predictor.known(predictor.moments()[0]))[1]
-    averaged = averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
-    limits = cantelli_limits(likelihood, predictor, level)
-    return invert_cdf(averaged, level, *limits, likelihood.is_discrete).reshape(shape)
+    """Invert the likelihood's distribution function, averaged over the predictor."""
+    cdf, (low, high) = (
+        likelihood._averaged_cdf(predictor),
+        cantelli_limits(likelihood, predictor, level),
+    )
+    if likelihood.non_negative and not likelihood.is_discrete:  # Zero may have a probability.
+        rows = np.flatnonzero(low == 0)
+        high[rows[cdf(low[rows], rows) >= level]] = 0.0
+    found = invert_cdf(cdf, level, low, high, likelihood.is_discrete)
+    return found.reshape(predictor.mean.shape[1:])
