@@ -75,6 +75,7 @@ nav:
       - benchmarks/bottleneck.md
       - benchmarks/intervals.md
       - benchmarks/noise.md
+      - benchmarks/decisions.md
       - benchmarks/likelihoods.md
       - benchmarks/choices.md
       - benchmarks/lme4.md

@@ -12,6 +12,7 @@ from latentmtl.effects import Boosted, Drift, Group, Smooth
 from latentmtl.likelihoods import (
     BinomialLikelihood,
     CensoredGaussianLikelihood,
+    CensoredLikelihood,
     ChoiceLikelihood,
     GaussianLikelihood,
     SoftmaxLikelihood,
@@ -52,6 +53,11 @@ CASES = {
     "choices": (LatentMTL, {"likelihood": ChoiceLikelihood("visit")}, "frame"),
     "binomial": (LatentMTL, {"likelihood": BinomialLikelihood("trials")}, "frame"),
     "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
+    "censored_counts": (
+        LatentMTL,
+        {"likelihood": CensoredLikelihood("negative_binomial", "side")},
+        "frame",
+    ),
     "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
     "raw": (LatentMTL, {"task_features": ["chain"]}, "raw"),
     "formula": (
@@ -116,6 +122,9 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
             y = rng.binomial(X["trials"], 1 / (1 + np.exp(-y)))
         elif isinstance(likelihood, CensoredGaussianLikelihood):
             X["side"], y = np.sign(y) * (np.abs(y) > 1), np.clip(y, -1, 1)
+        elif isinstance(likelihood, CensoredLikelihood):
+            y = rng.poisson(np.exp(1 + 0.5 * y))
+            X["side"], y = y >= 4, np.minimum(y, 4)
         elif isinstance(likelihood, GaussianLikelihood):
             X["precision"] = rng.gamma(2, 5, len(y))
         elif isinstance(likelihood, ChoiceLikelihood):

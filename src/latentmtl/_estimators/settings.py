@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from latentmtl import effects, likelihoods, priors
 from latentmtl._checks import check_number, check_option, check_unknown_task
 from latentmtl._data.schema import Schema
+from latentmtl.likelihoods._names import LIKELIHOODS
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "normal": priors.NormalPrior,
@@ -22,18 +23,6 @@ PRIORS: dict[str, type[priors.Prior]] = {
 }
 _FEW_COMPONENTS = 10
 """This many cost little, and a stream may start with fewer tasks than it has clusters."""
-LIKELIHOODS: dict[str, type[likelihoods.Likelihood]] = {
-    "gaussian": likelihoods.GaussianLikelihood,
-    "logistic": likelihoods.LogisticLikelihood,
-    "poisson": likelihoods.PoissonLikelihood,
-    "negative_binomial": likelihoods.NegativeBinomialLikelihood,
-    "student_t": likelihoods.StudentTLikelihood,
-    "gamma": likelihoods.GammaLikelihood,
-    "ordinal": likelihoods.OrdinalLikelihood,
-    "tweedie": likelihoods.TweedieLikelihood,
-    "beta": likelihoods.BetaLikelihood,
-    "weibull": likelihoods.WeibullLikelihood,
-}
 
 
 def _resolve(name: str, value: Any, named: dict[str, Any], base: type) -> Any:
@@ -52,7 +41,7 @@ def resolve_prior(value: Any) -> priors.Prior:
 
 def resolve_likelihood(value: Any) -> likelihoods.Likelihood:
     """Return a checked copy of a likelihood given by name or as an object."""
-    return _resolve("likelihood", value, LIKELIHOODS, likelihoods.Likelihood)
+    return _resolve("likelihood", value, LIKELIHOODS, likelihoods.Likelihood)._to_fit()
 
 
 def resolve_effects(value: Any) -> tuple[effects.Effect, ...]:

@@ -4,15 +4,15 @@ from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri, pdtr
+from scipy.special import expit, ndtr, ndtri
 
 from latentmtl._typing import Array
 from latentmtl.likelihoods import (
     CensoredGaussianLikelihood,
+    CensoredLikelihood,
     GaussianLikelihood,
     Likelihood,
     LogisticLikelihood,
-    PoissonLikelihood,
     Predictor,
 )
 
@@ -43,18 +43,12 @@ def _logistic(likelihood: LogisticLikelihood, y: Array, known: Predictor) -> tup
     return y * of_zero, np.where(y > 0, 1.0, of_zero)
 
 
-@_ranks.register
-def _poisson(likelihood: PoissonLikelihood, y: Array, known: Predictor) -> tuple[Array, Array]:
-    rate = np.exp(np.minimum(known.mean[0], 700.0))
-    return np.where(y >= 1, pdtr(np.maximum(y - 1, 0), rate), 0.0), pdtr(y, rate)
-
-
-@_ranks.register
-def _censored(
-    likelihood: CensoredGaussianLikelihood, y: Array, known: Predictor
-) -> tuple[Array, Array]:
-    up_to, side = likelihood.cdf(y, known.mean[0]), likelihood.columns_["censoring_column"]
-    return np.where(side < 0, 0.0, up_to), np.where(side > 0, 1.0, up_to)
+@_ranks.register(CensoredLikelihood)
+@_ranks.register(CensoredGaussianLikelihood)
+def _censored(likelihood: Likelihood, y: Array, known: Predictor) -> tuple[Array, Array]:
+    below, up_to = _ranks.dispatch(Likelihood)(likelihood, y, known)
+    side = likelihood.columns_["censoring_column"]
+    return np.where(side < 0, 0.0, below), np.where(side > 0, 1.0, up_to)
 
 
 def _drawn(predictor: Predictor, normal: Array | float, rng: np.random.Generator) -> Predictor:

@@ -3,7 +3,8 @@
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._beta import BetaLikelihood
 from latentmtl.likelihoods._binomial import BinomialLikelihood
-from latentmtl.likelihoods._censored import CensoredGaussianLikelihood
+from latentmtl.likelihoods._censored import CensoredLikelihood
+from latentmtl.likelihoods._censored_gaussian import CensoredGaussianLikelihood
 from latentmtl.likelihoods._choice import ChoiceLikelihood
 from latentmtl.likelihoods._counts import on_counts
 from latentmtl.likelihoods._gamma import GammaLikelihood
@@ -23,6 +24,7 @@ __all__ = [
     "BetaLikelihood",
     "BinomialLikelihood",
     "CensoredGaussianLikelihood",
+    "CensoredLikelihood",
     "ChoiceLikelihood",
     "GammaLikelihood",
     "GaussianLikelihood",

@@ -358,6 +358,10 @@ class Likelihood(TargetModel):
 
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
+    def _to_fit(self) -> "Likelihood":
+        """Return the likelihood that this one stands for, once its settings are checked."""
+        return self
+
     def _wider_family(self) -> "Likelihood | None":
         """Return a likelihood with a dispersion, if this one has none but could need it."""
         return None

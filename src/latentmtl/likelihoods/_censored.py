@@ -1,218 +1,293 @@
-"""Real targets of which some are only known to lie beyond a limit."""
+"""Targets of any kind, of which some are only known to lie beyond a limit."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
-from scipy.optimize import minimize
-from scipy.special import erfcx, log_ndtr, ndtr
+from scipy.optimize import minimize_scalar
+from scipy.special import logit
 
+from latentmtl._checks import check_option
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._censored_gaussian import (
+    CANNOT_SIMULATE,
+    FLAGS,
+    CensoredGaussianLikelihood,
+    check_flags,
+    check_some_are_known,
+)
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
+from latentmtl.likelihoods._names import LIKELIHOODS
+from latentmtl.likelihoods._numerical import gradient_and_curvature
+from latentmtl.likelihoods._optional import rivals_of, row_sizes_of
 from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._tails import expected_log_tail, of_rows
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
-_HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
-_RULES = [
-    (0.03, hermegauss(3)),
-    (0.3, hermegauss(5)),
-    (1.5, hermegauss(12)),
-    (np.inf, hermegauss(40)),
-]
-"""Gauss-Hermite rules, and up to which variance of the predictor, over the noise's, each serves."""
+_FITTED_STATE = ("parameters_", "regularization_", "least_noise_", "_spread", "columns_")
 
 
-class CensoredGaussianLikelihood(Likelihood):
-    """Normal noise, where some rows hold a limit in place of the truth: the Tobit model.
+def _of_the_truth(name: str) -> Any:
+    """Return a property that reads a trait off the uncensored likelihood."""
+    return property(lambda self: getattr(self._truth, name), doc="As without the censoring.")
 
-    Sales on a day that sold out say only that demand was at least as much. ``predict`` and the
-    intervals are about the uncensored truth.
+
+class CensoredLikelihood(Likelihood):
+    """Another likelihood, where some rows hold a limit in place of the truth.
+
+    Sales in a week that sold out say only that demand was at least as much, and a machine that
+    still runs will fail at some later time. Such a row counts with the probability of all that it
+    allows. ``predict``, quantiles and draws are about the uncensored truth.
 
     Parameters
     ----------
+    likelihood : str or Likelihood
+        That of the truth. It needs a distribution function, ``cdf``, which those of counts,
+        amounts and durations have. "gaussian" fits ``CensoredGaussianLikelihood``.
     censoring_column : str or int
         The column of X that is 1 where the truth is at least y, -1 where it is at most y, and 0
         where it is y. It is not a feature, and rows to predict do not need it.
 
-    Attributes
-    ----------
-    scale_ : float
-        The noise's standard deviation.
+    Notes
+    -----
+    The fitted attributes are those of the other likelihood, such as ``shape_``. A limit may
+    depend on the features and on earlier rows. If whoever set the limits knew more of a task than
+    that, as a planner knows an outlet's size, give what they knew as a feature.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from latentmtl import LatentMTL
+    >>> from latentmtl.likelihoods import CensoredLikelihood
+    >>> demand = np.random.default_rng(0).poisson(3.0, 2000)
+    >>> X = pd.DataFrame({"outlet": np.arange(2000) % 20, "sold_out": demand >= 3})
+    >>> likelihood = CensoredLikelihood("poisson", "sold_out")
+    >>> model = LatentMTL(likelihood=likelihood, task_column="outlet")
+    >>> print(model.fit(X, np.minimum(demand, 3)).predict(X).mean().round(1))
+    3.0
     """
 
-    identity_link = True
     loss_name = "censored_log_loss"
+    is_discrete, non_negative = _of_the_truth("is_discrete"), _of_the_truth("non_negative")
+    log_link, logit_link = _of_the_truth("log_link"), _of_the_truth("logit_link")
+    identity_link, scale_free = _of_the_truth("identity_link"), _of_the_truth("scale_free")
+    _is_refined = _of_the_truth("_is_refined")
+    _targets_sum_to_rates = False
 
-    def __init__(self, censoring_column: str | int) -> None:
+    _prepared: Likelihood | None = None  # the likelihood of the truth, once it has seen the rows
+
+    def __init__(self, likelihood: str | Likelihood, censoring_column: str | int) -> None:
+        self.likelihood = likelihood
         self.censoring_column = censoring_column
 
     @property
-    def _scale(self) -> float:
-        return float(np.exp(self.parameters_[0]))
+    def _truth(self) -> Likelihood:
+        """The uncensored likelihood, with this one's parameters and rows."""
+        given = self._prepared or self.likelihood
+        if not isinstance(given, Likelihood):  # If the name is not valid, ``check`` refuses it.
+            given = LIKELIHOODS.get(str(given), GaussianLikelihood)()
+        result = copy(given)
+        vars(result).update({k: v for k, v in vars(self).items() if k in _FITTED_STATE})
+        return result
 
-    @property
-    def _side(self) -> Array:
-        return self.columns_["censoring_column"]
+    def _around(self, truth: Likelihood) -> Self:
+        result = copy(self)
+        result._prepared = truth
+        return result
 
-    def column_names(self, has_targets: bool) -> dict[str, Any]:
-        """Name the column of flags, which say how to read y."""
-        return {"censoring_column": self.censoring_column} if has_targets else {}
-
-    def check_targets(self, y: Array) -> None:
-        """Refuse flags other than -1, 0 and 1."""
-        if len(wrong := self._side[~np.isin(self._side, (-1, 0, 1))]):
+    def check(self) -> None:
+        """Refuse a likelihood whose targets cannot be censored."""
+        if not isinstance(self.likelihood, Likelihood):
+            check_option("likelihood", self.likelihood, LIKELIHOODS, " or a likelihood object")
+        (truth := self._truth).check()
+        if truth.is_classifier or FLAGS in truth.column_names(has_targets=True):
             raise ValueError(
-                f"The censoring_column {self.censoring_column!r} holds {wrong[0]:g}. Use 1 where "
-                "the truth is at least y, -1 where it is at most y, and 0 where it is y."
+                f"CensoredLikelihood has likelihood={self.likelihood!r}, but needs one of counts "
+                "or amounts that is not yet censored, such as 'negative_binomial'."
+            )
+        if truth._has_exact_evidence and (
+            truth.column_names(has_targets=True) or getattr(truth, "noise", "") == "task"
+        ):
+            raise ValueError(
+                f"CensoredLikelihood has likelihood={truth!r}, but censored Gaussian rows have one "
+                "noise variance. Use 'gaussian', or 'gamma' if the noise grows with y."
             )
 
-    def summarised(self, y: Array, offset: Array | None) -> Array:
-        """Return the flags."""
-        return self._side
-
-    def prepared(self, summary: TrainingSummary) -> Self:
-        """Refuse rows that are all censored on one side, which any large level would fit."""
-        if len(summary.values) == 1 and summary.values[0]:
-            raise ValueError(
-                f"The censoring_column {self.censoring_column!r} is {summary.values[0]:g} in every "
-                "row, so the truth has a limit on one side only. Rows that hold the truth take 0."
-            )
+    def _to_fit(self) -> Likelihood:
+        if self._truth._has_exact_evidence:
+            return CensoredGaussianLikelihood(self.censoring_column)
         return self
 
-    def initial_parameters(self, spread: float) -> Array:
-        """Start the logarithm of the scale."""
-        return np.log([0.7 * spread])
+    # Reading rows.
 
-    def parameter_limits(self, spread: float) -> tuple[Any, Any]:
-        """Keep the scale above zero, and finite."""
-        return tuple(np.log(spread * np.array([self.least_noise_**0.5, 1e3])))
+    def column_names(self, has_targets: bool) -> dict[str, Any]:
+        """Add the column of flags, which say how to read y."""
+        flags = {FLAGS: self.censoring_column} if has_targets else {}
+        return self._truth.column_names(has_targets) | flags
 
-    def parameter_penalty(self) -> float:
-        """Keep the noise off zero where Psi could do its work, as under the Gaussian."""
-        return -2 * self.regularization_ * self.parameters_[0]
+    def check_columns(self) -> None:
+        """Check the other likelihood's columns."""
+        self._truth.check_columns()
+
+    def check_targets(self, y: Array) -> None:
+        """Refuse flags other than -1, 0 and 1, and limits that the truth cannot have."""
+        check_flags(self.censoring_column, self.columns_[FLAGS])
+        self._truth.check_targets(y)
+
+    def summarised(self, y: Array, offset: Array | None) -> Array:
+        """Return what the other likelihood needs, or else the flags."""
+        own = self._truth.summarised(y, offset)
+        return self.columns_[FLAGS] if own is None else own
+
+    def prepared(self, summary: TrainingSummary) -> Self:
+        """Prepare the other likelihood."""
+        truth = self._truth
+        if (result := truth.prepared(summary)) is truth:  # The summary is of the flags.
+            check_some_are_known(self.censoring_column, summary)
+        return self._around(result)
+
+    def rivals(self) -> Sequence[Self]:
+        """Censor the other likelihood's rivals."""
+        return [self._around(each) for each in rivals_of(self._truth)]
+
+    def row_sizes(self) -> Array | None:
+        """Return the other likelihood's."""
+        return row_sizes_of(self._truth)
+
+    # Fitting.
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
-        """Return y itself."""
-        return y if offset is None else y - offset
+        """Take each limit for the truth."""
+        return self._truth.working_response(y, offset)
+
+    def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
+        """Take each limit for the truth."""
+        return self._truth.first_expectation(y, mean)
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
-        return self.expectation(y, predictor, np.zeros(1))
+        return self._with_tails(self._truth.log_density(y, predictor), y, predictor, np.zeros(1))
+
+    def log_probability(self, y: Array, predictor: Array) -> Array:
+        """Return the log-likelihood."""
+        return self.log_density(y, predictor)[0]
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Return the expected log-likelihood: exact, but by quadrature in censored rows."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
+        """Return the expected log-likelihood, by quadrature in censored rows."""
+        return self._with_tails(self._truth.expectation(y, mean, variance), y, mean, variance)
 
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
+    def _with_tails(
+        self, uncensored: Sequence[Array], y: Array, mean: Array, variance: Array
+    ) -> tuple[Array, Array, Array]:
+        """Replace the value, slope and curvature of the censored rows."""
+        *terms, y, side, mean, variance = np.broadcast_arrays(
+            *uncensored, y, self.columns_[FLAGS], mean, variance
+        )
+        result, rows = np.array(terms), np.flatnonzero(side)
+        if len(rows):
+            truth, limit = of_rows(self._truth, rows, y.shape), y.flat[rows]
+            precision = truth.log_density(limit, truth.working_response(limit, None))[2]
+            precision = np.maximum(np.abs(precision), 0.1 / self._spread**2)
+            side, mean, variance = (each.flat[rows] for each in (side, mean, variance))
+            try:
+                tails = expected_log_tail(truth, limit, side, mean, variance, precision)
+            except NotImplementedError as error:
+                raise ValueError(f"Censoring needs a distribution function. {error}") from error
+            tails[2] = np.maximum(tails[2], 1e-9 * precision)
+            result.reshape(3, -1)[:, rows] = tails
+        return result[0], result[1], result[2]
+
+    def initial_parameters(self, spread: float) -> Array:
+        """Start the other likelihood's."""
+        return self._truth.initial_parameters(spread)
+
+    def parameter_limits(self, spread: float) -> tuple[Any, Any]:
+        """Return the other likelihood's."""
+        return self._truth.parameter_limits(spread)
+
+    def parameter_penalty(self) -> float:
+        """Return the other likelihood's."""
+        return self._truth.parameter_penalty()
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slope in the logarithm of the scale, and how much of a row each is worth."""
-        scale = self._scale
-        z, u, side = np.broadcast_arrays((mean - y) / scale, variance / scale**2, self._side)
-        z, rows = np.ascontiguousarray(z), np.flatnonzero(side != 0)
-        value = -0.5 * (z * z + u) - (_HALF_LOG_TAU + self.parameters_[0])
-        slope, curvature, is_exact = -z, np.ones(z.shape), side == 0
-        sign = side.take(rows)
-        own = _average_log_cdf(sign * z.take(rows), u.take(rows))
-        for whole, part in zip(
-            (value, slope, curvature), (own[0], sign * own[1], own[2]), strict=True
-        ):
-            whole.put(rows, part)
-        in_scale = u * curvature - z * slope - is_exact
-        return (value, slope / scale, curvature / scale**2), (in_scale, curvature)
+        """Add the slopes and curvatures in the parameters, by finite differences."""
+        terms = self.expectation(y, mean, variance)
 
-    def update_parameters(self, sums: Array) -> Array:
-        """Move the scale as far as would be exact if no row were censored."""
-        slope, worth = sums
-        pull = 2 * self.regularization_
-        factor = 1 + (slope + pull) / max(worth - pull, 0.5 * worth)
-        return self.parameters_ + 0.5 * np.log(np.clip(factor, 1e-2, 1e2))
+        def value(point: Array) -> Array:
+            if point is self.parameters_:
+                return terms[0]
+            return self.with_parameters(point).expectation(y, mean, variance)[0]
+
+        return terms, gradient_and_curvature(value, self.parameters_)
+
+    def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return the other likelihood's."""
+        return self._truth.diagnostic_statistics(y, mean, variance)
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
-        """Report the scale."""
-        return {"scale_": self._scale}, None
+        """Report as the other likelihood does."""
+        return self._truth.describe_fit(diagnostics)
+
+    def _wider_family(self) -> Likelihood | None:
+        wider = self._truth._wider_family()
+        return None if wider is None else CensoredLikelihood(wider, self.censoring_column)
+
+    def _dispersion_under(self, wider: Any, mean_count: float) -> float:
+        return self._truth._dispersion_under(wider._truth, mean_count)
+
+    def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
+        # Residuals from limits say nothing of the dispersion, so only the wider family does.
+        return (
+            diagnostics if self._wider_family() is None else np.full(diagnostics.shape, dispersion)
+        )
+
+    # Predicting the truth.
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Return the moments of the uncensored truth."""
-        mean, variance = predictor.moments()
-        return mean, variance + self._scale**2
+        return self._truth.predictive_moments(predictor)
 
     def cdf(self, y: Array, predictor: Array) -> Array:
         """Return the probability that the truth is at most y."""
-        return ndtr((y - predictor) / self._scale)
+        return self._truth.cdf(y, predictor)
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return a quantile of the uncensored truth."""
-        noise = np.stack([np.full(predictor.mean.shape[1:], v) for v in (self._scale**2, np.inf)])
-        noisy = Predictor(predictor.weights, predictor.mean, predictor.variance, noise)
-        return GaussianLikelihood().quantile(noisy, level)
+        return self._truth.quantile(predictor, level)
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw the truth, unless some of the rows at hand are censored."""
-        if np.any(self.columns_.get("censoring_column", 0)):
-            raise ValueError(
-                "check_prior cannot simulate censored rows, since the limits of the others are "
-                "not known. Compare priors by evidence_scorer instead."
-            )
-        return rng.normal(predictor, self._scale)
+        if np.any(self.columns_.get(FLAGS, 0)):
+            raise ValueError(CANNOT_SIMULATE)
+        return self._truth.sample(predictor, rng)
+
+    def _predictor_of(self, mean: Array) -> Array:
+        """Return the known linear predictors that give these means."""
+        at_zero = self.predictive_moments(Predictor.known(np.zeros(mean.shape)))[0]
+        if self.log_link:
+            return np.log(np.maximum(mean / at_zero, 1e-100))
+        if self.logit_link:
+            return logit(np.clip(mean / np.maximum(2 * at_zero, 1e-100), 1e-15, 1 - 1e-15))
+        return mean - at_zero
 
     def loss(self, y: Array, predicted: Array) -> Array:
         """Return minus the log-likelihood, which lets a prediction pass a limit."""
-        return -self.log_probability(y, predicted)
+        return -self.log_probability(y, self._predictor_of(predicted))
 
     def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
-        """Return the likelihood-ratio R squared, which without censoring is R squared itself."""
+        """Return D squared: the share explained of the deviance that one predictor leaves."""
         if np.ptp(y) == 0:  # There is nothing to explain, as with R squared of a constant.
             return float(np.array_equal(y, predicted))
-        shares = np.ones(len(y)) / len(y) if weight is None else weight / weight.sum()
-        unit = y.std()
-        left = self._least_loss((y - predicted) / unit, shares, has_level=False)
-        at_first = self._least_loss((y - y.mean()) / unit, shares, has_level=True)
-        return float(-np.expm1(2 * (left - at_first)))
+        best = np.where(self.columns_[FLAGS], 0.0, -self.loss(y, y))
 
-    def _least_loss(self, y: Array, shares: Array, has_level: bool) -> float:
-        """Return the mean loss at the best scale, and at the best level or else at zero."""
+        def deviance(predictor: Any) -> float:
+            found = self.log_probability(y, np.broadcast_to(predictor, y.shape))
+            return float(np.average(best - found, weights=weight))
 
-        def mean_loss(point: Array) -> tuple[float, Array]:
-            (value, slope, _), (in_scale, _) = self.with_parameters(
-                point[:1]
-            ).expectation_and_statistics(y, point[1:], np.zeros(1))
-            return float(-shares @ value), -np.array([shares @ in_scale, shares @ slope])
-
-        limits = [(-20.0, 20.0), (None, None) if has_level else (0.0, 0.0)]
-        return float(minimize(mean_loss, np.zeros(2), jac=True, bounds=limits, tol=1e-13).fun)
-
-
-def _log_cdf(z: Array) -> tuple[Array, Array]:
-    """Return the logarithm of the normal distribution function, and its slope."""
-    value = log_ndtr(z)
-    slope = np.exp(np.minimum(-0.5 * z * z - _HALF_LOG_TAU - value, 50.0))
-    if z.min() < -20:  # The two exponents cancel.
-        slope[z < -20] = np.sqrt(2 / np.pi) / erfcx(-z[z < -20] / np.sqrt(2))
-    return value, slope
-
-
-def _average_log_cdf(mean: Array, variance: Array) -> Array:
-    """Average that logarithm over a normal, with the slope and curvature of the same sum."""
-    result, least = np.empty((3, len(mean))), 1e-8
-    if len(rows := np.flatnonzero(~(variance >= least))):
-        value, slope = _log_cdf(mean[rows])
-        result[:, rows] = (
-            value,
-            slope,
-            np.where(mean[rows] < -1e4, 1.0, slope * (slope + mean[rows])),
-        )
-    for most, (nodes, shares) in _RULES:
-        if len(rows := np.flatnonzero((least <= variance) & (variance < most))):
-            deviation, shares = np.sqrt(variance[rows]), shares / shares.sum()
-            value, slope = _log_cdf(mean[rows] + nodes[:, None] * deviation)
-            result[:, rows] = shares @ value, shares @ slope, -(shares * nodes) @ slope / deviation
-        least = most
-    result[2] = np.maximum(result[2], 1e-9)
-    return result
+        guess, reach = np.median(self.working_response(y, None)), 10 * self._spread
+        at_first = minimize_scalar(deviance, bounds=(guess - reach, guess + reach)).fun
+        return float(1 - deviance(self._predictor_of(predicted)) / max(at_first, 1e-100))

@@ -83,6 +83,10 @@ class PoissonLikelihood(Likelihood):
         mean, of_rate = rate_moments(predictor)
         return mean, mean + of_rate
 
+    def cdf(self, y: Array, predictor: Array) -> Array:
+        """Return the probability of a count up to y."""
+        return gammaincc(np.floor(y) + 1, rate_of(predictor))
+
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return the smallest count whose cumulative probability reaches the level."""
         probability, mean, variance = (

@@ -157,7 +157,7 @@ class TargetModel(BaseEstimator, ABC):
         return averaged_cdf(predictor, cdf, np.sqrt(total / np.maximum(noise, 1e-100)))
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
-        """Draw targets, as ``check_prior`` does.
+        """Draw targets, as ``sample_y`` and ``check_prior`` do.
 
         Parameters
         ----------
@@ -172,8 +172,8 @@ class TargetModel(BaseEstimator, ABC):
             A target for each.
         """
         raise ValueError(
-            f"check_prior cannot simulate targets under {self!r}, which defines no sample method. "
-            "Compare priors by evidence_scorer instead."
+            f"{self!r} defines no sample method, so sample_y and check_prior cannot simulate "
+            "targets. Use sample_y(noise=False), or compare priors by evidence_scorer."
         )
 
     def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
