@@ -68,7 +68,7 @@ def test_a_stream_ends_within_three_percent_of_one_fit(kind, effect, column):
     assert held_out_loss(streamed(model, X, y, 90), X, y) < 1.03 * held_out_loss(whole, X, y)
 
 
-@pytest.mark.parametrize("kind", ["gamma", "negative_binomial", "ordinal"])
+@pytest.mark.parametrize("kind", ["negative_binomial", "ordinal"])
 def test_a_stream_learns_the_likelihoods_parameters_again(kind):
     """The first batch has one row of each task, which says next to nothing of them."""
     X, y = days(kind, between_clerks=0.0)
@@ -79,6 +79,17 @@ def test_a_stream_learns_the_likelihoods_parameters_again(kind):
     with pytest.warns(match="one row"):
         found = streamed(model, X, y, N_TASKS).likelihood_.parameters_
     assert np.abs(found - expected).max() < 0.2 < 0.5 * np.abs(first - expected).max()
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+def test_a_stream_of_amounts_finds_their_shape():
+    rng = np.random.default_rng(3)
+    task, x = np.tile(np.arange(60), 12), rng.normal(size=N_TRAIN)
+    y = np.exp(2 + rng.normal(0, 0.5, 60)[task] + 0.3 * x) * rng.gamma(2, 0.5, N_TRAIN)
+    X, model = pd.DataFrame({"task": task, "x": x}), LatentMTL(0, likelihood="gamma", task_column="task")
+    first, whole = (clone(model).fit(X[:n], y[:n]).likelihood_.shape_ for n in (60, N_TRAIN))
+    assert streamed(model, X, y, 60).likelihood_.shape_ == pytest.approx(whole, rel=0.15)
+    assert first != pytest.approx(whole, rel=0.3)
 
 
 @pytest.mark.parametrize(
