@@ -7,9 +7,7 @@ Other tests hold each feature against an independent answer; this one is about t
 
 import copy
 import pickle
-import re
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -53,11 +51,28 @@ MODELS = [
     for i, likelihood in enumerate(LIKELIHOODS)
     for j, effect in enumerate(EFFECTS)
 ]
+# A fit on Dask is slow, so each likelihood has one, and the priors and effects take turns.
+ON_DASK = {MODELS[len(EFFECTS) * i + i % 4] for i in range(len(LIKELIHOODS))}
 MODELS += [("normal", "gaussian", form) for form in ("point", "wide", "formula")]
 
-ANY = "fit adapt partial_fit warm_start"
+POSTERIOR = "needs a posterior, but .* point estimation. Fit it with inference='variational'"
 # The features that meet, the operations, and a pattern for the reason and then the remedy.
-REFUSALS = []
+REFUSALS = [
+    ("boosted classes", "fit", "several linear predictors. Use Smooth"),
+    ("boosted choices", "fit", "several linear predictors. Use Smooth"),
+    ("boosted", "tables", "takes over an unknown part of the weights' work. Leave it out"),
+    ("boosted", "on_dask", r"its learner needs the rows in memory. Use X.compute\(\)"),
+    ("drift choices", "fit", "so it would cancel. Use an effect on what differs"),
+    ("choices", "on_dask", r"each situation's rows together.*Use X.compute\(\)"),
+    ("formula", "on_dask", r"does not take Dask collections. Bring .*compute\(\)"),
+    ("point", "partial_fit", "keeps no sums of the earlier rows. Use inference='variational'"),
+    ("point", "warm_start", "cannot serve point estimation. Set warm_start=False"),
+    ("point", "sample_coef log_evidence tables", POSTERIOR),
+    ("point", "on_dask", "needs the rows in memory.*Use inference='variational'"),
+    ("wide", "partial_fit", "few rows a task for its 142 weights. Use adapt"),
+    ("wide", "tables", "not computed for wide data. Use fewer features"),
+    ("wide", "on_dask", r"needs its rows in memory.*Use X.compute\(\)"),
+]
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,9 @@ class Case:
 
     def predictions(self, model, X=None):
         X = self.X if X is None else X
-        return model.predict_proba(X)[:, -1] if hasattr(model, "predict_proba") else model.predict(X)
+        return (
+            model.predict_proba(X)[:, -1] if hasattr(model, "predict_proba") else model.predict(X)
+        )
 
     def check(self, model):
         """The predictions follow the truth."""
@@ -112,8 +129,6 @@ def case_of(prior, likelihood, effect):
     truth = (X["x"] * (1.0 + 0.6 * (task < 4)) + 0.3 * np.cos(task)).to_numpy()
     y, own = targets(likelihood, truth, rng)
     effects, columns = EFFECTS.get(effect, ([], []))
-    if (likelihood, effect) == ("choices", "drift"):
-        effects = [Drift("time")]
     X = X.assign(time=time)[["task", "x", *columns]]
     X = X if own is None else X.assign(own=own)
     settings = {"unknown_task": "prior", "n_init": 1, "tol": 0.1, "random_state": 0}
@@ -187,7 +202,17 @@ def on_dask(case, model):
     assert_allclose(case.predictions(found), case.predictions(model), rtol=1e-3, atol=1e-3)
 
 
-OPERATIONS = [adapt, partial_fit, warm_start, save, sample_coef, log_evidence, tables, explain, on_dask]
+OPERATIONS = [
+    adapt,
+    partial_fit,
+    warm_start,
+    save,
+    sample_coef,
+    log_evidence,
+    tables,
+    explain,
+    on_dask,
+]
 
 
 def refusal(features, operation):
@@ -210,5 +235,5 @@ def test_each_cell_works_or_is_refused_with_a_remedy(features):
         if pattern := refusal(features, operation.__name__):
             with pytest.raises((ValueError, TypeError, AttributeError), match=pattern):
                 operation(case, model)
-        else:
+        elif operation is not on_dask or features in ON_DASK:
             operation(case, model)

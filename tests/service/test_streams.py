@@ -86,7 +86,10 @@ def test_a_stream_of_amounts_finds_their_shape():
     rng = np.random.default_rng(3)
     task, x = np.tile(np.arange(60), 12), rng.normal(size=N_TRAIN)
     y = np.exp(2 + rng.normal(0, 0.5, 60)[task] + 0.3 * x) * rng.gamma(2, 0.5, N_TRAIN)
-    X, model = pd.DataFrame({"task": task, "x": x}), LatentMTL(0, likelihood="gamma", task_column="task")
+    X, model = (
+        pd.DataFrame({"task": task, "x": x}),
+        LatentMTL(0, likelihood="gamma", task_column="task"),
+    )
     first, whole = (clone(model).fit(X[:n], y[:n]).likelihood_.shape_ for n in (60, N_TRAIN))
     assert streamed(model, X, y, 60).likelihood_.shape_ == pytest.approx(whole, rel=0.15)
     assert first != pytest.approx(whole, rel=0.3)

@@ -324,9 +324,9 @@ class LatentMTL(ReportingEstimator):
         """Take in new rows and new tasks, in place. The first call is a ``fit``.
 
         The rows' own tasks are updated at once. Whenever the rows have grown by a tenth, the
-        shared parameters are learned again from what the model keeps of each task. So the average
-        cost of a call does not grow with the number of tasks. If a call fails or is interrupted,
-        the model stays as it was.
+        shared parameters are learned again from what the model keeps of each task. Without effects,
+        the average cost of a call does not grow with the number of tasks. If a call fails or is
+        interrupted, the model stays as it was.
 
         Parameters
         ----------
@@ -353,6 +353,8 @@ class LatentMTL(ReportingEstimator):
 
         def __getattr__(self, name: str) -> Any:
             own = vars(self)
+            if name == "partial_fit":  # scikit-learn has hidden it, and dropped the reason.
+                incremental.has_partial_fit(self)
             if name.endswith("_") and name[0] != "_" and "_model" in own and "tasks_" not in own:
                 own.update(self._attributes(self._schema, self._model.describe()))
             is_missing = name in ON_REQUEST and name not in own and "_model" in own

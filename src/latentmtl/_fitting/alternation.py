@@ -29,6 +29,7 @@ from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.likelihoods import Predictor
 from latentmtl.likelihoods._evidence_rule import evidence_rule
+from latentmtl.priors import NormalPrior
 
 _MOST_ROUNDS = 4
 _LEAST_GAIN = 3.0
@@ -102,7 +103,13 @@ class _OffsetFit:
 
     @cached_property
     def residuals(self) -> _Residuals:
-        return _Residuals(build_model(self.run, self.setup), self.source.rows, self.setup.subset)
+        # A rough fit has no components, and so no use for the prior that was asked for.
+        specification, subset = self.setup.specification, self.setup.subset
+        if specification.prior.gates:
+            subset = replace(subset, task_features=subset.task_features[:, :0])
+        specification = replace(specification, prior=NormalPrior())
+        setup = replace(self.setup, specification=specification, subset=subset)
+        return _Residuals(build_model(self.run, setup), self.source.rows, subset)
 
 
 def learn_offset(
