@@ -125,7 +125,9 @@ def fit_formula(
     X, y, sample_weight = _in_rows(variables.rows, X, y, sample_weight)
     frame, sample_weight = formula_frame(X), targets.read_weights(sample_weight, length(X))
     passed, is_restricted = _named_elsewhere(estimator), settings.is_reml(estimator.regularization)
-    found = translate(formula, frame, variables, passed, sample_weight, is_restricted)
+    is_unregularised = is_restricted or estimator.regularization == 0
+    needs_tasks = not is_unregularised or _relates_tasks(estimator)
+    found = translate(formula, frame, variables, passed, sample_weight, is_restricted, needs_tasks)
 
     levels = response_levels(parsed, frame, variables) if y is None else None
     y, classes = found.formula._targets(X, y), None
@@ -146,7 +148,7 @@ def fit_formula(
 
     ready = _with_settings(estimator, found, likelihood)
     warnings = variables.warnings + found.warnings
-    if is_restricted or estimator.regularization == 0:
+    if is_unregularised:
         warnings += _check_estimable(ready, found, y, sample_weight)
     schema, source, model = learn(
         ready, found.frame, y, sample_weight, None, found.weights.constraints()
@@ -179,6 +181,12 @@ def _check_estimable(
     is_restricted = settings.is_reml(estimator.regularization)
     fixed = found.fixed_matrix if is_restricted else None
     return check_variances(found.random_terms, has_noise, fixed)
+
+
+def _relates_tasks(estimator: Any) -> bool:
+    """Say whether some argument beside the formula may refer to the tasks."""
+    has_others = estimator.task_features is not None or bool(estimator.effects)
+    return has_others or estimator.n_components != 0
 
 
 def _named_elsewhere(estimator: Any) -> list[str]:

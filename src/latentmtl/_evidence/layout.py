@@ -57,6 +57,8 @@ def summed_products(left: Array, right: Array, index: Array, count: int) -> Arra
             each.swapaxes(1, 2).reshape(len(index), each.shape[1]) for each in (left, right)
         )
     n_rows, width = right.shape
+    if count == 1:
+        return (left.T @ right)[None]
     if left.shape[1] == width == 1:
         return np.bincount(index, (left * right).ravel(), count)[:, None, None]
     places = (index[:, None] * width + np.arange(width)).ravel()

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from latentmtl._numerics.linalg import apply, dot, outer
+from latentmtl._numerics.linalg import COPIED_ENTRIES, apply, dot, members, outer
 from latentmtl._numerics.threads import blocks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
@@ -38,12 +38,17 @@ def predictor_moments(
     n_tasks, size = weights.shape
     shape = (X.shape[0], n_tasks) if task is None else (X.shape[0],)
     mean, variance = np.empty(shape), np.empty(shape)
-    for block in blocks(X.shape[0], size * size):
+    is_large = task is not None and size * size >= COPIED_ENTRIES
+    for block in blocks(X.shape[0], size if is_large else size * size):
         design = scaling.design(X[block])
         if task is None:
             mean[block] = design @ weights.T
             products = outer(design, design).reshape(len(design), -1)
             variance[block] = products @ covariance.reshape(n_tasks, -1).T
+        elif is_large:
+            mean[block] = dot(design, weights[task[block]])
+            for own, rows in members(task[block]):
+                variance[block][rows] = dot(design[rows], design[rows] @ covariance[own])
         else:
             mean[block] = dot(design, weights[task[block]])
             variance[block] = dot(design, apply(covariance[task[block]], design))

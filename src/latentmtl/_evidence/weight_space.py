@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places
+from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, summed_products
 from latentmtl._numerics.linalg import apply, dot, mirror
 from latentmtl._typing import Array
 
@@ -116,8 +116,9 @@ class WeightEvidence:
         """Return what changes of the coefficients, (L, W, r), take from the weights' gradients."""
         total: Any = 0.0
         for b, own in enumerate(changes, 1):
-            cells = self.layout.cells[0, b]
-            total = total + cells.by_task(self.sums[0, b][:, :-1] @ own[cells.second])
+            cells, sums = self.layout.cells[0, b], self.sums[0, b][:, :-1]
+            by_cell = own[cells.second].swapaxes(1, 2)
+            total = total + summed_products(sums, by_cell, cells.task, len(self.matrix))
         return total * self.task_scale[:, None, None]
 
     def traces(self, covariances: dict[Pair, Array]) -> Array:

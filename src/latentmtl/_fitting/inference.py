@@ -112,8 +112,9 @@ def _checked_plan(
         )
     if is_wide and specification.is_restricted:
         raise ValueError(
-            f"regularization='reml' needs narrow data, and so fewer than {cost.WIDE_FROM - 1} "
-            f"features, but X has {n_features:,}. Use another regularization."
+            f"regularization='reml' needs narrow data, and so at most {cost.WIDE_FROM} features "
+            f"that may vary, but X has {specification.may_vary.sum():,}. Name others in "
+            "shared_features, or use another regularization."
         )
     if plan.is_wide and source.rows is None:
         raise ValueError(

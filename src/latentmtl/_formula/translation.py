@@ -26,6 +26,7 @@ from latentmtl._formula.parser import Node
 from latentmtl._formula.syntax import Bar, ParsedFormula
 from latentmtl._formula.values import Categorical, Numbers
 from latentmtl._formula.weights import TaskWeights, bars_of_tasks, check_bars
+from latentmtl._selection.cost import suits_weight_space
 from latentmtl._typing import Array
 from latentmtl.effects import Effect, Group, Smooth
 
@@ -86,8 +87,13 @@ def translate(
     passed: Sequence[str],
     sample_weight: Array | None,
     is_restricted: bool,
+    needs_tasks: bool = True,
 ) -> Translation:
-    """Fit a copy of a formula to the complete rows. Other arguments name ``passed`` columns."""
+    """Fit a copy of a formula to the complete rows. Other arguments name ``passed`` columns.
+
+    Each task keeps a matrix over all weights, and a level of a ``Group`` only a row of it. So
+    without ``needs_tasks``, all bars become groups where those matrices would be too large.
+    """
     parsed, result = formula._parsed(), copy(formula)
     sides = (parsed.fixed, *(bar.terms for bar in parsed.bars))
     design, *of_bars = [variables.design(side) for side in sides]
@@ -113,6 +119,12 @@ def translate(
     check_bars(bars, varying)
     of_tasks = bars_of_tasks(bars, varying, [term.codes.max() for term in random])
     kept = [column for column, own in zip(fixed, is_kept, strict=True) if own]
+    if of_tasks and not needs_tasks:
+        n_weights = len(
+            {column.key for column in (*kept, *(c for j in of_tasks for c in varying[j]))}
+        )
+        if not suits_weight_space(random[of_tasks[0]].codes.max() + 1, n_weights):
+            of_tasks = []
     weights = TaskWeights.of(
         kept,
         [column for j in of_tasks for column in varying[j]],
@@ -125,7 +137,7 @@ def translate(
             if place := waiting.pop(column.key, 0):
                 outputs[feature_column(place - 1)] = j
 
-    task = bars[of_tasks[0]].columns if bars else ()
+    task = bars[of_tasks[0]].columns if of_tasks else ()
     task_column = ":".join(task) or NO_GROUPING
     result._labels = {task_column: task}
     effects: list[Effect] = [

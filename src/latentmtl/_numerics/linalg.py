@@ -1,5 +1,6 @@
 """Linear algebra on stacks of small matrices, with tasks on the first axis."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,15 @@ from latentmtl._typing import Array, Matrix
 
 _LAPACK_FROM_ORDER = 33
 _LAPACK_UP_TO_COUNT = 8
+COPIED_ENTRIES = 128**2
+"""A matrix of this size takes longer to copy for one row than a loop takes to visit its task."""
+
+
+def members(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Pair each distinct label with the places that have it."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts)[1:], strict=True)
 
 
 def transpose(matrices: Array) -> Array:

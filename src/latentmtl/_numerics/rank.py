@@ -10,9 +10,9 @@ _ALIASED = 1e-11
 
 def independent_columns(products: Array) -> Array:
     """Mark those columns, given the sums of their products. Pivoting would not keep their order."""
-    left, result = products.astype(float), np.zeros(len(products), bool)
-    for j in range(len(products)):
-        if left[j, j] > _ALIASED * products[j, j] > 0:
-            result[j] = True
-            left[j:, j:] -= np.outer(left[j:, j], left[j, j:] / left[j, j])
+    root, result = np.zeros(products.shape), np.zeros(len(products), bool)
+    for j in range(len(products)):  # Row j of a Cholesky factor, or zeros for an aliased column.
+        left = products[j, j:] - root[:j, j] @ root[:j, j:]
+        if left[0] > _ALIASED * products[j, j] > 0:
+            result[j], root[j, j:] = True, left / np.sqrt(left[0])
     return result

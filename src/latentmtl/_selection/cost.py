@@ -20,6 +20,8 @@ TEXT_FROM = 1000
 Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
 point estimation: see docs/benchmarks/text.md.
 """
+_MOST_ENTRIES = 2**24
+"""Of all tasks' matrices over many shared weights. A fit holds some ten such arrays of 128 MiB."""
 _ROW_SPACE_OVERHEAD, _FEWEST_WEIGHTS_BY_ROWS = 3e6, 32
 """With less work or fewer weights, the quicker convergence in the weights' space decides."""
 
@@ -42,6 +44,11 @@ class Plan:
         return self.memory <= MEMORY_LIMIT and (self.work <= self.budget or not self.is_wide)
 
 
+def suits_weight_space(n_tasks: int, n_weights: int) -> bool:
+    """Say whether a matrix over the weights for each task is affordable, if few of them vary."""
+    return n_weights < WIDE_FROM or n_tasks * n_weights**2 <= _MOST_ENTRIES
+
+
 def plan(source: Source, specification: Specification) -> Plan:
     """Resolve the form of Psi and choose the cheaper space."""
     n_tasks, n_weights = len(source.counts), len(specification.may_vary) + 2.0
@@ -62,6 +69,14 @@ def plan(source: Source, specification: Specification) -> Plan:
         return Plan(
             "diag" if specification.covariance_type == "auto" else form, False, False, work, memory
         )
+    # Standard errors, REML and effects need the weights' space. Shared weights do not forbid it.
+    needs_weights = specification.is_restricted or source.layout.has_effects
+    if not specification.regularization:
+        needs_weights |= suits_weight_space(
+            n_tasks, len(specification.may_vary) + specification.n_intercepts
+        )
+    if needs_weights and specification.may_vary.sum() <= WIDE_FROM < n_weights:
+        return Plan(form, False, False, work, memory)
     if source.rows is not None and form != "full" and n_weights > WIDE_FROM:
         sizes = np.bincount(source.rows.observations()[1]).astype(float)
         row_work = n_marginals * (sizes**3).sum() + 10 * n_tasks * unknowns

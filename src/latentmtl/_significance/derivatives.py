@@ -7,7 +7,8 @@ axis has length 2, it holds the figure of the plain likelihood and that of the r
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,15 +17,15 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.linalg import (
     apply,
     cholesky,
-    dot,
     inverse_root,
     invert,
     outer,
     sandwich,
     square_root,
+    times,
 )
 from latentmtl._significance.directions import Directions, moved_covariances
-from latentmtl._solvers.loadings_error import LoadingsError
+from latentmtl._solvers.loadings_error import summed_information
 from latentmtl._solvers.sparse.means import Border, BorderedSystem
 from latentmtl._solvers.sparse.posterior import EffectUncertainty
 from latentmtl._solvers.sparse.system import Branch, JointSystem
@@ -43,7 +44,7 @@ class Gradient(NamedTuple):
     covariance: Array  # (P, P) C
     traces: Array  # (2, N) tr(P V_a), and first the same with the inverse of V
     squares: Array  # (N,) y'P V_a P y
-    slopes: Array  # (N, P, P) the derivatives of C
+    slopes: Callable[[], Array]  # (N, P, P) the derivatives of C, which a profile does not need
 
 
 class Curvature(NamedTuple):
@@ -63,35 +64,56 @@ def _gradient(
     over levels, their products are those of ``Z'P y`` and ``Z'V⁻¹X root`` with themselves.
     """
     traces = np.concatenate([np.tensordot(changes, total) for changes, total, *_ in sources])
-    products = np.concatenate(
+    diagonals = np.concatenate(
         [
-            np.tensordot(changes, np.tensordot(left, right, (0, 0)), ((1, 2), (0, 2)))
+            np.tensordot(changes, np.einsum("lvp,lwp->vwp", left, right))
             for changes, _, left, right in sources
         ]
     )
-    slopes = products[:, 1:, 1:]
+
+    def slopes() -> Array:
+        parts = [
+            np.tensordot(
+                changes, np.tensordot(left[..., 1:], right[..., 1:], (0, 0)), ((1, 2), (0, 2))
+            )
+            for changes, _, left, right in sources
+        ]
+        return root @ np.concatenate(parts) @ root.T
+
     return Gradient(
         log_determinant - np.array([0.0, 2 * np.log(np.diag(root)).sum()]),
         residual,
         root @ root.T,
-        np.array([traces, traces - np.einsum("aii->a", slopes)]),
-        products[:, 0, 0],
-        root @ slopes @ root.T,
+        np.array([traces, traces - diagonals[:, 1:].sum(1)]),
+        diagonals[:, 0],
+        cache(slopes),
     )
 
 
-def _integrated(evidence: WeightEvidence, factor: Array, mean: Array) -> tuple[Array, ...]:
-    """Integrate each task's own deviation out, about its prior mean.
+class _Residuals(NamedTuple):
+    """Sums of products in each task, of its rows' residuals r about its prior mean.
 
-    Return its information, its score, its sum of squares and its log-determinant.
+    Z is the design of the varying weights.
     """
-    curvature, extended = evidence.matrix[:, :-1, :-1], np.column_stack([mean, np.ones(len(mean))])
-    spread, log_determinant = invert(sandwich(curvature, factor) + np.eye(factor.shape[1]))
-    psi, pulled = sandwich(spread, factor.T), apply(evidence.matrix, extended)
-    own = apply(psi, pulled[:, :-1])
-    score = apply(curvature, own) - pulled[:, :-1]
-    squares = dot(pulled, extended) - dot(own, pulled[:, :-1])
-    return curvature - curvature @ psi @ curvature, score, squares, log_determinant
+
+    score: Array  # (K, D) the whole design times r
+    squares: float  # r'r, over all tasks
+    information: Array  # (K, V, V) Z'Z
+
+    @classmethod
+    def of(cls, evidence: WeightEvidence, mean: Array, varying: Array) -> Self:
+        extended, places = np.column_stack([mean, np.ones(len(mean))]), np.flatnonzero(varying)
+        pulled = apply(evidence.matrix, extended)
+        information = evidence.matrix[:, places[:, None], places]
+        return cls(-pulled[:, :-1], float(np.vdot(pulled, extended)), information)
+
+    def posterior(self, root: Array) -> tuple[Array, float]:
+        """Return the covariance S of each task's own deviation, and the log-determinant of V.
+
+        By Woodbury's identity, the inverse of V is ``I - Z S Z'``.
+        """
+        spread, log_determinant = invert(sandwich(self.information, root) + np.eye(len(root)))
+        return sandwich(spread, root.T), float(log_determinant.sum())
 
 
 @dataclass(frozen=True)
@@ -104,20 +126,35 @@ class TaskModel:
     free: Array  # (D, T) the estimable loadings
     mean: Array  # (K, D) each task's prior mean
 
-    def _factor(self, covariance: Array) -> Array:
-        return np.eye(len(self.varying))[:, self.varying] @ square_root(covariance)
+    @cached_property
+    def _sums(self) -> tuple[_Residuals, Array, Array]:
+        """What no variance changes: the residuals' sums, ``Z'[r, X]`` and ``[r, X]'[r, X]``."""
+        matrix, (weight, regressor) = self.evidence.matrix, np.nonzero(self.free)
+        own = _Residuals.of(self.evidence, self.mean, self.varying)
+        with_design = matrix[:, np.flatnonzero(self.varying)[:, None], weight]
+        with_design *= self.known[:, None, regressor]
+        products = block_diag(
+            own.squares, summed_information(matrix[:, :-1, :-1], self.known, self.free)
+        )
+        products[0, 1:] = products[1:, 0] = (own.score.T @ self.known)[self.free]
+        return own, np.dstack([own.score[:, self.varying], with_design]), products
 
     def _by_task(self, own: Directions, amounts: Array) -> tuple[Gradient, Array, Array, Array]:
         """Return the gradient, the root of C, and the tasks' arrays that ``_gradient`` sums."""
-        factor, varying = self._factor(own.moved(amounts)), self.varying
-        information, score, squares, log_determinant = _integrated(self.evidence, factor, self.mean)
-        shifts = LoadingsError.of_tasks(self.evidence, factor, self.known, Border.flat(self.free))
-        step = (score.T @ self.known)[self.free] @ shifts.root  # To the best loadings.
-        scores = np.dstack([score + shifts.score @ step, shifts.score])[:, varying]
-        information = information[:, varying][:, :, varying]
+        residuals, crossed, products = self._sums
+        spread, log_determinant = residuals.posterior(square_root(own.moved(amounts)))
+        # Put the inverse of V between the two sides of each sum.
+        gain, information = spread @ crossed, residuals.information
+        products = products - np.tensordot(crossed, gain, ((0, 1), (0, 1)))
+        crossed = crossed - information @ gain
+        information = information - information @ spread @ information
+        # Step to the best loadings, in units of their errors.
+        root = inverse_root(products[1:, 1:])
+        step, moved = products[0, 1:] @ root, -times(crossed[..., 1:], root)
+        scores = np.dstack([crossed[..., 0] + moved @ step, moved])
         source = own.changes, information.sum(0), scores, scores
-        found = _gradient(log_determinant.sum(), squares.sum() - step @ step, shifts.root, [source])
-        return found, shifts.root, information, scores
+        found = _gradient(log_determinant, products[0, 0] - step @ step, root, [source])
+        return found, root, information, scores
 
     def gradient(self, directions: Sequence[Directions], amounts: Array) -> Gradient:
         """Evaluate it after so much of each change."""
@@ -136,7 +173,7 @@ class TaskModel:
             return flat @ summed.reshape(size, size) @ flat.T
 
         inverse = np.linalg.inv(root)
-        slopes = inverse @ gradient.slopes @ inverse.T
+        slopes = inverse @ gradient.slopes() @ inverse.T
         with_y = np.tensordot(changes, np.tensordot(score, moved, (0, 0)), 2)
         products = paired(information, information)
         lost = 2 * paired(information, moved @ moved.swapaxes(1, 2))
@@ -169,7 +206,8 @@ class EffectsModel(TaskModel):
         and Q times their mean is ``Z'P y``.
         """
         psi, *covariances = moved_covariances(directions, amounts)
-        factor, layout, count = self._factor(psi), self.joint.layout, int(self.free.sum())
+        of_psi, layout, count = square_root(psi), self.joint.layout, int(self.free.sum())
+        factor = np.eye(len(self.varying))[:, self.varying] @ of_psi
         blocks = zip(layout.with_parameters(self.parameters), covariances, strict=True)
         priors = [levels.precision(own, cholesky(each)) for (levels, own), each in blocks]
         branch = Branch(self.joint, factor, np.ones(len(self.known)))
@@ -179,18 +217,21 @@ class EffectsModel(TaskModel):
         change = np.zeros(self.free.shape)
         change[self.free] = step
         given = self.joint.given(layout.by_block(flat))
-        _, score, squares, _ = _integrated(given, factor, self.mean + self.known @ change.T)
+        residuals = _Residuals.of(given, self.mean + self.known @ change.T, self.varying)
+        score = residuals.score[:, self.varying]
+        own = apply(residuals.posterior(of_psi)[0], score)
+        residual = residuals.squares - float(np.vdot(own, score))
+        score = score - apply(residuals.information, own)
         information, response = bordered.loadings_information()
         root, found = inverse_root(information), system.covariances
         of_tasks, of_blocks = np.split(response @ root, [system.n_own])
 
-        inverse = np.linalg.inv(factor[self.varying])
+        inverse = np.linalg.inv(of_psi)
         added = EffectUncertainty(branch, found.with_own[0], found.among).own_covariance
         explained = (np.eye(len(psi)) - branch.spread[0] - added).sum(0)
         moved = inverse.T @ of_tasks.reshape(len(score), len(psi), count)
-        scores = np.dstack([score[:, self.varying], moved])
+        scores = np.dstack([score, moved])
         sources = [(directions[0].changes, inverse.T @ explained @ inverse, scores, scores)]
-        residual = squares.sum()
         for b, values in enumerate(layout.by_block(np.column_stack([flat, of_blocks]))):
             prior, for_copies = priors[b], layout.levels[b].for_all_copies
             inverse = for_copies(np.linalg.inv(covariances[b]))
@@ -210,7 +251,7 @@ class EffectsModel(TaskModel):
         beside = [self.gradient(directions, inside + step) for step in _STEP * np.eye(len(inside))]
         products = np.stack([here.traces - each.traces for each in beside], axis=1) / _STEP
         crossed = np.array([here.squares - each.squares for each in beside]) / (2 * _STEP)
-        second = np.array([here.slopes - each.slopes for each in beside]) / _STEP
+        second = np.array([here.slopes() - each.slopes() for each in beside]) / _STEP
         return here, Curvature(
             0.5 * (products + products.swapaxes(1, 2)),
             0.5 * (crossed + crossed.T),
@@ -230,7 +271,7 @@ def with_scale(first: Gradient, second: Curvature, n_rows: float) -> tuple[Gradi
     return first._replace(
         traces=np.column_stack([first.traces, freedom]),
         squares=np.append(first.squares, first.residual),
-        slopes=np.concatenate([first.slopes, first.covariance[None]]),
+        slopes=lambda: np.concatenate([first.slopes(), first.covariance[None]]),
     ), Curvature(
         np.array(list(map(bordered, second.products, first.traces, freedom))),
         bordered(second.crossed, first.squares, first.residual),

@@ -108,7 +108,7 @@ class VarianceErrors:
         (first, second), root = self.derivatives, self.expected_root
         return CovarianceErrors(
             first.covariance,
-            np.tensordot(self._observed_root().T, first.slopes, 1),
-            np.tensordot(root.T, first.slopes, 1),
+            np.tensordot(self._observed_root().T, first.slopes(), 1),
+            np.tensordot(root.T, first.slopes(), 1),
             second.of_covariance(root @ root.T),
         )

@@ -11,7 +11,15 @@ import numpy as np
 
 from latentmtl._evidence.layout import Pair
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import inverse_root, invert, outer, sandwich
+from latentmtl._numerics.linalg import (
+    COPIED_ENTRIES,
+    inverse_root,
+    invert,
+    members,
+    outer,
+    sandwich,
+    times,
+)
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._solvers.sparse.means import Border, BorderedSystem
 from latentmtl._solvers.sparse.system import Covariances, JointSystem
@@ -131,7 +139,7 @@ class LoadingsError:
     def cell_covariances(self) -> dict[Pair, Array]:
         sides = [self.weights, *self.coefficients]
         return {
-            (a, b): covariance_of(sides[a][cells.first], sides[b][cells.second])
+            (a, b): _by_cell(sides[a], cells.first, sides[b][cells.second])
             for (a, b), cells in self.evidence.layout.cells.items()
         }
 
@@ -152,6 +160,16 @@ def _prior_mean_shifts(known: Array, free: Array, root: Array) -> Array:
     shifts = np.zeros((*free.shape, len(root)))
     shifts[free] = root
     return np.tensordot(known, shifts, (1, 1))
+
+
+def _by_cell(left: Array, places: Array, right: Array) -> Array:
+    """Return ``covariance_of(left[places], right)``, without a copy of a large left for each."""
+    if left[0].size < COPIED_ENTRIES:
+        return covariance_of(left[places], right)
+    result = np.empty((len(places), left.shape[1], right.shape[1]))
+    for place, cells in members(places):
+        result[cells] = times(right[cells], left[place].T).swapaxes(1, 2)
+    return result
 
 
 def covariance_of(left: Array, right: Array) -> Array:
