@@ -11,6 +11,7 @@ from scipy import sparse
 from latentmtl import LatentMTL
 from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._selection import cost
+from latentmtl._selection.search import Search
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import MultinomialPrior
@@ -48,7 +49,9 @@ def long_data(likelihood="gaussian"):
         ["spherical", "diag"],
     ),
 )
-def test_the_fits_agree(fit_in, prior, likelihood, covariance_type):
+def test_the_fits_agree(fit_in, monkeypatch, prior, likelihood, covariance_type):
+    if likelihood == "task_noise":  # The scales rest on rough fits, which take other paths.
+        monkeypatch.setattr(Search, "_rough_tolerance", 1e-10)
     prior, size = (MultinomialPrior(False), 2) if prior == "clusters" else (prior, 1)
     X, y, task = long_data(likelihood.replace("task_noise", "gaussian"))
     weight = 1.0 + np.arange(len(y)) % 2

@@ -22,10 +22,6 @@ FAULTS = {
         SOUND.assign(y=SOUND.y.mask(SOUND.index == 47, -999)),
         "y=-999 in task 2.*student_t",
     ),
-    "noisy tasks": (
-        SOUND.assign(y=SOUND.y + 12 * NOISE * (TASK < 4)),
-        "4 of 30 tasks.*noise='task'",
-    ),
 }
 
 

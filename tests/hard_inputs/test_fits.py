@@ -140,7 +140,7 @@ def test_scale_and_origin_of_y(name, scale, shift):
     data, model, reference = plain(name)
     other = fit(name, replace(data, y=data.y * scale + shift))
     assert_allclose((assert_sound(other, data) - shift) / scale, reference, atol=1e-4)
-    powers = {"noise_variance_": 2, "task_covariance_": 2, "latent_": 0}
+    powers = {"noise_variance_": 2, "task_noise_variance_": 2, "task_covariance_": 2, "latent_": 0}
     for key, value in figures(other).items():
         if not key.startswith("lower_bound") and not key.endswith("penalty_"):
             moved = value - shift * (key in ("intercept_", "mean_intercept_"))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import gammaln, logsumexp
+from scipy.special import digamma, gammaln, logsumexp
 
 from latentmtl import LatentMTL
 from latentmtl.likelihoods import GaussianLikelihood, LogisticLikelihood
@@ -20,7 +20,7 @@ PRIORS = {
     "own_covariances": MultinomialPrior(shared_covariance=False),
 }
 LIKELIHOODS = {
-    "gaussian": "gaussian",
+    "gaussian": GaussianLikelihood(noise="shared"),
     "task_noise": GaussianLikelihood(noise="task"),
     "logistic": "logistic",
     "jaakkola_jordan": LogisticLikelihood(bound="jaakkola_jordan"),
@@ -51,10 +51,10 @@ def task_evidences(model, likelihood, X, y, task, means, covariance):
     noises = np.atleast_1d(getattr(model, "noise_variance_", 0.0))
     log_weights = np.zeros(1)
     if likelihood == "task_noise":
-        shape = model.likelihood_.noise_strength_ / 2
-        precision = stats.gamma(shape, scale=1 / shape / model.likelihood_.shared_noise_variance_)
-        grid = np.geomspace(*precision.ppf([1e-9, 1 - 1e-9]), 200)
-        noises, log_weights = 1 / grid, precision.logpdf(grid) + np.log(grid)
+        law, shape = model.likelihood_, model.likelihood_.noise_strength_ / 2
+        typical, grid = law.shared_noise_variance_ * shape, np.linspace(-6, 6, 200)
+        noises = typical * np.exp(2 * law.scale_spread_ * grid - digamma(shape))
+        log_weights = -0.5 * grid**2
         log_weights -= logsumexp(log_weights)
     rows = [(oracles.with_ones(X[task == k]), y[task == k], means, covariance) for k in STEPS]
     if likelihood in ("gaussian", "task_noise"):
@@ -120,6 +120,8 @@ def test_the_fit_reaches_a_true_bound(prior, likelihood, covariance_type):
     gap = true_evidence(model, prior, likelihood, data) - model.lower_bound_
     if likelihood == "gaussian" and prior in EXACT:
         assert abs(gap) < 1e-6
+    elif likelihood == "task_noise" and prior in EXACT:  # The scales are integrated out apart.
+        assert abs(gap) < 0.02
     else:
         # Stick-breaking also pays for fixing the atoms' order.
         assert (

@@ -17,7 +17,7 @@ LIKELIHOODS = {
     "ordinal": "ordinal",
     "binomial": BinomialLikelihood("own"),
     "censored": CensoredGaussianLikelihood("own"),
-    "precision": GaussianLikelihood(precision_column="own"),
+    "precision": GaussianLikelihood("shared", "own"),
 }
 LEARNED = {
     "negative_binomial": {"shape_": 2.0},

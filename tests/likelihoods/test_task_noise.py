@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import digamma
 
 from latentmtl import LatentMTL
 from latentmtl.datasets import fetch_orange_juice
@@ -41,10 +42,9 @@ def error(model, rows):
 
 @pytest.mark.parametrize("ratio", [np.sqrt(10), 10], ids=["variance", "deviation"])
 @pytest.mark.parametrize("n_rows", [20, 100])
-@pytest.mark.filterwarnings("ignore:The noise is very unequal")
 def test_covers_quiet_and_noisy_tasks_whose_noise_differs_tenfold(ratio, n_rows):
     train, test = draw(np.tile([0.3, 0.3 * ratio], 200), n_rows)
-    own, shared = fit(train), fit(train, "shared")
+    own, shared = fit(train, "auto"), fit(train, "shared")
     assert_allclose(coverage(own, test), 0.9, atol=0.03)
     assert (np.abs(coverage(shared, test) - 0.9) > 0.08).all()
     assert error(own, test) < 1.01 * error(shared, test)
@@ -84,7 +84,10 @@ def test_a_task_of_two_rows_is_safe(gamma_precisions):
 def test_a_new_task_starts_from_the_shared_level_and_leaves_it(gamma_precisions):
     model = gamma_precisions[0]
     std = model.predict(np.zeros((1, 3)), task=-1, return_std=True)[1]
-    expected = model.task_covariance_[0, 0] + model.likelihood_.shared_noise_variance_
+    law = model.likelihood_
+    shape = law.noise_strength_ / 2  # Its gamma law has the log-normal's mean logarithm.
+    log_mean = np.log(law.shared_noise_variance_ * shape) - digamma(shape)
+    expected = model.task_covariance_[0, 0] + np.exp(log_mean + 2 * law.scale_spread_**2)
     assert_allclose(std**2, expected, rtol=0.005)  # The rest is the error of the mean.
     rng = np.random.default_rng(2)
     adapted = model.adapt(rng.normal(size=(2000, 3)), rng.normal(0, 3, 2000), task=-1)

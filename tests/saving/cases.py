@@ -37,6 +37,8 @@ CASES = {
     "dirichlet_process": (LatentMTL, {"prior": DirichletProcessPrior(max_atoms=5)}, "long"),
     "markov": (LatentMTL, {"prior": "markov"}, "dates"),
     "task_noise": (LatentMTL, {"likelihood": GaussianLikelihood("task")}, "long"),
+    "scales": (LatentMTL, {}, "amounts"),
+    "scaled_effects": (LatentMTL, {"n_components": 0, "effects": [Smooth(0)]}, "amounts"),
     "logistic": (LatentMTL, {"likelihood": "logistic"}, "long"),
     "logistic_clusters": (
         LatentMTL,
@@ -113,6 +115,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
     if layout == "spells":  # A column that differs far more between tasks than within them.
         X[:, 1] += 100.0 * (task % 8)
         y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
+    if layout == "amounts":
+        y = (y + 5 + 2 * np.sin(2 * X[:, 0])) * 2.0 ** (task % 8)
     if layout == "frame":
         store = np.array([f"store {k}" for k in task], object)
         offset = rng.normal(0, 0.1, len(task))

@@ -86,7 +86,7 @@ class ClassicalOutputs:
         noise = top.noise * count / freedom
         population = Population(
             prior=NormalPrior(),
-            likelihood=GaussianLikelihood(),
+            likelihood=GaussianLikelihood("shared"),
             scaling=self.scaling,
             may_vary=np.ones(size, bool),
             varying=np.ones(size, bool),

@@ -20,10 +20,12 @@ from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.cost import Plan
+from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
+from latentmtl._solvers.marginals import State
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
@@ -115,6 +117,13 @@ class Network:
             objective, objective.at(weights, top, self.specification.tol), self.report
         )
 
+    def _search(self, setup: Setup, start: State | None) -> Search:
+        count = float(setup.table.counts.sum())
+        return Search(setup.problem, self.specification, count, self.rng, lambda _: None, start)
+
+    def _rough_fit(self, setup: Setup, start: State | None) -> RoughFit:
+        return RoughFit(setup, self._search(setup, start).without_components)
+
     def model(self, run: LayerAscent[Any]) -> VariationalModel:
         """Freeze a finished run."""
         table, top, layer = run.best.table, run.best.top, self.inputs.layer(run.best.weights)
@@ -131,8 +140,11 @@ class Network:
                 bound, objectives, run.converged, n_rows, len(table.counts), details=details
             )
             return outputs.model(table, top, self.subset, record, layer)
-        model = build_model(
-            top, Setup.of(table, self.specification, self._bayesian.plan, self.subset)
-        )
+        setup = Setup.of(table, self.specification, self._bayesian.plan, self.subset)
+        if may_have_scales(setup):  # The layer stays as it was learned, under equal noise.
+            scaled = with_scales_if_needed(self._rough_fit(setup, None), self._rough_fit).setup
+            if scaled.scales is not None:
+                setup, top = scaled, self._search(scaled, None).run()
+        model = build_model(top, setup)
         record = replace(model.record, objectives=objectives, converged=run.converged)
         return replace(model, record=record, layer=layer)

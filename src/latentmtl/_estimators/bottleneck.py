@@ -109,7 +109,9 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         The covariance of the output weights between tasks, intercept first, and its form. Not
         with ``prior=None``.
     noise_variance_ : float or ndarray of shape (n_tasks,)
-        For the Gaussian likelihood.
+        For the Gaussian likelihood: that of a typical task, unless it has ``noise="task"``.
+    task_noise_variance_ : ndarray of shape (n_tasks,)
+        That of each task.
     lower_bound_ : float
         The log marginal likelihood given the layer, or its bound. With ``prior=None``, the
         log-likelihood.
@@ -244,7 +246,7 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
             )
         if self.prior is not None:
             return
-        is_plain = isinstance(likelihood, GaussianLikelihood) and likelihood.noise == "shared"
+        is_plain = isinstance(likelihood, GaussianLikelihood) and likelihood.noise != "task"
         needs_prior = {
             "likelihood": not is_plain or likelihood.column_names(has_targets=True),
             "n_components": self.n_components not in ("auto", 0),

@@ -146,7 +146,9 @@ class LatentMTL(ReportingEstimator):
     covariance_type_ : str
         The form of Psi, as chosen.
     noise_variance_ : float or ndarray of shape (n_tasks,)
-        For the Gaussian likelihood.
+        For the Gaussian likelihood: that of a typical task, unless it has ``noise="task"``.
+    task_noise_variance_ : ndarray of shape (n_tasks,)
+        That of each task.
     lower_bound_ : float
         The log marginal likelihood where that is exact, and otherwise its bound. Under point
         estimation, the last objective. Under "reml", the restricted one.

@@ -64,6 +64,7 @@ def build_model(
         centring=setup.centring,
         feature_spread=setup.feature_spread,
         dispersion=setup.dispersion,
+        scales=None if setup.scales is None else setup.scales.prior,
     )
     units = table.counts.sum() * np.log(table.scaling.y_scale)
     diagnostics = likelihood._allowing_for(

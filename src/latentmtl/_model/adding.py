@@ -10,6 +10,7 @@ import numpy as np
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import EStep, Problem
+from latentmtl._em.scales import with_inferred_scales
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, union
 from latentmtl._evidence.weight_space import WeightEvidence
@@ -42,8 +43,10 @@ def kept_of(
     statistics = problem.term.sufficient_statistics(last.state.likelihood)
     if border is None:
         return TaskStates.of(population, problem, last, statistics, centres, n_fitted), None
-    effects = FittedEffects.of(population, problem, last, statistics.evidence, border)
-    given = tuple(each.given(effects.coefficients) for each in effects.evidence)
+    units = population.own_units(statistics, problem.term.noise(last.state.likelihood))
+    effects = FittedEffects.of(population, problem, last, statistics.evidence, border, units)
+    scaled = effects.evidence if units is None else map(units.with_scaled_effects, effects.evidence)
+    given = tuple(each.given(effects.coefficients) for each in scaled)
     statistics = replace(statistics, evidence=given)
     states = TaskStates.of(population, problem, last, statistics, centres, n_fitted)
     added = population.scaling.variances(effects.weights_covariance(population, centres))
@@ -121,10 +124,19 @@ class Addition:
         if effects is not None:
             problem = replace(problem, budget=effects.budget)
             start = start._replace(effects=effects.parameters)
-        run = Ascent(problem, start, lambda objective: None)
-        if term.has_task_state or (effects is not None and not problem.is_normal(start)):
-            run.advance(_TOLERANCE, _MOST_ITERATIONS)
-        return cls(before, effects, table, centres, problem, run.best)
+
+        def solved(problem: Problem) -> Ascent:
+            run = Ascent(problem, start, lambda objective: None)
+            if term.has_task_state or (effects is not None and not problem.is_normal(start)):
+                run.advance(_TOLERANCE, _MOST_ITERATIONS)
+            return run
+
+        if population.scales is None:
+            run = solved(problem)
+        else:
+            relative = before.noise[0] / earlier.typical_noise
+            run = with_inferred_scales(problem, population.scales, relative, solved)
+        return cls(before, effects, table, centres, run.problem, run.best)
 
     @property
     def bound(self) -> float:

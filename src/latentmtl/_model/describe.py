@@ -11,7 +11,7 @@ from latentmtl._model.task_states import TaskStates
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._text import counted
 from latentmtl._typing import Array
-from latentmtl.likelihoods._evidence_rule import evidence_rule
+from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.priors._base import Tasks
 
 _FEW_ROWS = 15
@@ -40,9 +40,10 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
     fitted = states.responsibilities[:, : record.n_tasks]
     of_prior, prior_warning = prior.describe(fitted, population.prior_state)
     of_likelihood, likelihood_warning = likelihood.describe_fit(record.diagnostics)
-    noise = evidence_rule(likelihood)._describe_noise(
-        states.statistics.parameters, states.noise, scaling.y_scale
-    )
+    noise = {}
+    if isinstance(likelihood, GaussianLikelihood):
+        unit = scaling.y_scale**2
+        noise = likelihood._describe_noise(states.statistics, states.noise, population.scales, unit)
     found = Description(
         design=_design(population, states),
         method=_method(population, states.statistics.counts, record),

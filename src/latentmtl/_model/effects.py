@@ -1,7 +1,7 @@
 """The effects of a fitted model, and what they add to its predictions and their uncertainty."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any, Self, cast
@@ -12,6 +12,7 @@ from scipy import sparse
 from latentmtl._em.problem import EStep, Problem
 from latentmtl._evidence.layout import Layout
 from latentmtl._evidence.levels import keys_of
+from latentmtl._evidence.own_units import OwnUnits
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.population import Population
 from latentmtl._numerics.threads import blocks as row_blocks
@@ -41,10 +42,17 @@ class FittedEffects:
     known: Array  # (K, T) the tasks' known regressors
     border: Border  # the loadings on them that were learned
     estimates: tuple[BlockEstimate, ...] = ()  # in the user's units
+    units: OwnUnits | None = None  # of the tasks, in which all but ``evidence`` is
 
     @classmethod
     def of(
-        cls, population: Population, problem: Problem, last: EStep, evidence: Any, border: Border
+        cls,
+        population: Population,
+        problem: Problem,
+        last: EStep,
+        evidence: Any,
+        border: Border,
+        units: OwnUnits | None,
     ) -> Self:
         """Keep the result of an E-step, with one branch that stands for all."""
         system = cast(EffectsPosterior, last.marginals.effects).system
@@ -56,7 +64,7 @@ class FittedEffects:
             left, sizes, _ = np.linalg.svd(factor, full_matrices=False)
             factor = (left * sizes)[:, : branches[0].factor.shape[1]]
         parts = state.effects, state.effect_means, problem.budget, shares, factor, problem.known
-        result = cls(evidence, *parts, border)
+        result = cls(evidence, *parts, border, units=units)
         if len(branches) == 1:  # The last factorisation is then the one that is needed.
             vars(result)["system"] = system
         vars(result)["estimates"] = result._estimates(population)
@@ -76,6 +84,8 @@ class FittedEffects:
     def system(self) -> JointSystem:
         """The precision of the tasks' own deviations and the coefficients."""
         evidence = reduce(add, map(WeightEvidence.weighted, self.evidence, self.shares))
+        if self.units is not None:
+            evidence = self.units.evidence(evidence)
         branch = Branch(evidence, self.factor, np.ones(len(self.known)))
         return JointSystem([branch], self.layout.precisions(self.parameters), self.budget)
 
@@ -105,6 +115,8 @@ class FittedEffects:
         result = EffectsPosterior.of(self.system, self.means).uncertainties[0].weights_covariance
         if population.regularization:
             result = result + self.added_error(lambda error: error.weights)
+        if self.units is not None:
+            result = self.units.covariance(result)
         if population.centring is None:
             return result
         matrix = population.centring.uncentring(centres)
@@ -135,7 +147,19 @@ class FittedEffects:
 
     def parts(self, blocks: Sequence[Block], task: Array) -> list[Array]:
         """Return what each block adds to the mean of linear predictors in these tasks."""
+        blocks = self.in_own_units(np.zeros(1), blocks, task)[1]
         return self.layout.parts(self.parameters, self.means, blocks, task)
+
+    def in_own_units(
+        self, design: Array, blocks: Sequence[Block], task: Array
+    ) -> tuple[Array, Sequence[Block]]:
+        """Return the rows' slopes in their tasks' own weights, and in the coefficients."""
+        if self.units is None:
+            return design, blocks
+        place = np.minimum(task, len(self.known))  # A new task is of the average size.
+        stretch = np.vstack([self.units.stretch, np.ones(len(self.factor))])[place]
+        size = np.append(self.units.on_effects, 1.0)[place, None]
+        return design * stretch, [replace(each, design=each.design * size) for each in blocks]
 
     def covariances(
         self,
@@ -156,6 +180,7 @@ class FittedEffects:
         def by_run(values: Array) -> Array:
             return values.reshape(len(task) // size, size, *values.shape[1:])
 
+        design, blocks = self.in_own_units(design, blocks, task)
         # A predictor departs from its mean by x'F u + sum_b z_b'b, a combination of the unknowns.
         n_tasks, result = len(self.known), np.zeros((2, len(task) // size, size, size))
         own, place = (

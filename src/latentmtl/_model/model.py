@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from latentmtl._evidence.own_units import N_STRATA
 from latentmtl._model import prediction
 from latentmtl._model.adding import Addition
 from latentmtl._model.column_range import ColumnRange
@@ -254,6 +255,8 @@ class VariationalModel(FittedModel):
             len(self.store.base.responsibilities),
         )
         n_scales = len(self.population.prior.scale_mixture_along(self.mixing[:1])[0])
+        if (scales := self.population.scales) is not None and scales.size_variance:
+            n_scales *= N_STRATA
         if n_branches == 1 and (n_scales == 1 or not is_new.any()):
             return super().evaluate(query, function)
         known, new = np.flatnonzero(~is_new), np.flatnonzero(is_new)

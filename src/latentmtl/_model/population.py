@@ -9,11 +9,14 @@ import numpy as np
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._evidence.own_units import InCommonUnits, OwnUnits
+from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._model.details import FitDetails
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.predictors import OnePredictor, predictors_of
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._term import SufficientStatistics
 from latentmtl.priors._base import Prior, Tasks
 
 
@@ -39,6 +42,7 @@ class Population:
     centring: Centring | None = None
     dispersion: float = 1.0  # by which the log-likelihood is divided
     new_task_correction: tuple[float, float] = (0.0, 1.0)  # see new_tasks.py
+    scales: ScalePrior | None = None  # if each task has a scale
 
     @cached_property
     def predictors(self) -> OnePredictor:
@@ -81,8 +85,18 @@ class Population:
         end = self.loadings.shape[1] - n_components
         return self.centring.whitening @ self.loadings[0, end - self.n_between : end]
 
-    def uncentred(self, posterior: Posterior, centres: Array, has_no_rows: Array) -> Any:
+    def own_units(self, statistics: SufficientStatistics, noise: Array) -> OwnUnits | None:
+        """Return the units in which the engine sees some tasks' weights, unless they are y's."""
+        if self.scales is None:
+            return None
+        return self.scales.units(noise[0] / statistics.typical_noise, statistics.counts > 0)
+
+    def uncentred(
+        self, posterior: Any, centres: Array, has_no_rows: Array, units: OwnUnits | None
+    ) -> Any:
         """Return a posterior over the weights of the columns as the user gives them."""
+        if units is not None:
+            posterior = InCommonUnits(posterior, units)
         if self.centring is None:
             return posterior
         between = self.between_slopes(posterior.regressors.covariance.shape[-1])

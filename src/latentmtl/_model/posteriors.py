@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentPosterior, Regressors
+from latentmtl._evidence.own_units import OwnUnits, Stratum
 from latentmtl._model.population import Population
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
@@ -15,8 +17,12 @@ from latentmtl._solvers.marginals import Marginals
 from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl.likelihoods._evidence_rule import evidence_rule
+from latentmtl.likelihoods._gaussian_noise import new_task_noise
 from latentmtl.likelihoods._term import SufficientStatistics
 from latentmtl.priors._base import Tasks
+
+_CERTAIN = 1e9
+"""Degrees of freedom that are as good as infinite."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +83,23 @@ class TaskPosteriors:
     @cached_property
     def noise(self) -> Array:
         """Each task's Gaussian noise variance and its degrees of freedom, of shape (2, K)."""
-        of_new = evidence_rule(self.population.likelihood)._new_task_noise(self.statistics)
+        of_new = new_task_noise(self.statistics, self.population.scales)
         return np.where(self.is_new, of_new[:, None], self._states.noise)
+
+    @cached_property
+    def units(self) -> OwnUnits | None:
+        """The units of the engine's weights, unless they are y's."""
+        return self.population.own_units(self.statistics, self.noise)
 
     @cached_property
     def marginals(self) -> Marginals:
         """The evidence with each task's own deviation integrated out."""
         population = self.population
-        evidence = evidence_rule(population.likelihood)._stored_evidence(
+        evidence: Any = evidence_rule(population.likelihood)._stored_evidence(
             self.statistics, self.noise
         )
+        if self.units is not None:
+            evidence = [self.units.evidence(each) for each in evidence]
         known = population.prior.mean_design(self.tasks)
         if (between := population.between_regressors(self.centres)) is not None:
             known = np.hstack([known, between])
@@ -145,10 +158,28 @@ class TaskPosteriors:
             yield marginal.posterior(self.population.loadings, regressors)
 
     def reported(self, posterior: Posterior, widen: bool = True) -> Posterior:
-        """Add the error in the shared parameters, and undo any centring within tasks."""
+        """Add the error in the shared parameters, and undo any own units and centring."""
         if widen:
             posterior = self.population.widened([posterior], self.n_fitted)[0]
-        return self.population.uncentred(posterior, self.centres, self.lacks_centres)
+        return self.population.uncentred(posterior, self.centres, self.lacks_centres, self.units)
+
+    @cached_property
+    def predictive_noise(self) -> Array:
+        """As ``noise``, but where that follows a size that is unknown, its mean over the sizes."""
+        scales, units = self.population.scales, self.units
+        if scales is None or units is None:
+            return self.noise
+        mean = (
+            self.statistics.typical_noise * scales.mean_size ** (2 / units.power) * units.mean_noise
+        )
+        return np.where(self.has_no_rows, [mean, np.full(len(mean), _CERTAIN)], self.noise)
+
+    def by_size(self, posterior: Posterior) -> Iterator[tuple[Stratum, Posterior]]:
+        """Yield each stratum of the sizes, and a posterior as it is reported there."""
+        population, whole = self.population, Stratum(1.0, None, np.ones(len(self.is_new)))
+        widened = population.widened([posterior], self.n_fitted)[0]
+        for each in [whole] if self.units is None else self.units.strata():
+            yield each, population.uncentred(widened, self.centres, self.lacks_centres, each.units)
 
     def __iter__(self) -> Iterator[Posterior]:
         """Yield each branch's posterior as it is reported."""

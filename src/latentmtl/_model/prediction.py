@@ -37,8 +37,9 @@ def predictor_of(
     """Apply each branch's posterior to the rows, and add the share of any effects."""
     population, scaling, parts = tasks.population, tasks.population.scaling, []
     level, given_loadings, of_loadings = _of_effects(tasks, effects, query)
-    for branch in tasks.branches():
-        mean, variance = tasks.reported(branch).predictor(scaling, query.X, query.task)
+    strata = ((branch, *each) for branch in tasks.branches() for each in tasks.by_size(branch))
+    for branch, stratum, reported in strata:
+        mean, variance = reported.predictor(scaling, query.X, query.task)
         mean, variance = mean + level, np.maximum(variance + given_loadings + of_loadings, 0.0)
         if matches_rates and population.likelihood.log_link:
             # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
@@ -53,14 +54,16 @@ def predictor_of(
         if query.doubt is not None:
             doubt = query.doubt[:, None] if query.task is None else query.doubt
             variance = variance + doubt / scaling.y_scale**2
-        parts.append((branch.regressors.responsibility, mean, variance))
-    weights, mean, variance = (np.array(part) for part in zip(*parts, strict=True))
-    noise = tasks.noise * [[scaling.y_scale**2], [1.0]]
+        share = stratum.share * branch.regressors.responsibility
+        parts.append((share, mean, variance, stratum.noise_factor))
+    weights, mean, variance, on_noise = (np.array(part) for part in zip(*parts, strict=True))
+    noise = tasks.predictive_noise * [[scaling.y_scale**2], [1.0]]
     return Predictor(
         np.broadcast_to(query.by_row(weights), mean.shape),
         query.shifted(scaling.y_origin + scaling.y_scale * mean),
         scaling.y_scale**2 * variance,
         np.broadcast_to(query.by_row(noise), (2, *mean.shape[1:])),
+        np.broadcast_to(query.by_row(on_noise), mean.shape) if (on_noise != 1).any() else None,
     )
 
 
@@ -148,12 +151,13 @@ def with_prior_tails(
     if query.task is None:
         shares, excess = shares[..., None], excess[..., None]
     excess = excess * query.by_row(is_new[None])
-    shape = (-1, *predictor.mean.shape[1:])
+    shape, factor = (-1, *predictor.mean.shape[1:]), predictor.noise_factor
     return Predictor(
         (predictor.weights[:, None] * shares).reshape(shape),
         np.repeat(predictor.mean, len(shares), axis=0),
         np.maximum(predictor.variance[:, None] + excess, 0.0).reshape(shape),
         predictor.noise,
+        None if factor is None else np.repeat(factor, len(shares), axis=0),
     )
 
 

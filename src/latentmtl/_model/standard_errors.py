@@ -1,8 +1,11 @@
 """How well the population's weights are known, and how far tasks spread around them."""
 
+from typing import cast
+
 import numpy as np
 
 from latentmtl._evidence import covariance as forms
+from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._model.describe import describe, task_covariance
 from latentmtl._model.description import PopulationVariances
 from latentmtl._model.effects import FittedEffects
@@ -22,6 +25,10 @@ def population_variances(
     description = describe(population, states, record)
     between = _psi_diagonal(population, states.responsibilities[:, : record.n_tasks])
     between += _weight_variances(description.components, _latent_moments(states, record)[1])
+    if (scales := population.scales) is not None and scales.size_variance:
+        between = population.scaling.variances(
+            between_covariance(population, states, record)[None]
+        )[0]
     n_known = 1 + len(description.task_feature_coef)
     if covariance is None:
         return PopulationVariances(between, np.full((n_known, len(between)), np.nan))
@@ -43,7 +50,18 @@ def between_covariance(population: Population, states: TaskStates, record: FitRe
         shares = states.responsibilities[:, : record.n_tasks].mean(1)
     factors = np.array([forms.factor(root, population.varying) for root in population.roots])
     mixing = population.loadings[:, population.loadings.shape[1] - len(latent) :]
-    return np.tensordot(shares, factors @ factors.swapaxes(1, 2), 1) + mixing @ latent @ mixing.T
+    own = np.tensordot(shares, factors @ factors.swapaxes(1, 2), 1) + mixing @ latent @ mixing.T
+    if population.scales is None:
+        return own
+    return (1 + population.scales.size_variance) * own + _from_sizes(population, states, record)
+
+
+def _from_sizes(population: Population, states: TaskStates, record: FitRecord) -> Array:
+    """Return the covariance of tasks that would have the mean weights, but for their sizes."""
+    scales, typical = cast(ScalePrior, population.scales), _latent_moments(states, record)[0]
+    mixing = population.loadings[:, population.loadings.shape[1] - len(typical) :]
+    reach = (population.loadings[:, 0] + mixing @ typical - scales.pivot) * scales.is_scaled
+    return scales.size_variance * np.outer(reach, reach)
 
 
 def known_covariance(
@@ -74,6 +92,8 @@ def known_covariance(
         tasks = Tasks(states.design[fitted], states.position[fitted], population.regularization)
         level = _level_covariance(population, tasks, latent_covariance * shares[0, 0])
         sampling[:, 0, :, 0] = mixing @ level @ mixing.T
+    if population.scales is not None:  # So are their sizes.
+        sampling[:, 0, :, 0] += _from_sizes(population, states, record) / record.n_tasks
     if not population.fit_mean:
         sampling[:, 0] = sampling[..., 0] = 0.0
     result[:, :count, :, :count] += sampling

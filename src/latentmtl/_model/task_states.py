@@ -43,12 +43,14 @@ class TaskStates:
         scaling = population.scaling
         posteriors = population.widened(last.given_shared().posteriors(), n_fitted)
         has_no_rows = statistics.counts == 0
-        posteriors = [population.uncentred(own, centres, has_no_rows) for own in posteriors]
+        noise = problem.term.noise(last.state.likelihood)
+        units = population.own_units(statistics, noise)
+        posteriors = [population.uncentred(own, centres, has_no_rows, units) for own in posteriors]
         coef, variance = mixture_moments(posteriors, scaling)
-        term, latent = problem.term, last.latent
+        latent = last.latent
         return cls(
             statistics,
-            term.noise(last.state.likelihood),
+            noise,
             problem.tasks.design,
             problem.tasks.position,
             centres,

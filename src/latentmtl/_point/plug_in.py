@@ -110,7 +110,12 @@ class PlugInModel(FittedModel):
                 "mean_penalty_": point.mean_penalty,
                 "sharing_": "correlation" if point.calibration else "joint",
             },
-            likelihood_attributes={} if noise is None else {"noise_variance_": noise},
+            likelihood_attributes={}
+            if noise is None
+            else {
+                "noise_variance_": noise,
+                "task_noise_variance_": np.full(len(self.counts), noise),
+            },
         )
 
     def population_variances(self) -> PopulationVariances:

@@ -32,6 +32,7 @@ def fitted_attributes(schema: Schema, found: Description) -> dict[str, Any]:
         "latent_": found.latent,
         "task_labels_": found.labels,
         "noise_variance_": found.likelihood_attributes.get("noise_variance_"),
+        "task_noise_variance_": found.likelihood_attributes.get("task_noise_variance_"),
         "lower_bound_": found.bound,
         "lower_bounds_": found.objectives,
         "n_iter_": len(found.objectives),

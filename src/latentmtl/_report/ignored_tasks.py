@@ -39,7 +39,7 @@ def check_ignored_tasks(
         f"Most rows of {counted(len(tasks), 'task')}, such as {names}, lie so far from the fit "
         "that they count as errors, so predictions for them may be far off. If those tasks are "
         "simply much larger or noisier, use likelihood='gamma', the logarithm of y, or "
-        "GaussianLikelihood(noise='task')."
+        "the default likelihood."
     )
 
 

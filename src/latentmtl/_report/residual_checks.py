@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
 
 from latentmtl._data.schema import Schema
 from latentmtl._model.description import Description
@@ -26,9 +25,6 @@ _MOST_GROSS, _HARMFUL_SHARE = 0.05, 0.5
 _FAR, _NEAR = (1.645, 0.1, 0.35), (0.25, 0.2, 0.65)
 """A distance in standard deviations; the share of normal residuals beyond it, or within it; and
 the share from which a task's own noise is clearly another."""
-_MANY_NOISY, _MANY_QUIET = 0.1, 0.4
-"""The shares of the tasks from which unequal noise is worth a warning."""
-_SIGNIFICANCE = 0.005
 _MOST_SORTED = 20_000
 
 
@@ -70,22 +66,10 @@ def residual_reader(
 def check_residuals(
     schema: Schema, source: Source, parts: list[tuple[Array, Residuals]], n_rows: Array
 ) -> str | None:
-    """Return a warning about very unequal noise or gross outliers, if one is due."""
-    n_far, n_near = np.zeros((2, len(n_rows)))
-    for tasks, part in parts:
-        n_far[tasks] += part.n_far
-        n_near[tasks] += part.n_near
-    noisy, quiet = (_unusual(*each, n_rows) for each in ((n_far, _FAR), (n_near, _NEAR)))
-    if len(noisy) >= _MANY_NOISY * len(n_rows):
-        return _unequal_noise(schema, noisy, "noisier", "narrow")
+    """Return a warning about gross outliers, if one is due."""
     # Rows of no weight have been dropped, which shifts the positions of the others.
     has_positions = source.rows is not None and source.rows.sample_weight is None
-    if outliers := _outliers(schema, parts, n_rows.sum(), has_positions):
-        return outliers
-    # Where no residual is large, the noise is at its floor and there is nothing to be unequal.
-    if len(quiet) >= _MANY_QUIET * len(n_rows) and n_far.sum() > 0.03 * n_rows.sum():
-        return _unequal_noise(schema, quiet, "quieter", "wide")
-    return None
+    return _outliers(schema, parts, n_rows.sum(), has_positions)
 
 
 def _residuals(
@@ -114,27 +98,6 @@ def _residuals(
         gross_squares=float(gross @ gross),
         squares=float(size @ size),
         worst=(float(size[worst]), float(long.y[worst]), int(task[worst]), int(row[worst])),
-    )
-
-
-def _unusual(found: Array, limits: tuple[float, float, float], n_rows: Array) -> Array:
-    """Return the tasks with far more such residuals than is usual, unless chance explains them."""
-    _, usual, clear = limits
-    candidates = np.flatnonzero((found > clear * n_rows) & (found > 0))
-    p_values = bdtrc(found[candidates] - 1, n_rows[candidates].astype(int), usual)
-    tasks, n_tasks = candidates[p_values < _SIGNIFICANCE], len(n_rows)
-    if not len(tasks) or n_tasks < 2:
-        return tasks[:0]
-    by_chance = min(bdtrc(len(tasks) - 1, n_tasks, _SIGNIFICANCE), p_values.min() * n_tasks)
-    return tasks if by_chance < 1e-5 else tasks[:0]
-
-
-def _unequal_noise(schema: Schema, tasks: Array, comparison: str, fault: str) -> str:
-    names = ", ".join(one_line(name, 20) for name in task_names(schema.tasks.labels[tasks[:3]]))
-    return (
-        f"The noise is very unequal: {len(tasks):,} of {len(schema.tasks.labels):,} tasks, such as "
-        f"{names}, are far {comparison} than the one level that all share, so their intervals are "
-        f"too {fault}. Use likelihood=GaussianLikelihood(noise='task')."
     )
 
 

@@ -97,7 +97,10 @@ def variance_table(fit: Report, coverage: float) -> Any:
     model, rows = fit.model.with_posterior("variance_table"), deviations(fit)
     noise = fit.description.likelihood_attributes
     if "shared_noise_variance_" in noise:
-        rows.append(Deviation(RESIDUAL, "noise", np.sqrt(noise["shared_noise_variance_"])))
+        typical = (
+            "shared_noise_variance_" if np.ndim(noise["noise_variance_"]) else "noise_variance_"
+        )
+        rows.append(Deviation(RESIDUAL, "noise", np.sqrt(noise[typical])))
     group, term, std = np.array(rows, object).reshape(-1, 3).T
     std, limits = std.astype(float), np.full((2, len(rows)), np.nan)
     if rows and (errors := variance_errors(model, "variance_table")) is not None:

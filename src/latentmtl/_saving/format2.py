@@ -41,6 +41,8 @@ def _as_one_model(model: Saved) -> Saved:
     if not len(record["diagnostics"]):  # Some did not end with the number of rows.
         counts = expanded(model["states"]["memory"]["counts"])[: record["n_tasks"]]
         record = record | {"diagnostics": counts.sum(keepdims=True)}
+    if len(model["states"]["memory"]["shared"]) > 1:  # Each task had its own noise.
+        population["likelihood"]._averages_noise = False
     # Only the kinds that had partial_fit kept a history.
     history = model["history"]
     if history is None and not population["in_row_space"]:

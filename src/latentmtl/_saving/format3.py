@@ -1,5 +1,6 @@
 """The reader of format 3."""
 
+from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
@@ -31,6 +32,7 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._saving.compact import expanded
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
+from latentmtl._saving.scales import read_scales
 from latentmtl._tables.predictors import predictors_of
 from latentmtl.likelihoods._term import SufficientStatistics
 
@@ -87,10 +89,13 @@ def _schema(saved: Saved) -> Schema:
 def _variational_model(saved: Saved) -> VariationalModel:
     population, record = _population(saved["population"]), saved["record"]
     seen, history, layer = saved["column_range"], saved["history"], saved["layer"]
+    states = _task_states(saved["states"], population.scaling)
+    effects = saved["effects"] and read_effects(saved["effects"], population.predictors.copies)
     return VariationalModel(
         population=population,
-        store=TaskStore.of(_task_states(saved["states"], population.scaling)),
-        effects=saved["effects"] and read_effects(saved["effects"], population.predictors.copies),
+        store=TaskStore.of(states),
+        effects=effects
+        and replace(effects, units=population.own_units(states.statistics, states.noise)),
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(
@@ -160,6 +165,7 @@ def _population(saved: Saved) -> Population:
         ),
         dispersion=saved["dispersion"],
         new_task_correction=saved["new_task_correction"],
+        scales=saved.get("scales") and read_scales(saved["scales"]),
     )
 
 

@@ -20,6 +20,7 @@ from latentmtl._saving.compact import compact
 from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.mixing import without_rows
+from latentmtl._saving.scales import write_scales
 from latentmtl._typing import Matrix
 
 FORMAT = 3
@@ -148,6 +149,7 @@ def _population(population: Population) -> dict[str, Any]:
         },
         "dispersion": population.dispersion,
         "new_task_correction": population.new_task_correction,
+        "scales": population.scales and write_scales(population.scales),
     }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from latentmtl._em.problem import Learning, Problem, Restriction
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
+from latentmtl._evidence.scale_law import with_best_law
+from latentmtl._evidence.task_scales import TaskScales
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.specification import ROUGH_BUDGET, Specification
 from latentmtl._tables.query import TaskSubset
@@ -18,6 +20,7 @@ from latentmtl._tables.source import Source
 from latentmtl._tables.views import tempered
 from latentmtl._typing import Array
 from latentmtl.likelihoods._evidence_rule import evidence_rule
+from latentmtl.likelihoods._gaussian_noise import NoiseTerm
 from latentmtl.likelihoods._term import LikelihoodTerm
 from latentmtl.priors._base import Tasks
 
@@ -70,8 +73,34 @@ class Setup:
 
     def with_table(self, table: Table, specification: Specification) -> Self:
         """Return the same choices for other rows, or for another likelihood."""
-        term = evidence_rule(specification.likelihood)._term(table, specification.regularization)
-        return replace(self, table=table, specification=specification, term=term)
+        term: Any = evidence_rule(specification.likelihood)._term(
+            table, specification.regularization
+        )
+        result, scales = (
+            replace(self, table=table, specification=specification, term=term),
+            self.scales,
+        )
+        if scales is None:
+            return result
+        if len(table.counts) != len(scales.relative):  # They were those of a sample of the tasks.
+            curves = scales.prior.curves(term.sums.evidence[0], table.counts)
+            scales = (
+                with_best_law(scales.prior, curves)[0].scales(curves).normalised(table.counts > 0)
+            )
+        centre, extra = np.split(scales.prior.centre, [len(self.varying)])
+        points = np.array([centre, scales.prior.pivot])
+        centre, pivot = self.table.scaling.converted(points, table.scaling)
+        prior = replace(scales.prior, centre=np.r_[centre, extra], pivot=pivot)
+        return result.with_scales(replace(scales, prior=prior))
+
+    @property
+    def scales(self) -> TaskScales | None:
+        """The tasks' scales, if they have any."""
+        return self.term.scales if isinstance(self.term, NoiseTerm) else None
+
+    def with_scales(self, scales: TaskScales) -> Self:
+        """Return the same set-up with these scales for the tasks' Gaussian noise."""
+        return replace(self, term=replace(cast(NoiseTerm, self.term), scales=scales))
 
     def with_rows(self, source: Source) -> Self:
         """Return the same choices for other rows of these tasks, in the space of the plan."""

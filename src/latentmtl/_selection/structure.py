@@ -1,7 +1,9 @@
 """What the data decide before the search for components, from rough fits that have none.
 
-In order: the prior on the mean; whether some columns are centred within tasks; which slopes
-vary; and whether counts are overdispersed. With ``regularization=0`` the model is the one that
+In order: the prior on the mean; whether tasks differ in scale; whether some columns are centred
+within tasks; which slopes vary; and whether counts are overdispersed.
+
+With ``regularization=0`` the model is the one that
 was asked for, and these fits only find a good start and the dispersion.
 """
 
@@ -12,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._em.ascent import Ascent
 from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
+from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
 from latentmtl._selection.search import Search, first_state, price
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
@@ -64,12 +66,6 @@ class ChosenStructure:
 
 
 @dataclass(frozen=True)
-class _RoughFit:
-    setup: Setup
-    run: Ascent
-
-
-@dataclass(frozen=True)
 class StructureSearch:
     """Makes those decisions."""
 
@@ -79,6 +75,7 @@ class StructureSearch:
     subset: TaskSubset
     rng: np.random.Generator
     report: Callable[[float], None]
+    trial_may_differ: bool = True  # as in ``TrialRows.of``
 
     def choose(self) -> ChosenStructure:
         """Return the set-up that the data support."""
@@ -106,13 +103,21 @@ class StructureSearch:
             fit = decide(setup, profile)
         if wider is not None:
             return self._under_own_likelihood(fit or self._fit(setup))
+        if may_have_scales(setup) and (fit is None or not specification.regularization):
+            fit = with_scales_if_needed(fit or self._fit(setup), self._fit)
         if fit is None:
             return ChosenStructure(setup, None, self._trial)
+        if (scales := fit.setup.scales) is not None and (
+            self._trial.by_rows or (self._trial.held and scales.prior.law.power)
+        ):  # Own units need the weights' space, and may scale the effects.
+            return replace(self, trial_may_differ=False).choose()
         return ChosenStructure(fit.setup, fit.run.state, self._trial)
 
     @cached_property
     def _trial(self) -> TrialRows:
-        return TrialRows.of(self.source, self.specification, self.plan, self.subset)
+        return TrialRows.of(
+            self.source, self.specification, self.plan, self.subset, self.trial_may_differ
+        )
 
     @property
     def _has_row_effect(self) -> bool:
@@ -133,10 +138,10 @@ class StructureSearch:
         count = float(setup.table.counts.sum())
         return Search(setup.problem, setup.specification, count, self.rng, self.report, start)
 
-    def _fit(self, setup: Setup, start: State | None = None) -> _RoughFit:
-        return _RoughFit(setup, self._search(setup, start).without_components)
+    def _fit(self, setup: Setup, start: State | None = None) -> RoughFit:
+        return RoughFit(setup, self._search(setup, start).without_components)
 
-    def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+    def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> RoughFit | None:
         """Where slopes within and between tasks can disagree, each may be a local optimum."""
         features = self._between_tasks(profile)
         if not len(features):
@@ -153,7 +158,7 @@ class StructureSearch:
             return usual
         return within if within.run.objective > usual.run.objective + 0.1 else usual
 
-    def _learn_priors(self, setup: Setup, profile: ColumnProfile) -> _RoughFit | None:
+    def _learn_priors(self, setup: Setup, profile: ColumnProfile) -> RoughFit | None:
         specification, form = setup.specification, self.plan.covariance_type
         if form == "spherical" or not specification.fit_mean or specification.constraints:
             return None
@@ -169,15 +174,22 @@ class StructureSearch:
             setup = replace(setup, varying=setup.varying & np.r_[True, is_safe])
         correlation = profile.correlation_about(specification.fit_intercept)
         fit = self._with_mean_prior(setup, correlation)
+        if may_have_scales(setup):
+            fit = with_scales_if_needed(fit, self._fit)
+        if fit.setup.scales is not None:
+            fit = self._with_mean_prior(fit.setup, correlation, fit.run.state)
+        judged = fit
         if has_tasks and specification.n_intercepts == 1:
             fit = self._centred_if_it_pays(fit, profile)
         if has_tasks:
             fit = self._with_chosen_slopes(fit, profile)
+        if may_have_scales(setup) and fit is not judged:  # Fewer weights leave more residuals.
+            fit = with_scales_if_needed(fit, self._fit)
         return fit
 
     def _with_mean_prior(
         self, setup: Setup, correlation: Array, start: State | None = None
-    ) -> _RoughFit:
+    ) -> RoughFit:
         """Fit, learn the prior on the mean, and go round again while that moves the fit."""
         fit = self._fit(setup, start)
         for _ in range(3):
@@ -188,7 +200,7 @@ class StructureSearch:
                 break
         return fit
 
-    def _centred_if_it_pays(self, plain: _RoughFit, profile: ColumnProfile) -> _RoughFit:
+    def _centred_if_it_pays(self, plain: RoughFit, profile: ColumnProfile) -> RoughFit:
         counts = self.source.counts
         features = self._between_tasks(profile)
         if not 0 < len(features) <= (len(counts) - 2) / 2:
@@ -214,7 +226,7 @@ class StructureSearch:
         needed += price(len(centres)) * (1 + len(features))
         return centred if centred.run.bound - plain.run.bound > needed else plain
 
-    def _with_chosen_slopes(self, fit: _RoughFit, profile: ColumnProfile) -> _RoughFit:
+    def _with_chosen_slopes(self, fit: RoughFit, profile: ColumnProfile) -> RoughFit:
         """Switch off the variances that the evidence does not support, until none is left."""
         # Probabilities level off of themselves.
         may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
@@ -227,7 +239,7 @@ class StructureSearch:
             start = state._replace(roots=state.roots[:, varying[setup.varying]])
             fit = self._fit(replace(setup, varying=varying), start)
 
-    def _under_own_likelihood(self, fit: _RoughFit) -> ChosenStructure:
+    def _under_own_likelihood(self, fit: RoughFit) -> ChosenStructure:
         """Go back from the wider family, and let overdispersed rows count for less."""
         setup, specification = fit.setup, self._on_trial
         state = self._search(setup).finish(fit.run).state

@@ -43,10 +43,19 @@ class TrialRows:
 
     @classmethod
     def of(
-        cls, source: Source, specification: Specification, plan: Plan, subset: TaskSubset
+        cls,
+        source: Source,
+        specification: Specification,
+        plan: Plan,
+        subset: TaskSubset,
+        may_differ: bool = True,
     ) -> Self:
-        """Choose the rows. A sample leans on the source's profile, if that has been made."""
-        by_rows, held = plan.tries_by_rows, hold_effects(source, specification, plan, subset)
+        """Choose the rows. A sample leans on the source's profile, if that has been made.
+
+        ``may_differ`` allows the rows' space and held effects.
+        """
+        by_rows = plan.tries_by_rows and may_differ
+        held = hold_effects(source, specification, plan, subset) if may_differ else None
         rows = source if held is None else held.source
         size = max(SAMPLED_TASKS, int(SAMPLED_ROWS / source.counts.mean()))
         if 2 * size <= len(source.counts) and not specification.prior.ordered:
@@ -93,7 +102,10 @@ class TrialRows:
         centres = np.zeros((len(self.whole.counts), 0))
         if setup.centring is not None:
             centres = self.whole.centres(setup.centring, setup.table.scaling)
-        return replace(setup, subset=subset, centres=centres).with_rows(self.whole)
+        setup = replace(setup, subset=subset, centres=centres)
+        if setup.scales is not None and self.held is not None:  # The other tasks need scales too.
+            setup = setup.with_rows(self.held.source)
+        return setup.with_rows(self.whole)
 
 
 def in_weight_space(last: EStep) -> State:

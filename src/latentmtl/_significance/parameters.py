@@ -29,6 +29,8 @@ def count_other_parameters(model: VariationalModel) -> float:
     ties, order = variance_ties(model), int(population.varying.sum())
     count = len(population.roots) * (order * (order + 1) / 2 if ties is None else len(set(ties)))
     count += len(population.likelihood.parameters_) + len(states.statistics.parameters)
+    if (scales := population.scales) is not None:  # Their spread, and any power with its pivot.
+        count += 1 + bool(scales.law.power) * (1 + int(scales.is_scaled.sum()))
     if size:
         fitted = slice(model.record.n_tasks)
         tasks = Tasks(states.design[fitted], states.position[fitted], population.regularization)

@@ -67,7 +67,7 @@ class VarianceErrors:
     def is_at_maximum(self) -> bool:
         """Whether the fit maximised the working model's own likelihood, plain or restricted."""
         model = self.model
-        has_one_noise = self.has_noise and len(model.states.statistics.parameters) == 1
+        has_one_noise = len(model.states.statistics.parameters) == 1 and not model.population.scales
         return has_one_noise and not (model.population.regularization or model.mixing.size)
 
     @cached_property

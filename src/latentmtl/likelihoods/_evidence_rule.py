@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -24,12 +24,6 @@ class EvidenceRule(Protocol):
 
     def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
         """Return the evidence that a fitted model's posteriors rest on."""
-
-    def _new_task_noise(self, statistics: SufficientStatistics) -> Array:
-        """Return the noise variance and its degrees of freedom for a task with no rows."""
-
-    def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
-        """Return the fitted attributes that give the noise in the user's units."""
 
     def _working_terms(
         self, y: Array, mean: Array, variance: Array, noise: Array
@@ -66,12 +60,6 @@ class _ByQuadratics:
 
     def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
         return list(statistics.evidence)
-
-    def _new_task_noise(self, statistics: SufficientStatistics) -> Array:
-        return np.zeros(2)
-
-    def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
-        return {}
 
     def _working_terms(
         self, y: Array, mean: Array, variance: Array, noise: Array

@@ -10,13 +10,20 @@ from sklearn.metrics import r2_score
 
 from latentmtl._checks import check_option
 from latentmtl._evidence.interface import Evidence, Table
+from latentmtl._evidence.task_scales import ScalePrior, log_moments
 from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
-from latentmtl.likelihoods._gaussian_noise import noise_term
+from latentmtl.likelihoods._gamma_precisions import GammaPrecisions
+from latentmtl.likelihoods._gaussian_noise import new_task_noise, noise_term
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 from latentmtl.likelihoods._training_summary import TrainingSummary
+
+
+def _is_uncertain(freedom: Array) -> bool:
+    """Say whether the noise is a task's own. A shared one has degrees of freedom of 0 or inf."""
+    return bool(freedom.size and 0 < freedom.flat[0] < np.inf)
 
 
 class GaussianLikelihood(Likelihood):
@@ -24,9 +31,12 @@ class GaussianLikelihood(Likelihood):
 
     Parameters
     ----------
-    noise : {"shared", "task"}, default="shared"
-        One noise variance, or one for each task. The tasks' precisions then have a gamma prior
-        whose level and strength are learned, so a task with few rows stays near the shared level.
+    noise : {"auto", "shared", "task"}, default="auto"
+        "shared" is one noise variance. With "task", each task has a scale s, which is log-normal
+        with a learned spread, so a task with few rows stays near the typical one. Its noise is
+        multiplied by s, and the spread of its weights by ``s ** scale_power_``. "auto" is "task"
+        if the residuals show unequal noise, and otherwise "shared". Under ``regularization=0`` or
+        "reml", "auto" is "shared", and the power is zero.
     precision_column : str or int, default=None
         A column of X with a positive precision for each row, which divides its noise variance:
         lme4's ``weights``. For a mean of n measurements it is n. It is not a feature, and rows to
@@ -35,30 +45,39 @@ class GaussianLikelihood(Likelihood):
     Attributes
     ----------
     noise_variance_ : float or ndarray of shape (n_tasks,)
-        The noise variance, or each task's, in a row whose precision is one.
+        The noise variance of a typical task, in a row whose precision is one. With
+        ``noise="task"``, it is ``task_noise_variance_``.
+    task_noise_variance_ : ndarray of shape (n_tasks,)
+        That of each task.
     shared_noise_variance_ : float
-        The noise variance of a task with no rows.
+        That of a task with no rows.
     noise_strength_ : float
-        How many rows the shared level is worth. Only with ``noise="task"``.
+        How many rows the shared level is worth. This and the next two are there if the tasks have
+        scales.
+    scale_spread_ : float
+        The standard deviation of ``log s``.
+    scale_power_ : float
+        Near 1 for amounts, whose weights grow with their noise, and 0 for scores.
     """
 
     scale_free = True
     _has_exact_evidence = True
 
     _typical_precision = 1.0  # The engine's noise is that of such a row, and so of the order of y.
+    _averages_noise = True  # over its posterior. Models from formats 1 and 2 do not.
 
-    def __init__(self, noise: str = "shared", precision_column: str | int | None = None) -> None:
+    def __init__(self, noise: str = "auto", precision_column: str | int | None = None) -> None:
         self.noise = noise
         self.precision_column = precision_column
 
     @property
     def max_curvature(self) -> float | None:  # type: ignore[override]
         """One, at unit noise. Point estimation has no noise per task."""
-        return 1.0 if self.noise == "shared" else None
+        return None if self.noise == "task" else 1.0
 
     def check(self) -> None:
         """Refuse an unknown kind of noise."""
-        check_option("noise", self.noise, ("shared", "task"))
+        check_option("noise", self.noise, ("auto", "shared", "task"))
 
     def column_names(self, has_targets: bool) -> dict[str, Any]:
         """Name the column of precisions, if there is one."""
@@ -123,14 +142,24 @@ class GaussianLikelihood(Likelihood):
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Add the noise to the predictor's variance."""
         mean, variance = predictor.moments()
-        return mean, variance + predictor.noise[0] / self._precision()
+        noise, freedom = predictor.noise
+        if self._averages_noise and _is_uncertain(freedom):
+            # With under one degree of freedom, the mean would rest on scales never seen.
+            each, place = np.unique(np.maximum(freedom, 1.0), return_inverse=True)
+            centre, spread = log_moments(each)
+            noise = noise * np.exp(centre + 0.5 * spread)[place].reshape(noise.shape)
+        return mean, variance + noise / self._precision()
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Invert the mixture's distribution function. Uncertain noise gives Student's tails."""
         noise, freedom = predictor.noise[0] / self._precision(), predictor.noise[1]
+        noise = noise if predictor.noise_factor is None else noise * predictor.noise_factor
         scale = np.sqrt(predictor.variance + noise)
-        is_normal = self.noise == "shared"
-        freedom = freedom * (scale**2 / noise) ** 2  # Satterthwaite's approximation.
+        is_normal = not _is_uncertain(freedom)
+        # Satterthwaite's approximation. A predictor that is known better than one row tells it
+        # rests on the task's own rows, and so its variance shares the error in their noise.
+        uncertain = noise + np.minimum(predictor.variance, noise) * self._averages_noise
+        freedom = freedom * (scale**2 / uncertain) ** 2
         each = predictor.mean + scale * (ndtri(level) if is_normal else stdtrit(freedom, level))
         if len(each) == 1:
             return each[0]
@@ -162,17 +191,14 @@ class GaussianLikelihood(Likelihood):
         return self.columns_.get("precision_column", 1.0) * (y - predicted) ** 2
 
     def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
-        return noise_term(self, table, None, regularization, per_task=self.noise == "task")
+        return noise_term(self, table, None, regularization)
 
     def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
-        return noise_term(self, table, earlier, 0.0, per_task=self.noise == "task")
+        term = noise_term(self, table, earlier, 0.0)
+        return GammaPrecisions(**vars(term)) if len(earlier.parameters) > 1 else term
 
     def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
         return [statistics.evidence[0].rescaled(1 / noise[0], np.zeros(len(statistics.counts)))]
-
-    def _new_task_noise(self, statistics: SufficientStatistics) -> Array:
-        level, *shape = np.exp(statistics.parameters)
-        return np.array([level, 2 * shape[0] if shape else np.inf])
 
     def _working_terms(
         self, y: Array, mean: Array, variance: Array, noise: Array
@@ -180,11 +206,22 @@ class GaussianLikelihood(Likelihood):
         precision = self._precision() / noise
         return precision * (y - mean), precision
 
-    def _describe_noise(self, parameters: Array, noise: Array, y_scale: float) -> dict[str, Any]:
-        unit = y_scale**2 * self._typical_precision
-        level = float(np.exp(parameters[0]) * unit)
-        attributes: dict[str, Any] = {"noise_variance_": level, "shared_noise_variance_": level}
-        if self.noise == "task":
-            attributes["noise_variance_"] = noise[0] * unit
-            attributes["noise_strength_"] = float(2 * np.exp(parameters[1]))
-        return attributes
+    def _describe_noise(
+        self, statistics: SufficientStatistics, noise: Array, scales: ScalePrior | None, unit: float
+    ) -> dict[str, Any]:
+        """Return the fitted attributes, given standardised variances and the unit of those."""
+        unit, typical = unit * self._typical_precision, statistics.typical_noise
+        of_new, freedom = new_task_noise(statistics, scales).tolist()
+        attributes = {
+            "noise_variance_": noise[0] * unit if self.noise == "task" else typical * unit,
+            "task_noise_variance_": noise[0] * unit,
+            "shared_noise_variance_": of_new * unit,
+        }
+        if np.isfinite(freedom):
+            attributes["noise_strength_"] = freedom
+        if scales is None:
+            return attributes
+        return attributes | {
+            "scale_spread_": 0.5 * scales.law.deviation,
+            "scale_power_": scales.law.power,
+        }

@@ -32,12 +32,15 @@ class Predictor:
         The linear predictor's moments within each branch.
     noise : ndarray of shape (2, ...)
         The noise variance and its degrees of freedom under ``GaussianLikelihood``; otherwise zero.
+    noise_factor : ndarray like ``mean``, default=None
+        What multiplies that variance in each branch, if they differ. It averages one.
     """
 
     weights: Array
     mean: Array
     variance: Array
     noise: Array
+    noise_factor: Array | None = None
 
     @classmethod
     def known(cls, values: Array) -> "Predictor":

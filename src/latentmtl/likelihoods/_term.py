@@ -22,6 +22,11 @@ class SufficientStatistics:
     counts: Array  # (K,) total sample weight
     parameters: Array = field(default_factory=lambda: np.zeros(0))  # of the Gaussian noise
 
+    @property
+    def typical_noise(self) -> float:
+        """The Gaussian noise variance of a typical task; zero under other likelihoods."""
+        return float(np.exp(self.parameters[0])) if len(self.parameters) else 0.0
+
     def take(self, index: Array) -> "SufficientStatistics":
         """Select tasks. An index of -1 gives a task with no rows."""
         counts = np.where(index < 0, 0.0, self.counts[index])

@@ -65,7 +65,7 @@ class _Candidate:
         """The log-likelihood where it is known exactly, and otherwise NaN."""
         model, record = self.model, self.model.record
         is_normal = not model.mixing.size or model.population.prior.rotation_invariant
-        has_one_noise = len(model.states.statistics.parameters) == 1
+        has_one_noise = len(model.states.statistics.parameters) == 1 and not model.population.scales
         if has_one_noise and is_normal:
             return record.bound
         return np.nan if record.details.log_likelihood is None else record.details.log_likelihood

@@ -126,5 +126,6 @@ def block_samplers(
     effects: FittedEffects, blocks: Sequence[Block], task: Array
 ) -> list[BlockSampler]:
     """Return a sampler for each block, for linear predictors in these tasks."""
+    blocks = effects.in_own_units(np.zeros(1), blocks, task)[1]
     pairs = zip(effects.layout.with_parameters(effects.parameters), blocks, strict=True)
     return [BlockSampler(levels, own, block, task) for (levels, own), block in pairs]

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.task_scales import log_moments
 from latentmtl._model.draws.effects import block_samplers
-from latentmtl._model.draws.weights import WeightSampler
+from latentmtl._model.draws.weights import WeightDraws, WeightSampler
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.prediction import predictor_of
@@ -55,17 +56,18 @@ class TargetSampler:
             {name: values[:, None] for name, values in self._rows.columns.items()}
         )
         for run in few_at_a_time(n_samples, max(self._weights.floats_each, len(self._own))):
-            linear = self._linear(run.stop - run.start, rng)
+            drawn = self._weights.draw(run.stop - run.start, rng)
+            linear = self._linear(drawn, rng)
             if noise:
-                variance = self._noise_variance(linear.shape[1], rng)
+                variance = self._noise_variance(drawn, rng)
                 values = population.predictors.drawn(likelihood, linear, variance, rng)
             else:
                 values = population.predictors.means(likelihood, linear)
             yield run, self._query.unmelted(values)
 
-    def _linear(self, count: int, rng: np.random.Generator) -> Array:
+    def _linear(self, drawn: WeightDraws, rng: np.random.Generator) -> Array:
         """Draw the linear predictors in the user's units: (n_rows * copies, count)."""
-        drawn, scaling = self._weights.draw(count, rng), self._population.scaling
+        count, scaling = drawn.weights.shape[2], self._population.scaling
         linear = self._applied(drawn.weights)
         linear += self._level[:, None]
         for sampler, errors in zip(self._blocks, drawn.effect_errors, strict=True):
@@ -118,12 +120,13 @@ class TargetSampler:
             noise[unseen.rows] = rng.standard_normal(count)
         return (np.sqrt(np.asarray(self._query.doubt))[:, None] * noise)[self._row_of_X]
 
-    def _noise_variance(self, count: int, rng: np.random.Generator) -> Array:
+    def _noise_variance(self, drawn: WeightDraws, rng: np.random.Generator) -> Array:
         """Draw each row's Gaussian noise variance, whose error the rows of a task share."""
-        variance, freedom = self._tasks.noise[..., None]
+        variance, freedom = self._tasks.predictive_noise[..., None]
+        variance, count = variance * drawn.noise_factor, drawn.weights.shape[2]
         if (is_uncertain := np.isfinite(freedom) & (freedom > 0)).any():
-            freedom = np.where(is_uncertain, freedom, 1.0)
-            ratio = freedom / rng.chisquare(freedom, (len(freedom), count))
+            mean, spread = log_moments(np.where(is_uncertain, freedom, 1.0))
+            ratio = rng.lognormal(mean, np.sqrt(spread), (len(freedom), count))
             variance = variance * np.where(is_uncertain, ratio, 1.0)
         return (self._population.scaling.y_scale**2 * variance)[self._task]
 

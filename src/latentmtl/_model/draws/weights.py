@@ -27,6 +27,7 @@ class WeightDraws(NamedTuple):
     branch: Array  # (K, S)
     weights: Array  # (K, D, S) on the columns as the user gives them
     effect_errors: list[Array]  # as ``EffectErrors.coefficients``
+    noise_factor: Array | float  # (K, S) the Gaussian noise variance over its mean, by size
 
 
 class WeightSampler:
@@ -82,17 +83,21 @@ class WeightSampler:
         for g, own in enumerate(self._own[1:], 1):
             if (is_chosen := branch == g).any():
                 weights = np.where(is_chosen[:, None], own(prior_means, rng), weights)
-        branch, weights, of_effects = branch[self._place], weights[self._place], []
+        branch, weights = branch[self._place], weights[self._place]
+        of_effects: list[Array] = []
 
         if self._effects is not None:
             of_effects, answer = self._effects.draw(count, rng)
             weights += answer
+        noise_factor: Array | float = 1.0
+        if asked.units is not None:
+            weights, noise_factor = asked.units.converted_draws(weights, rng)
         if population.centring is not None:
             between = population.between_slopes(self._n_components)
             weights = population.centring.uncentred_draws(
                 weights, asked.centres, asked.lacks_centres, between, rng
             )
-        return WeightDraws(branch, weights, of_effects)
+        return WeightDraws(branch, weights, of_effects, noise_factor)
 
     def _branches(self, count: int, rng: np.random.Generator) -> Array:
         """Draw each task's cluster. Tasks with no rows share the error in the clusters' sizes."""

@@ -1,0 +1,278 @@
+"""Whether tasks differ in scale, and the law of their scales if they do.
+
+The law is learned with the scales integrated out, in turn with rough fits that have no components.
+Those give the shape of the covariance of the weights, and take out any effects.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+from scipy.special import chdtrc, digamma, polygamma
+
+from latentmtl._em.ascent import Ascent
+from latentmtl._em.scales import beside_effects
+from latentmtl._evidence import covariance as forms
+from latentmtl._evidence.row_space import RowEvidence
+from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
+from latentmtl._evidence.scale_law import with_best_law
+from latentmtl._evidence.task_scales import ScalePrior, TaskScales
+from latentmtl._numerics.linalg import apply, diagonal, dot, invert, solve
+from latentmtl._selection.setup import Setup
+from latentmtl._solvers.dense import WeightMarginal
+from latentmtl._solvers.marginals import State
+from latentmtl._typing import Array
+from latentmtl.likelihoods._gaussian import GaussianLikelihood
+from latentmtl.likelihoods._gaussian_noise import NoiseTerm
+
+_SIGNIFICANCE = 1e-3
+"""Of the test for unequal noise. What it misses is too slight to change a prediction."""
+_SLIGHT = 0.1
+"""With a smaller deviation of ``log s^2``, the tasks' intervals would differ by under 5%."""
+_CLEAR_GAIN = 2.0
+"""The log-evidence that the power must earn."""
+_EXACT_SHARE = 0.01
+"""A task with no residuals gets this share of the noise variance of the quietest tenth."""
+_AMPLITUDE_VARIANCE = 0.1
+"""How far, for its size, a task is allowed to depart from the usual amplitude of the effects."""
+_MOST_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class RoughFit:
+    """A run with no components."""
+
+    setup: Setup
+    run: Ascent
+
+
+Refit = Callable[[Setup, State | None], RoughFit]
+
+
+def may_have_scales(setup: Setup) -> bool:
+    """Say whether the settings and the shape of the data allow them."""
+    specification = setup.specification
+    if not isinstance(likelihood := specification.likelihood, GaussianLikelihood):
+        return False
+    if likelihood.noise != "auto":
+        return likelihood.noise == "task"
+    has_tasks = np.count_nonzero(setup.table.counts) > 1
+    return bool(specification.regularization and has_tasks and not _is_wide(setup))
+
+
+def _is_wide(setup: Setup) -> bool:
+    """Say whether tasks have too few rows for their residuals to show anything."""
+    return setup.plan.is_wide or setup.plan.in_row_space
+
+
+def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
+    """Learn the scales that were asked for, that the residuals show, or that the fit has."""
+    specification: Any = fit.setup.specification
+    is_shown = fit.setup.scales is not None or (not _is_wide(fit.setup) and has_unequal_noise(fit))
+    if not is_shown and specification.likelihood.noise == "auto":
+        return fit
+    scaled = _with_learned_scales(fit, refit, is_shown and bool(specification.regularization))
+    is_slight = cast(TaskScales, scaled.setup.scales).prior.law.deviation < _SLIGHT
+    if is_slight and specification.likelihood.noise == "auto" and fit.setup.scales is None:
+        return fit
+    return scaled
+
+
+def has_unequal_noise(fit: RoughFit) -> bool:
+    """Apply Bartlett's test to the residuals that are left when each task has free weights.
+
+    It rests on no prior, so it cannot take clusters or heavy tails among the weights for scales.
+    """
+    evidence, counts = beside_effects(fit.setup.term, fit.run.best, False)
+    varying, point = np.flatnonzero(fit.setup.varying), np.append(fit.run.state.loadings[:, 0], 1)
+    if isinstance(evidence, RowEvidence):  # Few of its tasks have rows to spare.
+        spare = np.flatnonzero(counts > len(varying))
+        if len(spare) < 2:
+            return False
+        evidence, counts = evidence.take(spare), counts[spare]
+    pulled, ridge = evidence.matrix @ point, 1e-11 * np.maximum(counts, 1.0)
+    gram = evidence.matrix[:, varying[:, None], varying].copy()
+    diagonal(gram)[:] += ridge[:, None]
+    inverse, slope = invert(gram)[0], pulled[:, varying]
+    squares = pulled @ point - dot(slope, apply(inverse, slope))
+    freedom = counts - len(varying) + ridge * diagonal(inverse).sum(1)
+    if (has_spare := freedom > 0.5).sum() < 2:
+        return False
+    freedom = freedom[has_spare]
+    # Neither rounding error nor a tie between two rounded targets proves a task quiet.
+    least = 1e-8 + 1e-4 * squares[has_spare].sum() / freedom.sum()
+    variance = np.maximum(squares[has_spare] / freedom, least)
+    statistic = freedom @ np.log(np.average(variance, weights=freedom) / variance)
+
+    # The chi-squared that has the statistic's exact mean and variance serves small tasks too.
+    each, repeats = np.unique(np.r_[freedom.round(2), freedom.sum()], return_counts=True)
+    repeats[-1] -= 2  # The pooled variance takes its own term away.
+    mean = repeats @ (each * (np.log(each / 2) - digamma(each / 2)))
+    spread = repeats @ (each**2 * polygamma(1, each / 2) - 2 * each)
+    return bool(chdtrc(2 * mean**2 / spread, 2 * mean / spread * statistic) < _SIGNIFICANCE)
+
+
+def _with_learned_scales(fit: RoughFit, refit: Refit, may_have_power: bool) -> RoughFit:
+    """Give a fit scales, or learn those that it has again, until the bound settles."""
+
+    def under(rows: _Rows, prior: ScalePrior, curves: ScaleCurves) -> RoughFit:
+        setup, run = rows.fit.setup, rows.fit.run
+        scales = rows.with_pivot(prior.scales(curves).normalised(setup.table.counts > 0))
+        start = run.release().state._replace(likelihood=np.log([prior.law.noise]))
+        return refit(setup.with_scales(scales), start)
+
+    for _ in range(_MOST_ROUNDS):
+        before, scales = fit, fit.setup.scales
+        rows = _Rows.of(before, scales is not None and scales.prior.scales_effects)
+        fit = under(rows, *(rows.first(may_have_power) if scales is None else rows.next()))
+        if scales is None and may_have_power and fit.setup.problem.layout.has_effects:
+            rows = _Rows.of(before, True)
+            prior, curves = rows.first(True)
+            if prior.law.power and (scaled := under(rows, prior, curves)).run.bound > fit.run.bound:
+                fit = scaled
+        if abs(fit.run.bound - before.run.bound) < 1 + 0.01 * len(rows.counts):
+            break
+    return fit
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The tasks' evidence at unit noise, and the fit that the scales are learned beside."""
+
+    fit: RoughFit
+    evidence: Any
+    counts: Array
+    scales_effects: bool  # which are then the last of the weights
+
+    @classmethod
+    def of(cls, fit: RoughFit, scales_effects: bool) -> "_Rows":
+        return cls(
+            fit, *beside_effects(fit.setup.term, fit.run.best, scales_effects), scales_effects
+        )
+
+    @property
+    def _is_diagonal(self) -> bool:
+        """Whether a matrix over the weights is too dear, which leaves the scales no power."""
+        return _is_wide(self.fit.setup) or isinstance(self.evidence, RowEvidence)
+
+    def _extended(self, values: Array, of_effects: Any) -> Array:
+        """Append the entry of any scaled effects to those of the weights, on the last axis."""
+        return (
+            np.insert(values, values.shape[-1], of_effects, -1) if self.scales_effects else values
+        )
+
+    def first(self, may_have_power: bool) -> tuple[ScalePrior, ScaleCurves]:
+        """Learn the law from a fit with equal noise, with a power if that pays."""
+        setup, state = self.fit.setup, self.fit.run.state
+        mean = setup.problem.known.mean(0) @ state.loadings.T
+        centre = self._extended(mean, 1.0)
+        law = ScaleLaw(float(np.exp(state.likelihood[0])), 1.0, 0.0, 1.0)
+        is_scaled = setup.problem.loadings_prior.may_vary
+        prior = ScalePrior(law, centre, self._factor(centre), mean, is_scaled, self.scales_effects)
+        curves = prior.curves(self.evidence, self.counts)
+        is_known = (curves.residual > 0) & (curves.freedom > 0.5)
+        if is_known.any():
+            variances = curves.residual[is_known] / curves.freedom[is_known]
+            law = law._replace(noise=float(np.median(variances)))
+            quiet = np.quantile(variances, 0.1)
+            prior = replace(prior, law=law, exact_noise=_EXACT_SHARE * float(quiet))
+        plain, value = with_best_law(prior, curves)
+        if not may_have_power or self._is_diagonal:
+            return plain, curves
+        # About the tasks' plain mean, small amounts look as far out as large ones. So the search
+        # for a power starts from the centre that a power of one would give.
+        prior, found = replace(plain, law=plain.law._replace(power=1.0)), curves
+        for _ in range(2):
+            centre = self._centre(prior, prior.scales(found).relative)
+            prior = replace(prior, centre=centre, factor=self._factor(centre))
+            found = prior.curves(self.evidence, self.counts)
+            prior, with_power = with_best_law(prior, found)
+        if with_power > value + _CLEAR_GAIN:
+            # The centre's freedom must not count for the power.
+            centre = self._centre(plain, plain.scales(curves).relative)
+            without = replace(plain, centre=centre, factor=self._factor(centre))
+            value = with_best_law(without, without.curves(self.evidence, self.counts))[1]
+        return (prior, found) if with_power > value + _CLEAR_GAIN else (plain, curves)
+
+    def next(self) -> tuple[ScalePrior, ScaleCurves]:
+        """Learn the law again, beside a fit that has scales."""
+        scales: Any = self.fit.setup.scales
+        prior = scales.prior
+        law = prior.law._replace(spread=prior.mean_size**-2)
+        prior = replace(prior, law=law, factor=self._factor(prior.centre))
+        if not self._is_diagonal:
+            prior = replace(prior, centre=self._centre(prior, scales.relative))
+        curves = prior.curves(self.evidence, self.counts)
+        return with_best_law(prior, curves)[0], curves
+
+    def _factor(self, centre: Array) -> Array:
+        """Return a root of the fit's second moment of the weights about a centre, over size."""
+        problem, state = self.fit.setup.problem, self.fit.run.state
+        if self._is_diagonal:
+            return np.sqrt(forms.variances(state.roots[0], problem.varying))
+        means, units = problem.known @ state.loadings.T, cast(NoiseTerm, problem.term).units
+        size = np.ones(len(means)) if units is None else units.size
+        means = means if units is None else units.shift + units.stretch * means
+        gaps = (self._extended(means, size) - centre) / size[:, None]
+        gaps *= self._extended(problem.loadings_prior.may_vary, True)
+        own = self._extended(forms.factor(state.roots[0], problem.varying).T, 0.0)
+        moment = own.T @ own + gaps.T @ gaps / len(gaps)
+        moment[-1, -1] += _AMPLITUDE_VARIANCE * self.scales_effects
+        values, vectors = np.linalg.eigh(moment)
+        return (vectors * np.sqrt(np.abs(values)))[:, values >= 1e-12 * values[-1]]
+
+    def _marginals(self, prior: ScalePrior, relative: Array) -> Array:
+        """Return each task's evidence about its mean weights, laid out as ``WeightEvidence``."""
+        law, order = prior.law, prior.factor.shape[1]
+        spread = law.spread * relative**law.power
+        # Multiplying a task's covariance of the weights is dividing its noise, and then the result.
+        evidence = self.evidence.rescaled(spread / (law.noise * relative), np.zeros(len(spread)))
+        marginal = WeightMarginal(
+            evidence, np.ones(order), np.ones(len(prior.factor), bool), prior.factor
+        )
+        return marginal.matrix / spread[:, None, None]
+
+    @property
+    def _prior_on_mean(self) -> tuple[Array, Array]:
+        """Which mean weights the fit learns, and the precision of its prior on them."""
+        prior, state = self.fit.setup.problem.loadings_prior, self.fit.run.state
+        width = state.loadings.shape[1]
+        precision = prior.matrix(state.loadings, state.roots)[::width, ::width]
+        free = self._extended(prior.free(state.loadings.shape)[:, 0], True)
+        return free, self._extended(self._extended(precision, 0.0).T, np.eye(len(free))[-1])
+
+    def _centre(self, prior: ScalePrior, relative: Array) -> Array:
+        """Find the centre by generalised least squares."""
+        total, (free, precision) = self._marginals(prior, relative).sum(0), self._prior_on_mean
+        result = np.zeros(len(free))
+        result[free] = solve(
+            (total[:-1, :-1] + precision)[np.ix_(free, free)], -total[-1, :-1][free]
+        )
+        return result
+
+    def with_pivot(self, scales: TaskScales) -> TaskScales:
+        """Regress the weights on the sizes c, as ``mean + (c - 1) slope``, and keep where c is 0.
+
+        The marginals weigh a task by ``1 / c^2``. Weighing it by ``1 / c`` makes the residuals add
+        up to zero, so that the fit's mean is that of all tasks, and not of the many small ones.
+        """
+        prior, (free, precision) = scales.prior, self._prior_on_mean
+        if (units := prior.units(scales.relative, self.fit.setup.table.counts > 0)) is None:
+            return scales
+        weights = units.size * (units.size - 1) ** np.arange(3)[:, None]
+        first, mixed, second = np.tensordot(weights, self._marginals(prior, scales.relative), 1)
+        curvature = np.block(
+            [
+                [first[:-1, :-1] + precision, mixed[:-1, :-1]],
+                [mixed[:-1, :-1], second[:-1, :-1] + precision],
+            ]
+        )
+        free, found = (
+            np.r_[free, free & self._extended(prior.is_scaled, True)],
+            np.zeros(len(curvature)),
+        )
+        slope = -np.r_[first[-1, :-1], mixed[-1, :-1]]
+        found[free] = solve(curvature[np.ix_(free, free)], slope[free])
+        pivot = np.subtract(*np.split(found, 2))[: len(prior.pivot)]
+        return replace(scales, prior=replace(prior, pivot=pivot))
