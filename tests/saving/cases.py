@@ -26,6 +26,7 @@ EFFECTS = [Group(["chain", "two"], ["x"]), Drift("day"), Smooth("x"), Boosted()]
 # For each case: the estimator, its settings and the layout of the data.
 CASES = {
     "normal": (LatentMTL, {}, "long"),
+    "adapted": (LatentMTL, {"n_components": 0, "regularization": "reml"}, "long"),
     "full": (LatentMTL, {"n_components": 0, "covariance_type": "full"}, "long"),
     "laplace": (LatentMTL, {"prior": "laplace"}, "long"),
     "multinomial": (LatentMTL, {"prior": "multinomial", "n_components": 2}, "long"),
@@ -168,7 +169,10 @@ def fit_case(name):
         warnings.simplefilter("ignore", UserWarning)
         model.fit(as_input(X, layout), y, task=task)
     X, y, task = simulate(layout, likelihood, n_tasks + (layout != "single"), 2, seed=2)
-    return model, {"X": X, "y": y, "task": task, "layout": layout}
+    rows = {"X": X, "y": y, "task": task, "layout": layout}
+    if name == "adapted":  # It keeps the figures of its fit for the report tables.
+        return model.adapt(X, y, task=task), rows | {"has_tables": True}
+    return model, rows
 
 
 def answers(model, rows):
@@ -185,5 +189,8 @@ def answers(model, rows):
             own["mean"] = each.predict(X, task=task)
         if hasattr(each, "coef_std_"):
             own["coef_std"] = each.coef_std_
+        if rows.get("has_tables"):
+            own["tests"] = each.population_table()[["std", "df"]]
+            own["limits"] = each.variance_table()[["lower", "upper"]]
         result |= {f"{stage} {name}": np.array(value) for name, value in own.items()}
     return result

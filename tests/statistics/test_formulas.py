@@ -122,8 +122,6 @@ def test_adapt_reads_the_response(study):
     model = fitted("y ~ x + (1 | person)", first)
     assert_allclose(model.adapt(rest).coef_, model.adapt(rest, rest.y).coef_)
     pd.testing.assert_frame_equal(model.adapt(rest).population_table(), model.population_table())
-    with pytest.raises(ValueError, match="adapt has since added rows"):
-        model.adapt(first).variance_table()
 
 
 def test_factors_have_treatment_contrasts_in_their_own_order(study):

@@ -33,6 +33,7 @@ from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table, frame_backend
 from latentmtl._report.data_checks import check_data, extrapolation_message
 from latentmtl._report.explain import explain, frame_like
+from latentmtl._report.figures import to_save
 from latentmtl._report.layout import Summary
 from latentmtl._report.report import Report
 from latentmtl._report.segments import segment_table
@@ -111,7 +112,7 @@ class TaskEstimator(BaseEstimator):
         return "_model" in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return save(self)
+        return save(self, to_save(self._fit_report()) if "_model" in vars(self) else None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(self, state)

@@ -1,6 +1,6 @@
 """The fitted variational model. Whatever a model may have is a field here, and never a subclass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -15,12 +15,17 @@ from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.draws.targets import TargetSampler, few_at_a_time
 from latentmtl._model.draws.weights import WeightSampler
 from latentmtl._model.effects import FittedEffects
+from latentmtl._model.figures import FitFigures
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.posteriors import TaskPosteriors
-from latentmtl._model.standard_errors import known_covariance, population_variances
+from latentmtl._model.standard_errors import (
+    between_covariance,
+    known_covariance,
+    population_variances,
+)
 from latentmtl._model.task_states import TaskStates, mixture_moments
 from latentmtl._model.task_store import TaskStore
 from latentmtl._rows.rows import Rows
@@ -44,7 +49,9 @@ class VariationalModel(FittedModel):
     layer: Layer | None = None  # whose hidden units are the features, in a network
     column_range: ColumnRange | None = None
     history: History | None = None
-    as_fitted: "VariationalModel | None" = None  # before rows were added, if any were
+    as_fitted: "VariationalModel | FitFigures | None" = None  # if rows have been added since
+    # This model's own figures, once a model that was adapted from it has been saved.
+    known_figures: list[FitFigures] = field(default_factory=list, init=False, repr=False)
 
     @property
     def states(self) -> TaskStates:
@@ -104,11 +111,23 @@ class VariationalModel(FittedModel):
 
     def known_covariance(self) -> Array | None:
         """Return that of the known loadings, of shape (D, T, D, T). Wide data has none."""
-        return known_covariance(self.population, self.states, self.record, self.effects)
+        if isinstance(fitted := self.as_fitted or self, FitFigures):
+            return fitted.known_covariance
+        return known_covariance(fitted.population, fitted.states, fitted.record, fitted.effects)
+
+    def between_covariance(self) -> Array | None:
+        """Return that of the standardised weights among the fitted tasks. Wide data has none."""
+        if isinstance(fitted := self.as_fitted or self, FitFigures):
+            return fitted.between_covariance
+        if fitted.population.uncertainty is None:
+            return None
+        return between_covariance(fitted.population, fitted.states, fitted.record)
 
     def population_variances(self) -> PopulationVariances:
-        covariance = self.known_covariance()
-        return population_variances(self.population, self.states, self.record, covariance)
+        if isinstance(fitted := self.as_fitted or self, FitFigures):
+            return fitted.population_variances
+        covariance = fitted.known_covariance()
+        return population_variances(fitted.population, fitted.states, fitted.record, covariance)
 
     def shrinkage(self) -> Array:
         std = self.states.coef_std

@@ -202,7 +202,7 @@ def anova_table(fit: Report, kind: int, method: str) -> Any:
     """Return a row for each term, and for each slope between tasks."""
     population, features = population_terms(fit, "anova_table"), feature_design(fit, "anova_table")
     hypotheses = _Hypotheses(population, _without_dropped_terms(features), task_design(fit))
-    each_term, tests = np.eye(len(population.terms)), population.tests(method, "anova_table")
+    each_term, tests = np.eye(len(population.terms)), population.tests(method)
     rows = {term.label: each_term[:0] for term in features.terms if term.label}
     rows |= {term.label: hypotheses.rows(term, kind) for term in hypotheses.terms if term.label}
     rows |= {term.name: each_term[[j]] for j, term in enumerate(population.terms) if not term.share}

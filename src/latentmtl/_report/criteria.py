@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentmtl._numerics.rank import independent_columns
 from latentmtl._report.population_table import refuse_learned_offset
 from latentmtl._report.report import Report
+from latentmtl._significance.figures import figures_of
 from latentmtl._significance.parameters import (
     count_fitted_rows,
     count_other_parameters,
     free_loadings,
 )
-from latentmtl._significance.working_model import working_model
 
 
 class Criteria(NamedTuple):
@@ -26,8 +27,8 @@ def criteria(fit: Report, purpose: str) -> Criteria:
     """Charge the bound for the shared parameters. Constant and aliased columns have none."""
     refuse_learned_offset(fit, purpose)
     model = fit.model.with_posterior(purpose)
-    is_wide = model.population.uncertainty is None
-    free = free_loadings(model) if is_wide else working_model(model).linear.free
+    information = figures_of(model).information
+    free = free_loadings(model) if information is None else independent_columns(information)
     count, deviance = round(free.sum() + count_other_parameters(model)), -2 * model.record.bound
     log_rows = float(np.log(count_fitted_rows(model)))
     return Criteria(count, deviance + 2 * count, deviance + log_rows * count)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from latentmtl._model.figures import FitFigures
 from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve
 from latentmtl._numerics.rank import independent_columns
@@ -15,9 +16,8 @@ from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.level_weights import MOST_JOINT, LevelWeights
 from latentmtl._report.report import Report
 from latentmtl._report.wald_tests import Estimates, WaldTests
-from latentmtl._significance.parameters import count_fitted_rows, free_loadings
-from latentmtl._significance.variances import VarianceErrors, is_affordable
-from latentmtl._significance.working_model import working_model
+from latentmtl._significance.figures import DerivedFigures, figures_of
+from latentmtl._significance.parameters import free_loadings
 from latentmtl._text import task_names
 from latentmtl._typing import Array
 from latentmtl.likelihoods._numerical import gradient_and_curvature
@@ -48,18 +48,6 @@ def refuse_learned_offset(fit: Report, purpose: str) -> None:
             )
 
 
-def variance_errors(model: VariationalModel, purpose: str) -> VarianceErrors | None:
-    """Return the errors in the variances, if they can be found, from the rows of the fit alone."""
-    counts, record = model.states.statistics.counts, model.record
-    fitted = counts if model.describe().blocks else counts[: record.n_tasks]
-    if not np.isclose(fitted.sum(), count_fitted_rows(model), 1e-12):
-        raise ValueError(
-            f"{purpose} describes a fit, but adapt has since added rows that the shared parameters "
-            "have not seen. Call it on the model that fit returned, or fit all the rows."
-        )
-    return VarianceErrors(model) if is_affordable(model) else None
-
-
 @dataclass(frozen=True)
 class PopulationTerms:
     """The mean weights, the effects of task features, slopes between tasks, and thresholds."""
@@ -72,6 +60,10 @@ class PopulationTerms:
     def levels(self) -> LevelWeights:
         """The levels among the terms. Their features follow the model's own."""
         return LevelWeights.of(self.fit.schema, self.fit.description, self.most_levels)
+
+    @cached_property
+    def _figures(self) -> DerivedFigures | FitFigures:
+        return figures_of(self.model)
 
     @cached_property
     def _free(self) -> Array:
@@ -175,7 +167,7 @@ class PopulationTerms:
     @cached_property
     def _aliasing(self) -> tuple[Array, Array, Array]:
         """Which free loadings are estimable, their information, and what changes no row."""
-        products = working_model(self.model).information
+        products: Any = self._figures.information
         is_kept = independent_columns(products)
         null, kept = np.eye(len(products))[:, ~is_kept], products[np.ix_(is_kept, is_kept)]
         null[is_kept] = -solve(kept, products[np.ix_(is_kept, ~is_kept)])
@@ -203,10 +195,10 @@ class PopulationTerms:
         share, feature, task_feature = np.reshape([t[4:7] for t in self.terms], (-1, 3)).T
         return share * features[:, feature.astype(int)] * task_features[:, task_feature.astype(int)]
 
-    def tests(self, method: str, purpose: str) -> WaldTests:
+    def tests(self, method: str) -> WaldTests:
         """Return the means to test combinations of the terms."""
-        model, is_restricted = self.model, self.model.record.details.is_restricted
-        errors = variance_errors(model, purpose) if model.likelihood._has_exact_evidence else None
+        errors = self._figures.covariance_errors
+        is_restricted = self.model.record.details.is_restricted
         if method == "kenward-roger" and (errors is None or not is_restricted):
             raise ValueError(
                 "method='kenward-roger' needs Gaussian data, regularization='reml' and few enough "
@@ -216,9 +208,7 @@ class PopulationTerms:
         if errors is None or not len(estimate):
             return WaldTests(estimate, *self._in_parameters, np.zeros(0), None, method)
         method = method if is_restricted else "satterthwaite"
-        return WaldTests(
-            estimate, *self._in_parameters, self._estimable, errors.of_covariance(), method
-        )
+        return WaldTests(estimate, *self._in_parameters, self._estimable, errors, method)
 
 
 def population_terms(fit: Report, purpose: str, most_levels: float = MOST_JOINT) -> PopulationTerms:
@@ -242,7 +232,7 @@ def population_covariance(fit: Report, purpose: str) -> Array:
 def population_table(fit: Report, coverage: float, method: str) -> Any:
     """Return a row for each term."""
     terms = population_terms(fit, "population_table", most_levels=0)
-    found = terms.tests(method, "population_table").each(np.eye(len(terms.terms)))
+    found = terms.tests(method).each(np.eye(len(terms.terms)))
     names, levels = np.array([term.name for term in terms.terms], object), fit.levels
     # The levels of a large column need only their own errors here, and not their covariance.
     means = [t.feature for t in terms.terms if t.share == 1 and not t.task_feature]

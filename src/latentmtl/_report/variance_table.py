@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentmtl._data.effects import by_effect, fitted_effects
+from latentmtl._model.figures import FitFigures, VarianceLimits
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.standard_errors import between_covariance
 from latentmtl._report.coef_table import frame_like_input
-from latentmtl._report.population_table import variance_errors
 from latentmtl._report.report import Report
 from latentmtl._rows.blocks import BlockEstimate
 from latentmtl._significance.directions import Directions
+from latentmtl._significance.figures import DerivedFigures, figures_of
 from latentmtl._significance.intervals import variance_limits
-from latentmtl._significance.working_model import working_model
+from latentmtl._significance.parameters import count_fitted_rows
 from latentmtl._typing import Array
 from latentmtl.effects import Effect
 
@@ -92,27 +92,37 @@ def _slopes(fit: Report, model: VariationalModel, directions: list[Directions]) 
     return result
 
 
+def _with_noise(fit: Report) -> list[Deviation]:
+    noise = fit.description.likelihood_attributes
+    if "shared_noise_variance_" not in noise:
+        return deviations(fit)
+    typical = "shared_noise_variance_" if np.ndim(noise["noise_variance_"]) else "noise_variance_"
+    return [*deviations(fit), Deviation(RESIDUAL, "noise", np.sqrt(noise[typical]))]
+
+
+def deviation_limits(fit: Report, figures: DerivedFigures | FitFigures) -> VarianceLimits | None:
+    """Return the limits of the squares of the table's deviations, if they can be found."""
+    if isinstance(figures, FitFigures):
+        return figures.limits
+    if not (rows := _with_noise(fit)) or (errors := figures.variance_errors) is None:
+        return None
+    slopes = _slopes(fit, figures.model, errors.directions)
+    slopes = np.pad(slopes, ((0, len(rows) - len(slopes)), (0, 0)))
+    least, shown = np.zeros(len(rows)), _varying(fit)
+    if (by_quadrature := figures.model.record.details.variance_errors) is not None:
+        least[: len(shown)] = by_quadrature[shown]
+    return variance_limits(errors, np.array([each.std**2 for each in rows]), slopes, least)
+
+
 def variance_table(fit: Report, coverage: float) -> Any:
     """Return a row for each deviation, and for the noise."""
-    model, rows = fit.model.with_posterior("variance_table"), deviations(fit)
-    noise = fit.description.likelihood_attributes
-    if "shared_noise_variance_" in noise:
-        typical = (
-            "shared_noise_variance_" if np.ndim(noise["noise_variance_"]) else "noise_variance_"
-        )
-        rows.append(Deviation(RESIDUAL, "noise", np.sqrt(noise[typical])))
-    group, term, std = np.array(rows, object).reshape(-1, 3).T
-    std, limits = std.astype(float), np.full((2, len(rows)), np.nan)
-    if rows and (errors := variance_errors(model, "variance_table")) is not None:
-        slopes = _slopes(fit, model, errors.directions)
-        slopes = np.pad(slopes, ((0, len(rows) - len(slopes)), (0, 0)))
-        least, shown = np.zeros(len(rows)), _varying(fit)
-        if (by_quadrature := model.record.details.variance_errors) is not None:
-            least[: len(shown)] = by_quadrature[shown]
-        limits = np.sqrt(variance_limits(errors, std**2, slopes, least).at(coverage))
-    if "noise_strength_" in noise:  # How far the tasks' noise spreads would widen this one.
-        limits[:, -1] = np.nan
-    columns = {"group": group, "term": term, "std": std, "lower": limits[0], "upper": limits[1]}
+    found = deviation_limits(fit, figures_of(fit.model.with_posterior("variance_table")))
+    group, term, std = np.array(_with_noise(fit), object).reshape(-1, 3).T
+    lower, upper = np.full((2, len(std)), np.nan) if found is None else np.sqrt(found.at(coverage))
+    if "noise_strength_" in fit.description.likelihood_attributes:
+        lower[-1] = upper[-1] = np.nan  # How far the tasks' noise spreads would widen this one.
+    std = std.astype(float)
+    columns = {"group": group, "term": term, "std": std, "lower": lower, "upper": upper}
     return frame_like_input(fit, columns)
 
 
@@ -127,8 +137,8 @@ def correlations(fit: Report, model: VariationalModel) -> list[Correlation]:
     """Return those that the model learns. A diagonal covariance has none."""
     population = model.population
     result: list[Correlation] = []
-    if population.uncertainty is not None and (population.roots.ndim == 3 or model.mixing.size):
-        between = between_covariance(population, model.states, model.record)
+    is_learned = population.roots.ndim == 3 or model.mixing.size
+    if is_learned and (between := model.between_covariance()) is not None:
         shown = _varying(fit)
         covariance = population.scaling.covariance(between)[np.ix_(shown, shown)]
         result += _pairs(_task_group(fit), list(fit.names[shown]), covariance)
@@ -144,15 +154,14 @@ def variance_shares(fit: Report, model: VariationalModel) -> dict[str, float]:
 
     A grouping's slopes count by the squares of their columns.
     """
-    if model.population.uncertainty is None:
+    if (spreads := figures_of(model).spreads) is None:
         return {}
-    tasks, *blocks = working_model(model).sources
-    totals = {_task_group(fit): tasks.spread} if tasks.covariance.size else {}
-    for reader, own in zip(fit.schema.effects, by_effect(fit.schema.effects, blocks), strict=True):
-        # A block of one level, such as a curve that all share, is part of the mean.
-        if spread := sum(each.spread for each in own if each.n_levels > 1):
+    totals = {_task_group(fit): spreads[0]} if model.population.varying.any() else {}
+    of_effects = by_effect(fit.schema.effects, list(spreads[1:]))
+    for reader, own in zip(fit.schema.effects, of_effects, strict=True):
+        if spread := sum(own):
             name = _effect_group(reader.effect)
             totals[name] = totals.get(name, 0.0) + spread
     if model.likelihood._has_exact_evidence:
-        totals[RESIDUAL] = model.states.statistics.counts[: tasks.n_levels].sum()
+        totals[RESIDUAL] = count_fitted_rows(model)
     return {name: spread / (sum(totals.values()) or 1.0) for name, spread in totals.items()}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc, stdtr, stdtrit
 
+from latentmtl._model.figures import CovarianceErrors
 from latentmtl._numerics.rank import independent_columns
-from latentmtl._significance.variances import CovarianceErrors
 from latentmtl._typing import Array
 
 METHODS = ("auto", "satterthwaite", "kenward-roger")

@@ -32,6 +32,7 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._saving.compact import expanded
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
+from latentmtl._saving.figures import read_figures
 from latentmtl._saving.scales import read_scales
 from latentmtl._tables.predictors import predictors_of
 from latentmtl.likelihoods._term import SufficientStatistics
@@ -96,6 +97,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
         store=TaskStore.of(states),
         effects=effects
         and replace(effects, units=population.own_units(states.statistics, states.noise)),
+        as_fitted=read_figures(figures) if (figures := saved.get("as_fitted")) else None,
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(

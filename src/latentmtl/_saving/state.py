@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from latentmtl._model.fitted import FittedModel
 from latentmtl._saving import format1, format2, format3
 from latentmtl._saving.writer import FORMAT, write
 
@@ -13,12 +14,12 @@ READERS = {1: format1.read, 2: format2.read, 3: format3.read}
 """The reader of each format that has been released."""
 
 
-def save(estimator: Any) -> dict[str, Any]:
+def save(estimator: Any, model: FittedModel | None) -> dict[str, Any]:
     """Return an estimator's state. Fitted attributes are left out, since they follow from it."""
     attributes, fitted = dict(vars(estimator)), {}
-    if "_model" in attributes:
-        fitted = write(attributes.pop("_schema"), attributes.pop("_model"))
-        for name in _derived(estimator):
+    if model is not None:
+        fitted = write(attributes.pop("_schema"), model)
+        for name in ("_model", *_derived(estimator)):
             attributes.pop(name, None)
     request = attributes.pop("_metadata_request", None)
     return {

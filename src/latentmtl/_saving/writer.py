@@ -4,13 +4,14 @@ The strings here are the format. Attribute names are not, and may change freely.
 """
 
 from functools import singledispatch
-from typing import Any
+from typing import Any, cast
 
 from scipy import sparse
 
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._model.figures import FitFigures
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import Population
@@ -19,6 +20,7 @@ from latentmtl._point.plug_in import PlugInModel
 from latentmtl._saving.compact import compact
 from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
+from latentmtl._saving.figures import write_figures
 from latentmtl._saving.mixing import without_rows
 from latentmtl._saving.scales import write_scales
 from latentmtl._typing import Matrix
@@ -85,6 +87,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
         "population": _population(model.population),
         "states": _task_states(model.states),
         "effects": model.effects and write_effects(model.effects),
+        "as_fitted": model.as_fitted and write_figures(cast(FitFigures, model.as_fitted)),
         "layer": model.layer and {"coef": model.layer.coef, "intercept": model.layer.intercept},
         "column_range": seen
         and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},

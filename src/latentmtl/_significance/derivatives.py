@@ -90,7 +90,7 @@ def _gradient(
     )
 
 
-class _Residuals(NamedTuple):
+class _ResidualSums(NamedTuple):
     """Sums of products in each task, of its rows' residuals r about its prior mean.
 
     Z is the design of the varying weights.
@@ -127,10 +127,10 @@ class TaskModel:
     mean: Array  # (K, D) each task's prior mean
 
     @cached_property
-    def _sums(self) -> tuple[_Residuals, Array, Array]:
+    def _sums(self) -> tuple[_ResidualSums, Array, Array]:
         """What no variance changes: the residuals' sums, ``Z'[r, X]`` and ``[r, X]'[r, X]``."""
         matrix, (weight, regressor) = self.evidence.matrix, np.nonzero(self.free)
-        own = _Residuals.of(self.evidence, self.mean, self.varying)
+        own = _ResidualSums.of(self.evidence, self.mean, self.varying)
         with_design = matrix[:, np.flatnonzero(self.varying)[:, None], weight]
         with_design *= self.known[:, None, regressor]
         products = block_diag(
@@ -217,7 +217,7 @@ class EffectsModel(TaskModel):
         change = np.zeros(self.free.shape)
         change[self.free] = step
         given = self.joint.given(layout.by_block(flat))
-        residuals = _Residuals.of(given, self.mean + self.known @ change.T, self.varying)
+        residuals = _ResidualSums.of(given, self.mean + self.known @ change.T, self.varying)
         score = residuals.score[:, self.varying]
         own = apply(residuals.posterior(of_psi)[0], score)
         residual = residuals.squares - float(np.vdot(own, score))

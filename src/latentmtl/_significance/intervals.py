@@ -7,37 +7,23 @@ likelihood gives t instead.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator, make_interp_spline
 from scipy.optimize import minimize
-from scipy.special import chdtri, ndtr, ndtri
+from scipy.special import chdtri, ndtr
 
+from latentmtl._model.figures import SCORES, VarianceLimits
 from latentmtl._significance.directions import root_amounts, root_hessian
 from latentmtl._significance.parameters import count_fitted_rows
 from latentmtl._significance.variances import VarianceErrors
 from latentmtl._typing import Array
 
-_SCORES = np.linspace(-7, 7, 141)
 _LEAST_FREEDOM = 0.5
 _MANY_LEVELS = 100
 """With this many in effect, the chi-squared limits of a deviation are the profile's within 1%."""
 _SCORE_STEP, _LAST_SCORE, _MOST_STEPS = 0.7, 3.3, 7
 """The profile is traced in such steps as far as a coverage of 99.9%, and then runs straight on."""
-
-
-class VarianceLimits(NamedTuple):
-    """The limits of n variances."""
-
-    shift: Array  # (n,)
-    table: Array  # (scores, n) the logarithm of a limit plus the shift
-
-    def at(self, coverage: float) -> Array:
-        """Return a row of lower limits and one of upper limits."""
-        score = min(-ndtri(0.5 - coverage / 2), _SCORES[-1])
-        logarithms = PchipInterpolator(_SCORES, self.table)([-score, score])
-        return np.maximum(np.exp(logarithms) - self.shift, 0.0)
 
 
 def variance_limits(
@@ -60,13 +46,13 @@ def variance_limits(
     error = error * excess
     freedom = np.maximum(np.maximum(freedom / excess, 2 * variance**2 / error), _LEAST_FREEDOM)
     total = np.sqrt(error * freedom / 2)
-    table = np.log(freedom / chdtri(freedom, ndtr(_SCORES)[:, None]))
+    table = np.log(freedom / chdtri(freedom, ndtr(SCORES)[:, None]))
     for j in np.flatnonzero((freedom < _MANY_LEVELS) & errors.is_at_maximum):
         traced = _profile(errors, np.r_[variance[j], slopes[j]] / total[j], freedom[j])
         scores, values = np.transpose(sorted(traced))
         if scores[-1] > 1:  # Otherwise the likelihood is flat, as the wide limits already say.
-            between = PchipInterpolator(scores, values, extrapolate=False)(_SCORES)
-            beyond = make_interp_spline(scores, values, 1)(_SCORES)
+            between = PchipInterpolator(scores, values, extrapolate=False)(SCORES)
+            beyond = make_interp_spline(scores, values, 1)(SCORES)
             table[:, j] = np.where(np.isnan(between), beyond, between)
     return VarianceLimits(total - variance, np.minimum(table + np.log(total), 700.0))
 

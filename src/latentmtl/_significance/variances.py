@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from latentmtl._model.figures import CovarianceErrors
 from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve, square_root
 from latentmtl._significance.derivatives import Curvature, Gradient, with_scale
@@ -19,18 +19,6 @@ _MOST_PRODUCTS = 4096
 """Of the varying weights with the loadings. The memory needed is the square of this."""
 _LEAST_INFORMATION = 1e-8
 """What a change that the rows cannot show is given, where each level gives at most a half."""
-
-
-class CovarianceErrors(NamedTuple):
-    """The covariance C of the P estimable loadings, and its error, as the variances are estimates.
-
-    That error is the sum of N matrices, each times an independent standard normal variable.
-    """
-
-    covariance: Array  # (P, P)
-    observed: Array  # (N, P, P) by the observed information, as lmerTest has it
-    expected: Array  # (N, P, P) by the expected information, as Kenward and Roger have it
-    added: Array  # (P, P) what they add to C
 
 
 def is_affordable(model: VariationalModel) -> bool:

@@ -117,7 +117,7 @@ class ReferenceGrid:
         features, rows = (
             own[first] if second is None else own[first] - own[second] for own in self._means
         )
-        found = self.population.tests(method, self.purpose).each(rows)
+        found = self.population.tests(method).each(rows)
         if second is None:
             found = found._replace(estimate=found.estimate + self.features.offset)
         if (is_unknown := self._is_unknown(features, rows)).any():
