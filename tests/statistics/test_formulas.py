@@ -218,3 +218,13 @@ def test_untidy_text_is_not_taken_for_levels_in_silence(study):
         )
     with pytest.raises(ValueError, match="'A'"):
         fitted("y ~ arm + (1 | person)", study.assign(arm=study.arm.mask(study.index == 0, "A")))
+
+
+def test_a_formula_from_format_2_can_be_saved_again():
+    pytest.importorskip("formulaic")
+    path = Path(__file__).parents[1] / "saving" / "models" / "format2" / "formula.pkl"
+    saved = pickle.loads(path.read_bytes())
+    again = pickle.dumps(saved["model"])
+    assert b"PythonFormula" not in again
+    found = pickle.loads(again).predict(pd.DataFrame(saved["rows"]["X"]))
+    assert_allclose(found, saved["answers"]["fitted mean"])

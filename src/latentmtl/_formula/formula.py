@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 
 from latentmtl._data.tables import as_frame
 from latentmtl._data.values import as_array, is_missing, series_values
-from latentmtl._formula import format2, model_matrix
+from latentmtl._formula import model_matrix
 from latentmtl._formula.fixed_design import FixedDesign, FixedSummary
 from latentmtl._formula.groupings import joined_labels, with_text
 from latentmtl._formula.model_matrix import TermDesign
@@ -58,14 +58,10 @@ class Formula(BaseEstimator):
     _labels: dict[str, tuple[str, ...]]  # by their name in the expanded frame
     _as_text: list[str]  # groupings whose labels are fractions
     _passed: list[str]  # columns that other arguments name
-    _fixed: FixedSummary | None  # None in format 2
+    _fixed: FixedSummary | None  # None if the model was saved without it
 
     def __init__(self, formula: str) -> None:
         self.formula = formula
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        is_format2 = "_parts" in state and "_fixed" not in state
-        super().__setstate__(format2.migrated(state) if is_format2 else state)
 
     def _parsed(self) -> ParsedFormula:
         if not isinstance(self.formula, str):
@@ -89,7 +85,7 @@ class Formula(BaseEstimator):
 
     def _columns(self) -> list[str]:
         """Return the columns of X that a prediction needs."""
-        used = [name for design in self._designs for name in _source_columns(design)]
+        used = [name for design in self._designs for name in self._source_columns(design)]
         return list(dict.fromkeys(used + self._groupings))
 
     def _complete_rows(self, frame: Any, with_response: bool) -> Array:
@@ -100,12 +96,7 @@ class Formula(BaseEstimator):
         elif with_response and self._response_column is not None:
             plain.append(self._response_column)
         gaps = [np.zeros(len(frame), bool)]
-        for design in designs:
-            if format2.is_python(design):
-                plain += _source_columns(design)
-            else:
-                values = model_matrix.evaluate(design, _cells(design, frame), len(frame))
-                gaps += [value.is_missing for value in values]
+        gaps += [each for design in designs for each in self._gaps(design, frame)]
         gaps += [is_missing(series_values(frame[name])) for name in plain if name in frame.columns]
         return np.flatnonzero(~np.any(gaps, axis=0))
 
@@ -117,8 +108,12 @@ class Formula(BaseEstimator):
                 f"X lacks the formula's groupings {missing}. Add them; to predict for the "
                 "population, give a new label and set unknown_task='prior'."
             )
-        parts = [_encode(design, frame) if outputs else None for design, outputs in self._parts]
-        return self._assemble(frame, parts, [_encode(each, frame)[:, 0] for each in self._offsets])
+        parts = [
+            self._encode(design, frame) if outputs else None for design, outputs in self._parts
+        ]
+        return self._assemble(
+            frame, parts, [self._encode(each, frame)[:, 0] for each in self._offsets]
+        )
 
     def _assemble(self, frame: Any, parts: Sequence[Any], offsets: Sequence[Array]) -> Any:
         made = {OFFSET: np.sum(offsets, axis=0)} if offsets else {}
@@ -150,16 +145,9 @@ class Formula(BaseEstimator):
             raise ValueError(f"X lacks the formula's response {name!r}. Add it, or pass y.")
         return frame.get_column(self._response_column).to_native()
 
-    def _computed_response(self, design: TermDesign, frame: Any) -> Array:
-        if not format2.is_python(design):
-            [value] = model_matrix.evaluate(design, _cells(design, frame), len(frame))
-            if isinstance(value, Categorical):
-                return value.cells()
-        return _encode(design, frame)[:, 0]
-
     def _check_given(self, frame: Any, y: Any) -> None:
         """Refuse the raw column as y where the formula transforms it."""
-        used = [] if self._response is None else _source_columns(self._response)
+        used = [] if self._response is None else self._source_columns(self._response)
         if self._response is None or len(used) != 1 or used[0] not in frame.columns:
             return
         given = as_array(y).ravel()
@@ -171,6 +159,30 @@ class Formula(BaseEstimator):
                 "A given y is used as it is: transform it, or leave it out."
             )
 
+    # Reading one design.
+
+    def _source_columns(self, design: TermDesign) -> list[str]:
+        return model_matrix.source_columns(design)
+
+    def _cells(self, design: TermDesign, frame: Any) -> dict[str, Array]:
+        names, present = self._source_columns(design), set(frame.columns)
+        if missing := [name for name in names if name not in present]:
+            raise ValueError(f"X lacks columns that the formula uses: {missing}. Add them.")
+        return {name: series_values(frame.get_column(name)) for name in names}
+
+    def _gaps(self, design: TermDesign, frame: Any) -> list[Array]:
+        values = model_matrix.evaluate(design, self._cells(design, frame), len(frame))
+        return [value.is_missing for value in values]
+
+    def _encode(self, design: TermDesign, frame: Any) -> Array:
+        return model_matrix.encode(design, self._cells(design, frame), len(frame))
+
+    def _computed_response(self, design: TermDesign, frame: Any) -> Array:
+        [value] = model_matrix.evaluate(design, self._cells(design, frame), len(frame))
+        return (
+            value.cells() if isinstance(value, Categorical) else self._encode(design, frame)[:, 0]
+        )
+
 
 def formula_frame(X: Any) -> Any:
     """Return X as a narwhals frame, which a formula needs."""
@@ -179,20 +191,3 @@ def formula_frame(X: Any) -> Any:
             f"A formula names columns, so X must be a data frame, not a {type(X).__name__}."
         )
     return frame
-
-
-def _source_columns(design: Any) -> list[str]:
-    is_python = format2.is_python(design)
-    return list(design["levels"]) if is_python else model_matrix.source_columns(design)
-
-
-def _cells(design: TermDesign, frame: Any) -> dict[str, Array]:
-    names, present = _source_columns(design), set(frame.columns)
-    if missing := [name for name in names if name not in present]:
-        raise ValueError(f"X lacks columns that the formula uses: {missing}. Add them.")
-    return {name: series_values(frame.get_column(name)) for name in names}
-
-
-def _encode(design: TermDesign, frame: Any) -> Array:
-    encode = format2.encode if format2.is_python(design) else model_matrix.encode
-    return encode(design, _cells(design, frame), len(frame))

@@ -33,6 +33,7 @@ from latentmtl._saving.compact import expanded
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._saving.figures import read_figures
+from latentmtl._saving.python_formula import read_preprocessor
 from latentmtl._saving.scales import read_scales
 from latentmtl._tables.predictors import predictors_of
 from latentmtl.likelihoods._term import SufficientStatistics
@@ -62,7 +63,7 @@ def _schema(saved: Saved) -> Schema:
                 effects=dict(columns["effects"]),
                 only_effects=columns["only_effects"],
             ),
-            preprocessor=columns["preprocessor"],
+            preprocessor=read_preprocessor(columns["preprocessor"]),
             feature_names=columns["feature_names"],
             encoding=read_encoding(columns["encoding"]),
             task_encoding=read_encoding(columns["task_encoding"]),

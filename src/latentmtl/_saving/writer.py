@@ -22,6 +22,7 @@ from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.figures import write_figures
 from latentmtl._saving.mixing import without_rows
+from latentmtl._saving.python_formula import write_preprocessor
 from latentmtl._saving.scales import write_scales
 from latentmtl._typing import Matrix
 
@@ -47,7 +48,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
             "likelihood_columns": columns.places.likelihood,
             "effects": list(columns.places.effects.items()),
             "only_effects": columns.places.only_effects,
-            "preprocessor": columns.preprocessor,
+            "preprocessor": write_preprocessor(columns.preprocessor),
             "feature_names": columns.feature_names,
             "encoding": write_encoding(columns.encoding),
             "task_encoding": write_encoding(columns.task_encoding),

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.values import as_floats, first_non_number, is_missing
+from latentmtl._formula import Formula
 from latentmtl._formula.model_matrix import not_finite
 from latentmtl._typing import Array
 
@@ -25,23 +26,49 @@ _FILTERS = threading.Lock()
 """Warning filters belong to the process, and two threads that change them leave them changed."""
 
 
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """Return a fitted formula's state with what format 2 lacks."""
-    left_side = state["formula"].partition("~")[0].strip()
+class PythonFormula(Formula):
+    """A fitted formula whose designs formulaic reads. It is saved as a plain ``Formula``."""
+
+    def _source_columns(self, design: Any) -> list[str]:
+        return list(design["levels"])
+
+    def _gaps(self, design: Any, frame: Any) -> list[Array]:
+        return [is_missing(each) for each in self._cells(design, frame).values()]
+
+    def _encode(self, design: Any, frame: Any) -> Array:
+        return _encode(design, self._cells(design, frame), len(frame))
+
+    def _computed_response(self, design: Any, frame: Any) -> Array:
+        return self._encode(design, frame)[:, 0]
+
+
+def read_preprocessor(saved: Any) -> Any:
+    """Give a formula from format 2 what it lacks. Any other preprocessor is as it was saved."""
+    if not isinstance(saved, Formula) or getattr(saved, "_fixed", None) is not None:
+        return saved
+    left_side = saved.formula.partition("~")[0].strip()
     # A response that was not computed is the first name that is not a function's.
     first = next((word for word in _WORD.finditer(left_side) if not word["call"]), [""])
-    return state | {
+    added = {
         "_left_side": left_side,
-        "_response_column": first[0].strip("`") if state["_response"] is None else None,
+        "_response_column": first[0].strip("`") if saved._response is None else None,
         "_as_text": [],
         "_fixed": None,
         "_is_proportion": False,
     }
+    return _as(PythonFormula, vars(saved) | added)
 
 
-def is_python(design: Any) -> bool:
-    """Say whether a design is from format 2."""
-    return "categories" in design
+def write_preprocessor(preprocessor: Any) -> Any:
+    """Undo :func:`read_preprocessor`, as far as to name no private class."""
+    is_python = isinstance(preprocessor, PythonFormula)
+    return _as(Formula, vars(preprocessor)) if is_python else preprocessor
+
+
+def _as(cls: type[Formula], state: dict[str, Any]) -> Formula:
+    result = cls(state["formula"])
+    vars(result).update(state)
+    return result
 
 
 def _python_name(column: str) -> str:
@@ -84,7 +111,7 @@ def _variable(name: str, values: Array, levels: list[Any] | None) -> Any:
     return pd.Categorical.from_codes(codes, levels)
 
 
-def encode(design: Any, cells: dict[str, Array], n_rows: int) -> Array:
+def _encode(design: Any, cells: dict[str, Array], n_rows: int) -> Array:
     """Return the columns of some terms."""
     try:
         import formulaic
