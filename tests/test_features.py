@@ -67,9 +67,10 @@ REFUSALS = [
     ("formula", "on_dask", r"does not take Dask collections. Bring .*compute\(\)"),
     ("point", "partial_fit", "keeps no sums of the earlier rows. Use inference='variational'"),
     ("point", "warm_start", "cannot serve point estimation. Set warm_start=False"),
-    ("point", "sample_coef log_evidence tables", POSTERIOR),
+    ("point", "sample_y sample_coef log_evidence tables", POSTERIOR),
     ("point", "on_dask", "needs the rows in memory.*Use inference='variational'"),
     ("wide", "partial_fit", "few rows a task for its 142 weights. Use adapt"),
+    ("wide", "compact", "held in terms of the rows. For a small model use inference='point'"),
     ("wide", "tables", "not computed for wide data. Use fewer features"),
     ("wide", "on_dask", r"needs its rows in memory.*Use X.compute\(\)"),
 ]
@@ -168,6 +169,18 @@ def save(case, model):
     assert_allclose(case.predictions(loaded), case.predictions(model), atol=1e-9)
 
 
+def compact(case, model):
+    later = case.X.assign(time=case.X["time"] + 1000) if "time" in case.X else case.X
+    assert_allclose(case.predictions(model.compact(), later), case.predictions(model, later))
+
+
+def sample_y(case, model):
+    means = model.sample_y(case.X[:12], 400, noise=False, random_state=0)
+    means = means[:, -1] if means.ndim == 3 else means
+    error = means.mean(1) - case.predictions(model, case.X[:12])
+    assert (np.abs(error) <= 0.3 * means.std(1) + 0.005).all()
+
+
 def sample_coef(case, model):
     slopes = model.sample_coef(400, random_state=0)[..., -model.coef_.shape[-1] :]
     assert_allclose((slopes.mean(0) - model.coef_) / (model.coef_std_ + 1e-9), 0, atol=0.3)
@@ -207,6 +220,8 @@ OPERATIONS = [
     partial_fit,
     warm_start,
     save,
+    compact,
+    sample_y,
     sample_coef,
     log_evidence,
     tables,

@@ -15,7 +15,7 @@ from tests.saving.cases import CASES, as_input
 pytestmark = pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
 
 N = 4000
-WITH_POSTERIOR = [name for name in CASES if not name.startswith("point")]
+WITH_POSTERIOR = [name for name in CASES if not name.startswith(("point", "compact"))]
 
 
 def saved(name):

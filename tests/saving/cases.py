@@ -73,6 +73,9 @@ CASES = {
         "frame",
     ),
     "effects": (LatentMTL, {"effects": EFFECTS}, "raw"),
+    "effects_streamed": (LatentMTL, {"effects": ["kind", Drift("day")]}, "raw"),
+    "effects_classes": (LatentMTL, {"effects": ["kind"], "likelihood": SoftmaxLikelihood()}, "raw"),
+    "compact": (LatentMTL, {"effects": ["kind", Drift("day")], "likelihood": "poisson"}, "raw"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -168,18 +171,26 @@ def fit_case(name):
         # A short fit on few rows may not converge or fill its clusters, and saves just the same.
         warnings.simplefilter("ignore", UserWarning)
         model.fit(as_input(X, layout), y, task=task)
+        if name == "effects_streamed":  # The first batch brings a refresh, and the second none.
+            for n_rows in (4, 1):
+                X, y, _ = simulate(layout, likelihood, n_tasks, n_rows, seed=3)
+                model.partial_fit(as_input(X, layout), y)
     X, y, task = simulate(layout, likelihood, n_tasks + (layout != "single"), 2, seed=2)
     rows = {"X": X, "y": y, "task": task, "layout": layout}
     if name == "adapted":  # It keeps the figures of its fit for the report tables.
         return model.adapt(X, y, task=task), rows | {"has_tables": True}
+    if name == "compact":
+        model, X["day"] = model.compact(), X["day"] + 10
     return model, rows
 
 
 def answers(model, rows):
     """Return what a model predicts, before and after it adapts to the rows."""
     X, task = as_input(rows["X"], rows["layout"]), rows["task"]
-    result = {}
-    for stage, each in (("fitted", model), ("adapted", model.adapt(X, rows["y"], task=task))):
+    result, stages = {}, {"fitted": model}
+    if not model._model.is_compact:
+        stages["adapted"] = model.adapt(X, rows["y"], task=task)
+    for stage, each in stages.items():
         own = {"coef": each.coef_, "intercept": each.intercept_}
         if hasattr(each, "predict_proba"):
             own["probability"] = each.predict_proba(X, task=task)

@@ -1,14 +1,18 @@
 """A saved model does not hold the rows that it was fitted on."""
 
+import io
 import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone
 
 from latentmtl import BottleneckMTL, LatentMTL
+from latentmtl.likelihoods import GaussianLikelihood
 from tests.saving.cases import PENALTIES, answers, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -112,3 +116,49 @@ def test_sparse_and_shared_wide_rows_are_mixed_too(kind, density):
     found = answers(pickle.loads(pickle.dumps(model)), rows)
     for name, expected in answers(model, rows).items():
         assert_allclose(found[name], expected, rtol=1e-5, atol=1e-7, err_msg=name)
+
+
+def crossed(noise):
+    """Each of 30 tasks has one row with each of 12 raters."""
+    rng, (task, rater) = np.random.default_rng(0), np.indices((30, 12)).reshape(2, -1)
+    X = pd.DataFrame({"task": task, "rater": rater, "x": rng.normal(size=360)})
+    scale = np.exp(rng.normal(0, 0.7 * (noise == "task"), 30))[task]
+    y = rng.normal(size=30)[task] + rng.normal(size=12)[rater] + X["x"] + rng.normal(0, scale)
+    settings = {"likelihood": GaussianLikelihood(noise), "shared_features": ["x"]}
+    return LatentMTL(task_column="task", effects=["rater"], **settings), X, y
+
+
+def arrays_by_row(model):
+    """Return every line of 360 floats that a saved model holds."""
+    found = []
+
+    class Collector(pickle.Pickler):
+        def persistent_id(self, part):
+            if isinstance(part, np.ndarray) and part.dtype.kind == "f" and 360 in part.shape:
+                found.extend(np.moveaxis(part, part.shape.index(360), -1).reshape(-1, 360))
+
+    Collector(io.BytesIO()).dump(model)
+    return [each for each in found if np.ptp(each) > 1e-9]
+
+
+def test_a_crossed_group_saves_no_target_or_shared_feature_by_row():
+    model, X, y = crossed("shared")
+    assert arrays_by_row(model.fit(X, y)) == []
+    loaded, more = pickle.loads(pickle.dumps(model)), X[::5].assign(task=X["task"] + 2)
+    for each in (model, loaded):
+        each.partial_fit(more, y[::5] + 1)
+    assert_allclose(loaded.predict_interval(X), model.predict_interval(X), atol=1e-5)
+
+
+def test_with_noise_for_each_task_the_sums_of_levels_serve_nearly(monkeypatch):
+    model, X, y = crossed("task")
+    (line,) = arrays_by_row(model.fit(X, y))
+    assert abs(np.corrcoef(line, X["x"])[0, 1]) > 0.999
+    monkeypatch.setattr("latentmtl._model.model.as_saved", lambda effects, tasks: effects)
+    with_cells = clone(model).fit(X, y)
+    assert_allclose(model.predict_interval(X), with_cells.predict_interval(X), atol=1e-9)
+    targets = model.sample_y(X[::5], random_state=0)[:, 0]
+    (found, _), (exact, std) = (
+        each.adapt(X[::5], targets).predict(X, return_std=True) for each in (model, with_cells)
+    )
+    assert np.abs((found - exact) / std).max() < 0.1

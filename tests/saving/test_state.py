@@ -56,6 +56,7 @@ def assert_same_answers(loaded, model, rows):
 def test_a_loaded_model_is_the_same_model(name, way):
     model, rows = fit_case(name)
     loaded = way(model)
+    assert_array_equal(loaded.tasks_, model.tasks_)  # After partial_fit, this makes the attributes.
     assert vars(loaded).keys() == vars(model).keys()
     for key, value in vars(model).items():
         if isinstance(value, np.ndarray | float | int | str):

@@ -207,7 +207,8 @@ class TaskEstimator(BaseEstimator):
 
     def _drawable(self, purpose: str) -> VariationalModel:
         """Return the model, if it can be drawn from."""
-        return self._posterior(purpose)
+        check_is_fitted(self)
+        return self._model.with_draws(purpose)
 
     def _uncertain(self, purpose: str) -> FittedModel:
         """Return the model, if its predictions have a spread."""
@@ -513,6 +514,8 @@ class TaskEstimator(BaseEstimator):
             The fitted copy.
         """
         check_is_fitted(self)
+        if self._model.is_compact:
+            self._posterior("adapt")
         if is_dask(X, y, sample_weight, task):
             whole = _distributed.for_partitions("adapt", self._schema, self._model)
             schema, source, subset = _distributed.more_rows(
@@ -528,6 +531,26 @@ class TaskEstimator(BaseEstimator):
         result = object.__new__(type(self))
         result.__dict__ = vars(self) | vars(clone(self))
         return result._install(schema, model, model.describe())
+
+    def compact(self) -> Self:
+        """Return a small copy for serving, which predicts and learns no more.
+
+        Its means, deviations, quantiles and probabilities are this model's. It keeps each task's
+        and each level's posterior, but no sums for tasks at levels, and of a ``Drift`` only the
+        last time. So it refuses earlier times, ``adapt``, ``partial_fit`` and the tables of tests,
+        and with effects also joint draws. Point estimates are small already, and stay as they are.
+
+        Returns
+        -------
+        estimator
+            The fitted copy. This model is left as it is.
+        """
+        check_is_fitted(self)
+        with threads(self.n_jobs):
+            model = self._model.compact()
+        result = object.__new__(type(self))
+        result.__dict__ = vars(self) | vars(clone(self))
+        return result._install(self._schema, model, model.describe())
 
     def _warn_of_additions(self, schema: Schema) -> None:
         for message in schema.warnings[len(self._schema.warnings) :]:

@@ -67,7 +67,7 @@ def _streamable(model: FittedModel) -> VariationalModel:
             f"partial_fit cannot serve wide data, and this model has few rows a task for its "
             f"{len(model.population.varying):,} weights. {_INSTEAD}"
         )
-    return model
+    return model.with_posterior("partial_fit")
 
 
 def _check_classes(classes: Any, schema: Schema) -> None:

@@ -68,6 +68,7 @@ def fit_variational(
     if not plan.in_row_space:
         history = History.of(source.profile, model.population, float(source.counts.sum()))
     model = with_column_range(replace(model, record=record, history=history), source.profile)
+    model = model.as_saved()
     return model.with_intercept_absorbed() if specification.has_mean_intercept else model
 
 

@@ -14,7 +14,9 @@ from latentmtl._evidence.layout import Layout
 from latentmtl._evidence.levels import keys_of
 from latentmtl._evidence.own_units import OwnUnits
 from latentmtl._evidence.weight_space import WeightEvidence
+from latentmtl._model.kept_covariance import KeptCovariance
 from latentmtl._model.population import Population
+from latentmtl._numerics.linalg import outer
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._solvers.loadings_error import LoadingsError, covariance_of
@@ -23,6 +25,11 @@ from latentmtl._solvers.sparse.posterior import EffectsPosterior
 from latentmtl._solvers.sparse.system import Branch, JointSystem
 from latentmtl._tables.predictors import OnePerClass
 from latentmtl._typing import Array, Matrix
+
+NO_PAST = (
+    "A compact model keeps no past, but {share:.0%} of these rows have times before the last one "
+    "that it has seen. Predict those with the model that compact() was called on."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class FittedEffects:
     border: Border  # the loadings on them that were learned
     estimates: tuple[BlockEstimate, ...] = ()  # in the user's units
     units: OwnUnits | None = None  # of the tasks, in which all but ``evidence`` is
+    kept: KeptCovariance | None = None  # in a compact model, whose evidence has only its levels
 
     @classmethod
     def of(
@@ -105,6 +113,8 @@ class FittedEffects:
 
     def added_to_loadings(self) -> Array:
         """Return what is added to the covariance of the flat known loadings."""
+        if self.kept is not None:
+            return self.kept.of_loadings
         eye, size = np.eye(self.known.shape[1]), self.border.free.size
         return self.added_error(
             lambda error: error.prior_means(eye).swapaxes(0, 1).reshape(size, len(error.root))
@@ -147,8 +157,17 @@ class FittedEffects:
 
     def parts(self, blocks: Sequence[Block], task: Array) -> list[Array]:
         """Return what each block adds to the mean of linear predictors in these tasks."""
+        if self.kept is not None:
+            self._refuse_the_past(blocks, task)
         blocks = self.in_own_units(np.zeros(1), blocks, task)[1]
         return self.layout.parts(self.parameters, self.means, blocks, task)
+
+    def _refuse_the_past(self, blocks: Sequence[Block], task: Array) -> None:
+        for block, levels in zip(blocks, self.layout.levels, strict=True):
+            keys = keys_of(block, task)
+            later = levels.keys[np.minimum(np.searchsorted(levels.keys, keys), len(levels) - 1)]
+            if (is_past := (later.real == keys.real) & (later.imag > keys.imag)).any():
+                raise ValueError(NO_PAST.format(share=is_past.mean()))
 
     def in_own_units(
         self, design: Array, blocks: Sequence[Block], task: Array
@@ -183,17 +202,11 @@ class FittedEffects:
         design, blocks = self.in_own_units(design, blocks, task)
         # A predictor departs from its mean by x'F u + sum_b z_b'b, a combination of the unknowns.
         n_tasks, result = len(self.known), np.zeros((2, len(task) // size, size, size))
-        own, place = (
-            (task < n_tasks)[:, None] * (design @ self.factor),
-            np.minimum(task, n_tasks - 1),
-        )
+        is_known, place = (task < n_tasks)[:, None], np.minimum(task, n_tasks - 1)
         of_tasks = sparse.csr_array(
             (np.ones(len(task)), place, np.arange(len(task) + 1)), (len(task), n_tasks)
         )
-        combinations, pairs = (
-            [on_coefficients(of_tasks, own)],
-            self.layout.with_parameters(self.parameters),
-        )
+        combinations, pairs = [], self.layout.with_parameters(self.parameters)
         for block, (levels, parameters) in zip(blocks, pairs, strict=True):
             found = levels.interpolate(parameters, keys := keys_of(block, task))
             combinations.append(on_coefficients(found.weights, block.design))
@@ -203,7 +216,13 @@ class FittedEffects:
             result[0] += covariance_of(left, left) * (
                 by_run(keys)[..., None] == by_run(keys)[:, None]
             )
-        combination = sparse.hstack(combinations, format="csr")
+        if self.kept is not None:
+            of_known = on_coefficients(of_tasks, is_known * design)
+            of_new = sparse.csr_array(outer(~is_known * design, known).reshape(len(task), -1))
+            every = sparse.csr_array(sparse.hstack([of_known, *combinations, of_new]))
+            return result + self.kept.of_runs(every, size)
+        own = is_known * (design @ self.factor)
+        combination = sparse.hstack([on_coefficients(of_tasks, own), *combinations], format="csr")
         result[0] += self.system.factorisation.covariances(combination, size)
 
         def shifts(rows: slice, error: LoadingsError) -> Array:

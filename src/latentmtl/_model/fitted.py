@@ -20,6 +20,8 @@ RowSummary: TypeAlias = Callable[[Likelihood, Predictor], Array]
 class FittedModel(ABC):
     """A model of arrays and task numbers. It knows no frames or names, and never changes."""
 
+    is_compact: bool = False  # whether it has dropped what further rows would need
+
     @property
     @abstractmethod
     def n_tasks(self) -> int:
@@ -83,6 +85,14 @@ class FittedModel(ABC):
     def require_posterior(self, purpose: str) -> None:
         """Refuse ``purpose`` if :meth:`evaluate` has no uncertainty to work with."""
         self.with_posterior(purpose)
+
+    def with_draws(self, purpose: str) -> Any:
+        """Return this model as a ``VariationalModel`` that can be drawn from, or say why not."""
+        return self.with_posterior(purpose)
+
+    def compact(self) -> Self:
+        """Return a model that only predicts, if that is smaller."""
+        return self
 
     @abstractmethod
     def with_posterior(self, purpose: str) -> Any:

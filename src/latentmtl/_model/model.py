@@ -10,6 +10,7 @@ from latentmtl._evidence.own_units import N_STRATA
 from latentmtl._model import prediction
 from latentmtl._model.adding import Addition
 from latentmtl._model.column_range import ColumnRange
+from latentmtl._model.compacting import compact_effects, compact_states
 from latentmtl._model.describe import describe
 from latentmtl._model.description import Description, PopulationVariances
 from latentmtl._model.draws.targets import TargetSampler, few_at_a_time
@@ -19,6 +20,7 @@ from latentmtl._model.figures import FitFigures
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
+from latentmtl._model.level_sums import as_saved
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.standard_errors import (
@@ -52,6 +54,7 @@ class VariationalModel(FittedModel):
     as_fitted: "VariationalModel | FitFigures | None" = None  # if rows have been added since
     # This model's own figures, once a model that was adapted from it has been saved.
     known_figures: list[FitFigures] = field(default_factory=list, init=False, repr=False)
+    is_compact: bool = False
 
     @property
     def states(self) -> TaskStates:
@@ -73,7 +76,47 @@ class VariationalModel(FittedModel):
         return loadings[:, loadings.shape[1] - self.store.base.latent_mean.shape[-1] :]
 
     def with_posterior(self, purpose: str) -> Self:
+        if self.is_compact:
+            raise ValueError(
+                f"{purpose} needs sums of the rows that compact() has dropped. Use the model that "
+                "it was called on."
+            )
         return self
+
+    def require_posterior(self, purpose: str) -> None:
+        """Accept, since every row has its predictive distribution."""
+
+    def with_draws(self, purpose: str) -> Self:
+        # With effects, a compact model has lost how one task's errors go with another's.
+        return self if self.effects is None else self.with_posterior(purpose)
+
+    def all_posteriors(self) -> TaskPosteriors:
+        """Return the posteriors of all known tasks."""
+        return self.posteriors(self.select(np.arange(self.n_tasks)))
+
+    def as_saved(self) -> Self:
+        """Return a model that goes on exactly as this one would once saved and loaded."""
+        if self.effects is None:
+            return self
+        return replace(self, effects=as_saved(self.effects, self.all_posteriors()))
+
+    def compact(self) -> Self:
+        if self.is_compact:
+            return self
+        if self.population.in_row_space:
+            raise ValueError(
+                "compact() cannot serve wide data, whose posterior is held in terms of the rows. "
+                "For a small model use inference='point', or keep coef_ and intercept_ alone."
+            )
+        return replace(
+            self,
+            store=TaskStore.of(compact_states(self.states, self.population)),
+            record=replace(self.record, details=replace(self.record.details, target_sums=None)),
+            effects=self.effects and compact_effects(self.effects, self.population),
+            history=None,
+            as_fitted=None,
+            is_compact=True,
+        )
 
     def select(self, index: Array) -> TaskSubset:
         """Return the subset of some known tasks."""
@@ -148,7 +191,8 @@ class VariationalModel(FittedModel):
         result = mixture_moments(list(tasks), scaling)[1]
         if self.effects is not None and self.population.regularization:
             known = tasks.marginals.known
-            result += scaling.variances(self.effects.added_error(lambda e: e.prior_means(known)))
+            added = self.effects.added_to_loadings().reshape((len(self.mixing), known.size) * 2)
+            result += scaling.variances(np.einsum("ka,iajb,kb->kij", known, added, known))
         return result[0]
 
     def covariance(self, index: int) -> Array:
@@ -345,6 +389,6 @@ class VariationalModel(FittedModel):
         """Return the bound for new tasks given the fitted ones: log p(both) - log p(fitted)."""
         if not self.population.prior.ordered and self.effects is None:  # They are independent.
             return self.log_evidence(source, subset)
-        fitted = self.posteriors(self.select(np.arange(self.n_tasks)))
+        fitted = self.all_posteriors()
         both = Addition.of(self.posteriors(subset), self.effects, source)
         return both.bound - Addition.of_no_rows(fitted, self.effects).bound

@@ -43,7 +43,7 @@ def summarise(fit: Report, max_rows: int) -> Summary:
         sections.append(_effects(effects, size, -(-max_rows // 2)))
     if fit.schema.effects:
         sections.append(_other_effects(fit))
-    if found.prior is not None and found.coef_std is not None:
+    if found.prior is not None and found.coef_std is not None and not fit.model.is_compact:
         sections += _variance_sections(fit, -(-max_rows // 2))
     return Summary(weights, effects, (*sections, *latent_sections(fit, max_rows)))
 

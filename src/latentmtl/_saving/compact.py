@@ -6,9 +6,10 @@ An array is saved as itself, or as a dict that says how to rebuild it.
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from latentmtl._numerics.linalg import lower_triangle, packed_places
-from latentmtl._typing import Array
+from latentmtl._typing import Array, Matrix
 
 _FEWEST = 64
 """A shorter array is left as it is."""
@@ -42,3 +43,23 @@ def expanded(saved: Any) -> Array:
     if "lower" in saved:
         return saved["lower"].take(packed_places(saved["order"]), axis=-1)
     return (saved["whole"] if "whole" in saved else np.arange(saved["count"])).astype(saved["type"])
+
+
+def write_matrix(X: Matrix) -> Any:
+    """Keep a sparse matrix as plain arrays, so that a file names none of SciPy's classes."""
+    if not sparse.issparse(X):
+        return X
+    X = sparse.csr_array(X)
+    return {
+        "shape": tuple(map(int, X.shape)),
+        "data": X.data,
+        "indices": X.indices,
+        "indptr": X.indptr,
+    }
+
+
+def read_matrix(saved: Any) -> Matrix:
+    """Undo :func:`write_matrix`."""
+    if not isinstance(saved, dict):
+        return saved
+    return sparse.csr_array((saved["data"], saved["indices"], saved["indptr"]), saved["shape"])

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from scipy import sparse
-
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import RolePlaces
@@ -29,7 +27,7 @@ from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._rows.scaling import Scaling
-from latentmtl._saving.compact import expanded
+from latentmtl._saving.compact import expanded, read_matrix
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._saving.figures import read_figures
@@ -99,6 +97,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
         effects=effects
         and replace(effects, units=population.own_units(states.statistics, states.noise)),
         as_fitted=read_figures(figures) if (figures := saved.get("as_fitted")) else None,
+        is_compact=saved.get("is_compact", False),
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(
@@ -197,9 +196,7 @@ def _evidence(saved: Saved, scaling: Scaling) -> Evidence:
         return WeightEvidence(
             matrix=expanded(saved["matrix"]), scale=saved["scale"], constant=saved["constant"]
         )
-    rows, X = saved["cells"], saved["cells"]["X"]
-    if isinstance(X, dict):
-        X = sparse.csr_array((X["data"], X["indices"], X["indptr"]), X["shape"])
+    rows, X = saved["cells"], read_matrix(saved["cells"]["X"])
     return RowEvidence(
         rows=WideRows(
             X=X, scaling=scaling, row=rows["row"], task=rows["task"], n_tasks=rows["n_tasks"]

@@ -6,8 +6,6 @@ The strings here are the format. Attribute names are not, and may change freely.
 from functools import singledispatch
 from typing import Any, cast
 
-from scipy import sparse
-
 from latentmtl._data.schema import Schema
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
@@ -17,14 +15,13 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import Population
 from latentmtl._model.task_states import TaskStates
 from latentmtl._point.plug_in import PlugInModel
-from latentmtl._saving.compact import compact
+from latentmtl._saving.compact import compact, write_matrix
 from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.figures import write_figures
 from latentmtl._saving.mixing import without_rows
 from latentmtl._saving.python_formula import write_preprocessor
 from latentmtl._saving.scales import write_scales
-from latentmtl._typing import Matrix
 
 FORMAT = 3
 
@@ -87,8 +84,9 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
         "kind": "variational_model",
         "population": _population(model.population),
         "states": _task_states(model.states),
-        "effects": model.effects and write_effects(model.effects),
         "as_fitted": model.as_fitted and write_figures(cast(FitFigures, model.as_fitted)),
+        "effects": model.effects and write_effects(model.effects, model.all_posteriors()),
+        "is_compact": model.is_compact,
         "layer": model.layer and {"coef": model.layer.coef, "intercept": model.layer.intercept},
         "column_range": seen
         and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
@@ -199,25 +197,13 @@ def _row_evidence(evidence: RowEvidence) -> dict[str, Any]:
     return {
         "kind": "row_evidence",
         "cells": {
-            "X": _matrix(rows.X),
+            "X": write_matrix(rows.X),
             "row": rows.row,
             "task": rows.task,
             "n_tasks": rows.n_tasks,
         },
         "terms": evidence.quadratics,
         "constant": evidence.constant,
-    }
-
-
-def _matrix(X: Matrix) -> Any:
-    if not sparse.issparse(X):
-        return X
-    X = sparse.csr_array(X)
-    return {
-        "shape": tuple(map(int, X.shape)),
-        "data": X.data,
-        "indices": X.indices,
-        "indptr": X.indptr,
     }
 
 
