@@ -87,11 +87,14 @@ class Posterior(Protocol):
     def psi_statistics(self, form: CovarianceForm) -> Any:
         """Return statistics that add up over branches and can ``update`` Psi."""
 
-    def with_uncertainty(self, uncertainty: Array | None, inflation: tuple[float, float]) -> Self:
+    def with_uncertainty(
+        self, uncertainty: Array | None, inflation: tuple[float, float], omitted: Array | None
+    ) -> Self:
         """Widen this posterior by the error in the shared parameters.
 
         ``uncertainty`` is the covariance of the loadings. ``inflation`` holds the share by which
         Psi may exceed its estimate, and that share for the variance of s, times its precision.
+        ``omitted`` holds any variances that Psi leaves out, but that the data allow.
         """
 
     def variances(self, scaling: Scaling) -> Array:
@@ -113,10 +116,13 @@ class Marginal(Protocol):
     def posterior(self, loadings: Array, regressors: Regressors) -> Posterior:
         """Combine q(theta | s) with a posterior over s."""
 
-    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+    def sampler(
+        self, excess: float, omitted: Array | None
+    ) -> Callable[[Array, np.random.Generator], Array]:
         """Return what takes draws of ``W t``, of shape (K, D, S), to draws of the weights.
 
-        ``excess`` is the share by which Psi may exceed its estimate.
+        ``excess`` is the share by which Psi may exceed its estimate, and ``omitted`` is as in
+        ``Posterior.with_uncertainty``.
         """
 
 

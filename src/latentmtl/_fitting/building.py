@@ -61,6 +61,7 @@ def build_model(
         covariance_type=plan.covariance_type,
         is_wide=plan.is_wide,
         in_row_space=plan.in_row_space,
+        omitted_variances=setup.omitted_variances,
         centring=setup.centring,
         feature_spread=setup.feature_spread,
         dispersion=setup.dispersion,

@@ -38,6 +38,8 @@ class Population:
     covariance_type: str
     is_wide: bool
     in_row_space: bool
+    # (D,) the posterior mean of the variances that were switched off. Only intervals use them.
+    omitted_variances: Array | None = None
     feature_spread: Array | None = None  # (F,) where the scaling is not by that
     centring: Centring | None = None
     dispersion: float = 1.0  # by which the log-likelihood is divided
@@ -67,7 +69,8 @@ class Population:
         # The loadings' uncertainty is conditional on s, so it lacks that of the mean of s.
         latent = (excess + self.fit_mean / n_fitted) * self.prior.precision
         return [
-            posterior.with_uncertainty(uncertainty, (excess, latent)) for posterior in posteriors
+            posterior.with_uncertainty(uncertainty, (excess, latent), self.omitted_variances)
+            for posterior in posteriors
         ]
 
     @property

@@ -165,6 +165,7 @@ def _population(saved: Saved) -> Population:
             on_task_features=centring["on_task_features"],
             error=centring["error"],
         ),
+        omitted_variances=saved.get("omitted_variances"),
         dispersion=saved["dispersion"],
         new_task_correction=saved["new_task_correction"],
         scales=saved.get("scales") and read_scales(saved["scales"]),

@@ -135,6 +135,7 @@ def _population(population: Population) -> dict[str, Any]:
         "roots": population.roots,
         "prior_state": population.prior_state,
         "uncertainty": population.uncertainty,
+        "omitted_variances": population.omitted_variances,
         "regularization": population.regularization,
         "fit_mean": population.fit_mean,
         "covariance_type": population.covariance_type,

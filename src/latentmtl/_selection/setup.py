@@ -44,6 +44,7 @@ class Setup:
     centres: Array  # (K, C)
     centring: Centring | None = None
     mean_precision: Array | None = None  # (D, D)
+    omitted_variances: Array | None = None  # (D,) as in ``Population``
     dispersion: float = 1.0
     feature_spread: Array | None = None  # (F,) where the table is not scaled by that
 

@@ -31,7 +31,7 @@ from latentmtl._selection.units import (
     columns_between_tasks,
     scaling_of,
 )
-from latentmtl._selection.varying import choose_varying
+from latentmtl._selection.varying import choose_varying, omitted_variances
 from latentmtl._solvers.marginals import State
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
@@ -231,11 +231,13 @@ class StructureSearch:
         # Probabilities level off of themselves.
         may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
         may_bend[self._between_tasks(profile)] = False
+        at_first = fit.setup.varying
         while True:
             setup, state = fit.setup, fit.run.state
             varying = choose_varying(setup, fit.run.best, may_bend, profile.correlation)
             if (varying == setup.varying).all():
-                return fit
+                omitted = omitted_variances(setup, fit.run.best, at_first & ~varying, may_bend)
+                return replace(fit, setup=replace(setup, omitted_variances=omitted))
             start = state._replace(roots=state.roots[:, varying[setup.varying]])
             fit = self._fit(replace(setup, varying=varying), start)
 

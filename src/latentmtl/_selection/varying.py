@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import log_softmax, softmax
 
 from latentmtl._em.problem import EStep
 from latentmtl._evidence import covariance as forms
@@ -26,6 +27,8 @@ _SMALLEST_SCALE, _LARGEST_SCALE = 0.05, 2.0
 _UNLIKELY, _SLIGHT_VARIANCE = 0.1, 0.015
 """Dropping a real variance costs more than keeping an idle one. So a variance goes if it has less
 than this probability, or less than a half if it is expected to add only that share to the noise."""
+_OMITTED_WIDTH = 1.0
+"""As ``_SLAB_WIDTH``, for the spreads that were switched off. With no spike it has to be wider."""
 _TWINS = 0.8
 _CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
@@ -87,6 +90,32 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     return varying | (setup.varying & are_twins[varying].any(0))
 
 
+def omitted_variances(setup: Setup, last: EStep, is_off: Array, may_bend: Array) -> Array | None:
+    """Return the posterior mean of each variance that was switched off, if there is any.
+
+    Small and zero predict alike, which is why it could go, but their intervals differ. So this
+    prior has no spike. The spreads are log-normal about a scale, whose own prior is half-normal.
+    """
+    if not is_off.any():
+        return None
+    curves, ties, first = _VarianceCurves(setup, last), setup.ties, setup.first_slope
+    for j in first + np.flatnonzero(is_off[first:] & may_bend):
+        is_off[j] = abs(curves.trend_with_reach(j)) <= _CLEAR_TREND  # Else it is a shared curve.
+    columns = [np.flatnonzero(is_off & (ties == label)) for label in np.unique(ties[is_off])]
+    if not columns:
+        return None
+    grid = curves.log_spreads = curves.around_detection(is_off)
+    variances = np.exp(2 * grid)
+    half_normal = -0.5 * setup.problem.loadings_prior.ridge[-1] * variances
+    about_scale = log_softmax(half_normal - 0.5 * ((grid - grid[:, None]) / _OMITTED_WIDTH) ** 2, 1)
+    joint = np.array([curves.gains(own) for own in columns])[:, None] + about_scale
+    of_scale = softmax(grid + half_normal + _log_sum(joint, axis=-1).sum(0))
+    result = np.zeros(len(is_off))
+    for own, mean in zip(columns, softmax(joint, axis=-1) @ variances @ of_scale, strict=True):
+        result[own] = mean
+    return result
+
+
 class _VarianceCurves:
     """The log marginal likelihood as a function of each variance in a diagonal Psi."""
 
@@ -106,18 +135,24 @@ class _VarianceCurves:
         noise = np.sqrt(setup.table.counts.sum() / curvature.sum(1).max())
         self._least_scale = _SMALLEST_SCALE * min(1.0, noise)
         ends = np.log([self._least_scale, _LARGEST_SCALE]) + _SLAB_WIDTH * np.array([-2, 2])
-        self._log_spreads = np.linspace(ends[0], ends[1], int(np.ptp(ends) / 0.4) + 2)
+        self.log_spreads = np.linspace(ends[0], ends[1], int(np.ptp(ends) / 0.4) + 2)
+
+    def around_detection(self, weights: Array) -> Array:
+        """Return a grid of log spreads, from far below the least that the tasks could show."""
+        information = np.einsum("kii->ki", self._information)[:, weights]
+        least = min(((information**2).sum() + 1e-12) ** -0.25, 1.0)
+        return np.arange(np.log(least) - 4, np.log(_LARGEST_SCALE) + 0.4, 0.4)
 
     def slab(self) -> Array:
         """Return the log-probability of each spread on the grid, for each shared scale."""
-        grid = self._log_spreads
+        grid = self.log_spreads
         scales = grid[(grid >= np.log(self._least_scale)) & (grid <= np.log(_LARGEST_SCALE))]
         result = -0.5 * ((grid - scales[:, None]) / _SLAB_WIDTH) ** 2
         return result - _log_sum(result, axis=1, keepdims=True)
 
     def variance_over_noise(self, own: Array) -> Array:
         """Return what each spread on the grid adds to a row's variance, as a share of its noise."""
-        return np.exp(2 * self._log_spreads) * self._own_information[own].sum() / self._n_rows
+        return np.exp(2 * self.log_spreads) * self._own_information[own].sum() / self._n_rows
 
     def _without(self, j: int) -> tuple[Array, Array, Array]:
         """Return each task's information and score for weight j, were its variance zero."""
@@ -135,7 +170,7 @@ class _VarianceCurves:
         directions = vectors.swapaxes(1, 2).reshape(-1, len(own))
         score = (apply(vectors.swapaxes(1, 2), self._score[:, own]) / kept).ravel()
         information, result = (np.maximum(information, 0.0) / kept).ravel(), []
-        for variance in np.append(0.0, np.exp(2 * self._log_spreads)):
+        for variance in np.append(0.0, np.exp(2 * self.log_spreads)):
             share = 1 / (1 + variance * information)
             given_mean = np.log(share).sum() + variance * (share * score) @ score
             on_mean = (directions.T * (share * information)) @ directions
@@ -148,7 +183,7 @@ class _VarianceCurves:
     def _gains_of_one(self, j: int) -> Array:
         information, score, _ = self._without(j)
         result = []
-        for variance in np.append(0.0, np.exp(2 * self._log_spreads)):
+        for variance in np.append(0.0, np.exp(2 * self.log_spreads)):
             share = 1 / (1 + variance * information)
             given_mean = np.log(share).sum() + variance * (share * score) @ score
             on_mean = share @ information + self._mean_precision[j]

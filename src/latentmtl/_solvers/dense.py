@@ -15,6 +15,7 @@ from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.compiled import are_small, kernels
 from latentmtl._numerics.linalg import (
+    diagonal,
     packed_places,
     sandwiches,
     square_root,
@@ -141,12 +142,29 @@ class WeightMarginal:
     def posterior(self, loadings: Array, regressors: Regressors) -> "WeightPosterior":
         return WeightPosterior(self, loadings, regressors)
 
-    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+    def left_out(self, variances: Array, prior_means: Array, block: slice = slice(None)) -> Array:
+        """Return the mean squares, (K, D, S), of deviations that Psi omits, given each task's rows.
+
+        A deviation of variance psi has the posterior variance ``v = psi / (1 + psi information)``
+        and the mean ``v score``. The estimates take it as zero, so both count as their error.
+        """
+        matrix = self.of(block)[0][:, :-1]
+        score = matrix[..., :-1] @ prior_means + matrix[..., -1:]
+        information = np.maximum(np.einsum("kii->ki", matrix[..., :-1]), 0.0)
+        left = (variances / (1 + variances * information))[..., None]
+        return left + (left * score) ** 2
+
+    def sampler(
+        self, excess: float, omitted: Array | None
+    ) -> Callable[[Array, np.random.Generator], Array]:
         # theta = m + Psi g + F u, where g is the gradient at m and u has the covariance ``spread``.
         root = self.factor @ square_root(self.spread + excess * self.spread @ self.spread)
         pulled = self.factor @ self.factor.T @ self.matrix[:, :-1]
 
         def draw(prior_means: Array, rng: np.random.Generator) -> Array:
+            if omitted is not None:
+                sizes = np.sqrt(self.left_out(omitted, prior_means))
+                prior_means = prior_means + sizes * rng.standard_normal(sizes.shape)
             noise = rng.standard_normal((*self.spread.shape[:2], prior_means.shape[2]))
             return prior_means - pulled[..., :-1] @ prior_means - pulled[..., -1:] + root @ noise
 
@@ -163,6 +181,7 @@ class WeightPosterior:
     _: KW_ONLY
     uncertainty: Array | None = None  # (D, T, D, T)
     inflation: tuple[float, float] = (0.0, 0.0)  # about the spread of e and of s
+    omitted: Array | None = None  # (D,) as in ``Population.omitted_variances``
     _by_products: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -203,6 +222,11 @@ class WeightPosterior:
             error = (second_moments(self.regressors, block).T @ by_regressors).reshape(
                 covariance.shape
             )
+            if self.omitted is not None:
+                prior_means = (self.regressors.mean[block] @ self.loadings.T)[..., None]
+                diagonal(error)[:] += self.marginal.left_out(self.omitted, prior_means, block)[
+                    ..., 0
+                ]
             task_kernels.add_shared_error(arguments[0], self._psi, error, covariance)
 
     @cached_property
@@ -271,12 +295,12 @@ class WeightPosterior:
         return gradient[places], scatter, entries.T, moments.T
 
     def with_uncertainty(
-        self, uncertainty: Array | None, inflation: tuple[float, float]
+        self, uncertainty: Array | None, inflation: tuple[float, float], omitted: Array | None
     ) -> "WeightPosterior":
         return (
             self
             if uncertainty is None
-            else replace(self, uncertainty=uncertainty, inflation=inflation)
+            else replace(self, uncertainty=uncertainty, inflation=inflation, omitted=omitted)
         )
 
     def variances(self, scaling: Scaling) -> Array:

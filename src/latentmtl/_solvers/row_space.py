@@ -130,7 +130,9 @@ class RowMarginal:
                 result[task] = batch.index[i, :size], inverses[i, :size, :size]
         return result
 
-    def sampler(self, excess: float) -> Callable[[Array, np.random.Generator], Array]:
+    def sampler(
+        self, excess: float, omitted: Array | None
+    ) -> Callable[[Array, np.random.Generator], Array]:
         rows, psi, curvature = self.evidence.rows, self.psi[:, None], self.evidence.quadratics[0]
 
         def draw(prior_means: Array, rng: np.random.Generator) -> Array:
@@ -245,7 +247,7 @@ class RowPosterior:
         return forms.MarginalScores(score[marginal.varying], information[marginal.varying])
 
     def with_uncertainty(
-        self, uncertainty: Array | None, inflation: tuple[float, float]
+        self, uncertainty: Array | None, inflation: tuple[float, float], omitted: Array | None
     ) -> "RowPosterior":
         return self
 

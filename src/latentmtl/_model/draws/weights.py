@@ -50,7 +50,9 @@ class WeightSampler:
         self._n_components = latent.mean.shape[-1]
         evidence = tasks.marginals.latent_evidence(population.loadings)
         self._latent = prior.sampler(latent, evidence, population.prior_state, tasks.tasks)
-        self._own = [each.sampler(excess) for each in tasks.marginals.branches]
+        self._own = [
+            each.sampler(excess, population.omitted_variances) for each in tasks.marginals.branches
+        ]
         self._effects = None
         if effects is not None:
             index, with_loadings = asked.subset.index, bool(population.regularization)
