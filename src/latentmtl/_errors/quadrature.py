@@ -38,6 +38,8 @@ _WIDENING = 0.7
 this over the root of n. That costs the same share of them in any number."""
 _N_SETS = 127
 """Tasks have different sets of draws, so that their errors do not add up."""
+_FAINT = 0.05
+"""Where the rows say less than this share of what the prior says, the draws show only noise."""
 _FLOATS, _MOST_PASSES = 2**19, 16
 """Tasks are taken in blocks of about that many floats, unless there would be more blocks."""
 
@@ -67,7 +69,7 @@ class Quadrature:
         """
         (n_tasks, size), free = self._curvature.shape[:2], self.free
         factor = normal_factor(state, self.problem.varying, free.shape[1])
-        n_floats = n_tasks * (size + len(self.entries[0])) * _nodes(factor.shape[1])[1].size
+        n_floats = n_tasks * (size + len(self.entries[0])) * count_nodes(factor.shape[1])
         n_blocks = min(n_tasks, _MOST_PASSES, 1 + n_floats // _FLOATS)
         found = (
             self._of_tasks(state, factor, tasks, is_normal)
@@ -111,10 +113,10 @@ class Quadrature:
         factor = np.pad(factor, ((0, slope.shape[1] - size), (0, 0)))
         h, along = factor.T @ slope - u, expected @ factor
         missed = covariance(slope + along @ u, h)
-        excess = (missed * factor).sum((1, 2)) / ((along * factor).sum((1, 2)) + 1e-8)
+        excess = (missed * factor).sum((1, 2)) / ((along * factor).sum((1, 2)) + _FAINT)
         expected[:, :size, :size] *= 1 + excess[:, None, None]
         missed[:, :size] -= excess[:, None, None] * along[:, :size]
-        back = np.linalg.solve(factor.T @ along + 1e-8 * np.eye(order), transpose(along))
+        back = np.linalg.solve(factor.T @ along + _FAINT * np.eye(order), transpose(along))
         change = (missed - 0.5 * transpose(back) @ factor.T @ missed) @ back
         expected = expected + change + transpose(change)
 
@@ -191,6 +193,11 @@ def _averaged(
     return RowTerms(
         *np.tensordot(shares / shares.sum(), [np.broadcast_arrays(*e) for e in each], 1)
     )
+
+
+def count_nodes(order: int) -> int:
+    """Return the number of nodes for each task in so many dimensions."""
+    return len(_nodes(order)[1])
 
 
 @cache

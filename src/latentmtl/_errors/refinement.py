@@ -6,6 +6,7 @@ and the bound's curvature overstates how well they are known. Newton steps on th
 parameters together, and the curvature at the end is their information.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -13,11 +14,12 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.optimize import approx_fprime
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import EStep, Problem
 from latentmtl._errors.known_weights import KnownWeights
-from latentmtl._errors.quadrature import NODES_EACH, Derivatives, Quadrature
+from latentmtl._errors.quadrature import NODES_EACH, Derivatives, Quadrature, count_nodes
 from latentmtl._evidence import covariance as forms
 from latentmtl._model.details import FitDetails
 from latentmtl._numerics.linalg import invert, sandwich, transpose
@@ -28,13 +30,14 @@ from latentmtl._typing import Array
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 _ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
-_LAST_GAIN, _LAST_GAIN_BY_DRAWS = 0.01, 0.2
+_LAST_GAIN, _LAST_GAIN_BY_DRAWS = 0.01, 0.1
 """A step that promises less is the last, since it leaves less than the nodes' own error."""
 _MOST_DIMENSIONS = 64
 """In more than this, the draws could not find the correction."""
-_MOST_CORRELATED = 4
-"""A larger full Psi is only stretched along its axes."""
-_SLIGHT_SKEW = 0.1
+_MOST_TURNED = 8
+"""A larger full Psi is only stretched along its axes. With a prior the limit is half of this."""
+_SKEW_FOR_EACH_NODE = 0.0025
+"""What pays for a pass over the rows. Below it, the variances change by a few percent at most."""
 _LEAST_INFORMATION = 0.05
 """On the relative change in a spread, so that one which the rows cannot show stays where it is."""
 
@@ -55,14 +58,15 @@ def is_worth_refining(setup: Setup, problem: Problem, last: EStep) -> bool:
 
 
 def _is_skewed(setup: Setup, factor: Array, last: EStep) -> bool:
-    """Say whether the correction could be more than a few hundredths of a standard error.
+    """Say whether the correction could be worth its passes over the rows.
 
     A posterior's squared skewness is at most about one over its rows' curvature. It reaches the
     shared parameters along each direction in which the prior still matters.
     """
     curvature = last.evidence_given_effects[0].curvature[setup.table.counts > 0]
     in_rows = np.median(np.einsum("kii->ki", curvature), axis=0).max()
-    return bool(_mean_spread(curvature, factor).trace() > _SLIGHT_SKEW * in_rows)
+    needed = _SKEW_FOR_EACH_NODE * count_nodes(factor.shape[1])
+    return bool(_mean_spread(curvature, factor).trace() > needed * in_rows)
 
 
 def _mean_spread(curvature: Array, factor: Array) -> Array:
@@ -87,25 +91,28 @@ def refined(
     if problem.layout.has_effects or problem.restriction is not None:
         tilt = -posterior.at(state, is_normal=True).gradient
     last_gain = _LAST_GAIN if posterior.has_exact_nodes else _LAST_GAIN_BY_DRAWS
+    best = state
     for _ in range(_MOST_STEPS):
         step = _inverse(here.curvature) @ (here.gradient + tilt)
         if not (gain := 0.5 * step @ (here.gradient + tilt)) > _ENOUGH_GAIN:
             break
         step /= max(1.0, 2 * np.abs(step).max())
         if gain < last_gain:
-            state = posterior.moved(state, step)
+            best = posterior.moved(state, step)
             break
         for length in (1.0, 0.3):
             there = posterior.at(tried := posterior.moved(state, length * step))
             if there.value + length * step @ tilt > here.value:
-                state, here = tried, there
+                best, state, here = tried, tried, there
                 break
         else:
             break
-    if state is not posterior.start:
-        posterior = _LogPosterior(source, setup, problem, last := _e_step_at(problem, state))
-        here = posterior.at(posterior.start)
-    return last, posterior.errors(here, details)
+    if best is not posterior.start:
+        last = _e_step_at(problem, best)
+        if posterior.has_exact_nodes:  # They can tell the curvature there from that a step before.
+            posterior = _LogPosterior(source, setup, problem, last)
+            state, here = posterior.start, posterior.at(posterior.start)
+    return last, posterior.errors(state, here, details)
 
 
 def _e_step_at(problem: Any, state: State) -> EStep:
@@ -168,9 +175,16 @@ class _LogPosterior:
         labels = np.arange(len(eye)) + len(eye)
         if roots.ndim == 2:
             labels[:size] = self.problem.form.ties
-        result = [eye * (labels == label) for label in np.unique(labels)]
-        if roots.ndim == 3 and size <= _MOST_CORRELATED:
-            lengths, pairs = np.linalg.norm(factor, axis=0), combinations(range(size), 2)
+        # Without a prior, draws would move an axis that the rows cannot show by their own noise.
+        curvature, has_prior = (
+            self.last.evidence_given_effects[0].curvature,
+            self.problem.form.strength,
+        )
+        is_shown = len(curvature) * (1 - np.diag(_mean_spread(curvature, factor))) ** 2 > 1
+        axes = np.flatnonzero(is_shown | bool(has_prior or self.has_exact_nodes))
+        result = [eye * (labels == label) for label in np.unique(labels[axes])]
+        if roots.ndim == 3 and size <= _MOST_TURNED // (2 if has_prior else 1):
+            lengths, pairs = np.linalg.norm(factor, axis=0), combinations(axes[axes < size], 2)
             result += [np.outer(eye[b], eye[a]) * lengths[a] / lengths[b] for a, b in pairs]
         return np.reshape(result, (len(result), *eye.shape))
 
@@ -194,6 +208,25 @@ class _LogPosterior:
         roots = state.roots + state.roots @ change[:size, :size]
         return state._replace(loadings=loadings, roots=roots, likelihood=likelihood)
 
+    def _log_prior(self, state: State) -> Callable[[Array], Any]:
+        """Return it as a function of a step's first entries after the loadings."""
+        first, count = int(self._free.sum()), self.problem.term.n_learned
+        shared = state._replace(likelihood=state.likelihood[:count])
+
+        def function(values: Array) -> float:
+            step = np.zeros(first + count + len(self._changes))
+            step[first : first + len(values)] = values
+            return -self.problem.penalty(self.moved(shared, step))
+
+        return function
+
+    @cached_property
+    def _prior_curvature(self) -> Array:
+        """That in the parameters and, if the spread has a prior, in S. Steps hardly change it."""
+        count = self.problem.term.n_learned + len(self._changes) * bool(self.problem.form.strength)
+        found = gradient_and_curvature(self._log_prior(self.start), np.zeros(count))
+        return np.reshape(found[count:], (count, count))
+
     def at(self, state: State, is_normal: bool = False) -> Derivatives:
         """Evaluate the log posterior and its derivatives in a step."""
         problem, changes, first = self.problem, self._changes, int(self._free.sum())
@@ -209,24 +242,17 @@ class _LogPosterior:
             curvature[last:, last:] += sign * np.tensordot(slope @ each, each, ((1, 2), (1, 2)))
         curvature[last:, last:] += _LEAST_INFORMATION * np.eye(len(changes))
 
-        on_loadings, count = problem.border(state), len(gradient) - first
+        on_loadings, rest = problem.border(state), slice(first, first + len(self._prior_curvature))
         gradient[:first] += on_loadings.slope
+        gradient[rest] += approx_fprime(np.zeros(rest.stop - first), self._log_prior(state), 1e-6)
         curvature[:first, :first] += on_loadings.precision
-        shared = state._replace(likelihood=state.likelihood[: problem.term.n_learned])
-
-        def log_prior(step: Array) -> Array:
-            return -np.asarray(problem.penalty(self.moved(shared, np.append([0.0] * first, step))))
-
-        if problem.form.strength or problem.term.n_learned:
-            found = np.array(gradient_and_curvature(log_prior, np.zeros(count)))
-            gradient[first:] += found[:count]
-            curvature[first:, first:] += found[count:].reshape(count, count)
+        curvature[rest, rest] += self._prior_curvature
         is_finite = np.isfinite(value) and np.isfinite(curvature).all()
         value = value - problem.penalty(state) if is_finite else -np.inf
         return Derivatives(value, gradient, curvature)
 
-    def errors(self, at: Derivatives, details: FitDetails) -> FitDetails:
-        """Add to the details what the derivatives at the start give."""
+    def errors(self, state: State, at: Derivatives, details: FitDetails) -> FitDetails:
+        """Add to the details what the derivatives at this state give."""
         if not np.isfinite(at.value):
             return details
         covariance, free = _inverse(at.curvature), self._free
@@ -236,7 +262,7 @@ class _LogPosterior:
 
         # A weight's variance is |f|^2 for its row f of F, in the user's units.
         table = self.setup.table
-        factor = table.scaling.directions(self._factor(self.start).T)
+        factor = table.scaling.directions(self._factor(state).T)
         slopes = 2 * (self._changes @ factor * factor).sum(1)
         of_variances = (covariance[count:, count:] @ slopes * slopes).sum(0)
         details = replace(details, joint_covariance=joint, variance_errors=of_variances)
@@ -244,5 +270,5 @@ class _LogPosterior:
         if has_more or details.is_restricted or not self.has_exact_nodes:
             return details
         units = table.counts.sum() * np.log(table.scaling.y_scale)
-        value = at.value + self.problem.penalty(self.start)
+        value = at.value + self.problem.penalty(state)
         return replace(details, log_likelihood=float(value - units))
