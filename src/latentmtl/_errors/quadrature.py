@@ -24,7 +24,7 @@ from latentmtl._em.problem import EStep, Problem
 from latentmtl._errors.known_weights import KnownWeights
 from latentmtl._evidence.interface import RowTerms
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import apply, invert, outer, sandwich, transpose
+from latentmtl._numerics.linalg import apply, diagonal, invert, outer, sandwich, transpose
 from latentmtl._solvers.loadings_error import summed_information
 from latentmtl._solvers.marginals import State, normal_factor
 from latentmtl._typing import Array
@@ -33,9 +33,11 @@ from latentmtl.likelihoods._standardised import Columns, StandardisedLikelihood
 
 NODES_EACH = {0: 1, 1: 15, 2: 7}
 """Along each dimension of a Gauss-Hermite rule, for each number of dimensions."""
-_WIDENING = 0.7
-"""A normal posterior has lighter tails than the real one, so draws in n dimensions reach further by
-this over the root of n. That costs the same share of them in any number."""
+_FEWEST_PAIRS, _PAIRS_EACH = 12, 6
+"""Of draws: at least, and for each dimension that a task's rows determine in effect."""
+_WIDENING = 2.5
+"""The real posterior's tails tend to the prior's. So draws have the covariance ``C + w C (I - C)``,
+where w is this over the root of those dimensions, which wastes as many draws in any number."""
 _N_SETS = 127
 """Tasks have different sets of draws, so that their errors do not add up."""
 _FAINT = 0.05
@@ -60,6 +62,7 @@ class Quadrature:
     problem: Problem
     last: EStep
     free: Array  # (D, T) the known loadings that are learned
+    spread: Array  # the mean posterior covariance of u
     entries: tuple[Array, Array]  # the rows and columns of those in T
 
     def at(self, state: State, is_normal: bool = False) -> Derivatives:
@@ -69,7 +72,7 @@ class Quadrature:
         """
         (n_tasks, size), free = self._curvature.shape[:2], self.free
         factor = normal_factor(state, self.problem.varying, free.shape[1])
-        n_floats = n_tasks * (size + len(self.entries[0])) * count_nodes(factor.shape[1])
+        n_floats = n_tasks * (size + len(self.entries[0])) * count_nodes(self.spread)
         n_blocks = min(n_tasks, _MOST_PASSES, 1 + n_floats // _FLOATS)
         found = (
             self._of_tasks(state, factor, tasks, is_normal)
@@ -85,17 +88,20 @@ class Quadrature:
         level = known @ state.loadings[:, : known.shape[1]].T
 
         # The normal posterior of u has the covariance C = (F'AF + I)^-1, for the evidence's A.
-        spread, log_determinant = invert(sandwich(matrix[:, :-1, :-1], factor) + np.eye(order))
+        spread = invert(precision := sandwich(matrix[:, :-1, :-1], factor) + np.eye(order))[0]
         pull = -(apply(matrix[:, :-1, :-1], level) + matrix[:, :-1, -1]) @ factor
-        centre, (nodes, log_shares) = apply(spread, pull)[..., None], _nodes(order)
-        u = centre + np.linalg.cholesky(spread) @ nodes[self._ranks[tasks] % len(nodes)]
+        centre, root = apply(spread, pull)[..., None], np.linalg.cholesky(self._reach(spread))
+        nodes, shares = _nodes(order, count_nodes(self.spread))
+        nodes = nodes[self._ranks[tasks] % len(nodes)]
+        u = centre + root @ nodes
         likelihood = self.problem.term.likelihood_at(state.likelihood)
         value, slope = self.rows.at(likelihood, tasks, level[..., None] + factor @ u)
 
-        # p(y) = |C|^(1/2) sum_nodes share p(y | u) exp(-u'u / 2), whose terms weigh the averages.
-        logs = np.nan_to_num(value, nan=-np.inf) + log_shares - 0.5 * (u * u).sum(1)
+        # p(y) = |root| sum_nodes share p(y | u) exp((z'z - u'u) / 2). The terms weigh the averages.
+        logs = np.nan_to_num(value, nan=-np.inf) - 0.5 * (u * u).sum(1)
         if is_normal:
-            logs = np.broadcast_to(log_shares - 0.5 * (nodes[0] ** 2).sum(0), logs.shape)
+            logs = -0.5 * (precision @ (u - centre) * (u - centre)).sum(1)
+        logs += np.log(shares) + 0.5 * (nodes * nodes).sum(1)
         largest = logs.max(1, keepdims=True)
         share = np.exp(logs - largest)[:, None]
         total = share.sum(2, keepdims=True)
@@ -145,7 +151,7 @@ class Quadrature:
         free = np.vstack([self.free, is_parameter])
         crossed = np.einsum("kdp,kt->dtp", crossed, known)[free]
         return Derivatives(
-            float((np.log(total[..., 0]) + largest).sum() - 0.5 * log_determinant.sum()),
+            float((np.log(total[..., 0]) + largest).sum() + np.log(diagonal(root)).sum()),
             np.r_[(mean(score).T @ known)[free], (second - np.eye(order)).sum(0)[a, b]],
             np.block(
                 [
@@ -154,6 +160,13 @@ class Quadrature:
                 ]
             ),
         )
+
+    def _reach(self, spread: Array) -> Array:
+        """Return the covariance of each task's nodes."""
+        if (order := len(self.spread)) in NODES_EACH:
+            return spread
+        widening = _WIDENING / np.sqrt(1 + order - self.spread.trace())
+        return spread + widening * (spread - spread @ spread)
 
     @cached_property
     def _ranks(self) -> Array:
@@ -195,25 +208,25 @@ def _averaged(
     )
 
 
-def count_nodes(order: int) -> int:
-    """Return the number of nodes for each task in so many dimensions."""
-    return len(_nodes(order)[1])
+def count_nodes(spread: Array) -> int:
+    """Return the number of nodes for each task, given the mean posterior covariance of u."""
+    if (order := len(spread)) in NODES_EACH:
+        return NODES_EACH[order] ** order
+    return 2 * max(order, round(_FEWEST_PAIRS + _PAIRS_EACH * (order - spread.trace())))
 
 
 @cache
-def _nodes(order: int) -> tuple[Array, Array]:
-    """Return sets of nodes z, (sets, order, S), and the log of each one's share over exp(-z'z / 2).
+def _nodes(order: int, count: int) -> tuple[Array, Array]:
+    """Return sets of nodes for a standard normal, of shape (sets, order, count), and their shares.
 
-    Draws lie in mirrored pairs, at evenly spaced quantiles of the distance from the centre.
+    Draws lie in mirrored pairs, and at evenly spaced quantiles of the distance from the centre.
     """
     if order in NODES_EACH:
         points, shares = hermegauss(NODES_EACH[order])
         index = np.array(list(product(range(len(points)), repeat=order)), np.intp).T
-        return points[None, index], (np.log(shares / shares.sum()) + 0.5 * points**2)[index].sum(0)
-    count, widening = 32 + 2 * order, 1 + _WIDENING / np.sqrt(order)
-    drawn = np.random.default_rng(0).standard_normal((_N_SETS, count, order))
+        return points[None, index], (shares / shares.sum())[index].prod(0)
+    drawn = np.random.default_rng(0).standard_normal((_N_SETS, count // 2, order))
     directions = transpose(np.linalg.qr(drawn)[0])  # These spread more evenly than draws do.
-    squares = chdtri(order, (np.arange(count) + 0.5) / count)
-    half = directions * widening * np.sqrt(squares / (directions**2).sum(1, keepdims=True))
-    log_shares = 0.5 * squares + order * np.log(widening) - np.log(2 * count)
-    return np.concatenate([half, -half], axis=2), np.tile(log_shares, 2)
+    squares = chdtri(order, (np.arange(count // 2) + 0.5) / (count // 2))
+    half = directions * np.sqrt(squares / (directions**2).sum(1, keepdims=True))
+    return np.concatenate([half, -half], axis=2), np.full(count, 1 / count)

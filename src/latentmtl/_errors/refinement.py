@@ -30,13 +30,13 @@ from latentmtl._typing import Array
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 _ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
-_LAST_GAIN, _LAST_GAIN_BY_DRAWS = 0.01, 0.1
-"""A step that promises less is the last, since it leaves less than the nodes' own error."""
+_LAST_STEP, _LAST_STEP_BY_DRAWS = 0.01, 0.1
+"""A step that gains or moves less is the last, since it leaves less than the nodes' own error."""
 _MOST_DIMENSIONS = 64
 """In more than this, the draws could not find the correction."""
 _MOST_TURNED = 8
 """A larger full Psi is only stretched along its axes. With a prior the limit is half of this."""
-_SKEW_FOR_EACH_NODE = 0.0025
+_SKEW_FOR_EACH_NODE = 0.001
 """What pays for a pass over the rows. Below it, the variances change by a few percent at most."""
 _LEAST_INFORMATION = 0.05
 """On the relative change in a spread, so that one which the rows cannot show stays where it is."""
@@ -60,13 +60,19 @@ def is_worth_refining(setup: Setup, problem: Problem, last: EStep) -> bool:
 def _is_skewed(setup: Setup, factor: Array, last: EStep) -> bool:
     """Say whether the correction could be worth its passes over the rows.
 
-    A posterior's squared skewness is at most about one over its rows' curvature. It reaches the
-    shared parameters along each direction in which the prior still matters.
+    A posterior's squared skewness is about one over its rows' curvature, and less for labels near
+    even odds. It reaches the shared parameters along each axis on which both prior and rows matter.
     """
-    curvature = last.evidence_given_effects[0].curvature[setup.table.counts > 0]
-    in_rows = np.median(np.einsum("kii->ki", curvature), axis=0).max()
-    needed = _SKEW_FOR_EACH_NODE * count_nodes(factor.shape[1])
-    return bool(_mean_spread(curvature, factor).trace() > needed * in_rows)
+    counts, likelihood = setup.table.counts, setup.specification.likelihood
+    curvature = last.evidence_given_effects[0].curvature[counts > 0]
+    by_weight, spread = np.einsum("kii->ki", curvature), _mean_spread(curvature, factor)
+    skew = 1 / (np.median(by_weight, axis=0).max() + 1e-12)
+    if likelihood.is_classifier and likelihood.max_curvature:  # (1 - 2p)^2 = 1 - 4p (1 - p)
+        skew *= 1 - by_weight.sum(0).mean() / (counts.sum() * likelihood.max_curvature)
+    left = np.linalg.eigvalsh(spread)
+    in_tasks = len(curvature) * (1 - left) ** 2  # what they say of a variance, against a prior
+    reach = left @ (in_tasks / (in_tasks + 1 + setup.problem.form.pooling))
+    return bool(skew * reach > _SKEW_FOR_EACH_NODE * count_nodes(spread))
 
 
 def _mean_spread(curvature: Array, factor: Array) -> Array:
@@ -90,14 +96,14 @@ def refined(
     tilt = np.zeros(len(here.gradient))
     if problem.layout.has_effects or problem.restriction is not None:
         tilt = -posterior.at(state, is_normal=True).gradient
-    last_gain = _LAST_GAIN if posterior.has_exact_nodes else _LAST_GAIN_BY_DRAWS
+    last_step = _LAST_STEP if posterior.has_exact_nodes else _LAST_STEP_BY_DRAWS
     best = state
     for _ in range(_MOST_STEPS):
         step = _inverse(here.curvature) @ (here.gradient + tilt)
         if not (gain := 0.5 * step @ (here.gradient + tilt)) > _ENOUGH_GAIN:
             break
         step /= max(1.0, 2 * np.abs(step).max())
-        if gain < last_gain:
+        if min(gain, np.abs(step).max()) < last_step:
             best = posterior.moved(state, step)
             break
         for length in (1.0, 0.3):
@@ -168,6 +174,10 @@ class _LogPosterior:
         return state._replace(roots=roots @ np.linalg.eigh(_mean_spread(curvature, factor))[1])
 
     @cached_property
+    def _spread(self) -> Array:
+        return _mean_spread(self.last.evidence_given_effects[0].curvature, self._factor(self.start))
+
+    @cached_property
     def _changes(self) -> Array:
         """The matrices S that take F to ``F (I + S)``. They stretch or turn its columns."""
         roots, factor = self.start.roots, self._factor(self.start)
@@ -176,11 +186,8 @@ class _LogPosterior:
         if roots.ndim == 2:
             labels[:size] = self.problem.form.ties
         # Without a prior, draws would move an axis that the rows cannot show by their own noise.
-        curvature, has_prior = (
-            self.last.evidence_given_effects[0].curvature,
-            self.problem.form.strength,
-        )
-        is_shown = len(curvature) * (1 - np.diag(_mean_spread(curvature, factor))) ** 2 > 1
+        has_prior = self.problem.form.strength
+        is_shown = len(self.problem.tasks) * (1 - np.diag(self._spread)) ** 2 > 1
         axes = np.flatnonzero(is_shown | bool(has_prior or self.has_exact_nodes))
         result = [eye * (labels == label) for label in np.unique(labels[axes])]
         if roots.ndim == 3 and size <= _MOST_TURNED // (2 if has_prior else 1):
@@ -192,7 +199,7 @@ class _LogPosterior:
     def _quadrature(self) -> Quadrature:
         a, b = np.nonzero((self._changes + transpose(self._changes)).any(0))
         rows = KnownWeights(self.source, self.setup, self.start)
-        return Quadrature(rows, self.problem, self.last, self._free, (a, b))
+        return Quadrature(rows, self.problem, self.last, self._free, self._spread, (a, b))
 
     def moved(self, state: State, step: Array) -> State:
         """Take a step."""
