@@ -166,6 +166,21 @@ def test_a_covariate_is_compared_at_given_values(sleep):
     assert_allclose(table[MEAN].iloc[0], slope[MEAN].astype(float) * [9, 9, 1, 9, 9])
 
 
+def test_two_values_and_cut_numbers_are_averaged_over_as_factors(pups):
+    frame = pups.assign(male=1 * (pups.sex == "Male"), size=pd.cut(pups.Lsize, [0, 9, 13, 20]))
+    model = fitted("weight ~ Treatment * male + Lsize + (1 | Litter)", frame)
+    assert_allclose(marginal_means(model, "Treatment")[MEAN], R["pups"]["means"], rtol=1e-3)
+    assert list(pairwise(model, "male")["contrast"]) == ["male=0 - male=1"]
+    model, plain = (
+        fitted(f"weight ~ sex * {each} + (1 | Litter)", frame.astype({"size": str}))
+        for each in ("cut(Lsize, c(0, 9, 13, 20))", "size")
+    )
+    assert_allclose(marginal_means(model, "sex")[MEAN], marginal_means(plain, "sex")[MEAN], 1e-4)
+    by_size = marginal_means(model, "Lsize")
+    assert list(by_size["Lsize"]) == list(frame.groupby("size", observed=True)["Lsize"].median())
+    assert_allclose(marginal_means(model, "Lsize", at={"Lsize": 9.5})[MEAN], by_size[MEAN][1:2])
+
+
 def test_an_empty_cell_is_named():
     model = fit_of("empty cell")
     with pytest.warns(DataWarning, match="NaN in 1 of 3 rows.*: Variety=Victory, N=n0.2\\. "):

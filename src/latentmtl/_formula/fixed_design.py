@@ -12,7 +12,8 @@ from latentmtl._formula import model_matrix
 from latentmtl._formula.model_frame import ModelFrame
 from latentmtl._formula.model_matrix import TermDesign
 from latentmtl._formula.parser import parse_expression
-from latentmtl._formula.values import Level, Numbers, labels
+from latentmtl._formula.values import Categorical, Level, Numbers, labels
+from latentmtl._numerics.linalg import members
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._typing import Array
 
@@ -51,7 +52,10 @@ def find_aliases(matrix: Array, has_intercept: bool) -> tuple[Array, Array]:
 def typical_values(
     design: TermDesign, frame: ModelFrame, sample_weight: Array | None
 ) -> tuple[dict[str, list[Level]], dict[str, float]]:
-    """Return the levels of the columns that serve as factors, and the means of the others."""
+    """Return the levels of the columns that serve as factors, and the means of the numbers.
+
+    A column of numbers has both if it takes two values, or if the formula only cuts it into levels.
+    """
     as_factors = {
         part.value
         for variable in design["variables"]
@@ -66,9 +70,29 @@ def typical_values(
         if isinstance(value, Numbers) and not (value.is_logical or name in as_factors):
             known = np.ma.masked_invalid(value.values)
             means[name] = float(np.ma.filled(np.ma.average(known, weights=sample_weight), np.nan))
+            if own := _levels_of_numbers(name, value.values, design, frame):
+                levels[name] = own
         else:
             levels[name] = labels(value).occurring()
     return levels, means
+
+
+def _levels_of_numbers(
+    name: str, values: Array, design: TermDesign, frame: ModelFrame
+) -> list[Level]:
+    """Return a column's two values, as emmeans does, or its median in each level cut from it."""
+    if not np.isfinite(values).all():
+        return []
+    if len(distinct := np.unique(values)) != 2:
+        users = [each for each in design["variables"] if name in each["columns"]]
+        made = [frame.values[parse_expression(each["expression"]).label] for each in users]
+        factors = [each for each in made if isinstance(each, Categorical) and each.is_factor]
+        if len(factors) < len(users) or any(len(each["columns"]) > 1 for each in users):
+            return []
+        cell = np.unique([each.values for each in factors], axis=1, return_inverse=True)[1].ravel()
+        medians = [np.quantile(values[rows], 0.5, method="lower") for _, rows in members(cell)]
+        distinct = np.sort(medians)
+    return [int(each) if each.is_integer() else each for each in map(float, distinct)]
 
 
 @dataclass(frozen=True)
@@ -102,7 +126,7 @@ class FixedDesign:
     places: Array  # (n_kept,) among the weights, of which 0 is the intercept
     aliases: Array  # (n_kept, n_full): in the training rows, full = kept @ aliases
     levels: dict[str, list[Level]]  # of the frame's columns that serve as factors
-    means: dict[str, float]  # of its other columns
+    means: dict[str, float]  # of its columns of numbers
     offset_mean: float
     design: TermDesign
 

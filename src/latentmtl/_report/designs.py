@@ -58,7 +58,7 @@ class PopulationDesign:
 
     terms: list[DesignTerm]
     levels: dict[Any, Any]  # of each column of X that is a factor
-    means: dict[Any, float]  # of each other one
+    means: dict[Any, float]  # of each column of numbers, which may have levels too
     expand: Callable[[dict[Any, Array]], Array]  # gives the design at any values of all those
     to_model: Array  # (columns, 1 + F) onto the intercept and the model's features
     null: Array  # (columns, m) combinations that are zero in every training row

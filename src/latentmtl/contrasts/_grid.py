@@ -70,7 +70,9 @@ class ReferenceGrid:
                         f"population's terms: {[*levels, *means][:20]}. Tasks and groups have no "
                         "marginal means; see coef_table() and effects_."
                     )
-                values[name] = _values(name, levels.get(name), at.get(name))
+                takes_any_number = name in means and name in at
+                own = None if takes_any_number else levels.get(name)
+                values[name] = _values(name, own, at.get(name))
         return cls(purpose, population, features, tasks, factors, by, values)
 
     def count(self, names: Sequence[Any]) -> int:
