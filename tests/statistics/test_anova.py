@@ -67,9 +67,10 @@ def test_the_tables_of_emmeans(name):
         expected = pd.DataFrame(case[key], columns=MEAN + more, dtype=float)
         assert_allclose(table[["std", "df"]], expected[["std", "df"]], rtol=0.01)
         assert_allclose(table[more], expected[more], rtol=0.01, atol=1e-6)
+        # An interval that is transformed back is lopsided, so each limit has its own unit.
         for column in ("estimate", "lower", "upper"):
-            gap = (table[column] - expected[column]) / expected["std"]
-            assert_allclose(gap, 0 * expected["std"], atol=0.01)
+            unit = np.maximum(expected["std"], abs(expected[column] - expected["estimate"]) / 2)
+            assert_allclose((table[column] - expected[column]) / unit, 0 * unit, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -24,10 +24,10 @@ from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods import (
     BinomialLikelihood,
-    GaussianLikelihood,
     Likelihood,
     LogisticLikelihood,
 )
+from latentmtl.likelihoods._censored_gaussian import FLAGS
 
 _TAKEN_OVER = {
     "task_column": (None, "The bar whose grouping has the most levels gives the tasks."),
@@ -167,15 +167,12 @@ def _check_estimable(
 ) -> tuple[str, ...]:
     """Refuse parameters that only a prior could determine, and return any warnings."""
     likelihood = estimator.likelihood
-    bounds = responses.thresholds_around(y, likelihood, formula_frame(found.frame))
-    if bounds is not None:
-        has_intercept = bool(found.weights.has_mean[0])
-        check_separation(found.fixed_matrix, found.fixed_names, has_intercept, *bounds)
+    check_separation(found, y, likelihood)
     # Classes and ratings have noise too, in the latent variable whose scale it sets. Known
     # precisions or repeated rows can tell noise from a random effect for each row.
     has_noise = (
-        (isinstance(likelihood, GaussianLikelihood | LogisticLikelihood) or likelihood.is_ordered)
-        and not likelihood.column_names(True)
+        (not likelihood.is_discrete or likelihood.is_classifier or likelihood.is_ordered)
+        and likelihood.column_names(True).keys() <= {FLAGS}
         and (sample_weight is None or bool((sample_weight == 1).all()))
     )
     is_restricted = settings.is_reml(estimator.regularization)

@@ -6,16 +6,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data import targets
-from latentmtl._data.values import as_array, as_floats, first_non_number, series_values
+from latentmtl._data.values import as_array, as_floats, first_non_number
 from latentmtl._formula.formula import TRIALS, formula_frame
 from latentmtl._formula.limits import unsupported
 from latentmtl._typing import Array
 from latentmtl.likelihoods import (
-    BinomialLikelihood,
     Likelihood,
-    LogisticLikelihood,
-    NegativeBinomialLikelihood,
-    PoissonLikelihood,
 )
 
 _NEARLY_WHOLE = 1e-3
@@ -73,32 +69,3 @@ def numbered(
         return y, None
     classes = present[np.argsort([levels.index(label) for label in present.tolist()])]
     return targets.encode(values, likelihood, classes), classes
-
-
-def thresholds_around(y: Any, likelihood: Likelihood, frame: Any) -> tuple[Array, Array] | None:
-    """Return the thresholds that bound each row's predictor, for ``check_separation``.
-
-    A row's likelihood is greatest at an infinite predictor if it is all failures, all successes, a
-    count of zero, or a rating at an end of the scale.
-    """
-    is_binomial = isinstance(likelihood, BinomialLikelihood)
-    has_classes = isinstance(likelihood, LogisticLikelihood) or likelihood.is_ordered
-    has_counts = isinstance(likelihood, PoissonLikelihood | NegativeBinomialLikelihood)
-    if not (is_binomial or has_classes or has_counts):
-        return None
-    target = targets.read_target(y, len(frame), "LatentMTL", is_long=True)
-    classes = targets.find_classes(target, likelihood) if has_classes else None
-    values = targets.encode(target.values, likelihood, classes)
-    if classes is not None:
-        if len(classes) > 2 and not likelihood.is_ordered:
-            return None
-        rank = values.astype(int)
-        return rank - 1, np.where(rank < len(classes) - 1, rank, -1)
-    most: Array | float = np.inf
-    if isinstance(likelihood, BinomialLikelihood):
-        if likelihood.trials_column not in frame.columns:
-            return None
-        most = series_values(frame.get_column(likelihood.trials_column))
-        if most.dtype.kind not in "fiu":
-            return None
-    return np.where(values > 0, 0, -1), np.where(values < most, 0, -1)

@@ -1,44 +1,119 @@
 """Whether some fixed effects have no finite maximum-likelihood estimate."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from latentmtl._data import targets
+from latentmtl._data.values import series_values
+from latentmtl._formula.formula import formula_frame
+from latentmtl._formula.groupings import level_codes
 from latentmtl._formula.limits import unsupported
+from latentmtl._formula.model_matrix import INTERCEPT
+from latentmtl._formula.translation import Translation
+from latentmtl._numerics.linalg import outer
 from latentmtl._typing import Array
+from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._censored_gaussian import FLAGS
+from latentmtl.likelihoods._choice import SITUATION
 
 _FIRST_ROWS = 300
 _ROUNDING = 1e-7
+_MOST_GAPS = 2**26
+"""Several classes are checked if their differences take at most 512 MiB."""
 
 
-def check_separation(
+def check_separation(found: Translation, y: Any, likelihood: Likelihood) -> None:
+    """Refuse fixed effects along which the likelihood grows without end."""
+    matrix, names, frame = found.fixed_matrix, found.fixed_names, formula_frame(found.frame)
+    has_intercept, columns = bool(found.weights.has_mean[0]), likelihood.column_names(True)
+    if not matrix.size or not set(columns.values()) <= set(frame.columns):
+        return  # Here and below, input that is not valid is left for the fit to name.
+    target = targets.read_target(y, len(frame), "LatentMTL", is_long=True)
+    has_classes = likelihood.is_classifier or likelihood.is_ordered
+    classes = targets.find_classes(target, likelihood) if has_classes else None
+    values = targets.encode(target.values, likelihood, classes)
+    n_classes = 0 if classes is None else len(classes)
+
+    if SITUATION in columns or (n_classes > 2 and not likelihood.is_ordered):
+        # The one that was chosen must gain on each of the others, as an event does on a threshold.
+        matrix = _scaled(matrix, has_intercept)
+        if SITUATION in columns:
+            situation = level_codes(frame, (found.task_column, columns[SITUATION]))
+            matrix = _gaps_in_situations(matrix, values == 1, situation)
+        else:
+            matrix = _gaps_between_classes(matrix, values.astype(int), n_classes)
+            names = [name for name in names for _ in range(n_classes - 1)]
+        below, above, has_intercept = np.zeros(len(matrix), int), np.full(len(matrix), -1), False
+    else:
+        numbers = {key: series_values(frame.get_column(name)) for key, name in columns.items()}
+        if any(each.dtype.kind not in "bfiu" for each in numbers.values()):
+            return
+        below, above = _thresholds_around(values, n_classes, likelihood, numbers)
+    if matrix.size and min(below.min(), above.min()) < 0:
+        _refuse_direction(matrix, names, has_intercept, below, above)
+
+
+def _thresholds_around(
+    y: Array, n_classes: int, likelihood: Likelihood, columns: dict[str, Array]
+) -> tuple[Array, Array]:
+    """Return the thresholds below and above each row's predictor, or -1 for none.
+
+    A row's likelihood is greatest at an infinite predictor if it is all failures, all successes, a
+    zero under a log link, a rating at an end of the scale, or censored. Threshold 0 stays where it
+    is, and only ratings have others.
+    """
+    if n_classes:
+        rank = y.astype(int)
+        return rank - 1, np.where(rank < n_classes - 1, rank, -1)
+    side = columns.get(FLAGS, np.zeros(len(y)))
+    is_least = (y == 0) & (likelihood.log_link or likelihood.logit_link)
+    is_most = y == columns.get("trials_column", np.inf)
+    return np.where(is_least | (side < 0), -1, 0), np.where(is_most | (side > 0), -1, 0)
+
+
+def _gaps_in_situations(matrix: Array, is_chosen: Array, situation: Array) -> Array:
+    """Return the chosen row less each other one, in the situations that have one choice."""
+    chosen = np.zeros(situation.max() + 1, np.intp)
+    chosen[situation[is_chosen]] = np.flatnonzero(is_chosen)
+    others = ~is_chosen & (np.bincount(situation, is_chosen)[situation] == 1)
+    return matrix[chosen[situation[others]]] - matrix[others]
+
+
+def _gaps_between_classes(matrix: Array, label: Array, n_classes: int) -> Array:
+    """Return the same for classes, each with its own weights. The first has none."""
+    if matrix.size * (n_classes - 1) ** 2 > _MOST_GAPS:
+        return matrix[:0]
+    each = np.eye(n_classes)[:, 1:]
+    gaps = [outer(matrix, each[label] - each[(label + j) % n_classes]) for j in range(1, n_classes)]
+    return np.reshape(gaps, (-1, matrix.shape[1] * (n_classes - 1)))
+
+
+def _refuse_direction(
     matrix: Array, names: Sequence[str], has_intercept: bool, below: Array, above: Array
 ) -> None:
-    """Refuse a design in which the likelihood grows without end along some direction.
-
-    Along it, each row's predictor stays at or over the threshold numbered ``below``, and at or
-    under that numbered ``above``, and some row moves away from one. -1 is no threshold, as below a
-    count of zero. Threshold 0 stays where it is, and only ratings have others.
-    """
-    if not matrix.size or min(below.min(), above.min()) >= 0:
-        return
+    """Look for one along which no row crosses its thresholds, and some row moves away from one."""
     row = np.r_[np.flatnonzero(below >= 0), np.flatnonzero(above >= 0)]
     sign = np.r_[np.ones((below >= 0).sum()), -np.ones((above >= 0).sum())]
     threshold = np.r_[below[below >= 0], above[above >= 0]]
+    if not len(row):
+        return
     direction = _direction(_scaled(matrix, has_intercept), row, sign, threshold, has_intercept)
     if direction is None:
         return
-    sizes = np.abs(direction[int(has_intercept) :])
-    order = np.argsort(-sizes, kind="stable")[: (sizes > 1e-6 * np.abs(direction).max()).sum()]
-    first, *others = [names[j + has_intercept] for j in order[:5]] or names[:1]
+    sizes = np.abs(direction)
+    order = np.argsort(-sizes, kind="stable")[: (sizes > 1e-6 * sizes.max()).sum()]
+    moved = [name for name in dict.fromkeys(names[j] for j in order) if name != INTERCEPT]
+    first, *others = moved[:5] or names[:1]
     together = f"Together with {', '.join(others)}, it" if others else "It"
     raise unsupported(
         first,
-        f"{together} picks out rows whose targets are all at one extreme, such as all events or "
-        "all zero (separation), so its maximum-likelihood weight is infinite. Merge levels, leave "
-        "it out, or use regularization='auto', which gives finite weights.",
+        f"{together} picks out rows whose targets are all at one extreme, such as all events, all "
+        "zero or all censored (separation), so its maximum-likelihood weight is infinite. Merge "
+        "levels, leave it out, or use regularization='auto', which gives finite weights.",
     )
 
 
@@ -48,7 +123,8 @@ def _scaled(matrix: Array, has_intercept: bool) -> Array:
     for column in result.T[int(has_intercept) :]:
         if has_intercept and column.all():
             column -= np.median(column)
-        column /= np.median(np.abs(column[column != 0]))
+        if column.any():
+            column /= np.median(np.abs(column[column != 0]))
     return result
 
 
