@@ -49,7 +49,7 @@ def read_preprocessor(saved: Any) -> Any:
     left_side = saved.formula.partition("~")[0].strip()
     # A response that was not computed is the first name that is not a function's.
     first = next((word for word in _WORD.finditer(left_side) if not word["call"]), [""])
-    added = {
+    added: dict[str, Any] = {
         "_left_side": left_side,
         "_response_column": first[0].strip("`") if saved._response is None else None,
         "_as_text": [],
@@ -67,7 +67,7 @@ def write_preprocessor(preprocessor: Any) -> Any:
 
 def _as(cls: type[Formula], state: dict[str, Any]) -> Formula:
     result = cls(state["formula"])
-    vars(result).update(state)
+    result.__dict__.update(state)
     return result
 
 
