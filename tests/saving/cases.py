@@ -62,6 +62,7 @@ CASES = {
         "frame",
     ),
     "precision": (LatentMTL, {"likelihood": GaussianLikelihood("shared", "precision")}, "frame"),
+    "std_errors": (LatentMTL, {"likelihood": GaussianLikelihood(std_error_column="se")}, "frame"),
     "raw": (LatentMTL, {"task_features": ["chain"]}, "raw"),
     "formula": (
         LatentMTL,
@@ -133,6 +134,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         elif isinstance(likelihood, CensoredLikelihood):
             y = rng.poisson(np.exp(1 + 0.5 * y))
             X["side"], y = y >= 4, np.minimum(y, 4)
+        elif getattr(likelihood, "std_error_column", None):
+            X["se"] = rng.uniform(0.3, 0.7, len(y))
         elif isinstance(likelihood, GaussianLikelihood):
             X["precision"] = rng.gamma(2, 5, len(y))
         elif isinstance(likelihood, ChoiceLikelihood):

@@ -14,6 +14,7 @@ from latentmtl._data.effects import EffectReader, Reading, gathered
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import Roles
+from latentmtl._data.tables import as_frame
 from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.rows import Rows
@@ -250,8 +251,12 @@ class Schema:
         """Read rows that come without targets, and so without the columns that only those need."""
         if self.tasks.timeline is None and (quick := self.columns.read_few(X)) is not None:
             return quick
-        needed = likelihood.column_names(has_targets=False)
-        split = self.columns.read(X, self.columns.places.likelihood.keys() - needed.keys())
+        places, frame = self.columns.places.likelihood, as_frame(X)
+        unused = places.keys() - likelihood.column_names(has_targets=False).keys()
+        if frame is not None and self.columns.names is not None:
+            optional = places.keys() & likelihood._optional_columns
+            unused |= {k for k in optional if self.columns.name(places[k]) not in frame.columns}
+        split = self.columns.read(X, unused)
         if split.for_likelihood:
             likelihood.with_columns(split.for_likelihood).check_columns()
         return split

@@ -77,6 +77,7 @@ def _from_sums(likelihood: Likelihood, parts: list[Any]) -> float:
 
 def _deviances(likelihood: Likelihood, y: Array, predicted: Array, weight: Array) -> Any:
     weight = weight * likelihood.columns_.get("precision_column", 1.0)
+    weight = weight / likelihood.columns_.get("std_error_column", 1.0) ** 2
     loss = partial(deviance, power=likelihood._deviance_power)
     mean = float(np.average(y, weights=weight))
     about_mean = weight @ loss(y, np.full(len(y), mean)) if mean or np.ptp(y[weight > 0]) else 0.0

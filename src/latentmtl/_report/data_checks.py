@@ -141,6 +141,7 @@ def _listed(names: Array) -> str:
 def _one_row_each(n_rows: Array, counts: Array, likelihood: Likelihood) -> str | None:
     # Counts and trials have a known variance, so there one row does show a task's level.
     has_known_variance = likelihood.is_discrete and not len(likelihood.parameters_)
+    has_known_variance |= likelihood._has_exact_evidence and not likelihood._learns_noise
     if len(n_rows) < 2 or n_rows.max() > 1 or counts.max() >= 2 or has_known_variance:
         return None
     return (

@@ -55,6 +55,8 @@ def may_have_scales(setup: Setup) -> bool:
     specification = setup.specification
     if not isinstance(likelihood := specification.likelihood, GaussianLikelihood):
         return False
+    if not likelihood._learns_noise:
+        return False
     if likelihood.noise != "auto":
         return likelihood.noise == "task"
     has_tasks = np.count_nonzero(setup.table.counts) > 1

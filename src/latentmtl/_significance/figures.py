@@ -62,7 +62,7 @@ class DerivedFigures:
     @property
     def covariance_errors(self) -> CovarianceErrors | None:
         """What t and F tests need. Only Gaussian data have such tests."""
-        errors = self.variance_errors if self.model.likelihood._has_exact_evidence else None
+        errors = self.variance_errors if self.model.likelihood._learns_noise else None
         return None if errors is None else errors.of_covariance()
 
 

@@ -28,7 +28,10 @@ def count_other_parameters(model: VariationalModel) -> float:
     population, states, size = model.population, model.states, model.mixing.shape[1]
     ties, order = variance_ties(model), int(population.varying.sum())
     count = len(population.roots) * (order * (order + 1) / 2 if ties is None else len(set(ties)))
-    count += len(population.likelihood.parameters_) + len(states.statistics.parameters)
+    count += (
+        len(population.likelihood.parameters_)
+        + len(states.statistics.parameters) * population.likelihood._learns_noise
+    )
     if (scales := population.scales) is not None:  # Their spread, and any power with its pivot.
         count += 1 + bool(scales.law.power) * (1 + int(scales.is_scaled.sum()))
     if size:

@@ -49,13 +49,14 @@ class VarianceErrors:
     @property
     def has_noise(self) -> bool:
         """Whether the rows' evidence is divided by a noise variance."""
-        return self.model.likelihood._has_exact_evidence
+        return self.model.likelihood._learns_noise
 
     @property
     def is_at_maximum(self) -> bool:
         """Whether the fit maximised the working model's own likelihood, plain or restricted."""
         model = self.model
         has_one_noise = len(model.states.statistics.parameters) == 1 and not model.population.scales
+        has_one_noise &= self.has_noise
         return has_one_noise and not (model.population.regularization or model.mixing.size)
 
     @cached_property

@@ -356,6 +356,8 @@ class Likelihood(TargetModel):
     _has_exact_evidence: ClassVar[bool] = False  # If so, it is its own ``EvidenceRule``.
     _targets_sum_to_rates: Any = True  # Under a log link, whether exp(predictor) is y's mean.
 
+    _learns_noise: ClassVar[bool] = False  # Whether a learned variance divides that evidence.
+    _optional_columns: ClassVar[tuple[str, ...]] = ()  # Arguments whose column a frame may lack.
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
     def _to_fit(self) -> "Likelihood":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,11 @@ from latentmtl.likelihoods._gaussian_noise import new_task_noise, noise_term
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 from latentmtl.likelihoods._training_summary import TrainingSummary
+
+_ERRORS = "std_error_column"
+_LEAST_ERROR = 1e-100
+_OF_THE_TRUTH = 1e24
+"""The relative precision of a row with no standard error, beside which rounding is the noise."""
 
 
 def _is_uncertain(freedom: Array) -> bool:
@@ -41,6 +47,11 @@ class GaussianLikelihood(Likelihood):
         A column of X with a positive precision for each row, which divides its noise variance:
         lme4's ``weights``. For a mean of n measurements it is n. It is not a feature, and rows to
         predict need it too.
+    std_error_column : str or int, default=None
+        A column of X with the known standard error of each y, as in a meta-analysis. No noise is
+        learned, so one row for each task is enough, and there are no attributes about it. It is not
+        a feature. Intervals and draws are of a new estimate in rows that have the column, and of
+        the true value in a frame without it.
 
     Attributes
     ----------
@@ -62,45 +73,78 @@ class GaussianLikelihood(Likelihood):
 
     scale_free = True
     _has_exact_evidence = True
+    _optional_columns = (_ERRORS,)
 
     _typical_precision = 1.0  # The engine's noise is that of such a row, and so of the order of y.
     _averages_noise = True  # over its posterior. Models from formats 1 and 2 do not.
 
-    def __init__(self, noise: str = "auto", precision_column: str | int | None = None) -> None:
+    def __init__(
+        self,
+        noise: str = "auto",
+        precision_column: str | int | None = None,
+        std_error_column: str | int | None = None,
+    ) -> None:
         self.noise = noise
         self.precision_column = precision_column
+        self.std_error_column = std_error_column
 
     @property
     def max_curvature(self) -> float | None:  # type: ignore[override]
-        """One, at unit noise. Point estimation has no noise per task."""
-        return None if self.noise == "task" else 1.0
+        """One, at unit noise. Point estimation learns one noise for all rows."""
+        return None if self.noise == "task" or not self._learns_noise else 1.0
+
+    @property
+    def _learns_noise(self) -> bool:  # type: ignore[override]
+        return self.std_error_column is None
 
     def check(self) -> None:
-        """Refuse an unknown kind of noise."""
+        """Refuse an unknown kind of noise, and any other beside known standard errors."""
         check_option("noise", self.noise, ("auto", "shared", "task"))
+        if not self._learns_noise and (self.noise == "task" or self.precision_column is not None):
+            raise ValueError(
+                f"{self!r} gives the noise twice: std_error_column already says all of it. Leave "
+                "out precision_column and noise='task'."
+            )
 
     def column_names(self, has_targets: bool) -> dict[str, Any]:
-        """Name the column of precisions, if there is one."""
-        return {} if self.precision_column is None else {"precision_column": self.precision_column}
+        """Name any column of precisions or of standard errors."""
+        names = {"precision_column": self.precision_column, _ERRORS: self.std_error_column}
+        return {argument: name for argument, name in names.items() if name is not None}
+
+    @property
+    def _has_precisions(self) -> bool:
+        return "precision_column" in self.columns_ or _ERRORS in self.columns_
+
+    def _given_precision(self) -> Array | None:
+        """Return the rows' precisions, if a column holds them or their standard errors."""
+        if _ERRORS in self.columns_:
+            return self.columns_[_ERRORS] ** -2.0
+        return self.columns_.get("precision_column")
 
     def _precision(self) -> Array:
         """Return the rows' precisions over the typical one."""
-        if "precision_column" not in self.columns_:
-            return np.ones(1)
-        return self.columns_["precision_column"] / self._typical_precision
+        if (given := self._given_precision()) is None:
+            return np.full(1, 1.0 if self._learns_noise else _OF_THE_TRUTH)
+        return given / self._typical_precision
 
     def check_columns(self) -> None:
-        """Refuse a precision that is not positive."""
+        """Refuse a precision or a standard error that is not positive."""
         precision = self.columns_.get("precision_column", np.ones(1))
         if (precision <= 0).any():
             raise ValueError(
                 f"The precision_column {self.precision_column!r} holds {precision.min():g}, but a "
                 "precision must be positive. To leave a row out, give it a sample_weight of 0."
             )
+        if (least := self.columns_.get(_ERRORS, np.ones(1)).min()) < _LEAST_ERROR:
+            raise ValueError(
+                f"The std_error_column {self.std_error_column!r} holds {least:g}, but a standard "
+                "error must be positive. A rate of 0% or 100% gives zero by the usual formula: add "
+                "half a success and half a failure, or model the counts with BinomialLikelihood."
+            )
 
     def summarised(self, y: Array, offset: Array | None) -> Array | None:
         """Return the precisions, if there are any."""
-        return self.columns_.get("precision_column")
+        return self._given_precision()
 
     def prepared(self, summary: TrainingSummary) -> Self:
         """Take the precisions' geometric mean as their unit."""
@@ -112,7 +156,7 @@ class GaussianLikelihood(Likelihood):
         """Return minus half the expected squared error. The noise rescales it later."""
         residual = y - mean
         value = -0.5 * (residual * residual + variance)
-        if "precision_column" not in self.columns_:
+        if not self._has_precisions:
             return value, residual, np.ones(residual.shape[-1:])
         precision = self._precision()
         return precision * value, precision * residual, np.broadcast_to(precision, value.shape)
@@ -133,7 +177,7 @@ class GaussianLikelihood(Likelihood):
 
     def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
         """Return the precisions' part of the log-likelihood, which the noise must not rescale."""
-        return [0.5 * np.log(self._precision())] if "precision_column" in self.columns_ else []
+        return [0.5 * np.log(self._precision())] if self._has_precisions else []
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return y itself."""
@@ -182,19 +226,25 @@ class GaussianLikelihood(Likelihood):
 
     def score(self, y: Array, predicted: Array, weight: Array | None) -> float:
         """Return R squared, with the rows weighted by their precisions."""
-        if "precision_column" in self.columns_:
+        if self._has_precisions:
             weight = self._precision() * (1.0 if weight is None else weight)
         return float(r2_score(y, predicted, sample_weight=weight))
 
     def loss(self, y: Array, predicted: Array) -> Array:
         """Return the squared error, times any precision."""
-        return self.columns_.get("precision_column", 1.0) * (y - predicted) ** 2
+        precision = self._given_precision()
+        return (1.0 if precision is None else precision) * (y - predicted) ** 2
 
     def _term(self, table: Table, regularization: float = 0.0) -> LikelihoodTerm:
-        return noise_term(self, table, None, regularization)
+        if self._learns_noise:
+            return noise_term(self, table, None, regularization)
+        variance = 1 / (self._typical_precision * table.scaling.y_scale**2)
+        return replace(noise_term(self, table, None, 0.0), known=float(np.log(variance)))
 
     def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
         term = noise_term(self, table, earlier, 0.0)
+        if not self._learns_noise:
+            return replace(term, known=float(earlier.parameters[0]))
         return GammaPrecisions(**vars(term)) if len(earlier.parameters) > 1 else term
 
     def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
@@ -210,6 +260,8 @@ class GaussianLikelihood(Likelihood):
         self, statistics: SufficientStatistics, noise: Array, scales: ScalePrior | None, unit: float
     ) -> dict[str, Any]:
         """Return the fitted attributes, given standardised variances and the unit of those."""
+        if not self._learns_noise:
+            return {}
         unit, typical = unit * self._typical_precision, statistics.typical_noise
         of_new, freedom = new_task_noise(statistics, scales).tolist()
         attributes = {

@@ -63,6 +63,7 @@ class NoiseTerm:
     prior_power: float
     log_floor: float = _LOG_FLOOR
     scales: TaskScales | None = None  # which are taken as given
+    known: float | None = None  # the state, where standard errors give it
 
     has_task_state = False
     n_shared = 1
@@ -79,11 +80,16 @@ class NoiseTerm:
         evidence: Any = self.sums.evidence[0]
         return evidence if self.units is None else self.units.evidence(evidence)
 
+    def _log_noise(self, state: Array) -> float:
+        return max(float(state[0]), self.log_floor) if self.known is None else self.known
+
     def _variances(self, state: Array) -> Any:
-        typical = np.exp(max(state[0], self.log_floor))
+        typical = np.exp(self._log_noise(state))
         return typical if self.scales is None else typical * self.scales.relative
 
     def start(self) -> Array:
+        if self.known is not None:
+            return np.array([self.known])
         return self.sums.parameters if len(self.sums.parameters) else np.array([_FIRST_LOG_NOISE])
 
     def for_branches(self, state: Array, n_branches: int) -> Array:
@@ -110,20 +116,22 @@ class NoiseTerm:
         return np.maximum(2 * (evidence.constant - expected), 0.0)
 
     def update(self, state: Array, refit: Refit, posteriors: LazyPosteriors) -> Array:
-        errors = self.standardised_errors(refit, posteriors) * np.exp(max(state[0], self.log_floor))
+        if self.known is not None:
+            return np.array([self.known])
+        errors = self.standardised_errors(refit, posteriors) * np.exp(self._log_noise(state))
         if self.scales is not None:
             errors += self.scales.padding / self.scales.relative
         freedom = self.sums.counts.sum() - 2 * self.prior_power
         return np.log([max(errors.sum() / freedom, np.exp(self.log_floor))])
 
     def log_noise_slope(self, state: Array, updated: Array) -> float | None:
-        if min(state[0], updated[0]) <= self.log_floor + 1e-9:
+        if self.known is not None or min(state[0], updated[0]) <= self.log_floor + 1e-9:
             return None
         freedom = self.sums.counts.sum() - 2 * self.prior_power
         return float(0.5 * freedom * np.expm1(updated[0] - state[0]))
 
     def penalty(self, state: Array) -> float:
-        return -self.prior_power * max(float(state[0]), self.log_floor)
+        return -self.prior_power * self._log_noise(state)
 
     def noise(self, state: Array) -> Array:
         result = np.empty((2, len(self.sums.counts)))
@@ -133,5 +141,7 @@ class NoiseTerm:
 
     def sufficient_statistics(self, state: Array) -> SufficientStatistics:
         return SufficientStatistics(
-            self.sums.evidence, self.sums.counts, np.maximum(state, self.log_floor)
+            self.sums.evidence,
+            self.sums.counts,
+            np.r_[self._log_noise(state), np.maximum(state[1:], self.log_floor)],
         )
