@@ -34,7 +34,9 @@ nav:
       - Priors and components: priors.md
       - bottleneck.md
   - Add effects: effects.md
-  - Predict: predict.md
+  - Predict and decide:
+      - predict.md
+      - decisions.md
   - Check and explain:
       - model-selection.md
       - inspecting.md
@@ -49,6 +51,8 @@ nav:
       - Overview: examples/index.md
       - examples/risk.md
       - examples/demand.md
+      - examples/newspapers.md
+      - examples/experiments.md
       - examples/forecast.md
       - examples/text.md
       - examples/camera.md

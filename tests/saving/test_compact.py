@@ -83,11 +83,6 @@ def test_many_levels_are_exact_with_the_tasks_that_met_them_and_close_with_other
     assert_allclose(answers(served(fit), others)[:2], answers(fit, others)[:2], rtol=0.01)
 
 
-def test_without_effects_it_still_draws():
-    fit, X, ids = saved("markov")
-    assert_allclose(*(m.sample_y(X, 3, random_state=0, **ids) for m in (served(fit), fit)))
-
-
 @pytest.mark.parametrize(
     "call",
     [

@@ -205,11 +205,6 @@ class TaskEstimator(BaseEstimator):
         check_is_fitted(self)
         return self._model.with_posterior(purpose)
 
-    def _drawable(self, purpose: str) -> VariationalModel:
-        """Return the model, if it can be drawn from."""
-        check_is_fitted(self)
-        return self._model.with_draws(purpose)
-
     def _uncertain(self, purpose: str) -> FittedModel:
         """Return the model, if its predictions have a spread."""
         check_is_fitted(self)
@@ -537,8 +532,8 @@ class TaskEstimator(BaseEstimator):
 
         Its means, deviations, quantiles and probabilities are this model's. It keeps each task's
         and each level's posterior, but no sums for tasks at levels, and of a ``Drift`` only the
-        last time. So it refuses earlier times, ``adapt``, ``partial_fit`` and the tables of tests,
-        and with effects also joint draws. Point estimates are small already, and stay as they are.
+        last time. So it refuses earlier times, ``adapt``, ``partial_fit``, joint draws and the
+        tables of tests. Point estimates are small already, and stay as they are.
 
         Returns
         -------

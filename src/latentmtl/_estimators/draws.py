@@ -34,7 +34,7 @@ def check_size(shape: tuple[int, ...], advice: str) -> None:
 
 def weight_draws(estimator: Any, n_samples: int, tasks: Any, random_state: Any) -> Array:
     """Return draws of shape (n_samples, n_tasks, 1 + F), as ``sample_coef`` is asked for them."""
-    model, rng = estimator._drawable("sample_coef"), generator(random_state)
+    model, rng = estimator._posterior("sample_coef"), generator(random_state)
     check_number("n_samples", n_samples, 1, integer=True)
     levels = estimator._fit_report().levels if estimator._schema.columns.named_groups else None
     sample = partial(levels.sample, model) if levels else model.sample
@@ -66,7 +66,7 @@ def target_draws(
     estimator: Any, X: Any, task: Any, n_samples: int, noise: bool, random_state: Any
 ) -> Array:
     """Return what ``sample_y`` does."""
-    model, rng = estimator._drawable("sample_y"), generator(random_state)
+    model, rng = estimator._posterior("sample_y"), generator(random_state)
     check_number("n_samples", n_samples, 1, integer=True)
     check_flag("noise", noise)
     refuse_dask("sample_y", X, task)

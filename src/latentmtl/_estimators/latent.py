@@ -480,7 +480,7 @@ class LatentMTL(ReportingEstimator):
             before the last.
         """
         draws = weight_draws(self, n_samples, tasks, random_state)
-        population = self._drawable("sample_coef").population
+        population = self._posterior("sample_coef").population
         if (n_classes := population.predictors.copies) > 1:
             has_intercepts = population.scaling.intercept
             return by_class(draws, n_classes, has_intercepts)[..., int(not has_intercepts) :]

@@ -76,6 +76,10 @@ def _pairs(effects: FittedEffects, is_last: list[Array]) -> tuple[Array, Array]:
     ]
     starts, last = np.cumsum(np.r_[0, np.multiply(counts, widths)]), len(counts) - 1
     to_kept = [np.arange(layout.n_tasks), *(each.cumsum() - each for each in is_last)]
+    labels = [
+        to_kept[0],
+        *(e.keys.real[own] for e, own in zip(layout.levels, is_last, strict=True)),
+    ]
     is_own = [True]  # Whether a side's levels are the tasks.
     for b, levels in enumerate(layout.levels, 1):
         cells = layout.cells[0, b]
@@ -88,11 +92,7 @@ def _pairs(effects: FittedEffects, is_last: list[Array]) -> tuple[Array, Array]:
         if b == last and is_own[a]:  # Only a new task's predictor holds the loadings.
             continue
         if is_own[a] and is_own[b]:
-            tasks = [
-                to_kept[0] if j == 0 else layout.levels[j - 1].keys.real[is_last[j - 1]]
-                for j in (a, b)
-            ]
-            first, second = np.intersect1d(*tasks, return_indices=True)[1:]
+            first, second = np.intersect1d(labels[a], labels[b], return_indices=True)[1:]
         elif is_small or b == last:
             first, second = np.indices((counts[a], counts[b])).reshape(2, -1)
         else:
@@ -146,8 +146,8 @@ def _covariance(
     of_loadings = np.zeros(len(rows))
     if population.regularization:
         for sign, each in zip((1, -1), map(shifts, effects.loadings_errors), strict=True):
-            for some in blocks(len(rows), each.shape[1]):
-                of_loadings[some] += sign * (each[rows[some]] * each[columns[some]]).sum(1)
+            for block in blocks(len(rows), each.shape[1]):
+                of_loadings[block] += sign * (each[rows[block]] * each[columns[block]]).sum(1)
     # Only a log link treats the two parts differently.
     parts = [given_loadings, of_loadings]
     matrices = []

@@ -86,10 +86,6 @@ class FittedModel(ABC):
         """Refuse ``purpose`` if :meth:`evaluate` has no uncertainty to work with."""
         self.with_posterior(purpose)
 
-    def with_draws(self, purpose: str) -> Any:
-        """Return this model as a ``VariationalModel`` that can be drawn from, or say why not."""
-        return self.with_posterior(purpose)
-
     def compact(self) -> Self:
         """Return a model that only predicts, if that is smaller."""
         return self

@@ -86,10 +86,6 @@ class VariationalModel(FittedModel):
     def require_posterior(self, purpose: str) -> None:
         """Accept, since every row has its predictive distribution."""
 
-    def with_draws(self, purpose: str) -> Self:
-        # With effects, a compact model has lost how one task's errors go with another's.
-        return self if self.effects is None else self.with_posterior(purpose)
-
     def all_posteriors(self) -> TaskPosteriors:
         """Return the posteriors of all known tasks."""
         return self.posteriors(self.select(np.arange(self.n_tasks)))

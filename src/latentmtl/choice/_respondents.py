@@ -74,7 +74,7 @@ class Respondents:
         """
         check_probability("coverage", coverage)
         check_number("n_samples", n_samples, 2, integer=True)
-        posterior, rng = self.model._drawable("choice"), generator(random_state)
+        posterior, rng = self.model._posterior("choice"), generator(random_state)
         step = max(1, _MOST_FLOATS // (len(self.index) * max(width, len(self.model.coef_names_))))
         distinct, place = np.unique(self.index, return_inverse=True)
         error, parts = SpreadError.of(posterior), []

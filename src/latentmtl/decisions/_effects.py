@@ -79,7 +79,7 @@ def effect_table(
     """
     check_model(model, "effect_table", X, task)
     levels, rng = interval_levels(coverage, n_samples), generator(random_state)
-    posterior = model._drawable("effect_table").with_error_of_the_mean()
+    posterior = model._posterior("effect_table").with_error_of_the_mean()
     if posterior.population.predictors.observation != "row":
         raise ValueError(
             "effect_table would change every alternative alike, which changes no choice. Compare "
@@ -131,9 +131,9 @@ def _at_both(X: Any, place: int, values: Any) -> Any:
         raise ValueError(f"values={values!r} is not valid. Give a pair: (before, after).")
     (before, after), n_rows = values, length(X)
     if (frame := as_frame(X)) is not None:
-        name, filled = frame.columns[place], [before] * n_rows + [after] * n_rows
+        name, cells = frame.columns[place], [before] * n_rows + [after] * n_rows
         doubled = nw.maybe_reset_index(nw.concat([frame, frame]))
-        column = nw.new_series(name, filled, backend=frame.implementation)
+        column = nw.new_series(name, cells, backend=frame.implementation)
         return doubled.with_columns(column).to_native()
     table, filled = as_table(X), np.repeat([[before], [after]], n_rows, axis=0)
     if sparse.issparse(table):

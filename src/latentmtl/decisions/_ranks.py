@@ -56,7 +56,7 @@ def rank_table(
     """
     check_model(model, "rank_table")
     levels, rng = interval_levels(coverage, n_samples), generator(random_state)
-    posterior, fit = model._drawable("rank_table").with_error_of_the_mean(), model._fit_report()
+    posterior, fit = model._posterior("rank_table").with_error_of_the_mean(), model._fit_report()
     place, n_tasks = fit.locate(feature), posterior.n_tasks
     if not fit.design.may_vary[place]:
         raise ValueError(

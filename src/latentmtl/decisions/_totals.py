@@ -62,7 +62,7 @@ def totals(
     """
     check_model(model, "totals", X, task)
     levels, rng = interval_levels(coverage, n_samples), generator(random_state)
-    posterior, query = model._drawable("totals").with_error_of_the_mean(), model._query(X, task)
+    posterior, query = model._posterior("totals").with_error_of_the_mean(), model._query(X, task)
     groups = Groups.of(model, X, by, task, query.shape)
     sums = GroupSums(model, query, groups.codes, np.ones(query.shape))
 

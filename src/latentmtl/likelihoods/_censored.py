@@ -88,7 +88,7 @@ class CensoredLikelihood(Likelihood):
         given = self._prepared or self.likelihood
         if not isinstance(given, Likelihood):  # If the name is not valid, ``check`` refuses it.
             given = LIKELIHOODS.get(str(given), GaussianLikelihood)()
-        result = copy(given)
+        result: Any = copy(given)
         vars(result).update({k: v for k, v in vars(self).items() if k in _FITTED_STATE})
         return result
 
