@@ -17,7 +17,7 @@ from scipy.special import expit
 from sklearn.base import clone
 
 from latentmtl import LatentMTL
-from latentmtl.effects import Boosted, Drift, Group, Smooth
+from latentmtl.effects import Boosted, Drift, Group, Season, Smooth
 from latentmtl.likelihoods import ChoiceLikelihood, GaussianLikelihood
 from latentmtl.priors import DirichletProcessPrior
 from tests.likelihoods import kinds
@@ -43,7 +43,7 @@ EFFECTS = {
     "plain": ([], []),
     "group": ([Group("rater", ["x"])], ["rater"]),
     "smooth": ([Smooth("x")], []),
-    "drift": ([Drift("time")], ["time"]),
+    "drift": ([Drift("time"), Season("time", 4)], ["time"]),
     "boosted": ([Boosted()], []),
 }
 MODELS = [

@@ -10,6 +10,7 @@ import latentmtl
 
 LAYERS = [
     {"__init__"},
+    {"forecasting"},
     {"plot", "model_selection", "datasets", "choice", "decisions"},
     {"contrasts"},
     {"_estimators"},
@@ -21,7 +22,7 @@ LAYERS = [
     {"_errors", "_point"},
     {"_selection"},
     {"_model"},
-    {"_em"},
+    {"_em", "_series"},
     {"_tables"},
     {"priors", "likelihoods", "effects"},
     {"_solvers"},

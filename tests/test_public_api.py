@@ -18,6 +18,7 @@ PACKAGES = [
     "datasets",
     "decisions",
     "effects",
+    "forecasting",
     "likelihoods",
     "model_selection",
     "plot",

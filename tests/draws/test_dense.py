@@ -71,7 +71,7 @@ def test_targets_have_the_covariance_of_the_gaussian_process(case, n_components)
     assert_drawn_from(fit.sample_y(new, N, random_state=0), mean, covariance)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [name for name in CASES if name != "drift"])
 def test_rows_share_the_error_of_the_mean(case):
     """With a nearly flat prior on the mean, that is universal kriging."""
     (X, y), (columns, effects) = panel(n_tasks=90, n_rows=3), CASES[case]

@@ -153,7 +153,8 @@ def test_a_periodic_curve_repeats_also_on_dates():
     now, later = (
         fit.explain(X.assign(x=X["x"] + dt.timedelta(days)))["Smooth(x)"] for days in (0, 4)
     )
-    assert_allclose(now, later, atol=1e-8)
+    line = (later - now).groupby(X["task"]).agg(np.ptp)  # It is all that does not repeat.
+    assert_allclose(line, 0, atol=1e-6)
     assert now.std() == pytest.approx(0.5**0.5, rel=0.1)
 
 

@@ -44,9 +44,10 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     by_row, by_task = (n_tasks, n_rows), (n_tasks,)
     square, extended, among = (n_tasks, size, size), matrix.shape, (n_tasks, order, order)
     terms = draw(*by_row), draw(*by_row), positive(n_rows), draw(*by_row), np.ones(1)
-    shares, slopes = positive(2, n_tasks), draw(2 * n_tasks, size)
-    shares.flat[2:3], slopes[2:3] = 0.0, np.nan
-    nodes = shares, slopes, np.vstack([covariance, definite(size)]), draw(2 * n_tasks, order)
+    edges = np.sort(np.r_[0, rng.integers(count + 1, size=n_tasks - 1), count])
+    series = [edges, rng.integers(3, size=count), positive(3, size) / 2]
+    states, n_kept = draw(count, size), n_tasks * bool(n_latent)
+    small = [0.1 * draw(count, size) for _ in range(2)]
     listed = rng.permutation(n_tasks + 2)[:n_tasks]
     moments = draw(n_tasks + 2, size), np.vstack([covariance] * 3)[: n_tasks + 2]
     cases = {  # The inputs, and the shapes of the outputs.
@@ -61,7 +62,16 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         ),
         "add_shared_error": ([matrix, factor @ factor.T, covariance], [definite(size)]),
         "expected_squares": ([matrix, mean, covariance], [by_task]),
-        "add_nodes": ([*nodes, places[::-1]], [(n_tasks, order), definite(order)]),
+        "filter_gains": (
+            [*series, states, positive(n_tasks, size), positive(count), positive(count) // 1],
+            [0.01 * covariance[:n_kept], states.shape, (count,)],
+        ),
+        "sweep": (
+            [*series, (-1.0) ** n_tasks, *small, positive(count), draw(count, order)],
+            [(n_kept, order, size), (count, order)],
+        ),
+        "later_information": ([*series, *small, positive(count)], [mean.shape, (count,), (count,)]),
+        "state_sums": ([*series, states, draw(count)], [(count,), states.shape]),
         "standardised": (
             [X, index, draw(size), draw(size)],
             [(n_tasks, size + n_rows % 2, n_rows)],
@@ -112,7 +122,9 @@ def test_kernels_equal_their_twins(kernels, sizes):
             results(kernels[name], *case), results(TWINS[name], *case), strict=True
         ):
             assert np.isfinite(plain).all()
-            assert_allclose(fast, plain, rtol=1e-9, atol=1e-11 * np.abs(plain).max(), err_msg=name)
+            assert_allclose(
+                fast, plain, rtol=1e-9, atol=1e-11 * np.abs(plain).max(initial=0), err_msg=name
+            )
 
 
 def test_extreme_and_indefinite_matrices(kernels):

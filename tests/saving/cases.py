@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from latentmtl import BottleneckMTL, Formula, LatentMTL, PointEstimation
-from latentmtl.effects import Boosted, Drift, Group, Smooth
+from latentmtl.effects import Boosted, Drift, Group, Season, Smooth
 from latentmtl.likelihoods import (
     BinomialLikelihood,
     CensoredGaussianLikelihood,
@@ -77,6 +77,12 @@ CASES = {
     "effects_streamed": (LatentMTL, {"effects": ["kind", Drift("day")]}, "raw"),
     "effects_classes": (LatentMTL, {"effects": ["kind"], "likelihood": SoftmaxLikelihood()}, "raw"),
     "compact": (LatentMTL, {"effects": ["kind", Drift("day")], "likelihood": "poisson"}, "raw"),
+    "seasons": (
+        LatentMTL,
+        {"effects": [Drift("day", slopes=["x"]), Season("day")], "target_transform": "log"},
+        "raw_amounts",
+    ),
+    "series_of_counts": (LatentMTL, {"effects": [Drift("day")], "likelihood": "poisson"}, "raw"),
     "columns": (LatentMTL, {}, "columns"),
     "single": (LatentMTL, {"n_components": 0, "fit_intercept": False}, "single"),
     "wide": (LatentMTL, {}, "wide"),
@@ -117,6 +123,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = np.exp(y)
     elif likelihood == "ordinal" or isinstance(likelihood, SoftmaxLikelihood):
         y = np.digitize(y, [-1, 0, 1])
+    if layout == "raw_amounts":
+        y, layout = np.exp(y / 3), "raw"
     if layout == "spells":  # A column that differs far more between tasks than within them.
         X[:, 1] += 100.0 * (task % 8)
         y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
@@ -155,7 +163,7 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
 
 
 def as_input(X, layout):
-    if layout in ("frame", "raw"):
+    if layout in ("frame", "raw", "raw_amounts"):
         return pd.DataFrame(X)
     return sparse.csr_array(X) if layout == "sparse" else X
 
@@ -168,7 +176,7 @@ def fit_case(name):
     n_tasks = {"single": 1, "wide": 3, "sparse": 3}.get(layout, 8)
     X, y, task = simulate(layout, likelihood, n_tasks, 5 if n_tasks == 3 else 12, seed=1)
     common = {"n_components": 1, "n_init": 1, "max_iter": 30, "random_state": 0}
-    column = "store" if layout in ("frame", "raw") and name != "formula" else None
+    column = "store" if layout in ("frame", "raw", "raw_amounts") and name != "formula" else None
     model = cls(**common | settings, task_column=column, unknown_task="prior")
     with warnings.catch_warnings():
         # A short fit on few rows may not converge or fill its clusters, and saves just the same.

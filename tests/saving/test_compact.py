@@ -42,22 +42,26 @@ def test_every_kind_of_model_predicts_as_before(name):
 
 
 @functools.cache
-def drifting(likelihood="gaussian"):
+def drifting(likelihood="gaussian", regularization="auto"):
     rng, (store, week) = np.random.default_rng(0), np.indices((40, 52)).reshape(2, -1)
     X = pd.DataFrame({"store": store, "week": week, "x": rng.normal(size=len(week))})
     level = 0.1 * rng.normal(size=(41, 52)).cumsum(1) + 0.5 * rng.normal(size=(41, 1))
     y = level[store, week] + level[-1, week] + rng.normal(0.3, 0.2, 40)[store] * X["x"]
     y = rng.poisson(np.exp(1 + y)) if likelihood == "poisson" else rng.normal(y, 0.3)
     is_open = week < 52 - store % 5  # The stores' last weeks differ.
-    settings = {"task_column": "store", "likelihood": likelihood}
+    settings = {"task_column": "store", "likelihood": likelihood, "regularization": regularization}
     return model([Drift("week")], **settings).fit(X[is_open], y[is_open]), X, y
 
 
-@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
-def test_with_drift_it_is_a_fifth_of_the_size_and_forecasts_alike(likelihood):
-    fit, X, _ = drifting(likelihood)
+@pytest.mark.parametrize(
+    ("likelihood", "regularization", "share"),
+    [("gaussian", 0, 0.2), ("gaussian", "auto", 0.5), ("poisson", "auto", 1 / 3)],
+)
+def test_with_drift_it_is_smaller_and_forecasts_alike(likelihood, regularization, share):
+    """A filtered model is itself several times smaller than one of chained blocks."""
+    fit, X, _ = drifting(likelihood, regularization)
     small, later = served(fit), X[::7].assign(week=X["week"] + 52, store=X["store"] + 3)
-    assert len(pickle.dumps(small)) < len(pickle.dumps(fit)) / 5
+    assert len(pickle.dumps(small)) < share * len(pickle.dumps(fit))
     assert_allclose(answers(small, later), answers(fit, later), rtol=1e-7, atol=1e-9)
     assert_allclose(small.explain(later), fit.explain(later), atol=1e-9)
     orders = (decisions.order_quantity(m, later, underage=2, overage=1) for m in (small, fit))

@@ -3,6 +3,7 @@
 import datetime as dt
 from dataclasses import dataclass, replace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -30,6 +31,7 @@ class Amounts:
     values: Array
     kind: str  # "numbers", "dates", "dates with a time zone", "durations", or "gaps" for no value
     date_order: str | None = None  # see ``TextDates``
+    zone: str | None = None  # of dates, as ``effects._time.time_zone`` takes it
 
 
 def read_values(column: Any, name: str, date_order: str | None = None) -> Amounts:
@@ -61,7 +63,21 @@ def read_values(column: Any, name: str, date_order: str | None = None) -> Amount
         and isinstance(series.dtype, nw.Datetime)
         and bool(series.dtype.time_zone)
     )
-    return Amounts(result, "dates with a time zone" if has_zone else "dates")
+    if not has_zone:
+        return Amounts(result, "dates")
+    return Amounts(result, "dates with a time zone", zone=_zone(series, found))
+
+
+def _zone(series: Any, example: Any) -> str:
+    """Name a column's time zone. One that has no name keeps its present offset from UTC."""
+    if series is not None and isinstance(series.dtype, nw.Datetime):
+        name, example = series.dtype.time_zone, series.drop_nulls()[0]
+    else:
+        name = str(getattr(example, "tzinfo", None))
+    try:
+        return ZoneInfo(str(name)).key
+    except (KeyError, OSError, ValueError):
+        return (example.strftime("%z") if isinstance(example, dt.datetime) else "") or "UTC"
 
 
 def _days(values: Array, name: str) -> tuple[Array, bool]:

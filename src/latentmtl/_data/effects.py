@@ -83,11 +83,12 @@ class EffectReader:
     def rows(self, columns: dict[Any, Any], n_rows: int) -> tuple["EffectReader", EffectRows]:
         """Read the effect's own columns."""
         names, kinds = self.effect.columns(), dict(self.kinds)
-        orders = dict(self.date_orders)
+        orders, read = dict(self.date_orders), []
 
         def numbers(name: Any) -> Array:
             title = f"The column {name!r} of {type(self.effect).__name__}"
             found = read_values(columns[name], title, orders.get(name))
+            read.append(found)
             values, kind, orders[name] = (
                 found.values,
                 found.kind,
@@ -108,6 +109,8 @@ class EffectReader:
         values = np.reshape([numbers(name) for name in names.values], (-1, n_rows)).T
         levels, level = self.levels.read(names.levels, [columns[c] for c in names.levels])
         rows = EffectRows(level if names.levels else None, time, values)
+        if read:
+            rows = replace(rows, kind=read[0].kind.split()[0], zone=read[0].zone)
         return replace(self, levels=levels, kinds=kinds, date_orders=orders), rows
 
 

@@ -76,7 +76,7 @@ class Roles:
                     "intercept and slopes. Leave it out of effects."
                 )
             hidden |= {places[name] for name in own}
-            kept |= {places[name] for name in columns.values}
+            (kept if columns.keeps_values else hidden).update(places[n] for n in columns.values)
         return replace(found, effects=places, only_effects=tuple(sorted(hidden - kept)))
 
     @property

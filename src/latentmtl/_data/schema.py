@@ -19,6 +19,7 @@ from latentmtl._data.task_index import TaskIndex, Timeline
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, reciprocal
+from latentmtl._rows.transform import BoxCox
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
@@ -40,6 +41,7 @@ class Schema:
     warnings: tuple[str, ...] = ()  # the text of each DataWarning about the model's data
     effects: tuple[EffectReader, ...] = ()
     offset_reader: OffsetReader | None = None  # if one of those is an offset
+    transform: BoxCox | None = None  # of y, on which the model is
 
     @classmethod
     def learn(

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import PartitionRows
@@ -16,6 +15,7 @@ from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, union
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling
+from latentmtl._series.panel import joined
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.source import LocalSource, Result, Source
 from latentmtl._typing import Array
@@ -68,6 +68,10 @@ class PartitionedSource(Source):
         result.profile = self.profile
         return result
 
+    def with_targets(self, function: Callable[[Array], Array]) -> "PartitionedSource":
+        work = [partial(_with_targets, function)] * len(self.tasks)
+        return replace(self, blocks=self.blocks.then("rows", work), surveyed=None)
+
     def at_cells(self, coefficients: Sequence[Array], places: Places) -> list[Array]:
         """Return each block's coefficients for the cells that it has with a partition's tasks."""
         cells = self.layout.cells
@@ -103,7 +107,7 @@ class PartitionedSource(Source):
         places[tasks] = np.arange(len(tasks))
         found = self.map(lambda own: partial(Rows.of_tasks, tasks=np.flatnonzero(places[own] >= 0)))
         parts = [rows.renumbered(places[own][places[own] >= 0], len(tasks)) for own, rows in found]
-        return LocalSource(_stacked(parts), self.predictors)
+        return LocalSource(joined(parts), self.predictors)
 
     def renumbered(self, codes: Array, n_tasks: int) -> "PartitionedSource":
         counts = np.bincount(codes, self.counts, n_tasks)
@@ -193,22 +197,12 @@ class PartitionedTable:
         return result
 
 
-def _stacked(parts: Sequence[Rows]) -> Rows:
-    """Join rows in long form that number their tasks alike."""
-
-    def join(arrays: list[Any]) -> Any:
-        if any(map(sparse.issparse, arrays)):
-            return sparse.vstack(list(map(sparse.csr_array, arrays)), format="csr")
-        return None if arrays[0] is None else np.concatenate(arrays)
-
-    names = ("X", "y", "task", "sample_weight", "offset")
-    joined = {name: join([getattr(part, name) for part in parts]) for name in names}
-    columns = {name: join([part.columns[name] for part in parts]) for name in parts[0].columns}
-    return replace(parts[0], columns=columns, **joined)
-
-
 def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:
     return block.source.moments(likelihood)
+
+
+def _with_targets(function: Callable[[Array], Array], block: PartitionRows) -> PartitionRows:
+    return replace(block, rows=replace(block.rows, y=function(block.rows.y)))
 
 
 def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:

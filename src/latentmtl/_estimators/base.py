@@ -41,6 +41,7 @@ from latentmtl._report.selection import SelectableCoef
 from latentmtl._report.summary import summarise
 from latentmtl._rows.rows import Rows
 from latentmtl._saving import restore, save
+from latentmtl._selection.transform import log_jacobian, transformed
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
@@ -181,9 +182,13 @@ class TaskEstimator(BaseEstimator):
         likelihood, deliver = self._model.likelihood, self._deliver_warning
         query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
         query = with_doubt(self._model, query)
+        if self._schema.transform is not None:
+            query = replace(query, transform=self._schema.transform)
         if (learned := self._schema.effect_offset(query)) is not None:
             offset, doubt = added(query.offset, learned[0]), added(query.doubt, learned[1])
             query = replace(query, offset=offset, doubt=doubt)
+        if query.blocks and (message := self._model.far_time(query)):
+            self._deliver_warning(message, DataWarning)
         X = self._model.features(query.X)
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self._feature_names), DataWarning)
@@ -199,7 +204,8 @@ class TaskEstimator(BaseEstimator):
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
         if (learned := schema.effect_offset(Query.of(rows, subset))) is not None:
             rows = replace(rows, offset=added(rows.offset, learned[0]))
-        return schema, replace(rows, X=self._model.features(rows.X)), subset
+        y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
+        return schema, replace(rows, X=self._model.features(rows.X), y=y), subset
 
     def _posterior(self, purpose: str) -> VariationalModel:
         check_is_fitted(self)
@@ -516,7 +522,7 @@ class TaskEstimator(BaseEstimator):
             schema, source, subset = _distributed.more_rows(
                 self._schema, whole, X, y, sample_weight, task
             )
-            adapted: Any = partial(whole.adapt_from, source)
+            adapted: Any = partial(whole.adapt_from, transformed(source, schema.transform))
         else:
             schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
             adapted = partial(self._model.adapt, rows)
@@ -627,8 +633,10 @@ class TaskEstimator(BaseEstimator):
         model = self._posterior("log_evidence")
         if is_dask(X, y, task):
             model = _distributed.for_partitions("log_evidence", self._schema, model)
-            _, source, subset = _distributed.more_rows(self._schema, model, X, y, None, task)
-            return model.log_evidence(source, subset)
-        _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
+            _, lazy, subset = _distributed.more_rows(self._schema, model, X, y, None, task)
+            source = transformed(lazy, self._schema.transform)
+        else:
+            _, rows, subset = self._more_rows(X, y, None, task, as_new=True)
+            source = model.source(rows)
         with threads(self.n_jobs):
-            return model.log_evidence(model.source(rows), subset)
+            return model.log_evidence(source, subset) + log_jacobian(source, self._schema.transform)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -12,6 +12,7 @@ from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.latent_settings import check_settings, specify
+from latentmtl._estimators.transform import with_jacobian
 from latentmtl._fitting.refresh import refreshed
 from latentmtl._fitting.streaming import taken_in
 from latentmtl._formula import Formula
@@ -19,6 +20,7 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.threads import threads
 from latentmtl._selection.specification import Constraints, Specification
+from latentmtl._selection.transform import log_jacobian
 from latentmtl._warnings import DataWarning, warn
 
 _OF_COLUMNS = ("coef_names_", "n_features_in_", "feature_names_in_")
@@ -52,6 +54,12 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
     model = _streamable(estimator._model)
     estimator._warn_of_additions(schema)
     with threads(estimator.n_jobs):
+        jacobian = model.record.log_jacobian + log_jacobian(model.source(rows), schema.transform)
+        model = (
+            replace(model, record=replace(model.record, log_jacobian=jacobian))
+            if jacobian
+            else model
+        )
         model = taken_in(model, rows, subset, partial(_refreshed, estimator, schema))
     # The other attributes have a row for each task, and are made when they are next read.
     kept = {k: v for k, v in vars(estimator).items() if not k.endswith("_") or k in _OF_COLUMNS}
@@ -110,7 +118,7 @@ def _refreshed(
             "learned the shared parameters again. Raise max_iter or tol.",
             ConvergenceWarning,
         )
-    return result
+    return cast(VariationalModel, with_jacobian(result, model.record.log_jacobian))
 
 
 def _as_the_formula_had_it(specification: Specification, model: VariationalModel) -> Specification:
@@ -160,6 +168,7 @@ def _changed(
         "the likelihood": type(population.likelihood) is type(specification.likelihood),
         "the effects": [repr(e.effect) for e in before.effects]
         == [repr(e.effect) for e in now.effects],
+        "target_transform": before.transform == now.transform,
         "the prior": repr(population.prior) == repr(specification.prior),
         "n_components": specification.n_components in (None, size),
     }

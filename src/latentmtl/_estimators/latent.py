@@ -113,6 +113,11 @@ class LatentMTL(ReportingEstimator):
     warm_start : bool, default=False
         Whether ``fit`` starts from the last fit's shared parameters, in one run that keeps its
         number of components. Where it cannot, it warns and starts afresh.
+    target_transform : {"auto", "log"} or float, default=None
+        The scale on which the weights and effects act: the logarithm of y, or a Box-Cox power of
+        zero or more. "auto" lets the evidence choose among y, its square root and its logarithm,
+        and copes with zeros. Predictions, quantiles and draws are in y's units, and ``predict`` is
+        the mean. It needs a likelihood whose link is the identity.
 
     Attributes
     ----------
@@ -172,6 +177,10 @@ class LatentMTL(ReportingEstimator):
         Fitted copies of the arguments.
     effects_ : list of Effect
         Fitted copies of the effects, with their own figures.
+    target_transform_ : "log", float or None
+        The transform that was used. ``lower_bound_`` includes its Jacobian.
+    target_shift_ : float
+        What was added to y before it. Only "auto" adds anything, and only if y has zeros.
     classes_ : ndarray
         The labels, or ratings in their order. For a 2-D y of two labels it numbers the columns,
         as scikit-learn's scorers expect, and for a y of one column it is a row of the two.
@@ -220,6 +229,7 @@ class LatentMTL(ReportingEstimator):
         verbose: int = 0,
         effects: Any = None,
         warm_start: bool = False,
+        target_transform: str | float | None = None,
     ) -> None:
         self.n_components = n_components
         self.prior = prior
@@ -244,6 +254,7 @@ class LatentMTL(ReportingEstimator):
         self.verbose = verbose
         self.effects = effects
         self.warm_start = warm_start
+        self.target_transform = target_transform
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -367,7 +378,11 @@ class LatentMTL(ReportingEstimator):
     def _attributes(self, schema: Schema, description: Description) -> dict[str, Any]:
         given = schema.effects[: len(schema.effects) - len(schema.columns.named_groups)]
         effects = fitted_effects(given, description.blocks)
-        return super()._attributes(schema, description) | {"effects_": effects}
+        return super()._attributes(schema, description) | {
+            "target_transform_": schema.transform and schema.transform.name,
+            "target_shift_": schema.transform.shift if schema.transform else 0.0,
+            "effects_": effects,
+        }
 
     def _n_classes(self) -> int:
         check_is_fitted(self)

@@ -1,7 +1,10 @@
 """The steps of ``LatentMTL.fit``, from its arguments to a model."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from latentmtl import _distributed
 from latentmtl._data.schema import Schema
@@ -9,13 +12,22 @@ from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.latent_settings import check_settings, level_rules, specify
 from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
 from latentmtl._estimators.softmax import softmax_source
+from latentmtl._estimators.transform import check_transform, choose_transform, with_jacobian
 from latentmtl._fitting.inference import fit_model
+from latentmtl._fitting.series import as_plain_blocks, fit_series
 from latentmtl._model.fitted import FittedModel
+from latentmtl._model.series import in_memory
 from latentmtl._numerics.threads import threads
+from latentmtl._rows.rows import Rows
 from latentmtl._selection.softmax import for_predictors
-from latentmtl._selection.specification import Constraints
+from latentmtl._selection.specification import Constraints, Specification
+from latentmtl._selection.transform import log_jacobian, transformed
+from latentmtl._series.panel import moving, still
 from latentmtl._tables.preparation import prepare
-from latentmtl._tables.source import Source
+from latentmtl._tables.query import TaskSubset
+from latentmtl._tables.source import LocalSource, Source
+from latentmtl.effects._time import is_filtered, with_filter
+from latentmtl.likelihoods import Likelihood
 
 
 def learn(
@@ -37,12 +49,23 @@ def learn(
             "DataFrame. Use inference='variational', or X.compute()."
         )
     rules, effects = level_rules(estimator, likelihood), settings.resolve_effects(estimator.effects)
+    check_transform(estimator.target_transform, likelihood)
+    if _can_filter(estimator, likelihood):
+        effects = with_filter(effects)
     schema, source, subset = estimator._read_training_data(
         X, y, sample_weight, task, prior, likelihood, rules, effects
     )
     if schema.classes is not None:
         likelihood = likelihood._for_classes(len(schema.classes))
     specification = specify(estimator, schema, prior, likelihood, constraints)
+    if any(reader.n_blocks and is_filtered(reader.effect) for reader in schema.effects):
+        source = LocalSource(in_memory(source))
+    with threads(estimator.n_jobs):
+        transform = choose_transform(estimator.target_transform, source, specification, subset)
+    schema, source = replace(schema, transform=transform), transformed(source, transform)
+    series = source.rows if source.rows is not None and moving(source.rows.blocks) else None
+    if series is not None:  # The engine never lays their blocks out.
+        source = LocalSource(replace(series, blocks=still(series.blocks)))
     as_read, are_pairs = source, False
     if likelihood._has_alternatives:
         source = softmax_source(schema, source, specification)
@@ -54,13 +77,57 @@ def learn(
     prepared = prepare(likelihood, source, specification.has_mean_intercept)
     specification = replace(specification, likelihood=prepared)
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
-        if (place := offset_effect_place(schema, estimator.inference)) is None:
+        place = offset_effect_place(schema, estimator.inference)
+        if series is not None:
+            schema, source, model = _fit_series(
+                schema, place, series, specification, subset, rng, report
+            )
+        elif place is None:
             model = fit_model(source, specification, estimator.inference, subset, rng, report)
         else:
             schema, source, model = fit_offset_effect(
                 schema, place, source, specification, subset, rng, report
             )
+    model = with_jacobian(model, log_jacobian(source, transform))
     if likelihood._has_alternatives:  # The checks of the data count rows, and not situations.
         as_read.profile = source.profile
         return schema, as_read, model
+    return schema, source, model
+
+
+def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:
+    """Say whether series may have dynamics of their own. Those need priors, and one predictor."""
+    has_priors = estimator.regularization == "auto" or not (
+        settings.is_reml(estimator.regularization) or estimator.regularization == 0
+    )
+    has_one_predictor = not (likelihood.is_classifier or likelihood._has_alternatives)
+    has_known_errors = "std_error_column" in likelihood.column_names(has_targets=True)
+    return (
+        has_priors
+        and has_one_predictor
+        and not has_known_errors
+        and estimator.inference in ("auto", "variational")
+    )
+
+
+def _fit_series(
+    schema: Schema,
+    place: int | None,
+    rows: Rows,
+    specification: Specification,
+    subset: TaskSubset,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> tuple[Schema, Source, FittedModel]:
+    """Fit a model whose blocks have dynamics, after any effect that is an offset."""
+    if place is not None:
+        plain = LocalSource(as_plain_blocks(rows))
+        settings = replace(specification, layout=plain.layout)
+        schema, shifted, _ = fit_offset_effect(
+            schema, place, plain, settings, subset, rng, report, rows
+        )
+        rows = replace(rows, offset=cast(Rows, shifted.rows).offset)
+    model = fit_series(rows, specification, subset, rng, report)
+    source = LocalSource(replace(rows, blocks=still(rows.blocks)))
+    source.profile_columns(source.moments(specification.likelihood)[0])
     return schema, source, model

@@ -19,6 +19,7 @@ from latentmtl._report.quantile_residuals import quantile_residuals
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
+from latentmtl.likelihoods._retransformed import on_its_own_scale
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,15 @@ class Observed:
         # Data that were simulated from the same seed would hold the generator's own draws.
         rng, predictor = np.random.default_rng(rng.integers(2**63)), model.predictor(self.query)
         try:
+            likelihood, y = on_its_own_scale(self.likelihood, self.y)
             found, fitted = quantile_residuals(
-                self.likelihood, np.nan_to_num(self.y), predictor, held_out, rng
+                likelihood, np.nan_to_num(y), predictor, held_out, rng
             )
         except NotImplementedError as error:
             raise ValueError(
                 f"A quantile residual needs a distribution function. {error}"
             ) from error
+        fitted = fitted if self.query.transform is None else self.query.transform.inverse(fitted)
         return np.where(np.isnan(self.y), np.nan, found), fitted
 
     def moments(self, model: FittedModel, held_out: bool) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
 from latentmtl._fitting.inference import fit_with_offset
 from latentmtl._model.fitted import FittedModel
+from latentmtl._rows.rows import Rows
 from latentmtl._selection.specification import Specification
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import Source
@@ -38,11 +39,15 @@ def fit_offset_effect(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
+    as_read: Rows | None = None,
 ) -> tuple[Schema, Source, FittedModel]:
-    """Return the schema with that effect fitted, the rows that the model saw, and the model."""
+    """Return the schema with that effect fitted, the rows that the model saw, and the model.
+
+    ``as_read`` are the rows with the effects' own blocks, if the source has others.
+    """
     readers: list[Any] = list(schema.effects)
     reader = OffsetReader.of(place, readers)
-    features = reader.features(schema.columns, Query.of(source.rows, subset))
+    features = reader.features(schema.columns, Query.of(as_read or source.rows, subset))
     effect, source, model = fit_with_offset(
         source, specification, readers[place].effect, features, subset, rng, report
     )

@@ -9,6 +9,7 @@ import numpy as np
 from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
 from latentmtl._fitting.fit import FinishedRun, find_best_run, with_column_range
+from latentmtl._fitting.series import fit_series
 from latentmtl._fitting.settled import Settled
 from latentmtl._fitting.stored_rows import StoredSource
 from latentmtl._model.history import History
@@ -33,6 +34,9 @@ def refreshed(
     ``scale`` multiplies the stored evidence. What only the rows could tell stays as it is: the
     parameters of a likelihood that is not Gaussian, its dispersion and its diagnostics.
     """
+    if model.series is not None:
+        subset = model.select(np.arange(model.n_tasks))
+        return fit_series(model.series.series.panel.rows, specification, subset, rng, report)
     old, history = model.population, cast(History, model.history)
     source, is_exact = StoredSource(model, scale), old.likelihood._has_exact_evidence
     likelihood: Any = old.likelihood if is_exact else Settled(old.likelihood)

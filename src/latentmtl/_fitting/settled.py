@@ -27,12 +27,14 @@ class Settled:
 
     def _term(self, table: Any, regularization: float = 0.0) -> LikelihoodTerm:
         evidence = table.evidence_for_each(None, [None])[0].evidence
-        return _SettledTerm(self._likelihood, SufficientStatistics((evidence,), table.counts))
+        log_noise = np.zeros(int(self._likelihood._has_exact_evidence))
+        sums = SufficientStatistics((evidence,), table.counts, log_noise)
+        return _SettledTerm(self._likelihood, sums)
 
 
 @dataclass(frozen=True)
 class _SettledTerm:
-    """Evidence that is taken as exact. Its state is empty."""
+    """Evidence that is taken as exact. Its state is empty, and any Gaussian noise is one."""
 
     likelihood: Likelihood
     sums: SufficientStatistics
@@ -50,7 +52,10 @@ class _SettledTerm:
         return self.likelihood
 
     def evidence(self, state: Array) -> list[Evidence]:
-        return list(self.sums.evidence)
+        if not self.likelihood._has_exact_evidence:
+            return list(self.sums.evidence)
+        constant = -0.5 * np.log(2 * np.pi) * self.sums.counts
+        return [each.rescaled(1.0, constant) for each in self.sums.evidence]
 
     def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:
         return Refit(0.0, evidence)
@@ -65,7 +70,8 @@ class _SettledTerm:
         return 0.0
 
     def noise(self, state: Array) -> Array:
-        return np.zeros((2, len(self.sums.counts)))
+        noise = [[1.0], [np.inf]] if self.likelihood._has_exact_evidence else [[0.0], [0.0]]
+        return np.repeat(noise, len(self.sums.counts), axis=1)
 
     def sufficient_statistics(self, state: Array) -> SufficientStatistics:
         return self.sums

@@ -34,6 +34,10 @@ def taken_in(
     refresh: Callable[[VariationalModel, float], VariationalModel],
 ) -> VariationalModel:
     """Add a batch. ``refresh`` is called when it is due, with a factor for the stored evidence."""
+    if model.series is not None:  # It keeps its rows, from which everything is learned again.
+        model = model.adapt(rows, subset)
+        is_due = model.store.n_rows >= _GROWTH * cast(History, model.history).n_fitted
+        return refresh(model, 1.0) if is_due else model
     source, measured = model.source(rows), model.population.predictors.measured(rows)
     model = _with_new_columns(model, measured.X)
     addition, history = (

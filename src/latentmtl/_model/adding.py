@@ -4,7 +4,7 @@ This is behind ``adapt``, ``partial_fit`` and ``log_evidence``, with or without 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -92,6 +92,21 @@ class Addition:
         return cls._solved(
             before, effects, tempered(table, dispersion), statistics, centres, source.layout
         )
+
+    @classmethod
+    def replacing(
+        cls, before: TaskPosteriors, effects: FittedEffects | None, source: Source
+    ) -> Self:
+        """Take the E-step on a source that has all the rows of these tasks, in their order."""
+        population, n_tasks = before.population, len(before.is_new)
+        centres, centring = before.centres, population.centring
+        if centring is not None:
+            has_rows = source.counts[:, None] > 0
+            centres = np.where(has_rows, source.centres(centring, population.scaling), centres)
+        table = cast(SummedTable, source.table(population.scaling, False, centring, centres))
+        nothing = cast(WeightEvidence, table.evidence).weighted(np.zeros(n_tasks))
+        earlier = replace(before.statistics, evidence=(nothing,), counts=np.zeros(n_tasks))
+        return cls._solved(before, effects, table, earlier, centres, source.layout)
 
     @classmethod
     def of_no_rows(cls, before: TaskPosteriors, effects: FittedEffects | None) -> Self:

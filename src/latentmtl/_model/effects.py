@@ -188,12 +188,13 @@ class FittedEffects:
         known: Array,
         with_loadings: bool,
         size: int = 1,
+        explained: Matrix | None = None,
     ) -> Array:
         """Return what is added to the covariance of each run of ``size`` linear predictors.
 
         The shape is (2, runs, size, size). The first part holds if the loadings are known, and the
         second is the further share of their error. ``task`` is the predictors' places in the
-        model, and ``known`` their known regressors.
+        model, and ``known`` their known regressors. ``explained`` is taken off their designs.
         """
 
         def by_run(values: Array) -> Array:
@@ -216,6 +217,8 @@ class FittedEffects:
             result[0] += covariance_of(left, left) * (
                 by_run(keys)[..., None] == by_run(keys)[:, None]
             )
+        if explained is not None:
+            combinations = [sparse.hstack(combinations, format="csr") - explained]
         if self.kept is not None:
             of_known = on_coefficients(of_tasks, is_known * design)
             of_new = sparse.csr_array(outer(~is_known * design, known).reshape(len(task), -1))

@@ -40,6 +40,10 @@ class FittedModel(ABC):
         """Find features that lie far outside the training rows, if the model keeps track."""
         return None
 
+    def far_time(self, query: Query) -> str | None:
+        """Return a warning if rows lie so far from all known times that their mean may explode."""
+        return None
+
     @abstractmethod
     def mean_weights(self, subset: TaskSubset) -> Array:
         """Return the weights of old or new tasks in the user's units, intercept first."""
@@ -52,8 +56,11 @@ class FittedModel(ABC):
         """Return the standardised task features that the tasks' predictions rest on."""
         return subset.task_features
 
-    def block_parts(self, query: Query) -> list[Array]:
-        """Return what each of the effects' blocks adds to the mean linear predictor."""
+    def block_parts(self, query: Query, weights: Array | None = None) -> list[Array]:
+        """Return what each of the effects' blocks adds to the mean linear predictor.
+
+        A series explains what the tasks' ``weights`` leave, which by default are the mean ones.
+        """
         return []
 
     @abstractmethod
@@ -68,7 +75,8 @@ class FittedModel(ABC):
         """Return each row's predictive mean or, for a classifier, its log-odds."""
         likelihood = query.likelihood_for_rows(self.likelihood)
         if not integrate:
-            linear = sum(self.block_parts(query), query.linear(self.modal_weights(query.subset)))
+            weights = self.modal_weights(query.subset)
+            linear = sum(self.block_parts(query, weights), query.linear(weights))
             return _mean_or_log_odds(likelihood, Predictor.known(linear))
         if likelihood.identity_link:
             return sum(self.block_parts(query), query.linear(self.mean_weights(query.subset)))

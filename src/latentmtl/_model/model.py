@@ -1,8 +1,9 @@
 """The fitted variational model. Whatever a model may have is a field here, and never a subclass."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -23,6 +24,13 @@ from latentmtl._model.layer import Layer
 from latentmtl._model.level_sums import as_saved
 from latentmtl._model.population import FitRecord, Population
 from latentmtl._model.posteriors import TaskPosteriors
+from latentmtl._model.series import (
+    Filtered,
+    FittedSeries,
+    beyond_history,
+    in_memory,
+    without_dynamics,
+)
 from latentmtl._model.standard_errors import (
     between_covariance,
     known_covariance,
@@ -30,6 +38,8 @@ from latentmtl._model.standard_errors import (
 )
 from latentmtl._model.task_states import TaskStates, mixture_moments
 from latentmtl._model.task_store import TaskStore
+from latentmtl._rows.blocks import Block
+from latentmtl._rows.process import DynamicsEstimate
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.predictors import SoftmaxPredictors
 from latentmtl._tables.query import Extrapolation, Query, TaskSubset
@@ -51,6 +61,7 @@ class VariationalModel(FittedModel):
     layer: Layer | None = None  # whose hidden units are the features, in a network
     column_range: ColumnRange | None = None
     history: History | None = None
+    series: FittedSeries | None = None
     as_fitted: "VariationalModel | FitFigures | None" = None  # if rows have been added since
     # This model's own figures, once a model that was adapted from it has been saved.
     known_figures: list[FitFigures] = field(default_factory=list, init=False, repr=False)
@@ -109,6 +120,7 @@ class VariationalModel(FittedModel):
             store=TaskStore.of(compact_states(self.states, self.population)),
             record=replace(self.record, details=replace(self.record.details, target_sums=None)),
             effects=self.effects and compact_effects(self.effects, self.population),
+            series=self.series and self.series.compact(self.effects, self.population.scaling),
             history=None,
             as_fitted=None,
             is_compact=True,
@@ -125,11 +137,22 @@ class VariationalModel(FittedModel):
     # Describing.
 
     def describe(self) -> Description:
-        return replace(
+        result = replace(
             describe(self.population, self.states, self.record),
             layer_coef=None if self.layer is None else self.layer.coef,
             blocks=() if self.effects is None else self.effects.estimates,
         )
+        return result if self.series is None else self.series.described(result)
+
+    def shared_part(self, first: int, blocks: Sequence[Block]) -> tuple[Array, Array]:
+        """Return the mean and variance of what one effect's blocks add in every task."""
+        unit, every = self.population.scaling.y_scale, self.describe().blocks
+        if self.series is not None and blocks[0].dynamics is not None:
+            mean, variance = self.series.shared_part(first, blocks[0])
+        else:
+            first -= sum(isinstance(each, DynamicsEstimate) for each in every[:first])
+            mean, variance = cast(FittedEffects, self.effects).shared_part(first, blocks)
+        return unit * mean, unit**2 * variance
 
     def with_intercept_absorbed(self) -> Self:
         """Move the mean intercept into the likelihood, if that has a location of its own."""
@@ -152,7 +175,11 @@ class VariationalModel(FittedModel):
         """Return that of the known loadings, of shape (D, T, D, T). Wide data has none."""
         if isinstance(fitted := self.as_fitted or self, FitFigures):
             return fitted.known_covariance
-        return known_covariance(fitted.population, fitted.states, fitted.record, fitted.effects)
+        result = known_covariance(fitted.population, fitted.states, fitted.record, fitted.effects)
+        if fitted.series is not None and result is not None:
+            result = result.copy()
+            result[:, 0, :, 0] += fitted.series.mean_error(fitted.population.scaling)
+        return result
 
     def between_covariance(self) -> Array | None:
         """Return that of the standardised weights among the fitted tasks. Wide data has none."""
@@ -243,7 +270,8 @@ class VariationalModel(FittedModel):
     def target_sampler(self, query: Query) -> TargetSampler:
         """Prepare joint draws of the targets of some rows."""
         query.likelihood_for_rows(self.likelihood)._check_rows(query.task, None)
-        return TargetSampler(self.posteriors(query.subset), self.effects, query)
+        tasks, filtered = self.posteriors(query.subset), self._filtered(query)
+        return TargetSampler(tasks, self.effects, without_dynamics(query), filtered)
 
     # Predicting.
 
@@ -252,6 +280,14 @@ class VariationalModel(FittedModel):
 
     def extrapolation(self, X: Matrix) -> Extrapolation | None:
         return None if self.column_range is None else self.column_range.check(X)
+
+    def far_time(self, query: Query) -> str | None:
+        asked = [each.time for each in query.blocks if each.time is not None]
+        if not (asked and len(asked[0]) and (self.likelihood.log_link or query.transform)):
+            return None
+        chains = () if self.effects is None else self.effects.layout.levels
+        seen = [each.time for each in chains if each.time is not None]
+        return beyond_history(asked[0], self.series.series.shared.times if self.series else seen[0])
 
     def task_features(self, subset: TaskSubset) -> Array:
         return self.posteriors(subset).tasks.design[:, 1:]
@@ -289,7 +325,20 @@ class VariationalModel(FittedModel):
                 result[chosen[likeliest == g]] = own.mean[likeliest == g]
         return self.population.scaling.weights(result)
 
-    def block_parts(self, query: Query) -> list[Array]:
+    def _filtered(self, query: Query) -> Filtered | None:
+        if self.series is None:
+            return None
+        return Filtered(self.series, self.effects, self.population.scaling, query)
+
+    def block_parts(self, query: Query, weights: Array | None = None) -> list[Array]:
+        result, filtered = self._coefficient_parts(without_dynamics(query)), self._filtered(query)
+        if filtered is None:
+            return result
+        parts = filtered.parts(self.mean_weights(query.subset) if weights is None else weights)
+        unit = self.population.scaling.y_scale
+        return filtered.fitted.among([query.unmelted(unit * each) for each in parts], result)
+
+    def _coefficient_parts(self, query: Query) -> list[Array]:
         if self.effects is None:
             return []
         rows, predictors = query.as_rows().melted(), self.population.predictors
@@ -299,8 +348,11 @@ class VariationalModel(FittedModel):
         return [query.unmelted(unit * part.reshape(shape)) for part in parts]
 
     def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
-        tasks = self.posteriors(query.subset)
-        result = prediction.predictor_of(tasks, self.effects, query)
+        tasks, filtered = self.posteriors(query.subset), self._filtered(query)
+        result = prediction.predictor_of(
+            tasks, self.effects, without_dynamics(query), filtered=filtered
+        )
+        result = result if filtered is None else filtered.with_noise(result)
         if not tasks.is_new.any():
             return result
         return prediction.with_prior_tails(
@@ -366,7 +418,20 @@ class VariationalModel(FittedModel):
 
     def adapt_from(self, source: Source, subset: TaskSubset) -> Self:
         """Do as :meth:`adapt` does for rows that may be anywhere."""
-        return self.with_added(self.added(source, subset), source)
+        if self.series is None:
+            return self.with_added(self.added(source, subset), source)
+        series, addition = self._with_series_extended(source, subset)
+        return replace(self.with_added(addition, source), series=series)
+
+    def _with_series_extended(
+        self, source: Source, subset: TaskSubset
+    ) -> tuple[FittedSeries, Addition]:
+        """Make all evidence again, since a series' further rows change that of its earlier ones."""
+        assert self.series is not None
+        tasks = self.posteriors(subset).with_all_known()
+        rows = in_memory(source).renumbered(subset.index, len(tasks.is_new))
+        series = self.series.extended(rows, self.effects)
+        return series, Addition.replacing(tasks, self.effects, series.source())
 
     def as_new_tasks(self, subset: TaskSubset) -> TaskSubset:
         if self.population.is_flat:
@@ -379,10 +444,17 @@ class VariationalModel(FittedModel):
     def log_evidence(self, source: Source, subset: TaskSubset) -> float:
         """Return the bound for these rows alone, with their tasks and any levels all new."""
         tasks = self.posteriors(self.as_new_tasks(subset))
+        if self.series is not None:
+            alone = self.series.alone(in_memory(source))
+            return Addition.replacing(tasks, self.effects, alone.source()).bound
         return Addition.of(tasks, self.effects, source, are_alone=True).bound
 
     def conditional_log_evidence(self, source: Source, subset: TaskSubset) -> float:
         """Return the bound for new tasks given the fitted ones: log p(both) - log p(fitted)."""
+        if self.series is not None:
+            fitted = self.posteriors(self.select(np.arange(self.n_tasks)))
+            before = Addition.replacing(fitted, self.effects, self.series.source())
+            return self._with_series_extended(source, subset)[1].bound - before.bound
         if not self.population.prior.ordered and self.effects is None:  # They are independent.
             return self.log_evidence(source, subset)
         fitted = self.all_posteriors()

@@ -132,3 +132,4 @@ class FitRecord:
     details: FitDetails
     warnings: tuple[str, ...] = ()
     candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
+    log_jacobian: float = 0.0  # of ``target_transform`` in all rows so far; the bounds include it

@@ -9,6 +9,7 @@ import numpy as np
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
+from latentmtl._model.series import Filtered
 from latentmtl._model.task_states import TaskStates
 from latentmtl._numerics.linalg import square_root
 from latentmtl._rows.rows import Rows
@@ -32,20 +33,33 @@ _INFINITE_MEAN = (
 
 
 def predictor_of(
-    tasks: TaskPosteriors, effects: FittedEffects | None, query: Query, matches_rates: bool = True
+    tasks: TaskPosteriors,
+    effects: FittedEffects | None,
+    query: Query,
+    matches_rates: bool = True,
+    filtered: Filtered | None = None,
 ) -> Predictor:
-    """Apply each branch's posterior to the rows, and add the share of any effects."""
+    """Apply each branch's posterior to the rows, and add the share of any effects and series."""
     population, scaling, parts = tasks.population, tasks.population.scaling, []
-    level, given_loadings, of_loadings = _of_effects(tasks, effects, query)
+    level, given_loadings, of_loadings = _of_effects(tasks, effects, query, filtered)
+    if filtered is not None:
+        level = level + query.unmelted(filtered.mean)
+        given_loadings = given_loadings + query.unmelted(filtered.variance)
+
+    def moments(posterior: Any) -> tuple[Array, Array]:
+        if filtered is not None:
+            return filtered.moments(posterior)
+        return posterior.predictor(scaling, query.X, query.task)
+
     strata = ((branch, *each) for branch in tasks.branches() for each in tasks.by_size(branch))
     for branch, stratum, reported in strata:
-        mean, variance = reported.predictor(scaling, query.X, query.task)
+        mean, variance = moments(reported)
         mean, variance = mean + level, np.maximum(variance + given_loadings + of_loadings, 0.0)
         if matches_rates and population.likelihood.log_link:
             # A shared rate has a gamma posterior whose mean is the fitted rate. Match its moments:
             # a normal error in the logarithm would make a rate near zero explode.
             narrow = tasks.reported(branch, widen=False)
-            own = narrow.predictor(scaling, query.X, query.task)[1] + given_loadings
+            own = moments(narrow)[1] + given_loadings
             added = np.log1p(np.maximum(variance - own, 0.0))
             shift, factor = population.new_task_correction
             applies = query.by_row(tasks.has_no_rows[None])[0]
@@ -67,18 +81,23 @@ def predictor_of(
     )
 
 
-def _of_effects(tasks: TaskPosteriors, effects: FittedEffects | None, query: Query) -> Any:
+def _of_effects(
+    tasks: TaskPosteriors, effects: FittedEffects | None, query: Query, filtered: Filtered | None
+) -> Any:
     """Return what effects add to each row's mean, and their two parts of its variance."""
     if effects is None:
         return 0.0, 0.0, 0.0
     population, rows = tasks.population, query.as_rows().melted()
     own, design = rows.observations()[1], population.scaling.design(rows.X)
+    explained = None
+    if filtered is not None:
+        design, explained = filtered.design.copy(), filtered.explained
     if (centring := population.centring) is not None:
         predicted = tasks.lacks_centres[own, None] * (design @ centring.reliability.T)
-        design[:, centring.columns] -= tasks.centres[own] + predicted
+        design[:, centring.columns] -= tasks.centres[own] * design[:, :1] + predicted
     task, known = query.subset.index[own], tasks.marginals.known[own]
     variances = effects.covariances(
-        design, rows.blocks, task, known, bool(population.regularization)
+        design, rows.blocks, task, known, bool(population.regularization), explained=explained
     )
     return map(query.unmelted, (np.sum(effects.parts(rows.blocks, task), 0), *variances[..., 0, 0]))
 

@@ -46,7 +46,12 @@ class PlugInModel(FittedModel):
         return result
 
     def predictor(self, query: Query) -> Predictor:
-        return Predictor.known(query.linear(self.mean_weights(query.subset)))
+        result = Predictor.known(query.linear(self.mean_weights(query.subset)))
+        if query.transform is None:
+            return result
+        noise = np.zeros(result.noise.shape)  # The mean of y rests on it.
+        noise[0] = self.point.noise_variance
+        return replace(result, noise=noise)
 
     def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         point = self.point.adapt(

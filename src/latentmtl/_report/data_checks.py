@@ -37,6 +37,8 @@ def check_data(
     of_groupings = check_groupings(schema, source, model.likelihood)
     source = with_effects_as_offset(source, model)
     residuals_for = residual_reader(source, model, description)
+    if getattr(model, "series", None):  # Each has its own noise and outliers, and much else moves.
+        residuals_for = lambda tasks: None  # noqa: E731
     parts = list(
         source.map(
             lambda tasks: partial(_read_part, residuals_for(tasks), model.likelihood.is_classifier)

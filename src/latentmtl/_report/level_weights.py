@@ -55,7 +55,7 @@ class LevelWeights:
             back = grouped.index(column.name) - len(grouped)
             (index,) = self.schema.effects[back].levels.labels
             places = index.find(np.array(column.levels, object))
-            result.append((len(self.description.blocks) + back, places))
+            result.append((back, places))
         return result
 
     def _over_classes(self, values: Array) -> Array:

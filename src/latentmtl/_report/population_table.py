@@ -20,6 +20,7 @@ from latentmtl._significance.figures import DerivedFigures, figures_of
 from latentmtl._significance.parameters import free_loadings
 from latentmtl._text import task_names
 from latentmtl._typing import Array
+from latentmtl.effects import OffsetEffect
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 
@@ -41,7 +42,7 @@ class Term(NamedTuple):
 def refuse_learned_offset(fit: Report, purpose: str) -> None:
     """Refuse an effect that has no coefficients to count, or to carry its error."""
     for reader in fit.schema.effects:
-        if not reader.n_blocks:
+        if isinstance(reader.effect, OffsetEffect):
             raise ValueError(
                 f"{purpose} cannot allow for {reader.effect.name}, which takes over an unknown "
                 "part of the weights' work. Leave it out, or compare held-out scores."

@@ -85,7 +85,7 @@ def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
     """Show what the likelihood has learned. Noise is shown as a standard deviation."""
     rows = []
     for name, value in attributes.items():
-        if name == "noise_variance_" and "noise_strength_" in attributes:
+        if name == "noise_variance_" and np.ptp(attributes.get("task_noise_variance_", 0.0)):
             deviations = np.sqrt(attributes["task_noise_variance_"])
             low, middle, high = map(number, np.quantile(deviations, [0, 0.5, 1]))
             rows.append(("noise std", f"{middle} in the median task, from {low} to {high}"))

@@ -19,6 +19,7 @@ from latentmtl._significance.intervals import variance_limits
 from latentmtl._significance.parameters import count_fitted_rows
 from latentmtl._typing import Array
 from latentmtl.effects import Effect
+from latentmtl.effects._time import is_filtered
 
 RESIDUAL = "residual"
 
@@ -81,7 +82,8 @@ def _slopes(fit: Report, model: VariationalModel, directions: list[Directions]) 
 
     # An effect reports its variances in its own units, which are linear in its blocks'.
     fitted, of_effects = variances(blocks), []
-    for b, own in enumerate(directions[1:]):
+    places = [b for b, each in enumerate(blocks) if isinstance(each, BlockEstimate)]
+    for b, own in zip(places, directions[1:], strict=True):
         for step in 1e-4 * np.eye(len(own)):
             moved = replace(blocks[b], prior_covariance=scaling.y_scale**2 * own.moved(step))
             gain = variances([*blocks[:b], moved, *blocks[b + 1 :]]) - fitted
@@ -121,6 +123,10 @@ def variance_table(fit: Report, coverage: float) -> Any:
     lower, upper = np.full((2, len(std)), np.nan) if found is None else np.sqrt(found.at(coverage))
     if "noise_strength_" in fit.description.likelihood_attributes:
         lower[-1] = upper[-1] = np.nan  # How far the tasks' noise spreads would widen this one.
+    # The weights are fitted with the dynamics and the noise of any series held.
+    if held := [_effect_group(e.effect) for e in fit.schema.effects if is_filtered(e.effect)]:
+        is_held = np.isin(group, [*held, RESIDUAL])
+        lower[is_held] = upper[is_held] = np.nan
     std = std.astype(float)
     columns = {"group": group, "term": term, "std": std, "lower": lower, "upper": upper}
     return frame_like_input(fit, columns)
@@ -154,7 +160,7 @@ def variance_shares(fit: Report, model: VariationalModel) -> dict[str, float]:
 
     A grouping's slopes count by the squares of their columns.
     """
-    if (spreads := figures_of(model).spreads) is None:
+    if model.series is not None or (spreads := figures_of(model).spreads) is None:
         return {}
     totals = {_task_group(fit): spreads[0]} if model.population.varying.any() else {}
     of_effects = by_effect(fit.schema.effects, list(spreads[1:]))

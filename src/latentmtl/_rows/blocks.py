@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latentmtl._rows.process import Dynamics
 from latentmtl._typing import Array
 
 
@@ -27,6 +28,8 @@ class Block:
         time. It is counted in typical steps.
     covariance_type : {"full", "diag", "spherical"}, default="full"
         The form of the covariance of a level's coefficients.
+    dynamics : object, default=None
+        Set by ``Drift`` and ``Season``, whose coefficients a Kalman filter integrates out.
     """
 
     design: Array
@@ -34,6 +37,7 @@ class Block:
     per_task: bool = False
     time: Array | None = None
     covariance_type: str = "full"
+    dynamics: Dynamics | None = None
 
     def take(self, rows: Array) -> "Block":
         """Select rows.

@@ -27,12 +27,14 @@ from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._rows.scaling import Scaling
+from latentmtl._rows.transform import BoxCox
 from latentmtl._saving.compact import expanded, read_matrix
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._saving.figures import read_figures
 from latentmtl._saving.python_formula import read_preprocessor
 from latentmtl._saving.scales import read_scales
+from latentmtl._saving.series import read_series
 from latentmtl._tables.predictors import predictors_of
 from latentmtl.likelihoods._term import SufficientStatistics
 
@@ -81,6 +83,7 @@ def _schema(saved: Saved) -> Schema:
         task_feature_origin=saved["descriptor_origin"],
         task_feature_factor=saved["descriptor_factor"],
         warnings=saved["warnings"],
+        transform=saved.get("transform") and BoxCox(*saved["transform"]),
         effects=tuple(map(read_reader, saved["effects"])),
         offset_reader=saved["offset_reader"] and OffsetReader(*saved["offset_reader"]),
     )
@@ -98,6 +101,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
         and replace(effects, units=population.own_units(states.statistics, states.noise)),
         as_fitted=read_figures(figures) if (figures := saved.get("as_fitted")) else None,
         is_compact=saved.get("is_compact", False),
+        series=saved.get("series") and read_series(saved["series"], population.likelihood),
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(
@@ -119,6 +123,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             n_tasks=record["n_tasks"],
             warnings=record["warnings"],
             candidates=record["candidates"],
+            log_jacobian=record.get("log_jacobian", 0.0),
             details=FitDetails(
                 is_restricted=record["is_restricted"],
                 free=record["free"],

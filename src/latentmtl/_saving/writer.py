@@ -22,6 +22,7 @@ from latentmtl._saving.figures import write_figures
 from latentmtl._saving.mixing import without_rows
 from latentmtl._saving.python_formula import write_preprocessor
 from latentmtl._saving.scales import write_scales
+from latentmtl._saving.series import write_series
 
 FORMAT = 3
 
@@ -67,6 +68,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "descriptor_origin": schema.task_feature_origin,
         "descriptor_factor": schema.task_feature_factor,
         "warnings": schema.warnings,
+        "transform": (own := schema.transform) and (own.power, own.shift, own.floor),
         "effects": [write_reader(each) for each in schema.effects],
         "offset_reader": (reader := schema.offset_reader) and (reader.place, reader.groups),
     }
@@ -87,6 +89,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
         "as_fitted": model.as_fitted and write_figures(cast(FitFigures, model.as_fitted)),
         "effects": model.effects and write_effects(model.effects, model.all_posteriors()),
         "is_compact": model.is_compact,
+        "series": model.series and write_series(model.series),
         "layer": model.layer and {"coef": model.layer.coef, "intercept": model.layer.intercept},
         "column_range": seen
         and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
@@ -106,6 +109,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "n_tasks": record.n_tasks,
             "warnings": record.warnings,
             "candidates": record.candidates,
+            "log_jacobian": record.log_jacobian,
             "is_restricted": record.details.is_restricted,
             "free": record.details.free,
             "ties": record.details.ties,

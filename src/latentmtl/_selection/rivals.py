@@ -27,10 +27,10 @@ def with_best_rival(
     ]
     if not rivals:
         return specification
-    best, most = specification, _rough_fit(source, specification, plan, subset)[0]
+    best, most = specification, rough_fit(source, specification, plan, subset)[0]
     for rival in rivals:
         try:
-            bound, has_stalled = _rough_fit(source, rival, plan, subset)
+            bound, has_stalled = rough_fit(source, rival, plan, subset)
         except (FloatingPointError, np.linalg.LinAlgError):  # Its units suit none of the rows.
             continue
         if bound > most + _CLEAR_GAIN and not has_stalled:
@@ -38,7 +38,7 @@ def with_best_rival(
     return best
 
 
-def _rough_fit(
+def rough_fit(
     source: Source, specification: Specification, plan: Plan, subset: TaskSubset
 ) -> tuple[float, bool]:
     """Return the bound in the user's units, and whether the run stalled, which discredits it."""

@@ -151,28 +151,3 @@ def expected_squares(matrix: Array, mean: Array, covariance: Array, out: Array) 
     """Average ``v'Qv`` over weights with these moments."""
     spread = np.einsum("kij,kij->k", matrix[:, :-1, :-1], covariance)
     np.add(quadratic_forms(matrix, mean), spread, out=out)
-
-
-@twin(lambda term: True)
-def add_nodes(
-    term: Array,
-    slope: Array,
-    curvature: Array,
-    factors: Array,
-    weight: Array,
-    score: Array,
-    information: Array,
-) -> None:
-    """Add G quadrature nodes' shares ``term``, (G, K), of the tasks' scores and information.
-
-    The next three arguments have a row for each node and task. Parameter n moves entry
-    ``weight[n]`` of the point at which the log-likelihood has this slope and curvature, at the rate
-    ``factors[:, n]``.
-    """
-    for rows, share in zip(np.arange(term.size).reshape(term.shape), term, strict=True):
-        counts = share > 0  # A node that counts for nothing may have overflowed.
-        own = np.where(counts[:, None], slope[rows], 0.0)
-        net = np.where(counts[:, None, None], curvature[rows], 0.0) - outer(own, own)
-        weighted = share[:, None] * factors[rows]
-        score += own[:, weight] * weighted
-        information += net[:, weight[:, None], weight] * outer(weighted, factors[rows])

@@ -1,6 +1,7 @@
 """Which tasks and rows a fitted model is asked about."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +10,10 @@ from latentmtl._numerics.columns import own_predictors
 from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.transform import BoxCox
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._retransformed import Retransformed
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Query:
     blocks: tuple[Block, ...] = ()  # as in Rows
     doubt: Array | None = None  # variance to add to each row's predictor, for what fit never saw
     unseen: tuple[UnseenLevels, ...] = ()
+    transform: BoxCox | None = None  # to undo, if figures are wanted in y's units
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
@@ -100,7 +104,12 @@ class Query:
     def likelihood_for_rows(self, likelihood: Likelihood) -> Likelihood:
         """Give the likelihood its columns, shaped to broadcast against the predictions."""
         shape = (-1, 1) if self.task is None else (-1,)
-        return likelihood.with_columns({k: v.reshape(shape) for k, v in self.columns.items()})
+        result = likelihood.with_columns({k: v.reshape(shape) for k, v in self.columns.items()})
+        return (
+            result
+            if self.transform is None
+            else cast(Likelihood, Retransformed(result, self.transform))
+        )
 
     def shifted(self, predictor: Array) -> Array:
         """Add the offset."""

@@ -74,6 +74,10 @@ class Source(ABC):
         """Return some tasks, in rising order, as a source of their own, if that can be done."""
         return None
 
+    def with_targets(self, function: Callable[[Array], Array]) -> "Source":
+        """Return the same rows with a function applied to each target."""
+        raise NotImplementedError
+
     def renumbered(self, codes: Array, n_tasks: int) -> "Source":
         """Return the same rows with task j called ``codes[j]``, among more tasks."""
         raise NotImplementedError
@@ -227,6 +231,11 @@ class LocalSource(Source):
         result = LocalSource(replace(rows, offset=offset, blocks=()), self.predictors)
         result.profile = self.profile
         return result
+
+    def with_targets(self, function: Callable[[Array], Array]) -> "LocalSource":
+        return LocalSource(
+            replace(self.rows, y=function(self.rows.y)), self.predictors, self._placed
+        )
 
     def with_offset(self, offset: Array) -> "LocalSource":
         """Return the same rows with another offset."""

@@ -6,6 +6,7 @@ from latentmtl.effects._boosted import Boosted
 from latentmtl.effects._drift import Drift
 from latentmtl.effects._group import Group
 from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects._season import Season
 from latentmtl.effects._smooth import Smooth
 from latentmtl.effects._trees import BoostedTrees
 
@@ -21,6 +22,7 @@ __all__ = [
     "EffectRows",
     "Group",
     "OffsetEffect",
+    "Season",
     "Smooth",
     "WorkingRows",
 ]

@@ -24,11 +24,14 @@ class EffectColumns:
         A column of numbers or dates with no gaps. It is not a feature.
     values : sequence, default=()
         Columns of numbers or dates, which stay features too.
+    keeps_values : bool, default=True
+        False takes those out of the features.
     """
 
     levels: Sequence[Any] = ()
     time: Any = None
     values: Sequence[Any] = ()
+    keeps_values: bool = True
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,18 @@ class EffectRows:
         With NaN for a gap.
     sample_weight : ndarray of shape (n_rows,) or None
         The rows' frequencies, in a fit that has them.
+    kind : str, default="numbers"
+        What the time holds, or else the first column of values: also "dates" or "durations".
+    zone : str, default=None
+        The time zone of those dates, such as "Europe/Berlin". They are then given in UTC.
     """
 
     level: Array | None
     time: Array | None
     values: Array
     sample_weight: Array | None = None
+    kind: str = "numbers"
+    zone: str | None = None
 
     def standardisation(self, centre: bool) -> tuple[Array, Array]:
         """Return what gives each column of ``values`` a mean square of one, gaps aside.

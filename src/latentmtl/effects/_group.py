@@ -84,7 +84,7 @@ class Group(Effect):
 
     def columns(self) -> EffectColumns:
         """Name the labels and the slopes."""
-        return EffectColumns(levels=_listed(self.column), values=_listed(self.slopes))
+        return EffectColumns(levels=listed(self.column), values=listed(self.slopes))
 
     def prepared(self, rows: EffectRows) -> Self:
         """Find the slopes' units. Centring changes the model unless a correlation can undo it."""
@@ -124,12 +124,13 @@ class Group(Effect):
 
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Show how far the levels spread."""
-        terms = ["intercept"] * self.intercept + [str(name) for name in _listed(self.slopes)]
+        terms = ["intercept"] * self.intercept + [str(name) for name in listed(self.slopes)]
         remarks = [counted(len(self.intercept_), "level")] + [""] * (len(terms) - 1)
         return list(zip(terms, np.sqrt(np.diag(self.covariance_)), remarks, strict=True))
 
 
-def _listed(names: Any) -> list[Any]:
+def listed(names: Any) -> list[Any]:
+    """Return no name, one name or several as a list."""
     if names is None:
         return []
     return [names] if isinstance(names, str | Integral) or not np.iterable(names) else list(names)

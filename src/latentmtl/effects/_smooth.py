@@ -1,8 +1,8 @@
 """A curve in one column."""
 
-import datetime as dt
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +12,12 @@ from latentmtl._checks import check_flag, check_number
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._typing import Array
 from latentmtl.effects._base import Effect, EffectColumns, EffectRows
+from latentmtl.effects._time import in_days, on_local_clock
 
 _DEGREE = 3
 _MOST_KNOTS = 20
 _END_SHARE = 0.2
-_HARMONICS = 10
+_HARMONICS, _SHARP_HARMONICS = 10, 26
 _GRID_POINTS = 200
 _PER_TASK = 8
 """A task's own curve has this many of the smoothest shapes."""
@@ -34,8 +35,10 @@ class Smooth(Effect):
     column : str or int
         Numbers, dates or durations. A gap gets the curve's average.
     period : float or timedelta, default=None
-        Makes the curve repeat, as 24 does for hours. For dates it is in days, such as 365.25. The
-        curve is then a penalised sum of ten harmonics.
+        Makes the curve repeat, as 24 does for hours. For dates it is in days, such as 365.25, on
+        the local clock. The curve is then a sum of up to 26 harmonics, as sharp as the data
+        support. The column is no feature, as a line would jump at the end of each period. If its
+        values run over more than one period, the curve has a line of its own in each task.
     per_task : bool, default=False
         Whether each task also has its own departure from the curve, pooled towards none.
 
@@ -59,6 +62,8 @@ class Smooth(Effect):
 
     effective_df_: float
     task_df_: float
+    _zone: str | None = None  # with the next two, as in models from format 2
+    _n_sharp, _has_line = 0, False
 
     def __init__(self, column: Any, period: Any = None, per_task: bool = False) -> None:
         self.column = column
@@ -67,9 +72,7 @@ class Smooth(Effect):
 
     @property
     def _period(self) -> float:
-        if isinstance(self.period, dt.timedelta | np.timedelta64):
-            return float(np.timedelta64(self.period) / np.timedelta64(1, "D"))
-        return self.period
+        return in_days(self.period)
 
     def check(self) -> None:
         """Refuse anything but one column, and a period that is not positive."""
@@ -81,10 +84,12 @@ class Smooth(Effect):
 
     def columns(self) -> EffectColumns:
         """Name the column."""
-        return EffectColumns(values=[self.column])
+        return EffectColumns(values=[self.column], keeps_values=self.period is None)
 
     def prepared(self, rows: EffectRows) -> Self:
         """Choose shapes whose coefficients are equally likely, and that add no straight line."""
+        zone = None if self.period is None else rows.zone
+        rows = replace(rows, values=on_local_clock(rows.values[:, 0], zone)[:, None])
         is_present = ~np.isnan(rows.values[:, 0])
         share = None if rows.sample_weight is None else rows.sample_weight[is_present]
         values, place = np.unique(rows.values[is_present, 0], return_inverse=True)
@@ -100,6 +105,10 @@ class Smooth(Effect):
         result = copy(self)
         result._origin, result._range = float(shares @ values), (values[0], values[-1])
         values = values - result._origin
+        if self.period is not None:
+            result._zone, result._n_sharp = zone, min(n_distinct // 2, _SHARP_HARMONICS)
+            result._has_line = bool(np.ptp(values) > self._period)
+            result._on_sharp = shares @ result._sharp_shapes(values)
         result._knots = None if self.period is not None else _knots(values, shares)
 
         # The line is the task's own weights' to fit, so it is taken out of every shape.
@@ -111,6 +120,11 @@ class Smooth(Effect):
         n_kept = min(int((sizes > 1e-13 * sizes[-1]).sum()), n_distinct - line.shape[1])
         result._rotation = directions[:, ::-1][:, :n_kept] / np.sqrt(sizes.sum())
         return result
+
+    def _sharp_shapes(self, values: Array) -> Array:
+        """Return harmonics of equal size, which add up to any profile."""
+        angles = 2 * np.pi * np.outer(values / self._period % 1, np.arange(1, 1 + self._n_sharp))
+        return np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(self._n_sharp)
 
     def _line(self, values: Array) -> Array:
         """Return the columns that the curve leaves to the weights. A line does not repeat."""
@@ -135,20 +149,29 @@ class Smooth(Effect):
         return spline(inside) + slopes[(values > inside).astype(int)] * (values - inside)[:, None]
 
     def blocks(self, rows: EffectRows) -> Sequence[Block]:
-        """Return the shared curve, then any curve for each task."""
+        """Return the shared curve, then any curve for each task, sharp part and lines."""
         is_present = ~np.isnan(rows.values)
-        values = np.where(is_present, rows.values - self._origin, 0.0)[:, 0]
+        values = on_local_clock(rows.values[:, 0], self._zone) - self._origin
+        values = np.where(is_present[:, 0], values, 0.0)
         shapes = self._shapes(values) - self._line(values) @ self._on_line
         design = is_present * (shapes @ self._rotation)
         shared = Block(design, covariance_type="spherical")
         own = Block(design[:, :_PER_TASK], per_task=True, covariance_type="spherical")
-        return [shared, own] if self.per_task else [shared]
+        result = [shared, own] if self.per_task else [shared]
+        if self._n_sharp:
+            sharp = is_present * (self._sharp_shapes(values) - self._on_sharp)
+            result.append(Block(sharp, covariance_type="spherical"))
+        if self._has_line:
+            line = 2 * values[:, None] / np.ptp(self._range)
+            result += [Block(line), Block(line, per_task=True)]
+        return result
 
     def describe(self, estimates: Sequence[BlockEstimate], levels: Array | None) -> dict[str, Any]:
         """Report how much the curves bend."""
         shared, *own = estimates
-        result = {"effective_df_": 1 + shared.effective_df}
-        if own:
+        sharp = own[int(self.per_task)].effective_df if self._n_sharp else 0.0
+        result = {"effective_df_": 1 + shared.effective_df + sharp}
+        if self.per_task:
             result["task_df_"] = own[0].effective_df / len(own[0].level)
         return result
 

@@ -12,6 +12,7 @@ from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import TaskEstimator
 from latentmtl._model.fitted import FittedModel
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.transform import BoxCox
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._typing import Array
 from latentmtl.likelihoods._choice import SITUATION
@@ -101,8 +102,8 @@ class Sample:
         y[row[~chosen], task[~chosen]] = np.nan
         return replace(self.rows, y=y)
 
-    def predict(self, model: FittedModel) -> Array:
+    def predict(self, model: FittedModel, transform: BoxCox | None = None) -> Array:
         """Return each observation's predictive mean, or its log-odds under a classifier."""
         rows = self.rows
-        result = model.predict(Query.of(rows, self.subset))
+        result = model.predict(replace(Query.of(rows, self.subset), transform=transform))
         return result if rows.task is not None else result[rows.observations()[:2]]

@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from latentmtl._checks import check_number
 from latentmtl._estimators.settings import generator
 from latentmtl._numerics.threads import threads
+from latentmtl._selection.transform import log_jacobian
 from latentmtl._typing import Array
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.model_selection import _metrics
@@ -79,7 +80,9 @@ class _EvidenceScorer(_TaskScorer):
         long = rows.by_observation()[0]
         counted = model.likelihood._is_counted(long.y)
         total = counted.sum() if long.sample_weight is None else long.sample_weight @ counted
-        return model.conditional_log_evidence(model.source(rows), sample.subset) / float(total)
+        source = model.source(rows)
+        jacobian = log_jacobian(source, sample.estimator._schema.transform)
+        return (model.conditional_log_evidence(source, sample.subset) + jacobian) / float(total)
 
 
 class _CoefficientLikelihoodScorer(_TaskScorer):
@@ -169,13 +172,15 @@ class _TransferScorer(_TaskScorer):
 
     def _score(self, sample: Sample) -> float:
         estimator, (row, _, y) = sample.estimator, sample.rows.observations()
+        transform = estimator._schema.transform
+        y = y if transform is None else transform.inverse(y)
         task, situation = sample.situations()
         tests, parts = [test[situation] for test in self._tests(task)], []
         for test in tests:
             model = estimator._model
             if not test.all():
                 model = model.adapt(sample.only(~test), sample.subset)
-            parts.append(sample.predict(model)[test])
+            parts.append(sample.predict(model, transform)[test])
         tested = np.concatenate([np.flatnonzero(test) for test in tests])
         beside = sample.rows.beside(row[tested])
         return _metrics.score(

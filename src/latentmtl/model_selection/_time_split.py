@@ -11,6 +11,7 @@ from latentmtl._data.effect_values import read_values
 from latentmtl._data.roles import locate
 from latentmtl._data.tables import as_frame, as_table, take_column
 from latentmtl._typing import Array
+from latentmtl.effects._time import are_apart
 
 
 class TimeSplit(BaseCrossValidator):
@@ -27,6 +28,8 @@ class TimeSplit(BaseCrossValidator):
         The column of X that holds the times: numbers, dates or durations.
     horizon : int, default=1
         How many distinct times each fold tests on.
+    gap : int, default=0
+        A reporting delay: so many distinct times before each test period are not trained on.
 
     Examples
     --------
@@ -38,12 +41,16 @@ class TimeSplit(BaseCrossValidator):
     [1 2 4 5] [0 3]
     """
 
-    def __init__(self, n_splits: int = 5, *, time_column: str | int, horizon: int = 1) -> None:
+    def __init__(
+        self, n_splits: int = 5, *, time_column: str | int, horizon: int = 1, gap: int = 0
+    ) -> None:
         check_number("n_splits", n_splits, 1, integer=True)
         check_number("horizon", horizon, 1, integer=True)
+        check_number("gap", gap, 0, integer=True)
         self.n_splits = n_splits
         self.time_column = time_column
         self.horizon = horizon
+        self.gap = gap
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return the number of folds.
@@ -82,11 +89,14 @@ class TimeSplit(BaseCrossValidator):
         if np.isnan(time).any():
             raise ValueError(f"{name} has missing times. Drop those rows, or fill them in.")
         distinct, step = np.unique(time, return_inverse=True)
-        if (first := len(distinct) - self.n_splits * self.horizon) < 1:
+        is_apart = np.r_[True, are_apart(distinct)]
+        distinct, step = distinct[is_apart], (is_apart.cumsum() - 1)[step]
+        if (first := len(distinct) - self.n_splits * self.horizon) <= self.gap:
             raise ValueError(
                 f"{name} has {len(distinct)} distinct times, which leaves none to train on before "
-                f"n_splits={self.n_splits} periods of horizon={self.horizon}. Lower one of them."
+                f"n_splits={self.n_splits} periods of horizon={self.horizon} and gap={self.gap}. "
+                "Lower one of them."
             )
         for start in range(first, len(distinct), self.horizon):
             is_tested = (step >= start) & (step < start + self.horizon)
-            yield np.flatnonzero(step < start), np.flatnonzero(is_tested)
+            yield np.flatnonzero(step < start - self.gap), np.flatnonzero(is_tested)

@@ -56,9 +56,7 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
         )
     first = sum(map(len, estimates[:place]))
     posterior = fit.model.with_posterior("plot.effect")
-    unit = posterior.population.scaling.y_scale
-    mean, variance = posterior.effects.shared_part(first, reader.effect.blocks(rows))
-    mean, variance = unit * mean, unit**2 * variance
+    mean, variance = posterior.shared_part(first, reader.effect.blocks(rows))
     columns, ax = reader.effect.columns(), _canvas.axes(ax)
     styles: list[dict[str, Any]] = [{"color": _canvas.POOLED}]
     if fit.design.n_classes:

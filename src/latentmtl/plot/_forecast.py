@@ -16,10 +16,13 @@ from latentmtl._data.values import as_array, as_floats
 from latentmtl._distributed import refuse_dask
 from latentmtl._text import task_names
 from latentmtl._typing import Array
+from latentmtl.effects import Season
 from latentmtl.plot import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_FAN = np.array([1.0, 2 / 3, 1 / 3])
 
 
 def forecast(
@@ -32,7 +35,7 @@ def forecast(
     coverage: float = 0.9,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot some tasks' targets over time, with the predictions and their intervals.
+    """Plot some tasks' targets over time, with the predictions and a fan of intervals.
 
     A dashed line marks the last time that the model has seen. Beyond it are forecasts.
 
@@ -49,7 +52,8 @@ def forecast(
     task : array-like of shape (n_rows,), default=None
         Task ids, for a model without a ``task_column``.
     coverage : float, default=0.9
-        The probability that an interval holds its target.
+        The probability that the widest band holds its target. The others have two thirds and one
+        third of it.
     ax : matplotlib.axes.Axes, default=None
         Where to draw; by default a new figure.
 
@@ -62,9 +66,8 @@ def forecast(
     check_probability("coverage", coverage)
     refuse_dask("plot.forecast", X, y, task)
     readers, schema = fit.schema.effects, fit.schema
-    place = next(
-        (j for j, each in enumerate(readers) if each.effect.columns().time is not None), None
-    )
+    places = [j for j, each in enumerate(readers) if each.effect.columns().time is not None]
+    place = min(places, key=lambda j: isinstance(readers[j].effect, Season), default=None)
     if place is None or schema.classes is not None:
         raise ValueError(
             "plot.forecast needs a target that is a number, and a model with a time, such as "
@@ -82,8 +85,10 @@ def forecast(
         rows = rows[np.argsort(time[rows], kind="stable")]
         some, own = take_rows(X, rows), None if task is None else ids.labels[ids.codes[rows]]
         x, colour = as_given(time[rows], reader.kinds[name]), f"C{number}"
-        lower, upper = model.predict_interval(some, coverage, task=own).T
-        ax.fill_between(x, lower, upper, color=colour, alpha=0.2, lw=0)
+        reach = coverage / 2 * _FAN
+        ends = model.predict_quantile(some, np.r_[0.5 - reach, 0.5 + reach], task=own).T
+        for lower, upper in zip(*np.split(ends, 2), strict=True):
+            ax.fill_between(x, lower, upper, color=colour, alpha=0.13, lw=0)
         label = _canvas.literal(task_names(ids.labels[[code]])[0], 20)
         ax.plot(x, model.predict(some, task=own), color=colour, lw=1.2, label=f" {label}")
         ax.plot(x, y[rows], "o", color=colour, ms=2.5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,9 +13,12 @@ from latentmtl._model.draws.weights import WeightDraws, WeightSampler
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.prediction import predictor_of
+from latentmtl._model.series import Filtered
 from latentmtl._numerics.threads import blocks
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
+from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._retransformed import Retransformed
 
 _FLOATS_AT_ONCE = 2**22
 """About how many floats the largest array may hold while some draws are made together."""
@@ -29,7 +33,14 @@ def few_at_a_time(n_samples: int, floats_each: int) -> Iterator[slice]:
 class TargetSampler:
     """Draws new targets for the rows of a query. The cells of a 2-D y count as rows."""
 
-    def __init__(self, tasks: TaskPosteriors, effects: FittedEffects | None, query: Query) -> None:
+    def __init__(
+        self,
+        tasks: TaskPosteriors,
+        effects: FittedEffects | None,
+        query: Query,
+        filtered: Filtered | None = None,
+    ) -> None:
+        self._filtered = filtered
         self._tasks, self._query, self._population = tasks, query, tasks.population
         self._weights, predictors = WeightSampler(tasks, effects), tasks.population.predictors
         self._rows, self._row_of_X = query.as_rows().by_observation()
@@ -51,24 +62,42 @@ class TargetSampler:
         They are shaped like the predictions, with the draws on a last axis. A class is its number,
         and the means of three classes or more are their probabilities, on a further axis.
         """
-        population = self._population
+        population, transform = self._population, self._query.transform
         likelihood = population.likelihood.with_columns(
             {name: values[:, None] for name, values in self._rows.columns.items()}
         )
         for run in few_at_a_time(n_samples, max(self._weights.floats_each, len(self._own))):
             drawn = self._weights.draw(run.stop - run.start, rng)
-            linear = self._linear(drawn, rng)
-            if noise:
+            errors: Any = 0.0
+            variance: Any = None
+            if self._filtered is not None:
+                errors, variance = self._filtered.draw(run.stop - run.start, rng)
+            linear = self._linear(drawn, errors, rng)
+            if variance is None and (noise or transform is not None):
                 variance = self._noise_variance(drawn, rng)
+            if noise:
                 values = population.predictors.drawn(likelihood, linear, variance, rng)
-            else:
+                values = values if transform is None else transform.inverse(values)
+            elif transform is None:
                 values = population.predictors.means(likelihood, linear)
+            else:  # The mean of y rests on the noise too.
+                of_noise = np.array(np.broadcast_arrays(variance, np.inf, linear)[:2])
+                known = replace(Predictor.known(linear), noise=of_noise)
+                values = Retransformed(likelihood, transform).predictive_moments(known)[0]
             yield run, self._query.unmelted(values)
 
-    def _linear(self, drawn: WeightDraws, rng: np.random.Generator) -> Array:
+    def _linear(self, drawn: WeightDraws, of_series: Any, rng: np.random.Generator) -> Array:
         """Draw the linear predictors in the user's units: (n_rows * copies, count)."""
         count, scaling = drawn.weights.shape[2], self._population.scaling
-        linear = self._applied(drawn.weights)
+        if (filtered := self._filtered) is None:
+            linear = self._applied(drawn.weights)
+        else:
+            linear = _in_own_task(filtered.design, self._own, drawn.weights)
+            linear += filtered.mean[:, None] + of_series
+            if drawn.effect_errors:
+                linear -= filtered.explained @ np.vstack(
+                    [each.reshape(-1, count) for each in drawn.effect_errors]
+                )
         linear += self._level[:, None]
         for sampler, errors in zip(self._blocks, drawn.effect_errors, strict=True):
             linear += sampler.draw(errors, rng)
@@ -107,7 +136,8 @@ class TargetSampler:
         """
         query = replace(self._query, doubt=None)
         normal, matched = (
-            predictor_of(self._tasks, effects, query, each) for each in (False, True)
+            predictor_of(self._tasks, effects, query, each, self._filtered)
+            for each in (False, True)
         )
         factor = np.sqrt((matched.variance + 1e-300) / (normal.variance + 1e-300))
         both = np.array([matched.mean - factor * normal.mean, factor])

@@ -5,6 +5,7 @@
 #include "tasks.h"
 #include "rows.h"
 #include "columns.h"
+#include "series.h"
 
 #define KERNEL(name, signature) {#name, signature, name}
 
@@ -17,7 +18,6 @@ const Kernel TABLE[] = {
     KERNEL(add_shared_error, ADD_SHARED_ERROR),
     KERNEL(update_sums, UPDATE_SUMS),
     KERNEL(expected_squares, EXPECTED_SQUARES),
-    KERNEL(add_nodes, ADD_NODES),
     KERNEL(standardised, STANDARDISED),
     KERNEL(row_moments, ROW_MOMENTS),
     KERNEL(sum_quadratics, SUM_QUADRATICS),
@@ -26,5 +26,9 @@ const Kernel TABLE[] = {
     KERNEL(profile_sums, PROFILE_SUMS),
     KERNEL(own_predictors, OWN_PREDICTORS),
     KERNEL(tally_sizes, TALLY_SIZES),
+    KERNEL(filter_gains, FILTER_GAINS),
+    KERNEL(sweep, SWEEP),
+    KERNEL(later_information, LATER_INFORMATION),
+    KERNEL(state_sums, STATE_SUMS),
     {0, 0, 0},
 };

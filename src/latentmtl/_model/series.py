@@ -1,0 +1,348 @@
+"""The series of a fitted model, and what they add to its predictions and their uncertainty."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from latentmtl._model.description import Description
+from latentmtl._model.effects import NO_PAST, FittedEffects
+from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.threads import blocks as row_blocks
+from latentmtl._rows.blocks import Block
+from latentmtl._rows.process import DynamicsEstimate
+from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling, reciprocal
+from latentmtl._series.conditioning import Asked, Ends
+from latentmtl._series.events import Events
+from latentmtl._series.evidence import LocalColumns, WhitenedSource, ends_of, residuals
+from latentmtl._series.learning import Series, Sites, Step
+from latentmtl._series.panel import Panel, joined, moving_places, still, time_and_inputs
+from latentmtl._series.starting import alone, extended
+from latentmtl._series.volatility import SCALE_SHARES, SCALES, recent_mean, volatilities
+from latentmtl._tables.query import Query
+from latentmtl._tables.source import Source
+from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._predictor import Predictor
+
+MOST_SPANS = 10
+"""A horizon may be this many times as long as the history."""
+
+
+@dataclass(frozen=True)
+class FittedSeries:
+    """The rows with their dynamics. The tasks' own posteriors hold with those integrated out."""
+
+    series: Series
+    volatility: Array  # (K + 2,) factors on the variances ahead: each task's, a new one's, m's
+    mean_covariance: Array  # (D, D) what not knowing m adds to that of the mean weights
+    extra: float  # what the bound holds beyond the tasks' own rows
+    n_events: tuple[int, int]  # the outliers and the jumps
+    ends: Ends | None = None  # in a compact model, which has no rows
+    met: Array | None = None  # and there, as ``LocalColumns.coefficients``
+
+    @classmethod
+    def of(cls, last: Step) -> Self:
+        """Keep the result of the last step."""
+        series, volatility = last.series, np.ones(len(last.series.levels) + 2)
+        if series.rules.has_noise and series.rules.space.has_level:
+            volatility[:-1] = volatilities(series.panel, series.events.surprises(last.found.errors))
+            volatility[-1] = recent_mean(
+                series.panel.times, series.shared.events.surprises(last.shared.errors)
+            )
+        outliers, jumps = sum(
+            (each.variances > 0).sum(1) for each in (series.events, series.shared.events)
+        ).tolist()
+        return cls(
+            series,
+            volatility,
+            last.shared.added_covariance[:-1, :-1],
+            last.extra,
+            (outliers, jumps),
+        )
+
+    @cached_property
+    def local(self) -> LocalColumns:
+        """The other effects' columns within each task."""
+        return LocalColumns.of(self.series.panel)
+
+    def columns(self, effects: FittedEffects | None, scaling: Scaling) -> Callable[[Array], Array]:
+        """Return what gives, for some fitted rows, all the columns that the smoother is applied to.
+
+        They are the residual at the mean coefficients, the design, and the ``local`` columns.
+        """
+        if (ends := self.ends) is not None:
+            return lambda rows: np.zeros((0, ends.states.shape[1]))
+        panel, residual = self.series.panel, residuals(self.series)
+
+        def at(rows: Array) -> Array:
+            own, levels = residual[rows], self.local.at(rows)
+            if effects is not None:
+                own = own - dot(levels, effects.means[self.coefficients(effects)[panel.task[rows]]])
+            return np.column_stack([own, scaling.design(panel.rows.X[rows]), levels])
+
+        return at
+
+    def coefficients(self, effects: FittedEffects) -> Array:
+        """Return the place among all coefficients of each task's ``local`` columns."""
+        return self.local.coefficients(effects.layout) if self.met is None else self.met
+
+    def compact(self, effects: FittedEffects | None, scaling: Scaling) -> Self:
+        """Keep the end of the filter in place of the rows."""
+        series, none = self.series, np.zeros(0, np.intp)
+        sites, panel = Sites(*np.zeros((3, 0))), Panel(series.panel.rows.take(none))
+        return replace(
+            self,
+            series=replace(
+                series,
+                panel=panel,
+                held=np.zeros(0),
+                sites=sites,
+                events=Events.none(0),
+                step_variances=np.zeros(0),
+            ),
+            ends=ends_of(series, self.columns(effects, scaling)),
+            met=effects and self.coefficients(effects),
+        )
+
+    def mean_error(self, scaling: Scaling) -> Array:
+        """Return ``mean_covariance`` in other units."""
+        change = self.series.rules.scaling.converted(np.eye(scaling.n_weights), scaling)
+        return change.T @ self.mean_covariance @ change
+
+    def source(self) -> Source:
+        """Return the rows as evidence about the weights and the other effects."""
+        return WhitenedSource(self.series, self.extra)
+
+    def extended(self, rows: Rows, effects: FittedEffects | None) -> Self:
+        """Add rows whose tasks are numbered as in the model."""
+
+        def held(panel: Panel) -> Array:
+            blocks = still(panel.rows.blocks)
+            parts = [] if effects is None else effects.parts(blocks, panel.task)
+            shared = (part for part, block in zip(parts, blocks, strict=True) if not block.per_task)
+            return sum(shared, np.zeros(len(panel.task)))
+
+        return replace(
+            self.of(extended(self.series, rows, held)), mean_covariance=self.mean_covariance
+        )
+
+    def alone(self, rows: Rows) -> Self:
+        """Return the series of other rows, which have nothing in common with these but dynamics."""
+        return self.of(alone(self.series, rows))
+
+    def described(self, found: Description) -> Description:
+        """Add the blocks that have dynamics, and put the tasks' noise in place of the engine's."""
+        series, attributes = self.series, dict(found.likelihood_attributes)
+        if series.rules.has_noise:
+            unit = attributes["shared_noise_variance_"]  # The engine's is one.
+            typical, own = (
+                unit * np.exp(each[..., -1]) for each in (series.pooling.mean, series.log_variances)
+            )
+            attributes["noise_variance_"] = (
+                own if np.ndim(attributes["noise_variance_"]) else float(typical)
+            )
+            attributes |= {"task_noise_variance_": own, "shared_noise_variance_": float(typical)}
+        blocks = tuple(self.among(self.estimates(), found.blocks))
+        return replace(found, blocks=blocks, likelihood_attributes=attributes)
+
+    def estimates(self) -> list[DynamicsEstimate]:
+        """Describe each block that has dynamics."""
+        series, space, shared = self.series, self.series.rules.space, self.series.shared
+        unit, names = series.rules.scaling.y_scale, np.array(space.whole.names)
+        typical = unit**2 * np.exp(series.pooling.mean[: len(names)])
+        of_own, of_shared = (
+            np.abs(process.mixing).T @ blocks > 0
+            for process, blocks in (
+                (space.whole, space.own_blocks),
+                (replace(space, has_line=False).shared, space.shared_blocks),
+            )
+        )
+        of_own &= ~np.isin(names, ["loading", "shock"])[:, None]
+        ahead, places = shared.including(
+            shared.times[-1] + np.array([1.0, 2.0]), shared.inputs[[-1, -1]]
+        )
+        return [
+            DynamicsEstimate(
+                typical=typical[of_own[:, b]],
+                shared=unit**2 * np.exp(shared.log_variances[of_shared[:, b]]),
+                time=shared.times,
+                shared_slope=float(unit * np.diff(ahead.parts[places, b])[0]),
+                n_jumps=self.n_events[1],
+                n_outliers=self.n_events[0],
+            )
+            for b in range(len(space.dynamics))
+        ]
+
+    def among(self, of_moving: Sequence[Any], of_still: Sequence[Any]) -> list[Any]:
+        """Put what there is one of for each block into the order of the effects."""
+        found = dict(
+            zip(moving_places(blocks := self.series.panel.rows.blocks), of_moving, strict=True)
+        )
+        others = iter(of_still)
+        return [found[place] if place in found else next(others) for place in range(len(blocks))]
+
+    def shared_part(self, place: int, block: Block) -> tuple[Array, Array]:
+        """Return the mean and variance of what one block adds in a typical task, as columns."""
+        own = moving_places(self.series.panel.rows.blocks).index(place)
+        mean, variance = self.series.shared.part(own, np.asarray(block.time), block.design)
+        return mean[:, None], variance[:, None]
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """A query's rows in long form, as the series leave them to the weights and the coefficients."""
+
+    fitted: FittedSeries
+    effects: FittedEffects | None
+    scaling: Scaling
+    query: Query  # with all its blocks
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Those rows."""
+        return self.query.as_rows().melted()
+
+    @cached_property
+    def asked(self) -> Asked:
+        """The same, for the filter."""
+        task = self.query.subset.index[self.rows.observations()[1]]
+        time, inputs = time_and_inputs(self.rows.blocks)
+        is_past = time < self.fitted.series.shared.times[-1]
+        if self.fitted.ends is not None and is_past.any():
+            raise ValueError(NO_PAST.format(share=is_past.mean()))
+        return Asked(self.fitted.series, task, time, inputs, self.fitted.ends)
+
+    @cached_property
+    def _smoothed(self) -> tuple[Array, Array]:
+        return self.asked.smoothed(self.fitted.columns(self.effects, self.scaling))
+
+    @cached_property
+    def design(self) -> Array:
+        """What multiplies the weights."""
+        return (
+            self.scaling.design(self.rows.X) - self._smoothed[0][:, 1 : 1 + self.scaling.n_weights]
+        )
+
+    @cached_property
+    def explained(self) -> Matrix:
+        """What the series take off each row's combination of the coefficients."""
+        assert self.effects is not None
+        values, layout = self._smoothed[0][:, 1 + self.scaling.n_weights :], self.effects.layout
+        places = self.fitted.coefficients(self.effects).take(self.asked.task, axis=0, mode="clip")
+        edges = values.shape[1] * np.arange(len(values) + 1)
+        return sparse.csr_array(
+            (values.ravel(), places.ravel(), edges), (len(values), layout.edges[-1])
+        )
+
+    @property
+    def mean(self) -> Array:
+        """What is added to the linear predictor besides."""
+        return self._smoothed[0][:, 0] + self.asked.shared_parts.sum(1)
+
+    @cached_property
+    def volatility(self) -> tuple[Array, Array]:
+        """The factors on each row's own and shared variance, which are one until its rows end."""
+        factors, asked = self.fitted.volatility, self.asked
+        own = np.where(asked.is_ahead, asked.of_tasks(factors[:-2], factors[-2]), 1.0)
+        return own, np.where(asked.time > asked.series.shared.times[-1], factors[-1], 1.0)
+
+    @cached_property
+    def variance(self) -> Array:
+        """The variance of the process given the weights."""
+        own, shared = self.volatility
+        return (
+            own * self._smoothed[1] + shared * self.asked.loadings**2 * self.asked.shared_variance
+        )
+
+    @property
+    def noise(self) -> Array:
+        """The variance of Gaussian noise."""
+        return self.fitted.series.rules.has_noise * self.volatility[0] * self.asked.variances[:, -1]
+
+    @property
+    def has_tails(self) -> Array:
+        """Where those two variances are themselves uncertain."""
+        return self.asked.is_ahead & self.fitted.series.rules.has_outliers
+
+    def moments(self, posterior: Any) -> tuple[Array, Array]:
+        """Return the mean and variance of ``design @ weights``, shaped like the predictions."""
+        design, task = self.design, self.rows.observations()[1]
+        variance = np.empty(len(task))
+        for rows in row_blocks(len(task), design.shape[1] ** 2):
+            own = design[rows]
+            variance[rows] = np.einsum("ni,nij,nj->n", own, posterior.covariance[task[rows]], own)
+        return self.query.unmelted(dot(design, posterior.mean[task])), self.query.unmelted(variance)
+
+    def with_noise(self, predictor: Predictor) -> Predictor:
+        """Give a predictor the tasks' own noise, and a branch for each scale of the future."""
+        if not self.fitted.series.rules.has_noise:
+            return predictor
+        unit, has_tails = self.scaling.y_scale**2, self.query.unmelted(self.has_tails)
+        noise, variance = (
+            unit * self.query.unmelted(self.noise),
+            unit * self.query.unmelted(self.variance),
+        )
+        if not has_tails.any():
+            return replace(predictor, noise=np.array([noise, np.full(noise.shape, np.inf)]))
+        # All branches have one noise, so that is the least, and the rest is in their variance.
+        shape, least = (-1, *noise.shape), np.where(has_tails, SCALES[0], 1.0) * noise
+        scales, shares = (each.reshape(-1, *[1] * noise.ndim) for each in (SCALES, SCALE_SHARES))
+        added = has_tails * (scales - 1) * (variance + noise) + noise - least
+        return Predictor(
+            (predictor.weights[:, None] * shares).reshape(shape),
+            np.repeat(predictor.mean, len(SCALES), axis=0),
+            np.maximum(predictor.variance[:, None] + added, 0.0).reshape(shape),
+            np.array([least, np.full(noise.shape, np.inf)]),
+        )
+
+    def parts(self, weights: Array) -> list[Array]:
+        """Return what each block with dynamics adds, given the tasks' weights in y's units."""
+        scaling, columns = self.scaling, self.fitted.columns(self.effects, self.scaling)
+        slopes = weights[:, 1:] * reciprocal(scaling.factor)
+        level = weights[:, :1] - scaling.y_origin + weights[:, 1:] @ scaling.origin[:, None]
+        factors = np.zeros((len(weights), columns(np.zeros(0, np.intp)).shape[1]))
+        own = np.hstack([level, slopes])[:, int(not scaling.intercept) :] / scaling.y_scale
+        factors[:, 0], factors[:, 1 : 1 + scaling.n_weights] = 1.0, -own
+        own_parts = self.asked.own_parts(columns, factors[self.rows.observations()[1]])
+        return list((own_parts + self.asked.shared_parts).T)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw the errors of the process given the weights, and the noise variance in y's units."""
+        task, (own, shared) = self.rows.observations()[1], self.volatility
+        scales = rng.choice(SCALES, (len(self.query.subset.index), count), p=SCALE_SHARES)[task]
+        scales = np.where(self.has_tails[:, None], scales, 1.0)
+        errors = np.sqrt(own)[:, None] * self.asked.own_errors(count, rng)
+        errors += (np.sqrt(shared) * self.asked.loadings)[:, None] * self.asked.shared_errors(
+            count, rng
+        )
+        return np.sqrt(scales) * errors, scales * self.scaling.y_scale**2 * self.noise[:, None]
+
+
+def beyond_history(asked: Array, seen: Array) -> str | None:
+    """Say so if times, in steps, are further from those seen than a forecast may go."""
+    span, distance = np.ptp(seen) + 1, max(asked.max() - seen.max(), seen.min() - asked.min())
+    if distance <= MOST_SPANS * span * 1.05:  # Months are not all of one length.
+        return None
+    return (
+        f"Some times lie {distance:,.0f} steps beyond the {span:,.0f} that the model has seen. The "
+        "level could be anywhere by then, and its rare high values make the mean huge. Check the "
+        "times, or use predict_quantile."
+    )
+
+
+def in_memory(source: Source) -> Rows:
+    """Return a source's rows in long form. The filter needs each series whole."""
+    if source.rows is not None:
+        return source.rows.melted()
+    parts = source.map(lambda tasks: Rows.melted)
+    return joined([rows.renumbered(tasks, len(source.counts)) for tasks, rows in parts])
+
+
+def without_dynamics(query: Query) -> Query:
+    """Return a query with only the blocks that the engine has laid out."""
+    blocks: tuple[Block, ...] = still(query.blocks)
+    return query if len(blocks) == len(query.blocks) else replace(query, blocks=blocks)

@@ -1,0 +1,39 @@
+"""How large the next errors will be, going by the last ones."""
+
+import numpy as np
+
+from latentmtl._series.panel import Panel
+from latentmtl._typing import Array
+
+_DISCOUNT, _PRIOR_ROWS = 0.85, 5.0
+"""What an error counts for one step later, and how many errors the long-run variance is worth."""
+_LARGEST_SQUARE = 9.0
+
+SCALES, SCALE_SHARES = np.array([0.55, 1.2, 3.4]), np.array([0.4, 0.5, 0.1])
+"""The variance ahead is not known. These factors on it give errors the tails of Student's t with
+about 8 degrees of freedom, which is what the discounted errors and the prior are worth."""
+
+
+def volatilities(panel: Panel, errors: Array) -> Array:
+    """Return a factor on the variances of each task, and then on those of a new task.
+
+    ``errors`` are the rows' squared one-step errors, standardised. A task's recent ones are pooled
+    with those of all tasks, which count less than their number because they come together.
+    """
+    last = panel.last_times[panel.task]
+    errors, root = np.minimum(errors, _LARGEST_SQUARE), np.sqrt(panel.rows.n_tasks)
+    common = recent_mean(panel.time, errors, 1 / root)
+    weights = _DISCOUNT ** (last - panel.time)
+    own = (_PRIOR_ROWS * common + panel.by_task(weights * errors)) / (
+        _PRIOR_ROWS + panel.by_task(weights)
+    )
+    return np.append(own, common)
+
+
+def recent_mean(time: Array, errors: Array, worth: float = 1.0) -> float:
+    """Return that factor for one stream of errors, each of which is worth so many rows."""
+    weights = worth * _DISCOUNT ** (time.max() - time)
+    return float(
+        (_PRIOR_ROWS + weights @ np.minimum(errors, _LARGEST_SQUARE))
+        / (_PRIOR_ROWS + weights.sum())
+    )
