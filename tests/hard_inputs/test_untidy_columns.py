@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
-from sklearn.metrics import adjusted_rand_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score, log_loss
 
 from benchmarks import messy
 from latentmtl import DataWarning, LatentMTL
@@ -285,3 +286,42 @@ def test_a_dummy_for_every_level_is_not_aliased_without_an_intercept():
     X = np.eye(3)[np.arange(240) % 3]
     model = fit(X, X @ [1.0, 2, 3] + rng.normal(0, 0.3, 240), task, fit_intercept=False)
     assert_allclose(model.mean_coef_, [1, 2, 3], atol=0.1)
+
+
+@pytest.mark.parametrize(("n_codes", "code"), [(1, 9999), (20, 9999), (1, 999_999)])
+def test_extreme_values_do_not_set_the_unit_of_a_column_for_labels(n_codes, code):
+    rng, task = np.random.default_rng(2), np.repeat(np.arange(50), 20)
+    age = rng.normal(40, 10, 1000).round()
+    y = rng.random(1000) < expit(rng.normal(0, 0.5, 50)[task] + 0.15 * (age - 40))
+    clean = fit(age[:, None], y, task, likelihood="logistic").mean_coef_
+    age[1 : 50 * n_codes : 50], y[1 : 50 * n_codes : 50] = code, True
+    model = fit(age[:, None], y, task, likelihood="logistic")
+    assert model.mean_coef_ == pytest.approx(clean, rel=0.1)
+    model.partial_fit(age[500:, None], y[500:], task=50 + task[500:])
+    assert model.mean_coef_ == pytest.approx(clean, rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* reaches")
+def test_new_tasks_are_not_given_the_steep_slopes_of_small_ones():
+    rng, (shop, year) = np.random.default_rng(3), np.indices((150, 12)).reshape(2, -1)
+    size = np.exp(rng.normal(0, 1.7, 150)[shop] + rng.normal(0.1, 0.03, 150)[shop] * year)
+    y = rng.normal(50, 10, 150)[shop] + rng.normal(1.6, 0.5, 150)[shop] * year
+    y, new = y + rng.normal(0, 2, 1800), shop % 3 == 0
+    model = fit(size[~new, None], y[~new], shop[~new])
+    pooled = np.polyval(np.polyfit(size[~new], y[~new], 1), size[new])
+    assert rmse(model.predict(size[new, None], task=-1), y[new]) < 1.1 * rmse(pooled, y[new])
+    low, high = model.predict_interval(size[new, None], task=-1).T
+    assert np.mean((low < y[new]) & (y[new] < high)) == pytest.approx(0.9, abs=0.07)
+    assert np.median(high - low) < 5 * y.std()
+
+
+def test_a_label_of_the_task_is_predicted_for_new_tasks_as_by_pooling():
+    rng, task = np.random.default_rng(162), np.repeat(np.arange(360), 5)
+    y = (rng.random(360) < 0.3)[task]
+    X = (rng.normal(10, 1, 360)[task] - 5 * y + rng.normal(0, 2.5, 1800))[:, None]
+    new = task >= 120
+    with pytest.warns(DataWarning, match="constant within every task"):
+        model = fit(X[~new], y[~new], task[~new], likelihood="logistic")
+    pooled = LogisticRegression().fit(X[~new], y[~new]).predict_proba(X[new])
+    found = model.predict_proba(X[new], task=-1)
+    assert log_loss(y[new], found) < 1.07 * log_loss(y[new], pooled)

@@ -24,6 +24,7 @@ from latentmtl._numerics.linalg import mirror, sandwich
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling, reciprocal
+from latentmtl._selection.units import ROBUST_SPREADS
 from latentmtl._tables.source import Result, Source
 from latentmtl._tables.views import SummedTable, tempered
 from latentmtl._typing import Array
@@ -94,7 +95,7 @@ class StoredSource(Source):
         unit = reciprocal(spread * self._factor)
         task_means = (self._task_means - self._mean) * unit * (self.counts > 0)[:, None]
         seen = self._model.column_range
-        kurtosis, skewness, mean_deviation = self._history.tails()
+        kurtosis, skewness = self._history.tails()
         self.profile = ColumnProfile(
             mean,
             spread,
@@ -102,11 +103,14 @@ class StoredSource(Source):
             self._covariance * np.outer(unit, unit),
             kurtosis,
             skewness,
-            mean_deviation,
             task_means,
             (task_means.T * self.counts) @ task_means / self.counts.sum(),
         )
         return self.profile
+
+    def robust_moments(self, features: Array) -> Array:
+        """Go by the units of the last fit, which no later row has swayed."""
+        return np.array([self._origin, reciprocal(self._factor) / ROBUST_SPREADS])[:, features]
 
     def within_task_powers(self, features: Array, task_means: Array) -> Array:
         """Take the variance from the evidence, and the tails to be those of the whole column."""

@@ -13,7 +13,7 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._typing import Array
 
-_NORMAL_TAILS = np.array([[3.0], [0.0], [np.sqrt(2 / np.pi)]])
+_NORMAL_TAILS = np.array([[3.0], [0.0]])
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class History:
     n_fitted: float
     n_summed: float
     origin: Array  # (F,)
-    sums: Array  # (5, F) of the distances from the origin: their sizes, and four powers
+    sums: Array  # (4, F) of the first four powers of the distances from the origin
     # The likelihood's ``parameter_statistics`` over the rows since then, followed by their number.
     parameter_sums: Array = field(default_factory=lambda: np.zeros(0))
 
@@ -32,10 +32,10 @@ class History:
         """Start from a fit's profile, if it made one."""
         if profile is None:
             origin = population.scaling.origin[:: population.predictors.copies]
-            return cls(n_rows, 0.0, origin, np.zeros((5, len(origin))))
+            return cls(n_rows, 0.0, origin, np.zeros((4, len(origin))))
         ones = np.ones(len(profile.mean))
-        shapes = [profile.mean_deviation, 0 * ones, ones, profile.skewness, profile.kurtosis]
-        sums = n_rows * np.array(shapes) * profile.spread ** np.array([[1], [1], [2], [3], [4]])
+        shapes = [0 * ones, ones, profile.skewness, profile.kurtosis]
+        sums = n_rows * np.array(shapes) * profile.spread ** np.array([[1], [2], [3], [4]])
         return cls(n_rows, n_rows, profile.mean, sums)
 
     def including(self, rows: Rows) -> Self:
@@ -45,23 +45,20 @@ class History:
         for block in blocks(len(share), sums.size):
             x = dense(rows.X[block]) - self.origin
             square = x * x
-            sums += share[block] @ np.array([np.abs(x), x, square, square * x, square * square])
+            sums += share[block] @ np.array([x, square, square * x, square * square])
         return replace(self, n_summed=self.n_summed + float(share.sum()), sums=sums)
 
     def mean_squares(self) -> Array:
         """Return each column's mean square about zero."""
-        _, mean, second, _, _ = self.sums / max(self.n_summed, 1e-300)
+        mean, second, _, _ = self.sums / max(self.n_summed, 1e-300)
         return second + self.origin * (2 * mean + self.origin) * bool(self.n_summed)
 
     def tails(self) -> Array:
-        """Return each column's kurtosis, skewness and mean deviation, as in ``ColumnProfile``."""
-        size, mean, second, third, fourth = self.sums / max(self.n_summed, 1e-300)
+        """Return each column's kurtosis and skewness, as in ``ColumnProfile``."""
+        mean, second, third, fourth = self.sums / max(self.n_summed, 1e-300)
         unit = reciprocal(np.sqrt(np.maximum(second - mean**2, 0.0)))
-        size, mean, second = size * unit, mean * unit, second * unit**2
+        mean, second = mean * unit, second * unit**2
         third, fourth = third * unit**3, fourth * unit**4
         kurtosis = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4
         skewness = third - 3 * mean * second + 2 * mean**3
-        # This bounds the mean deviation about the mean. It is close where that matters, in a
-        # column that rarely leaves its origin.
-        deviation = np.minimum(size + np.abs(mean), 1.0)
-        return np.where(unit > 0, [kurtosis, skewness, deviation], _NORMAL_TAILS)
+        return np.where(unit > 0, [kurtosis, skewness], _NORMAL_TAILS)

@@ -168,9 +168,9 @@ def _constant_targets(
     if np.log((shares ** counts[:, None]).sum(1)).sum() > np.log(1e-6):
         return None
     return (
-        "The label is constant within every task, so the tasks' own intercepts explain it and the "
-        "features cannot. Probabilities for new tasks are unreliable. Give each task one row, "
-        "with its features averaged, and fit a model without tasks."
+        "The label is constant within every task, so a known task's rows give its label away, and "
+        "the weights say little. Validate on new tasks, as GroupKFold does, or give each task one "
+        "row and fit a model without tasks."
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from latentmtl._numerics.columns import profile_sums
 from latentmtl._numerics.linalg import dense
@@ -12,6 +13,7 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._typing import Array
 
+_MOST_VALUES = 10_000
 _HEAVY_KURTOSIS = 10.0
 _CONSTANT_SHARE = 1e-12
 """Below this share of its variance, what a column does within tasks is lost to rounding."""
@@ -27,7 +29,6 @@ class ColumnProfile:
     correlation: Array  # (F, F)
     kurtosis: Array  # (F,) 3 for a normal column, and about 1 / p for a flag that is rarely set
     skewness: Array  # (F,)
-    mean_deviation: Array  # (F,) the mean absolute value: 0.8 for a normal column
     task_means: Array  # (K, F)
     between: Array  # (F, F) the covariance of those means over the rows
 
@@ -87,6 +88,34 @@ def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Arra
         sums = products, powers, totals, extremes
         profile_sums(X, share, task, scaling.origin, scaling.factor, *sums)
     return products, powers, by_task, extremes
+
+
+def distinct_values(columns: Array, rows: Rows) -> list[Array]:
+    """Return each column's sorted values over their weights, merged in runs if they are many."""
+    long, row = rows.by_observation()
+    share, result = np.bincount(row, long.sample_weight, rows.X.shape[0]), []
+    for j in columns:
+        column = dense(rows.X[:, [j]]).ravel()
+        if rows.sample_weight is None and rows.task is not None:  # This sorts far more quickly.
+            values, weights = np.unique(column, return_counts=True)
+        else:
+            values, place = np.unique(column, return_inverse=True)
+            weights = np.bincount(place, share)
+        starts = np.arange(0, len(values), 1 + len(values) // _MOST_VALUES)
+        result.append(np.array([values[starts], np.add.reduceat(weights, starts)]))
+    return result
+
+
+def median_and_spread(values: Array, weights: Array) -> tuple[float, float]:
+    """Return the median, and the median deviation of the other values as a normal's spread.
+
+    In the spread each value counts once. So a column that is mostly zero has one too, and a code
+    such as 9999 is one outlier however many rows hold it.
+    """
+    order = np.argsort(values)
+    median = values[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]]
+    others = np.unique(values[values != median])
+    return median, np.median(np.abs(others - median)) / ndtri(0.75) if len(others) else 0.0
 
 
 def no_extremes(width: int) -> Array:

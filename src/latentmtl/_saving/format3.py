@@ -112,7 +112,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             n_fitted=history["n_fitted"],
             n_summed=history["n_summed"],
             origin=history["origin"],
-            sums=history["sums"],
+            sums=history["sums"][-4:],  # Format 2 had a row before those.
             parameter_sums=history["parameter_sums"],
         ),
         record=FitRecord(

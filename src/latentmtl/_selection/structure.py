@@ -40,8 +40,8 @@ from latentmtl._typing import Array
 
 _FEWEST_TASKS = 3
 """With fewer tasks, the evidence cannot say what varies between them."""
-_GAIN_PER_TASK, _GAIN_PER_TASK_IF_LAGGED = 0.05, 3.0
-"""The log-evidence that centring must gain. The second is beyond what a lagged target gains."""
+_LEAST_GAIN, _MOST_LEAK = 0.05, 3.0
+"""The log-evidence a task that centring must gain, and the most that a lagged target gains."""
 _LEAST_DISPERSION = 1.2
 
 
@@ -88,7 +88,7 @@ class StructureSearch:
             profile = self.source.profile_columns(features).repeated(copies)
         spread = reciprocal(scaling.factor)
         if profile is not None and specification.regularization and not keeps_scale:
-            scaling = allowing_for_tails(scaling, profile, specification)
+            scaling = allowing_for_tails(scaling, self.source, profile, specification)
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = None if self._has_row_effect else specification.likelihood._wider_family()
@@ -219,10 +219,14 @@ class StructureSearch:
 
         # The mean of a lagged target holds the very values that are to be predicted. It then gives
         # each task's level away, which looks like a gain but forecasts worse.
+        # The sign of that leak is that the tasks' levels are left with less variance than the noise
+        # in a task's mean has. At a ratio r of the two, it gains about log(1 + 1 / r) / 2 a task.
         last: Any = centred.run.best
         information = np.mean(last.evidence[0].scale * last.evidence[0].matrix[:, 0, 0])
-        levels_differ = information * last.state.roots[0, 0] ** 2 > 1
-        needed = len(centres) * (_GAIN_PER_TASK if levels_differ else _GAIN_PER_TASK_IF_LAGGED)
+        # Labels that are all alike have little curvature, and are no less informative for that.
+        ratio = max(information, 1.0) * last.state.roots[0, 0] ** 2
+        leak = np.log1p(1 / (ratio**2 + np.exp(-_MOST_LEAK)))  # Above that gain where r < 1.
+        needed = len(centres) * max(leak, _LEAST_GAIN)
         needed += price(len(centres)) * (1 + len(features))
         return centred if centred.run.bound - plain.run.bound > needed else plain
 

@@ -13,6 +13,8 @@ from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 
 _ORDINARY_KURTOSIS = 3.0
+ROBUST_SPREADS = 3.0
+"""The largest unit of a long-tailed column, in robust spreads. Losses are the same from 1 to 10."""
 _LEAST_BETWEEN_SHARE = 0.2
 """Beyond what chance gives, before a column's slopes within and between tasks are told apart."""
 
@@ -42,20 +44,26 @@ def scaling_of(
 
 
 def allowing_for_tails(
-    scaling: Scaling, profile: ColumnProfile, specification: Specification
+    scaling: Scaling, source: Source, profile: ColumnProfile, specification: Specification
 ) -> Scaling:
     """Measure a rare or skewed column by its large values, and not by its standard deviation.
 
     A flag that is set in one row of 400 lies 20 deviations out. A prior that suits an ordinary
-    column would give it an enormous effect. Where predictions are bounded, as probabilities are,
-    the few most extreme rows can do no harm, and the typical large value is the measure.
+    column would give it an enormous effect. But where predictions are bounded, as probabilities
+    are, the few most extreme rows can do no harm, and must not set the unit.
     """
-    excess = _tail_factor(profile.kurtosis)
-    if specification.likelihood.is_classifier:
-        # This gives a rare flag the same size, and leaves a normal column alone too.
-        excess = np.maximum(1.2 * reciprocal(profile.mean_deviation) - 0.6, 1.0)
-    factor = specification.features.with_common_scale(scaling.factor / excess)
-    return replace(scaling, factor=factor)
+    likelihood, copies = specification.likelihood, specification.n_predictors
+    factor = scaling.factor / _tail_factor(profile.kurtosis)
+    origin = scaling.origin.copy()
+    is_long = profile.has_rare_values & ~specification.features.in_sets(len(origin))
+    if is_long.any() and not (likelihood.identity_link or likelihood.log_link):
+        found = source.robust_moments(np.flatnonzero(is_long[::copies])).repeat(copies, axis=1)
+        median, reach = found[0], ROBUST_SPREADS * found[1]
+        factor[is_long] = np.maximum(factor[is_long], reciprocal(reach))
+        is_moved = (origin[is_long] != 0) & (reach > 0)  # Zero is where the user has pinned it.
+        near = np.clip(origin[is_long], median - reach, median + reach)
+        origin[is_long] = np.where(is_moved, near, origin[is_long])
+    return replace(scaling, origin=origin, factor=specification.features.with_common_scale(factor))
 
 
 def _tail_factor(kurtosis: Array) -> Array:
@@ -82,7 +90,8 @@ def centre_within_tasks(
     spread, means = profile.spread[features], profile.task_means[:, features]
     in_user_units = profile.mean[features] + spread * means
     variance, fourth_moment = source.within_task_powers(features, in_user_units)
-    factor = scaling.factor.copy()
+    factor, origin = scaling.factor.copy(), scaling.origin.copy()
+    origin[features] = profile.mean[features]
     # What is left of a column that was constant within tasks after all is rounding error.
     within = np.maximum(np.sqrt(variance), 1e-7 * spread)
     factor[features] = 1 / (within * _tail_factor(fourth_moment / within**4))
@@ -102,7 +111,7 @@ def centre_within_tasks(
         on_task_features=own[:, None] * on_task,
         error=error * np.outer(own, own),
     )
-    return replace(scaling, factor=factor), centring, means * own
+    return replace(scaling, origin=origin, factor=factor), centring, means * own
 
 
 def _predicted_means(

@@ -15,7 +15,9 @@ from latentmtl._numerics.linalg import dot
 from latentmtl._rows.profile import (
     ColumnProfile,
     column_sums,
+    distinct_values,
     no_extremes,
+    median_and_spread,
     widened_extremes,
     within_task_powers,
 )
@@ -110,6 +112,12 @@ class Source(ABC):
         parts = self.map(lambda tasks: partial(within_task_powers, features, task_means[tasks]))
         return np.sum([sums for _, sums in parts], axis=0) / self.counts.sum()
 
+    def robust_moments(self, features: Array) -> Array:
+        """Return the medians of some columns over their spreads, which a few rows cannot sway."""
+        find = partial(_distinct_values, self.predictors, features)
+        by_column = zip(*(part for _, part in self.map(lambda tasks: find)), strict=True)
+        return np.transpose([median_and_spread(*np.hstack(each)) for each in by_column])
+
     def profile_columns(self, features: Moments) -> ColumnProfile:
         """Describe the columns, which must be few, in one pass over the rows."""
         mean, spread = features.standardise(centre=True)
@@ -124,7 +132,7 @@ class Source(ABC):
             by_task[tasks] += part[2]
             extremes = widened_extremes(extremes, part[3])
         total, task_means = self.counts.sum(), by_task * reciprocal(self.counts)[:, None]
-        kurtosis, skewness, deviation = powers / total
+        kurtosis, skewness = powers[:2] / total
         between = by_task.T @ task_means / total
         self.profile = ColumnProfile(
             mean,
@@ -133,7 +141,6 @@ class Source(ABC):
             products / total,
             kurtosis,
             skewness,
-            deviation,
             task_means,
             between,
         )
@@ -142,6 +149,10 @@ class Source(ABC):
 
 def _column_sums(predictors: OnePredictor, scaling: Scaling, rows: Rows) -> tuple[Array, ...]:
     return column_sums(scaling, predictors.measured(rows))
+
+
+def _distinct_values(predictors: OnePredictor, columns: Array, rows: Rows) -> list[Array]:
+    return distinct_values(columns, predictors.measured(rows))
 
 
 def _centre_sums(centring: Centring, scaling: Scaling, rows: Rows) -> Array:
