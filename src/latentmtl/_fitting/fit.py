@@ -12,16 +12,17 @@ from latentmtl._model.column_range import ColumnRange
 from latentmtl._model.details import target_sums
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
-from latentmtl._rows.profile import ColumnProfile
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
+from latentmtl._selection.tails import may_level_off
 from latentmtl._selection.trial_rows import in_weight_space
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
+from latentmtl._typing import Array
 
 _MOST_CORRELATED = 4
 """The most varying weights for which "auto" tries a full Psi in a fit with no components."""
@@ -67,16 +68,23 @@ def fit_variational(
     history = None
     if not plan.in_row_space:
         history = History.of(source.profile, model.population, float(source.counts.sum()))
-    model = with_column_range(replace(model, record=record, history=history), source.profile)
-    model = model.as_saved()
+    model = with_column_range(replace(model, record=record, history=history), source).as_saved()
     return model.with_intercept_absorbed() if specification.has_mean_intercept else model
 
 
-def with_column_range(model: VariationalModel, profile: ColumnProfile | None) -> VariationalModel:
-    """Let a regression keep track of how far its columns have gone."""
-    if profile is None or model.likelihood.is_classifier:
+def with_column_range(
+    model: VariationalModel, source: Source, holds: Array | bool | None = None
+) -> VariationalModel:
+    """Let a regression note how far its columns have gone, and which it ``holds`` there."""
+    profile, likelihood = source.profile, model.likelihood
+    if profile is None or likelihood.is_classifier:
         return model
-    return replace(model, column_range=ColumnRange.of(profile, model.describe(), model.population))
+    found = model.describe()
+    if holds is None and likelihood.identity_link and model.population.regularization:
+        holds = may_level_off(source, profile, found, model.population.scaling.y_origin)
+    elif holds is None:  # A rate would explode, however straight its logarithm has been.
+        holds = likelihood.log_link and bool(model.population.regularization)
+    return replace(model, column_range=ColumnRange.of(profile, found, model.population, holds))
 
 
 def find_best_run(

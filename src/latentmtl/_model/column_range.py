@@ -8,8 +8,9 @@ import numpy as np
 from latentmtl._model.description import Description
 from latentmtl._model.population import Population
 from latentmtl._numerics.linalg import dense
-from latentmtl._rows.profile import ColumnProfile, widened_extremes
+from latentmtl._rows.profile import TWINS, ColumnProfile, widened_extremes
 from latentmtl._rows.rows import column_extremes
+from latentmtl._rows.scaling import reciprocal
 from latentmtl._tables.query import Extrapolation
 from latentmtl._typing import Array, Matrix
 
@@ -23,10 +24,16 @@ class ColumnRange:
 
     extremes: Array  # (2, F)
     margin: Array  # (F,)
-    holds_columns: bool  # whether a value beyond the margin is replaced by the limit
+    holds_columns: Array | bool  # where a value beyond the margin is replaced by the limit
 
     @classmethod
-    def of(cls, profile: ColumnProfile, model: Description, population: Population) -> Self:
+    def of(
+        cls,
+        profile: ColumnProfile,
+        model: Description,
+        population: Population,
+        holds_columns: Array | bool,
+    ) -> Self:
         """Set the margins by what each column can do to some task's prediction.
 
         A skewed column may go as far as doubles a rate, or moves y by a standard deviation. No
@@ -39,12 +46,17 @@ class ColumnRange:
         per_unit = 1 / np.maximum(slopes.max(0), 1e-200)
         ordinary = _WIDTHS * np.ptp(profile.extremes, axis=0)
         if is_log:
-            is_skewed = profile.has_rare_values | (np.abs(profile.skewness) > 1)
             narrow, ordinary = np.log(2) * per_unit, np.minimum(ordinary, np.log(100) * per_unit)
         else:
-            is_skewed, narrow = profile.has_rare_values, population.scaling.y_scale * per_unit
-        margin = np.where(is_skewed, narrow, np.maximum(narrow, ordinary))
-        holds_columns = is_log and bool(population.regularization)
+            narrow = population.scaling.y_scale * per_unit
+        is_held = profile.is_skewed & holds_columns
+        margin = np.where(is_held | profile.has_rare_values, narrow, np.maximum(narrow, ordinary))
+        # Twins may have large slopes that cancel, so they are held together, and equally far out.
+        twins = (np.abs(profile.correlation) > TWINS) & is_held & profile.is_skewed[:, None]
+        reach = np.where(twins, margin * reciprocal(profile.spread), np.inf).min(1, initial=np.inf)
+        is_twin = twins.any(1)
+        margin[is_twin] = reach[is_twin] * profile.spread[is_twin]
+        holds_columns = is_twin | holds_columns
         return cls(_rounded_out(profile.extremes), margin, holds_columns)
 
     def including(self, X: Matrix) -> Self:
@@ -60,9 +72,12 @@ class ColumnRange:
         is_far = (least < low) | (greatest > high)
         if not is_far.any():
             return None
-        j = int(is_far.argmax())
+        is_held = is_far & self.holds_columns
+        j = int((is_held if is_held.any() else is_far).argmax())
         value = greatest[j] if greatest[j] > high[j] else least[j]
-        held = np.clip(dense(X), low, high) if self.holds_columns else None
+        held = None
+        if is_held.any():
+            held = np.clip(dense(X), *np.where(is_held, [low, high], [[-np.inf], [np.inf]]))
         return Extrapolation(j, float(value), tuple(self.extremes[:, j]), held)
 
 

@@ -178,7 +178,7 @@ def extrapolation_message(far: Extrapolation, names: Array) -> str:
     """Return the warning about rows to predict that lie far outside the training rows."""
     outcome = "Those predictions extend a straight line far beyond the data"
     if far.held is not None:
-        outcome = "A rate would explode there, so its effect is held level beyond that range"
+        outcome = "Its effect may not go on growing, so it is held level near that range"
     return (
         f"Column {one_line(names[far.feature], 40)!r} reaches {far.value:.4g}, but in training it "
         f"ran from {far.seen[0]:.4g} to {far.seen[1]:.4g}. {outcome}. Check its units or, if it "

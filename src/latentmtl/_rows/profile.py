@@ -13,6 +13,8 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._typing import Array
 
+TWINS = 0.8
+"""The correlation above which two columns can do each other's work."""
 _MOST_VALUES = 10_000
 _HEAVY_KURTOSIS = 10.0
 _CONSTANT_SHARE = 1e-12
@@ -45,9 +47,17 @@ class ColumnProfile:
     @property
     def has_long_tail(self) -> Array:
         """Whether each column is an amount with a few very large values. A rare flag is not."""
-        # Pearson's inequality is an equality for a column of two values alone.
-        is_flag = self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
-        return self.has_rare_values & ~is_flag
+        return self.has_rare_values & ~self.is_flag
+
+    @property
+    def is_skewed(self) -> Array:
+        """Whether new rows can be expected to reach well beyond each column's range."""
+        return self.has_rare_values | (np.abs(self.skewness) > 1)
+
+    @property
+    def is_flag(self) -> Array:
+        """Whether each column has two values, the one case of equality in Pearson's inequality."""
+        return self.kurtosis < (1 + 1e-6) * (1 + self.skewness**2)
 
     @property
     def moves_within_tasks(self) -> Array:

@@ -16,6 +16,7 @@ from scipy.special import log_softmax, softmax
 from latentmtl._em.problem import EStep
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.linalg import apply, outer, solve
+from latentmtl._rows.profile import TWINS
 from latentmtl._selection.setup import Setup
 from latentmtl._typing import Array
 
@@ -29,7 +30,6 @@ _UNLIKELY, _SLIGHT_VARIANCE = 0.1, 0.015
 than this probability, or less than a half if it is expected to add only that share to the noise."""
 _OMITTED_WIDTH = 1.0
 """As ``_SLAB_WIDTH``, for the spreads that were switched off. With no spike it has to be wider."""
-_TWINS = 0.8
 _CLEAR_TREND = 3.0
 _CLEAR_GAIN = 2.0
 """A variance that raises the log-likelihood by this much stays, however small it is."""
@@ -49,7 +49,7 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     # Close twins share their fate. What varies may be a contrast between them, which a diagonal
     # Psi cannot see but components can.
     features = setup.specification.features
-    are_twins = block_diag(np.eye(first), np.abs(features.apart(correlation)) > _TWINS).astype(bool)
+    are_twins = block_diag(np.eye(first), np.abs(features.apart(correlation)) > TWINS).astype(bool)
     curves = _VarianceCurves(setup, last)
     for j in slopes[may_bend[slopes - first]].tolist():
         if (varying & ~are_twins[j]).any() and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:

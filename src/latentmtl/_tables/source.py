@@ -16,8 +16,8 @@ from latentmtl._rows.profile import (
     ColumnProfile,
     column_sums,
     distinct_values,
-    no_extremes,
     median_and_spread,
+    no_extremes,
     widened_extremes,
     within_task_powers,
 )
