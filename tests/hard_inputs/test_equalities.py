@@ -137,7 +137,7 @@ def test_tasks_under_other_names(name):
         st.lists(kind, min_size=6, max_size=6, unique_by=lambda label: "".join(str(label).split()))
         for kind in (
             st.integers(-(2**63), 2**63 - 1),
-            st.text("aB1 é_").filter(str.strip),
+            st.text("aB1 é_").filter(lambda text: text.strip(" _")),
             st.dates(),
         )
     ),

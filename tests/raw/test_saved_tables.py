@@ -92,7 +92,14 @@ def test_the_result_is_that_of_the_clean_table(reader, change):
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize(
     ("name", "cell"),
-    [("shop", "shop 0"), ("shop", "-"), ("price", "1,5"), ("sales", "-"), ("month", "July")],
+    [
+        ("shop", "shop 0"),
+        ("shop", "Shop 0."),
+        ("shop", "-"),
+        ("price", "1,5"),
+        ("sales", "-"),
+        ("month", "July"),
+    ],
 )
 def test_a_slip_is_refused_and_quoted(reader, name, cell):
     typed = dated("%Y-%m-%d")(PANEL).astype(object)

@@ -24,6 +24,11 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
+def _folded(text: str) -> str:
+    """Drop what may or may not matter: case, the width of letters, and a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
 def unified(texts: list[str]) -> list[str]:
     """Tidy distinct texts if that makes two the same. Otherwise they stay as the user has them."""
     tidied = list(map(tidy, texts))
@@ -57,13 +62,13 @@ class Spellings:
     """Finds known texts by any spelling."""
 
     by_tidy: dict[str, str]
-    by_folded: dict[str, str]  # by the tidy text without its case
+    by_folded: dict[str, str]  # by ``_folded`` of the tidy text
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Spellings":
         """Index texts. Of two with one spelling, the first is found."""
         by_tidy = {tidy(text): text for text in reversed(list(texts))}
-        return cls(by_tidy, {key.casefold(): text for key, text in by_tidy.items()})
+        return cls(by_tidy, {_folded(key): text for key, text in by_tidy.items()})
 
     def __add__(self, later: "Spellings") -> "Spellings":
         return Spellings(later.by_tidy | self.by_tidy, later.by_folded | self.by_folded)
@@ -77,13 +82,13 @@ class Spellings:
             return
         seen: dict[str, str] = {}
         for text in new:
-            key = tidy(text).casefold()
+            key = _folded(tidy(text))
             first = self.by_folded.get(key) or seen.setdefault(key, text)
             if first != text and tidy(first) != tidy(text):
                 raise ValueError(
-                    f"{subject} {first!r:.60} and {text!r:.60} differ only in case. If they are "
-                    "the same, write them alike, as str.lower() does. If they are not, "
-                    f"{AS_CATEGORIES}."
+                    f"{subject} {first!r:.60} and {text!r:.60} differ only in case or the like. "
+                    "If they are the same, write them alike, as str.lower() does. If they are "
+                    f"not, {AS_CATEGORIES}."
                 )
 
 

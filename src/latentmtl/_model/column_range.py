@@ -54,9 +54,9 @@ class ColumnRange:
         # Twins may have large slopes that cancel, so they are held together, and equally far out.
         twins = (np.abs(profile.correlation) > TWINS) & is_held & profile.is_skewed[:, None]
         reach = np.where(twins, margin * reciprocal(profile.spread), np.inf).min(1, initial=np.inf)
-        is_twin = twins.any(1)
+        is_twin = np.asarray(twins.any(1))
         margin[is_twin] = reach[is_twin] * profile.spread[is_twin]
-        holds_columns = is_twin | holds_columns
+        holds_columns = np.logical_or(is_twin, holds_columns)
         return cls(_rounded_out(profile.extremes), margin, holds_columns)
 
     def including(self, X: Matrix) -> Self:
