@@ -18,7 +18,7 @@ from sklearn.base import clone
 
 from latentmtl import LatentMTL
 from latentmtl.effects import Boosted, Drift, Group, Season, Smooth
-from latentmtl.likelihoods import ChoiceLikelihood, GaussianLikelihood
+from latentmtl.likelihoods import ChoiceLikelihood, GaussianLikelihood, ZeroInflatedLikelihood
 from latentmtl.priors import DirichletProcessPrior
 from tests.likelihoods import kinds
 
@@ -38,6 +38,8 @@ LIKELIHOODS = kinds.LIKELIHOODS | {
     "poisson": "poisson",
     "classes": "logistic",
     "choices": ChoiceLikelihood("own"),
+    "zeros": ZeroInflatedLikelihood("poisson", []),
+    "dispersion": GaussianLikelihood(dispersion_features=["x"]),
 }
 EFFECTS = {
     "plain": ([], []),
@@ -119,6 +121,8 @@ def targets(kind, predictor, rng):
         "poisson": rng.poisson(np.exp(predictor)),
         "classes": np.digitize(rng.logistic(2 * predictor), [-1, 1]),
     }
+    own["dispersion"] = own["gaussian"]
+    own["zeros"] = own["poisson"] * (np.arange(len(noisy)) % 5 > 0)
     return (own[kind], None) if kind in own else kinds.draw(kind, predictor, rng)
 
 

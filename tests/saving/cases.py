@@ -14,7 +14,9 @@ from latentmtl.likelihoods import (
     CensoredGaussianLikelihood,
     CensoredLikelihood,
     ChoiceLikelihood,
+    GammaLikelihood,
     GaussianLikelihood,
+    HurdleLikelihood,
     SoftmaxLikelihood,
 )
 from latentmtl.priors import DirichletProcessPrior, MultinomialPrior
@@ -51,6 +53,8 @@ CASES = {
     "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
     "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
     "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
+    "tweedie": (LatentMTL, {"likelihood": "tweedie"}, "long"),
+    "hurdle": (LatentMTL, {"likelihood": HurdleLikelihood(GammaLikelihood([0]))}, "long"),
     "ordinal": (LatentMTL, {"likelihood": "ordinal"}, "long"),
     "classes": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "long"),
     "choices": (LatentMTL, {"likelihood": ChoiceLikelihood("visit")}, "frame"),
@@ -119,6 +123,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = (y > 0).astype(int) if layout == "columns" else np.where(y > 0, "yes", "no")
     elif likelihood in ("poisson", "negative_binomial"):
         y = rng.poisson(np.exp(0.5 * y))
+    elif likelihood == "tweedie" or isinstance(likelihood, HurdleLikelihood):
+        y = np.exp(y) * (rng.random(len(y)) < np.where(task % 2, 0.95, 0.4))
     elif likelihood == "gamma":
         y = np.exp(y)
     elif likelihood == "ordinal" or isinstance(likelihood, SoftmaxLikelihood):

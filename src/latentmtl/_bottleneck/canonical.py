@@ -20,7 +20,8 @@ def canonical(rows: Rows) -> Rows:
     """Sort rows in long form by task and content, and turn repeats into weights."""
     if rows.task is None:
         return rows
-    ends = [rows.y, *([] if rows.offset is None else [rows.offset]), *rows.columns.values()]
+    own = [each for each in rows.columns.values() if not each.dtype.names]  # The rest repeat X.
+    ends = [rows.y, *([] if rows.offset is None else [rows.offset]), *own]
     key = _mix(_fingerprints(rows.X)) + _fingerprints(np.column_stack(ends))
     order = np.argsort(key)
     by_task = sort_by_task(rows.task[order], rows.n_tasks)

@@ -9,6 +9,7 @@ from latentmtl._data import few_rows, targets
 from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.empty_rows import without_empty_rows
 from latentmtl._data.ids import Ids, read_ids
+from latentmtl._data.linear_parts import part_columns
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import length, take_rows
 from latentmtl._data.weights import WeightSum
@@ -76,7 +77,7 @@ class Arguments:
             n_tasks,
             self.sample_weight,
             split.offset,
-            split.likelihood_columns(ids),
+            split.likelihood_columns(ids) | part_columns(self.columns, likelihood, split),
         )
         long = rows.by_observation()[0] if ids is None else rows
         likelihood = likelihood.with_columns(long.columns)

@@ -12,6 +12,7 @@ from latentmtl._data.arguments import Arguments, given_ids
 from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.effects import EffectReader, Reading, gathered
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
+from latentmtl._data.linear_parts import part_columns
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import as_frame
@@ -210,6 +211,8 @@ class Schema:
         given = given_ids(task, X, self.columns.has_task_column)
         split = self.read_unlabelled(X, likelihood)
         split.surprises.report(policy, deliver)
+        if of_parts := part_columns(self.columns, likelihood, split):
+            split = replace(split, for_likelihood=split.for_likelihood | of_parts)
         unseen = tuple(
             replace(u, known=self._standardised(u.known, u.features)) if u.of_tasks else u
             for u in split.surprises.levels

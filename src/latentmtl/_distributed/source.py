@@ -10,7 +10,7 @@ import numpy as np
 from latentmtl._distributed.partitions import Partitions
 from latentmtl._distributed.reading import PartitionRows
 from latentmtl._evidence.centring import Centring
-from latentmtl._evidence.interface import RowFunction, RowSums, Table
+from latentmtl._evidence.interface import TASK, RowFunction, RowSums, RowTerms, Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, union
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._rows.rows import Rows
@@ -170,7 +170,8 @@ class PartitionedTable:
             own = places[number]
             parts = [None if each is None else self._part_of(each, own) for each in posteriors]
             centres = None if self.centres is None else self.centres[own.tasks]
-            return partial(_evidence, self.scaling, self.centring, centres, function, parts)
+            numbered = partial(_in_model_numbers, function, own.tasks)
+            return partial(_evidence, self.scaling, self.centring, centres, numbered, parts)
 
         order = self.scaling.n_weights + 1
         limit = max(WAVE_BYTES // (16 * len(posteriors) * order**2), 2 * n_tasks)
@@ -195,6 +196,14 @@ class PartitionedTable:
             evidence = WeightEvidence(totals[g, "matrix"], layout=layout, sums=sums)
             result.append(RowSums(evidence, totals[g, "statistics"].T))
         return result
+
+
+def _in_model_numbers(function: RowFunction, tasks: Array, *rows: Any) -> RowTerms:
+    """Call a function with the tasks' places in the model, where a partition counts from zero."""
+    y, mean, variance, columns = rows
+    if TASK in columns:
+        columns = columns | {TASK: tasks[columns[TASK]]}
+    return function(y, mean, variance, columns)
 
 
 def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.interface import with_task_numbers
 from latentmtl._evidence.layout import Layout
 from latentmtl._model.effects import on_coefficients
 from latentmtl._numerics.threads import blocks, run_blocks
@@ -18,6 +19,7 @@ from latentmtl._tables.predictors import OnePredictor
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._row_parameters import count_row_parameters, row_designs, shifted
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _STEP = 1e-6
@@ -38,7 +40,9 @@ class KnownWeights:
         parameters, (k, D + P, S).
         """
         setup, size, point = self.setup, weights.shape[1], likelihood.parameters_
-        moved = map(likelihood.with_parameters, point + _STEP * np.eye(len(point)))
+        moved = [
+            shifted(likelihood, each) for each in _STEP * np.eye(count_row_parameters(likelihood))
+        ]
         layout = replace(self.source.layout, cells={}, patterns={})
         offsets = np.zeros((len(self.source.counts), size))
         if setup.centring is not None:
@@ -67,7 +71,7 @@ class KnownWeights:
 class _Evaluation:
     """What each part of the rows needs, wherever it is."""
 
-    likelihoods: Sequence[Likelihood]  # the first is followed by one with each parameter moved
+    likelihoods: Sequence[Likelihood]  # the first is followed by one with each row parameter moved
     predictors: OnePredictor
     scaling: Scaling
     layout: Layout
@@ -79,7 +83,7 @@ class _Evaluation:
     ) -> Array:
         """Return the chosen tasks' values above their slopes. ``codes`` are places in the model."""
         (count, size, n_sets), scaling = weights.shape, self.scaling
-        result = np.zeros((count, size + len(self.likelihoods), n_sets))
+        result = np.zeros((count, 1 + size + len(self.likelihoods[0].parameters_), n_sets))
         rows = (rows if count == rows.n_tasks else rows.of_tasks(chosen)).melted()
         if not len(rows.y):
             return result
@@ -94,6 +98,12 @@ class _Evaluation:
         )
         design = on_coefficients(in_task, scaling.design(rows.X) - centres[task])
         by_task, by_weight, flat = in_task.T, design.T, weights.reshape(count * size, n_sets)
+        rows = replace(rows, columns=with_task_numbers(rows.columns, codes[task]))
+        designs = row_designs(self.likelihoods[0].with_columns(rows.columns))
+        by_parameter = [
+            on_coefficients(in_task, np.broadcast_to(each, (len(task), each.shape[-1]))).T
+            for each in designs
+        ]
         own = [StandardisedLikelihood(each, scaling.y_scale) for each in self.likelihoods]
         first, *moved = (self.predictors.log_density(each, rows) for each in own)
 
@@ -102,8 +112,12 @@ class _Evaluation:
             value, slope = first(predictor)
             result[:, 0, sets] = by_task @ value
             result[:, 1 : 1 + size, sets] = (by_weight @ slope).reshape(count, size, -1)
-            for j, other in enumerate(moved, 1 + size):
-                result[:, j, sets] = by_task @ (other(predictor)[0] - value) / _STEP
+            in_parameters = [
+                (summing @ (other(predictor)[0] - value)).reshape(count, -1, value.shape[1]) / _STEP
+                for other, summing in zip(moved, by_parameter, strict=True)
+            ]
+            if in_parameters:
+                result[:, 1 + size :, sets] = np.concatenate(in_parameters, axis=1)
 
         run_blocks(work, blocks(n_sets, len(task)))
         return result

@@ -11,10 +11,10 @@ quadratic log-likelihood. These come from Stein's identity: the log posterior's 
 ``E[h] = 0`` and ``E[h f(u)'] = -E[df/du]'``.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -28,7 +28,8 @@ from latentmtl._numerics.linalg import apply, diagonal, invert, outer, sandwich,
 from latentmtl._solvers.loadings_error import summed_information
 from latentmtl._solvers.marginals import State, normal_factor
 from latentmtl._typing import Array
-from latentmtl.likelihoods._numerical import gradient_and_curvature
+from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._row_parameters import differences, in_all_parameters
 from latentmtl.likelihoods._standardised import Columns, StandardisedLikelihood
 
 NODES_EACH = {0: 1, 1: 15, 2: 7}
@@ -38,6 +39,7 @@ _FEWEST_PAIRS, _PAIRS_EACH = 12, 6
 _WIDENING = 2.5
 """The real posterior's tails tend to the prior's. So draws have the covariance ``C + w C (I - C)``,
 where w is this over the root of those dimensions, which wastes as many draws in any number."""
+_STEP = 1e-5
 _N_SETS = 127
 """Tasks have different sets of draws, so that their errors do not add up."""
 _FAINT = 0.05
@@ -179,33 +181,62 @@ class Quadrature:
         likelihood = self.problem.term.likelihood_at(self.last.state.likelihood)
         if not (count := len(likelihood.parameters_)):
             return self.last.evidence_given_effects[0].curvature
-        table, found = self.rows.setup.table, list[Array]()
+        table = self.rows.setup.table
         posterior: Any = self.last.posteriors()[0]
         point = np.column_stack([posterior.mean, np.ones(len(table.counts))])
 
-        def value_and_slope(parameters: Array) -> Array:
-            own = StandardisedLikelihood(
-                likelihood.with_parameters(parameters), table.scaling.y_scale
-            )
-            sums: Any = table.evidence_for_each(partial(_averaged, own), [posterior])[0].evidence
-            given = sums.given(getattr(posterior, "coefficients", ()))
-            found[:] = found or [given.curvature]  # The first call is at the parameters themselves.
-            return np.column_stack([posterior.expected(sums), -apply(given.matrix, point)[:, :-1]])
+        def summed(function: Any, own: Likelihood) -> tuple[WeightEvidence, Array]:
+            function = partial(function, StandardisedLikelihood(own, table.scaling.y_scale))
+            evidence, statistics = table.evidence_for_each(function, [posterior])[0]
+            return cast(Any, evidence).given(getattr(posterior, "coefficients", ())), statistics
 
-        derivatives = np.stack(gradient_and_curvature(value_and_slope, likelihood.parameters_), -1)
-        crossed, among = -derivatives[:, 1:, :count], derivatives[:, 0, count:]
-        return np.block([[*found, crossed], [transpose(crossed), among.reshape(-1, count, count)]])
+        # A forward difference in each parameter gives the curvature between it and the weights.
+        averaged, statistics = summed(_averaged_with_statistics, likelihood)
+        steps = likelihood.parameters_ + _STEP * np.eye(count + 1, count)
+        *moved, here = (
+            apply(summed(_at_two_nodes, likelihood.with_parameters(each))[0].matrix, point)[:, :-1]
+            for each in steps
+        )
+        crossed = np.stack([each - here for each in moved], -1) / _STEP
+        among = statistics[count:].T.reshape(-1, count, count) / self.rows.setup.dispersion
+        return np.block([[averaged.curvature, crossed], [transpose(crossed), among]])
 
 
 def _averaged(
-    likelihood: StandardisedLikelihood, y: Array, mean: Array, variance: Array, columns: Columns
+    likelihood: StandardisedLikelihood,
+    y: Array,
+    mean: Array,
+    variance: Array,
+    columns: Columns,
+    n_nodes: int = 5,
 ) -> RowTerms:
     """Average the log-likelihood and its derivatives, where ``expectation`` may give a bound."""
-    points, shares = hermegauss(5)
+    points, shares = _rule(n_nodes)
     each = [likelihood.log_density(y, mean + z * np.sqrt(variance), columns) for z in points]
-    return RowTerms(
-        *np.tensordot(shares / shares.sum(), [np.broadcast_arrays(*e) for e in each], 1)
+    return RowTerms(*np.tensordot(shares, [np.broadcast_arrays(*e) for e in each], 1))
+
+
+_at_two_nodes = partial(_averaged, n_nodes=2)
+
+
+def _averaged_with_statistics(likelihood: StandardisedLikelihood, *rows: Any) -> RowTerms:
+    """Add that average's gradient and minus its Hessian in the parameters."""
+    terms, own = _averaged(likelihood, *rows), likelihood.likelihood
+
+    def value(moved: Likelihood) -> Array:
+        return (terms if moved is own else _averaged(replace(likelihood, likelihood=moved), *rows))[
+            0
+        ]
+
+    return terms._replace(
+        statistics=in_all_parameters(own.with_columns(rows[-1]), differences(own, value))
     )
+
+
+@cache
+def _rule(n_nodes: int) -> tuple[Array, Array]:
+    points, shares = hermegauss(n_nodes)
+    return points, shares / shares.sum()
 
 
 def count_nodes(spread: Array) -> int:

@@ -32,6 +32,8 @@ from latentmtl.likelihoods._numerical import gradient_and_curvature
 _ENOUGH_GAIN, _MOST_STEPS = 1e-3, 12
 _LAST_STEP, _LAST_STEP_BY_DRAWS = 0.01, 0.1
 """A step that gains or moves less is the last, since it leaves less than the nodes' own error."""
+_GAIN_ON_A_PLATEAU = 1e-5
+"""With no prior, a rare zero part's standard error changes by a tenth within the usual gain."""
 _MOST_DIMENSIONS = 64
 """In more than this, the draws could not find the correction."""
 _MOST_TURNED = 8
@@ -52,9 +54,14 @@ def is_worth_refining(setup: Setup, problem: Problem, last: EStep) -> bool:
     factor = normal_factor(state, problem.varying, problem.known.shape[1])
     if (order := factor.shape[1]) > _MOST_DIMENSIONS:
         return False
-    # Thresholds have no errors otherwise, and few nodes cost little.
+    # Thresholds and linear parts have no joint errors otherwise, and few nodes cost little.
     is_cheap = order in NODES_EACH and not problem.layout.has_effects
-    return likelihood.is_ordered or is_cheap or _is_skewed(setup, factor, last)
+    return (
+        likelihood.is_ordered
+        or (bool(likelihood._linear_parts) and not setup.specification.regularization)
+        or is_cheap
+        or _is_skewed(setup, factor, last)
+    )
 
 
 def _is_skewed(setup: Setup, factor: Array, last: EStep) -> bool:
@@ -81,7 +88,7 @@ def _mean_spread(curvature: Array, factor: Array) -> Array:
 
 
 def refined(
-    source: Source, setup: Setup, problem: Problem, last: EStep, details: FitDetails
+    source: Source, setup: Setup, problem: Any, last: EStep, details: FitDetails
 ) -> tuple[EStep, FitDetails]:
     """Return the E-step at the exact optimum, and the details with the errors there.
 
@@ -98,9 +105,16 @@ def refined(
         tilt = -posterior.at(state, is_normal=True).gradient
     last_step = _LAST_STEP if posterior.has_exact_nodes else _LAST_STEP_BY_DRAWS
     best = state
+    enough = _ENOUGH_GAIN
+    if (
+        posterior.has_exact_nodes
+        and problem.term.likelihood._linear_parts
+        and not problem.form.strength
+    ):
+        enough = last_step = _GAIN_ON_A_PLATEAU
     for _ in range(_MOST_STEPS):
         step = _inverse(here.curvature) @ (here.gradient + tilt)
-        if not (gain := 0.5 * step @ (here.gradient + tilt)) > _ENOUGH_GAIN:
+        if not (gain := 0.5 * step @ (here.gradient + tilt)) > enough:
             break
         step /= max(1.0, 2 * np.abs(step).max())
         if min(gain, np.abs(step).max()) < last_step:
@@ -230,9 +244,16 @@ class _LogPosterior:
     @cached_property
     def _prior_curvature(self) -> Array:
         """That in the parameters and, if the spread has a prior, in S. Steps hardly change it."""
-        count = self.problem.term.n_learned + len(self._changes) * bool(self.problem.form.strength)
-        found = gradient_and_curvature(self._log_prior(self.start), np.zeros(count))
-        return np.reshape(found[count:], (count, count))
+        size, count = (
+            self.problem.term.n_learned,
+            len(self._changes) * bool(self.problem.form.strength),
+        )
+        log_prior = self._log_prior(self.start)
+        found = gradient_and_curvature(
+            lambda s: log_prior(np.r_[np.zeros(size), s]), np.zeros(count)
+        )
+        own = self.problem.term.likelihood_at(self.start.likelihood)._log_prior_derivatives()
+        return block_diag(own[size:].reshape(size, size), np.reshape(found[count:], (count, count)))
 
     def at(self, state: State, is_normal: bool = False) -> Derivatives:
         """Evaluate the log posterior and its derivatives in a step."""

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from latentmtl._bottleneck.fit import fit_bottleneck
 from latentmtl._checks import check_number
 from latentmtl._data.encoding import LevelRules
+from latentmtl._data.linear_parts import part_names
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
@@ -24,6 +25,7 @@ from latentmtl._tables.preparation import prepare
 from latentmtl._typing import Array
 from latentmtl._warnings import warn
 from latentmtl.likelihoods import GaussianLikelihood, Likelihood
+from latentmtl.likelihoods._deviations import without_deviations
 from latentmtl.priors import Prior
 
 _N_STARTS = 3
@@ -215,7 +217,9 @@ class BottleneckMTL(TransformerMixin, TaskEstimator):
         self._check_size(rows)
         specification = Specification(
             prior=prior,
-            likelihood=prepare(likelihood, source, has_mean_intercept=True),
+            likelihood=without_deviations(
+                prepare(likelihood, source, True, part_names(schema.columns, likelihood))
+            ),
             n_components=settings.or_default(self.n_components, None),
             covariance_type="full" if self.covariance_type == "auto" else self.covariance_type,
             may_vary=np.ones(self.n_hidden, bool),

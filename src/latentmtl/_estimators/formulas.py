@@ -17,6 +17,7 @@ from latentmtl._formula.formula import OFFSET, TRIALS, Formula, formula_frame
 from latentmtl._formula.identifiability import check_variances
 from latentmtl._formula.layout import FormulaFeatures, FormulaLayout
 from latentmtl._formula.limits import unsupported
+from latentmtl._formula.linear_parts import with_part_formulas
 from latentmtl._formula.separation import check_separation
 from latentmtl._formula.translation import Translation, model_frame, response_levels, translate
 from latentmtl._model.fitted import FittedModel
@@ -38,10 +39,9 @@ _TAKEN_OVER = {
 }
 
 
-def formula_settings(text: str, params: dict[str, Any]) -> dict[str, Any]:
+def formula_settings(formula: Formula, params: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments of the estimator, with lme4's defaults for those that are not given."""
-    formula = Formula(text)
-    parsed = formula._parsed()
+    parsed, has_parts = formula._parsed(), bool(formula._part_terms())
     if params.get("preprocessor") is not None:
         raise ValueError("The formula is the preprocessor. Write transformations in the formula.")
     _check_taken_over(params)
@@ -53,7 +53,7 @@ def formula_settings(text: str, params: dict[str, Any]) -> dict[str, Any]:
         likelihood = BinomialLikelihood(TRIALS)
     defaults: dict[str, Any] = {}
     if params.get("n_components", "auto" if "prior" in params else 0) == 0:
-        is_gaussian = settings.resolve_likelihood(likelihood)._has_exact_evidence
+        is_gaussian = settings.resolve_likelihood(likelihood)._has_exact_evidence and not has_parts
         defaults = {"n_components": 0, "regularization": "reml" if is_gaussian else 0}
     return defaults | params | {"likelihood": likelihood, "preprocessor": formula}
 
@@ -121,7 +121,7 @@ def fit_formula(
     if not len(formula_frame(X)):
         raise ValueError("X has no rows. Give at least one.")
     X, y, sample_weight = _without_zero_weights(X, y, sample_weight)
-    variables = model_frame(parsed, formula_frame(X), needs_response=y is None)
+    variables = model_frame(parsed, formula_frame(X), y is None, formula._part_terms().values())
     X, y, sample_weight = _in_rows(variables.rows, X, y, sample_weight)
     frame, sample_weight = formula_frame(X), targets.read_weights(sample_weight, length(X))
     passed, is_restricted = _named_elsewhere(estimator), settings.is_reml(estimator.regularization)
@@ -129,6 +129,7 @@ def fit_formula(
     needs_tasks = not is_unregularised or _relates_tasks(estimator)
     found = translate(formula, frame, variables, passed, sample_weight, is_restricted, needs_tasks)
 
+    likelihood = with_part_formulas(estimator.likelihood, found.linear_parts)
     levels = response_levels(parsed, frame, variables) if y is None else None
     y, classes = found.formula._targets(X, y), None
     if parsed.trials is not None:

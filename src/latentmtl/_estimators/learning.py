@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from latentmtl import _distributed
+from latentmtl._data.linear_parts import part_names
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.latent_settings import check_settings, level_rules, specify
@@ -28,6 +29,7 @@ from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl.effects._time import is_filtered, with_filter
 from latentmtl.likelihoods import Likelihood
+from latentmtl.likelihoods._optional import part_requests_of
 
 
 def learn(
@@ -74,7 +76,8 @@ def learn(
     if estimator.warm_start:
         earlier = incremental.earlier_fit(estimator, schema, specification)
         specification = replace(specification, earlier=earlier)
-    prepared = prepare(likelihood, source, specification.has_mean_intercept)
+    names = part_names(schema.columns, likelihood)
+    prepared = prepare(likelihood, source, specification.has_mean_intercept, names)
     specification = replace(specification, likelihood=prepared)
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
@@ -100,7 +103,9 @@ def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:
     has_priors = estimator.regularization == "auto" or not (
         settings.is_reml(estimator.regularization) or estimator.regularization == 0
     )
-    has_one_predictor = not (likelihood.is_classifier or likelihood._has_alternatives)
+    has_one_predictor = not (
+        likelihood.is_classifier or likelihood._has_alternatives or part_requests_of(likelihood)
+    )
     has_known_errors = "std_error_column" in likelihood.column_names(has_targets=True)
     return (
         has_priors

@@ -19,6 +19,7 @@ from latentmtl._report.quantile_residuals import quantile_residuals
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, Predictor
+from latentmtl.likelihoods._counts import rate_moments
 from latentmtl.likelihoods._retransformed import on_its_own_scale
 
 
@@ -57,7 +58,9 @@ class Observed:
             values = _by_task(values.reshape(len(values), -1), target.names, schema.tasks.labels)
         likelihood = query.likelihood_for_rows(likelihood)
         if likelihood.column_names(True).keys() - query.columns.keys():
-            likelihood = likelihood.with_columns(schema.columns.read(X).for_likelihood)
+            likelihood = likelihood.with_columns(
+                {**likelihood.columns_, **schema.columns.read(X).for_likelihood}
+            )
         if query.task is not None:
             likelihood.check_targets(values)
         name = name or (target.names[0] if target.names and query.task is not None else "y")
@@ -95,7 +98,7 @@ class Observed:
             if not held_out:
                 linear = predictor.moments()[0]  # Then moved to where it gives that mean.
                 if likelihood.log_link:
-                    linear = np.log(mean)
+                    linear = np.log(rate_moments(predictor)[0])
                 elif likelihood.logit_link:
                     linear = logit(predictor.expect(expit))
                 known = replace(Predictor.known(linear), noise=predictor.noise)

@@ -12,7 +12,8 @@ from sklearn.utils import check_random_state
 from latentmtl import effects, likelihoods, priors
 from latentmtl._checks import check_number, check_option, check_unknown_task
 from latentmtl._data.schema import Schema
-from latentmtl.likelihoods._names import LIKELIHOODS
+from latentmtl.likelihoods._all_names import LIKELIHOODS
+from latentmtl.likelihoods._dispersion import with_dispersion
 
 PRIORS: dict[str, type[priors.Prior]] = {
     "normal": priors.NormalPrior,
@@ -41,7 +42,9 @@ def resolve_prior(value: Any) -> priors.Prior:
 
 def resolve_likelihood(value: Any) -> likelihoods.Likelihood:
     """Return a checked copy of a likelihood given by name or as an object."""
-    return _resolve("likelihood", value, LIKELIHOODS, likelihoods.Likelihood)._to_fit()
+    return with_dispersion(
+        _resolve("likelihood", value, LIKELIHOODS, likelihoods.Likelihood)
+    )._to_fit()
 
 
 def resolve_effects(value: Any) -> tuple[effects.Effect, ...]:

@@ -18,6 +18,24 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
+TASK = "task_number"
+"""Among a likelihood's columns, one that it has only if it needs to know each row's task."""
+
+
+def with_task_numbers(columns: dict[str, Array], task: Array) -> dict[str, Array]:
+    """Fill in that column, if it is there."""
+    return columns | {TASK: task} if TASK in columns else columns
+
+
+class Products(NamedTuple):
+    """Many statistics at once: each row's entries of ``left`` times those of ``right``.
+
+    The entries lie on a last axis, and those of ``right`` change fastest.
+    """
+
+    left: Array
+    right: Array
+
 
 class RowTerms(NamedTuple):
     """What a likelihood says of each row, given the mean and variance of its linear predictor."""
@@ -25,7 +43,7 @@ class RowTerms(NamedTuple):
     value: Array  # the expected log-likelihood
     slope: Array  # its derivative in the mean
     curvature: Array  # minus twice its derivative in the variance
-    statistics: Sequence[Array] = ()  # anything else that is to be summed within each task
+    statistics: Sequence[Any] = ()  # arrays or ``Products``, to be summed within each task
 
 
 RowFunction: TypeAlias = Callable[[Array, Array, Array, dict[str, Array]], RowTerms]

@@ -8,6 +8,7 @@ import numpy as np
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import EStep, Problem
 from latentmtl._em.row_sums import mean_diagnostics
+from latentmtl._errors.linear_parts import with_part_errors
 from latentmtl._errors.new_tasks import dormant_periods, new_task_correction
 from latentmtl._errors.refinement import is_worth_refining, refined
 from latentmtl._model.adding import kept_of
@@ -41,7 +42,9 @@ def build_model(
     if source is not None and is_worth_refining(setup, problem, last):
         last, details = refined(source, setup, run.problem, last, details)
     state = last.state
-    likelihood = problem.term.likelihood_at(state.likelihood)
+    likelihood, details = with_part_errors(
+        problem.term.likelihood_at(state.likelihood), last, details
+    )
     bound = last.marginals.loadings_bound(state.loadings, last.regressors)
     uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
     if details.joint_covariance is not None and not has_components:  # Quadrature knows better.

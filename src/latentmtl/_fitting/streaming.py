@@ -21,6 +21,7 @@ from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array, Matrix
+from latentmtl.likelihoods._deviations import for_tasks, with_deviations_relearned
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _GROWTH = 1.1
@@ -44,14 +45,15 @@ def taken_in(
         model.added(source, subset),
         cast(History, model.history).including(measured),
     )
+    model = model.with_added(addition, source)
     has_parameters = len(model.likelihood.parameters_) > 0
     if has_parameters:
         sums = np.append(
-            _summed(addition, _standardised(model).learning_terms), source.counts.sum()
+            _summed(addition, _standardised(model, addition).learning_terms), source.counts.sum()
         )
         earlier = history.parameter_sums if len(history.parameter_sums) else 0.0
         history = replace(history, parameter_sums=earlier + sums)
-    model = replace(model.with_added(addition, source), history=history)
+    model = replace(model, history=history)
     if model.store.n_rows < _GROWTH * history.n_fitted:
         return model
     if not has_parameters:
@@ -60,13 +62,14 @@ def taken_in(
     # The earlier rows' quadratics were made under the old parameters. This batch shows how much
     # more or less a row says under the new ones.
     before, after = (
-        _summed(addition, partial(_curvature, _standardised(m))) for m in (model, updated)
+        _summed(addition, partial(_curvature, _standardised(m, addition))) for m in (model, updated)
     )
     return refresh(updated, float(after[0] / before[0]))
 
 
-def _standardised(model: VariationalModel) -> StandardisedLikelihood:
-    return StandardisedLikelihood(model.likelihood, model.population.scaling.y_scale)
+def _standardised(model: VariationalModel, addition: Addition) -> StandardisedLikelihood:
+    likelihood = for_tasks(model.likelihood, addition.before.subset.index)
+    return StandardisedLikelihood(likelihood, model.population.scaling.y_scale)
 
 
 def _summed(addition: Addition, function: RowFunction) -> Array:
@@ -90,6 +93,9 @@ def _with_learned_parameters(model: VariationalModel, sums: Array) -> Variationa
     likelihood, share = model.likelihood, sums[-1] / model.store.n_rows
     step = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
     likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 3) * step)
+    likelihood = with_deviations_relearned(model.likelihood, likelihood)
+    if likelihood._part_covariance is not None:
+        likelihood._part_covariance = (1 - share) * likelihood._part_covariance
     return replace(model, population=replace(model.population, likelihood=likelihood))
 
 

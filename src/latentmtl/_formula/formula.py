@@ -13,9 +13,11 @@ from latentmtl._formula import model_matrix
 from latentmtl._formula.fixed_design import FixedDesign, FixedSummary
 from latentmtl._formula.groupings import joined_labels, with_text
 from latentmtl._formula.model_matrix import TermDesign
-from latentmtl._formula.syntax import ParsedFormula, parse
+from latentmtl._formula.syntax import ParsedFormula, parse, parse_part
+from latentmtl._formula.terms import Terms
 from latentmtl._formula.values import Categorical
 from latentmtl._typing import Array
+from latentmtl.likelihoods._linear_parts import DISPERSION, ZERO
 
 OFFSET, TRIALS, NO_GROUPING = "offset()", "cbind()", "(all rows)"
 """The names of those columns in the expanded frame."""
@@ -38,6 +40,8 @@ class Formula(BaseEstimator):
     ----------
     formula : str
         Such as ``"y ~ x + (1 + x | g)"``. A search sets it as ``preprocessor__formula``.
+    zero_formula, dispersion_formula : str, default=None
+        Such as ``"~ x + g"``: the terms of a likelihood's zero part, and of its log dispersion.
 
     Attributes
     ----------
@@ -60,8 +64,12 @@ class Formula(BaseEstimator):
     _passed: list[str]  # columns that other arguments name
     _fixed: FixedSummary | None  # None if the model was saved without it
 
-    def __init__(self, formula: str) -> None:
+    def __init__(
+        self, formula: str, zero_formula: str | None = None, dispersion_formula: str | None = None
+    ) -> None:
         self.formula = formula
+        self.zero_formula = zero_formula
+        self.dispersion_formula = dispersion_formula
 
     def _parsed(self) -> ParsedFormula:
         if not isinstance(self.formula, str):
@@ -69,6 +77,15 @@ class Formula(BaseEstimator):
                 f"formula={self.formula!r} is not valid. Use text, such as 'y ~ x + (1 | g)'."
             )
         return parse(self.formula)
+
+    def _part_terms(self) -> dict[str, Terms]:
+        """Return the terms of each of the likelihood's linear parts that has a formula."""
+        texts = {DISPERSION: self.dispersion_formula, ZERO: self.zero_formula}
+        return {
+            name: parse_part(f"{name}_formula", text)
+            for name, text in texts.items()
+            if text is not None
+        }
 
     def _fixed_design(self) -> FixedDesign | None:
         """Return the terms of the fixed effects, unless the model was saved without them."""

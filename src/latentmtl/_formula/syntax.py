@@ -67,6 +67,23 @@ def parse(formula: str) -> ParsedFormula:
     return ParsedFormula(left.text, response, trials, fixed, tuple(bars))
 
 
+def parse_part(argument: str, formula: object) -> Terms:
+    """Take apart a formula with no response, whose terms all tasks share."""
+    left, tilde, right = formula.partition("~") if isinstance(formula, str) else ("", "", "")
+    if left.strip() or not (tilde and right.strip()):
+        raise ValueError(
+            f"{argument}={formula!r} is not valid. Use a ~ and terms, as in '~ x + g'."
+        )
+    terms = expand(parse_expression(right))
+    for node in (*terms.bars, *terms.offsets, *terms.smooths):
+        raise unsupported(node.text, f"{argument} takes only terms that all tasks share.")
+    if not (terms.terms or terms.has_intercept):
+        raise ValueError(f"{argument}={formula!r} has no term. Use '~ 1' for an intercept alone.")
+    for node in terms.variables.values():
+        _check_functions(node, node.text)
+    return terms
+
+
 def _check_functions(variable: Node, term: str) -> None:
     for node in variable.walk():
         if node.kind == "call" and node.value not in FUNCTIONS:

@@ -1,6 +1,6 @@
 """Fitting a formula to the training frame, and finding the model that it stands for there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -24,11 +24,13 @@ from latentmtl._formula.model_frame import ModelFrame
 from latentmtl._formula.model_matrix import Column, TermDesign
 from latentmtl._formula.parser import Node
 from latentmtl._formula.syntax import Bar, ParsedFormula
+from latentmtl._formula.terms import Terms
 from latentmtl._formula.values import Categorical, Numbers
 from latentmtl._formula.weights import TaskWeights, bars_of_tasks, check_bars
 from latentmtl._selection.cost import suits_weight_space
 from latentmtl._typing import Array
 from latentmtl.effects import Effect, Group, Smooth
+from latentmtl.likelihoods._linear_parts import FromFormula
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,13 @@ class Translation:
     fixed_matrix: Array  # without the aliased columns
     fixed_names: list[str]
     random_terms: list[RandomTerm]
+    linear_parts: dict[str, FromFormula]  # of the likelihood, by their names
     warnings: tuple[str, ...]
 
 
-def model_frame(parsed: ParsedFormula, frame: Any, needs_response: bool) -> ModelFrame:
+def model_frame(
+    parsed: ParsedFormula, frame: Any, needs_response: bool, of_parts: Iterable[Terms] = ()
+) -> ModelFrame:
     """Evaluate a formula's variables, and find the complete rows."""
     for bar in parsed.bars:
         if missing := [name for name in bar.columns if name not in frame.columns]:
@@ -55,7 +60,7 @@ def model_frame(parsed: ParsedFormula, frame: Any, needs_response: bool) -> Mode
                 f"The formula's term {quoted(bar.text)} groups by {missing[0]!r}, which is not "
                 f"among the columns of X: {frame.columns[:10]}. The index is never read."
             )
-    sides = (parsed.fixed, *(bar.terms for bar in parsed.bars))
+    sides = (parsed.fixed, *(bar.terms for bar in parsed.bars), *of_parts)
     variables = [node for side in sides for node in side.variables.values()]
     quantities = [node.parts[0] for node in parsed.fixed.offsets]
     quantities += [] if parsed.trials is None else [parsed.trials]
@@ -157,6 +162,16 @@ def translate(
     if parsed.trials is not None:
         result._parts.append((variables.quantity(parsed.trials, parsed.left_side), {TRIALS: 0}))
         matrices.append(quantity(result._parts[-1][0], parsed.trials.label))
+    of_parts = {}
+    for name, terms in formula._part_terms().items():
+        planned = variables.design(terms)
+        matrices.append(variables.matrix(terms, planned))
+        slopes = np.flatnonzero(find_aliases(matrices[-1], terms.has_intercept)[0])
+        outputs = {
+            f"{name}: {planned['names'][j]}": j for j in slopes[terms.has_intercept :].tolist()
+        }
+        result._parts.append((planned, outputs))
+        of_parts[name] = FromFormula(columns=list(outputs), has_intercept=terms.has_intercept)
     _keep_response(result, parsed, variables)
     levels, means = typical_values(designs[0], variables, sample_weight)
     result._fixed = {
@@ -187,6 +202,7 @@ def translate(
         fixed_matrix=fixed_matrix,
         fixed_names=[column.name for column in kept],
         random_terms=random,
+        linear_parts=of_parts,
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

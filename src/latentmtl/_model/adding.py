@@ -25,6 +25,7 @@ from latentmtl._solvers.sparse.means import Border
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import SummedTable, tempered
 from latentmtl._typing import Array
+from latentmtl.likelihoods._deviations import for_tasks, with_tasks
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._term import SufficientStatistics
 
@@ -129,10 +130,9 @@ class Addition:
         centres: Array,
         layout: Layout,
     ) -> Self:
-        population, term = (
-            before.population,
-            evidence_rule(before.population.likelihood)._frozen_term(table, earlier),
-        )
+        population = before.population
+        likelihood = for_tasks(population.likelihood, before.subset.index)
+        term = evidence_rule(likelihood)._frozen_term(table, earlier)
         between = population.between_regressors(centres)
         problem = Problem(term, population.prior, before.tasks, population.varying, between, layout)
         start = State(population.loadings, population.roots, population.prior_state, term.start())
@@ -157,6 +157,16 @@ class Addition:
     def bound(self) -> float:
         """The bound on all the tasks' rows, with the further ones in the user's units."""
         return float(self.last.bound - self.table.counts.sum() * np.log(self.table.scaling.y_scale))
+
+    @property
+    def population(self) -> Population:
+        """The population, whose likelihood may have learned of these tasks."""
+        before, theirs = (
+            self.before.population,
+            self.problem.term.likelihood_at(self.last.state.likelihood),
+        )
+        likelihood = with_tasks(before.likelihood, self.before.subset.index, theirs)
+        return before if likelihood is before.likelihood else replace(before, likelihood=likelihood)
 
     def kept(self) -> tuple[TaskStore, FittedEffects | None]:
         """Return the model's tasks and effects with the rows added."""

@@ -411,7 +411,14 @@ class VariationalModel(FittedModel):
         (store, effects), seen = addition.kept(), self.column_range
         seen = seen and seen.including(source.extremes())
         as_fitted = self.as_fitted or self
-        return replace(self, store=store, effects=effects, column_range=seen, as_fitted=as_fitted)
+        return replace(
+            self,
+            population=addition.population,
+            store=store,
+            effects=effects,
+            column_range=seen,
+            as_fitted=as_fitted,
+        )
 
     def adapt(self, rows: Rows, subset: TaskSubset) -> Self:
         return self.adapt_from(self.source(rows), subset)

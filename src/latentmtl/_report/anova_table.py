@@ -205,7 +205,10 @@ def anova_table(fit: Report, kind: int, method: str) -> Any:
     each_term, tests = np.eye(len(population.terms)), population.tests(method)
     rows = {term.label: each_term[:0] for term in features.terms if term.label}
     rows |= {term.label: hypotheses.rows(term, kind) for term in hypotheses.terms if term.label}
-    rows |= {term.name: each_term[[j]] for j, term in enumerate(population.terms) if not term.share}
+    between = [
+        (j, t) for j, t in enumerate(population.terms) if not t.share and t.in_parameters is None
+    ]
+    rows |= {term.name: each_term[[j]] for j, term in between}
     found = list(map(tests.jointly, rows.values()))
     if untested := [label for label, own in zip(rows, found, strict=True) if not own.df]:
         warn(

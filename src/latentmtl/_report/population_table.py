@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from latentmtl._model.figures import FitFigures
 from latentmtl._model.model import VariationalModel
@@ -21,6 +22,7 @@ from latentmtl._significance.parameters import free_loadings
 from latentmtl._text import task_names
 from latentmtl._typing import Array
 from latentmtl.effects import OffsetEffect
+from latentmtl.likelihoods._linear_parts import starts
 from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 
@@ -102,7 +104,20 @@ class PopulationTerms:
             for (k, slope), own in zip(found.between_coef.items(), of_centres, strict=True):
                 on_intercept = change[k, k] * np.eye(len(self._free))[0]
                 result.append(Term(f"{fit.names[k]} between tasks", slope, on_intercept, own, 0.0))
-        return result + thresholds
+        return result + thresholds + list(self._of_parts(regressors[0]))
+
+    def _of_parts(self, of_mean: Array) -> Iterator[Term]:
+        """Yield the coefficients of the likelihood's linear parts, such as ``zero: x``."""
+        likelihood = self.model.likelihood
+        parts, size = likelihood._linear_parts, len(likelihood.parameters_)
+        for (name, part), start in zip(
+            reversed([*parts.items()]), starts(parts, size)[::-1], strict=False
+        ):
+            slopes = np.pad(part["to_user"], ((0, 0), (start, size - start - len(part["factor"]))))
+            for term, own in zip(["intercept", *part["names"]], slopes, strict=True):
+                if own.any():
+                    estimate, nothing = own @ likelihood.parameters_, np.zeros(len(self._free))
+                    yield Term(f"{name}: {term}", estimate, nothing, of_mean, 0.0, 0, 0, own)
 
     def _thresholds(self, of_intercept: Array, of_mean: Array) -> Iterator[Term]:
         """Yield the thresholds, which have taken over any mean intercept."""
@@ -149,6 +164,9 @@ class PopulationTerms:
     def _in_shared_parameters(self) -> tuple[Array, Array]:
         joint: Any = self.model.record.details.joint_covariance
         slopes = self.contrasts.reshape(len(self.terms), self._free.size).copy()
+        if joint is None and (of_parts := self.model.likelihood._part_covariance) is not None:
+            of_loadings: Any = self.model.known_covariance()
+            joint = block_diag(of_loadings.reshape(self._free.size, -1), of_parts)
         if joint is None:
             known: Any = self.model.known_covariance()
             slopes[[j for j, t in enumerate(self.terms) if t.in_parameters is not None]] = 0.0

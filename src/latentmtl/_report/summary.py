@@ -13,6 +13,8 @@ from latentmtl._report.variance_table import correlations, variance_shares
 from latentmtl._text import counted, number, one_line
 from latentmtl._typing import Array
 
+_MOST_PART_ROWS = 12
+
 
 def summarise(fit: Report, max_rows: int) -> Summary:
     """Describe a model, with at most ``max_rows`` rows in a table."""
@@ -91,7 +93,13 @@ def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
             rows.append(("noise std", f"{middle} in the median task, from {low} to {high}"))
         elif name == "noise_variance_":
             rows.append(("noise std", number(np.sqrt(value))))
-        elif name == "dispersion_":
+        elif name.endswith("_coef_names_") or (name.endswith("_task_std_") and not value):
+            continue
+        elif name.endswith("_coef_"):
+            pairs = zip(attributes[f"{name}names_"], value, strict=True)
+            shown = [(f"{name[:-6]}: {one_line(str(n), 30)}", number(v)) for n, v in pairs if v]
+            rows += shown[:_MOST_PART_ROWS]
+        elif name == "dispersion_" and "power_" not in attributes:
             rows.append(("dispersion", f"{value:.2f} (1 for Poisson counts)"))
         elif "noise_" not in name:
             cells = (number(v) if isinstance(v, float) else str(v) for v in np.ravel(value))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics
+from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics, with_task_numbers
 from latentmtl._evidence.layout import (
     EACH_WITH_ITSELF,
     Layout,
@@ -31,6 +31,7 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.widened import WidenedPosterior
 from latentmtl._tables.predictors import OnePredictor
 from latentmtl._tables.situations import covariance_root, from_reference, situation_quadratics
+from latentmtl._tables.statistics import summed_by_task
 from latentmtl._typing import Array
 
 
@@ -68,7 +69,7 @@ class _Quadratics(NamedTuple):
     curvature: Array  # H, for each pair
     shift: Array  # h, for each predictor
     constant: Array  # c, in the first predictor of each observation
-    statistics: Sequence[Array] = ()
+    statistics: Any = ()  # already summed within the tasks
 
 
 class JointTable:
@@ -125,9 +126,11 @@ class JointTable:
     def _of_rows(self, function: RowFunction, mean: Array, half: Array) -> _Quadratics:
         rows, variance = self._placed.rows, np.maximum(2 * half, 0.0)
         y, offset = rows.y / self.scaling.y_scale, self.scaling.offset(rows.offset)
-        terms = function(y, mean + offset, variance, rows.columns)
+        terms = function(y, mean + offset, variance, with_task_numbers(rows.columns, self._task))
         share = np.ones(len(y)) if rows.sample_weight is None else rows.sample_weight
-        statistics = [each * share for each in terms.statistics]
+        statistics = summed_by_task(
+            terms.statistics, share, self._task, self._placed.layout.n_tasks
+        )
         return _Quadratics(*row_quadratics(terms, mean, variance, share), statistics)
 
     def _of_situations(self, function: RowFunction, mean: Array, half: Array) -> _Quadratics:
@@ -166,9 +169,8 @@ class JointTable:
         for (a, b), cell in self._placed.places.cells.items():
             right = designs[b][j] if a else designs[b]
             sums[a, b] = summed_products(left[a], right, cell, len(layout.cells[a, b].task))
-        totals = [np.bincount(task, each, layout.n_tasks) for each in statistics]
         evidence = WeightEvidence(matrix, layout=layout, sums=sums)
-        return RowSums(evidence, np.reshape(totals, (-1, layout.n_tasks)))
+        return RowSums(evidence, np.reshape(statistics, (-1, layout.n_tasks)))
 
 
 def _times_own(matrices: Array, cell: Array, vectors: Array) -> Array:

@@ -5,17 +5,25 @@ from functools import partial
 import numpy as np
 
 from latentmtl._rows.rows import Rows
+from latentmtl._tables.linear_parts import with_parts
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood, TrainingSummary
+from latentmtl.likelihoods._optional import is_summarised, part_requests_of
 
 _MOST_SENT = 4096
 """A partition with more distinct values sends this many of its quantiles."""
 
 
-def prepare(likelihood: Likelihood, source: Source, has_mean_intercept: bool) -> Likelihood:
-    """Return the likelihood to fit. Only one that asks for it costs a pass over the rows."""
-    if not wants_summary(likelihood):
+def prepare(
+    likelihood: Likelihood, source: Source, has_mean_intercept: bool, names: dict[str, list[str]]
+) -> Likelihood:
+    """Return the likelihood to fit. Only one that asks for it costs a pass over the rows.
+
+    ``names`` are those of the slopes in each of its linear parts.
+    """
+    likelihood = with_parts(likelihood, source, names)
+    if not is_summarised(likelihood):
         return likelihood
     most = _MOST_SENT if source.rows is None else np.inf
     parts = [part for _, part in source.map(lambda tasks: partial(_summarise, likelihood, most))]
@@ -24,9 +32,8 @@ def prepare(likelihood: Likelihood, source: Source, has_mean_intercept: bool) ->
 
 
 def wants_summary(likelihood: Likelihood) -> bool:
-    """Ask the likelihood, about no rows."""
-    columns = dict.fromkeys(likelihood.column_names(has_targets=True), np.zeros(0))
-    return likelihood.with_columns(columns).summarised(np.zeros(0), None) is not None
+    """Say whether the likelihood must see all rows before it can be used."""
+    return bool(part_requests_of(likelihood)) or is_summarised(likelihood)
 
 
 def _summarise(likelihood: Likelihood, most: float, rows: Rows) -> Array:

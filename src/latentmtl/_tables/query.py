@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.interface import with_task_numbers
 from latentmtl._numerics.columns import own_predictors
 from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._rows.blocks import Block
@@ -104,7 +105,10 @@ class Query:
     def likelihood_for_rows(self, likelihood: Likelihood) -> Likelihood:
         """Give the likelihood its columns, shaped to broadcast against the predictions."""
         shape = (-1, 1) if self.task is None else (-1,)
-        result = likelihood.with_columns({k: v.reshape(shape) for k, v in self.columns.items()})
+        columns = {name: values.reshape(shape) for name, values in self.columns.items()}
+        result = likelihood.with_columns(
+            with_task_numbers(columns, self.by_row(self.subset.index[None])[0])
+        )
         return (
             result
             if self.transform is None

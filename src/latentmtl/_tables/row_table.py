@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics
+from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics, with_task_numbers
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.row_space import RowPosterior
+from latentmtl._tables.statistics import summed_by_task
 
 
 class RowTable:
@@ -34,11 +35,12 @@ class RowTable:
         if posterior is not None:  # Observations from before ``adapt`` come after ours.
             mean, variance = posterior.predictor_mean[:count], posterior.predictor_variance[:count]
         y, offset = long.y / self.scaling.y_scale, self.scaling.offset(long.offset)
-        terms = function(y, mean + offset, variance, long.columns)
+        task = long.observations()[1]
+        terms = function(y, mean + offset, variance, with_task_numbers(long.columns, task))
         quadratics = row_quadratics(terms, mean, variance, long.sample_weight)
         share = np.ones(count) if long.sample_weight is None else long.sample_weight
-        statistics = [self._rows.sum_by_task(values * share) for values in terms.statistics]
+        statistics = summed_by_task(terms.statistics, share, task, long.n_tasks)
         return RowSums(
             RowEvidence(self._rows, np.stack(np.broadcast_arrays(*quadratics))),
-            np.reshape(statistics, (-1, long.n_tasks)),
+            statistics,
         )

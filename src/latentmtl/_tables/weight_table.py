@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.interface import RowFunction, RowSums
+from latentmtl._evidence.interface import RowFunction, RowSums, with_task_numbers
 from latentmtl._evidence.moments import WeightMoments
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.batches import Batch, batches
@@ -15,6 +15,7 @@ from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.row_kernels import row_moments, standardised, sum_quadratics
+from latentmtl._tables.statistics import summed_in_rectangle
 from latentmtl._typing import Array
 
 
@@ -79,6 +80,7 @@ class WeightTable:
             )
         offset = self.scaling.offset(None if self.rows.offset is None else self.rows.offset[index])
         columns = {name: values[index] for name, values in self.rows.columns.items()}
+        columns = with_task_numbers(columns, tasks[:, None])
         return _Rectangle(tasks, index, y / self.scaling.y_scale, sample_weight, offset, columns)
 
     def _design(self, rectangle: _Rectangle, keep: bool) -> Array:
@@ -112,7 +114,7 @@ class WeightTable:
         size = self.scaling.n_weights + 1
         matrix = np.zeros((self.rows.n_tasks, size, size))
 
-        def work(part: _Rectangle) -> tuple[Array | None, list[Array]]:
+        def work(part: _Rectangle) -> tuple[Array | None, Array]:
             design = self._design(part, keep=moments is not None)
             if moments is None:
                 mean = variance = np.zeros(1)
@@ -125,7 +127,7 @@ class WeightTable:
             if self._is_cut:  # Where several rectangles add to one task, they must do so in turn.
                 tasks, summed = np.arange(len(tasks)), np.empty((len(tasks), size, size))
             sum_quadratics(design, *terms[:3], mean, variance, share, tasks, summed)
-            totals = [np.broadcast_to(v * share, part.y.shape).sum(1) for v in terms.statistics]
+            totals = summed_in_rectangle(terms.statistics, share, part.y.shape)
             return summed if self._is_cut else None, totals
 
         by_rectangle = []
@@ -137,7 +139,6 @@ class WeightTable:
             elif summed is not None:
                 matrix[part.tasks] += summed
         statistics = [
-            np.bincount(self._tasks, np.concatenate(totals), len(matrix))
-            for totals in zip(*by_rectangle, strict=True)
+            np.bincount(self._tasks, each, len(matrix)) for each in np.hstack(by_rectangle)
         ]
         return RowSums(WeightEvidence(matrix), np.array(statistics).reshape(-1, len(matrix)))

@@ -7,6 +7,7 @@ from latentmtl.likelihoods._censored import CensoredLikelihood
 from latentmtl.likelihoods._censored_gaussian import CensoredGaussianLikelihood
 from latentmtl.likelihoods._choice import ChoiceLikelihood
 from latentmtl.likelihoods._counts import on_counts
+from latentmtl.likelihoods._dispersion import DispersionLikelihood
 from latentmtl.likelihoods._gamma import GammaLikelihood
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
 from latentmtl.likelihoods._logistic import LogisticLikelihood
@@ -19,6 +20,7 @@ from latentmtl.likelihoods._student_t import StudentTLikelihood
 from latentmtl.likelihoods._training_summary import TrainingSummary
 from latentmtl.likelihoods._tweedie import TweedieLikelihood
 from latentmtl.likelihoods._weibull import WeibullLikelihood
+from latentmtl.likelihoods._zero_part import HurdleLikelihood, ZeroInflatedLikelihood
 
 __all__ = [
     "BetaLikelihood",
@@ -26,8 +28,10 @@ __all__ = [
     "CensoredGaussianLikelihood",
     "CensoredLikelihood",
     "ChoiceLikelihood",
+    "DispersionLikelihood",
     "GammaLikelihood",
     "GaussianLikelihood",
+    "HurdleLikelihood",
     "Likelihood",
     "LogisticLikelihood",
     "NegativeBinomialLikelihood",
@@ -39,5 +43,6 @@ __all__ = [
     "TrainingSummary",
     "TweedieLikelihood",
     "WeibullLikelihood",
+    "ZeroInflatedLikelihood",
     "on_counts",
 ]

@@ -54,6 +54,11 @@ class QuadraticApproximation:
     def n_shared(self) -> int:
         return self.n_learned
 
+    @property
+    def _n_front(self) -> int:
+        """How many entries of the state come before the evidence."""
+        return self.n_learned
+
     def held_at(self, parameters: Array) -> Self:
         """Return the term with these parameters, whose state is then the evidence alone."""
         return replace(self, likelihood=self.likelihood_at(parameters), n_learned=0)
@@ -67,7 +72,7 @@ class QuadraticApproximation:
         return np.concatenate([self.likelihood.parameters_[: self.n_learned], *evidence])
 
     def for_branches(self, state: Array, n_branches: int) -> Array:
-        parameters, evidence = np.split(state, [self.n_learned])
+        parameters, evidence = np.split(state, [self._n_front])
         return np.concatenate([parameters, *[evidence] * n_branches])
 
     def likelihood_at(self, state: Array) -> Likelihood:
@@ -78,7 +83,7 @@ class QuadraticApproximation:
 
     def evidence(self, state: Array) -> list[Evidence]:
         size = len(self._with_earlier(self.first, 0).values)
-        by_branch = state[self.n_learned :].reshape(-1, size)
+        by_branch = state[self._n_front :].reshape(-1, size)
         return [self._with_earlier(self.first, g).with_values(v) for g, v in enumerate(by_branch)]
 
     def refit(self, state: Array, evidence: list[Evidence], posteriors: LazyPosteriors) -> Refit:
@@ -89,7 +94,7 @@ class QuadraticApproximation:
             or not posterior.regressors.responsibility.max() < _NEGLIGIBLE_RESPONSIBILITY
         }
         likelihood = StandardisedLikelihood(self.likelihood_at(state), self.table.scaling.y_scale)
-        function = likelihood.learning_terms if self.n_learned else likelihood.expectation
+        function = likelihood.learning_terms if self._n_front else likelihood.expectation
         passes = self.table.evidence_for_each(function, list(in_use.values()))
 
         correction, refitted = 0.0, list(evidence)
@@ -99,14 +104,17 @@ class QuadraticApproximation:
             refitted[branch] = self._with_earlier(sums.evidence, branch)
             gain = posterior.expected(refitted[branch]) - posterior.expected(evidence[branch])
             correction += float(responsibility @ gain)
-            parameter_sums = parameter_sums + sums.statistics @ responsibility
+            parameter_sums = parameter_sums + sums.statistics * responsibility
         return Refit(correction, refitted, parameter_sums)
 
     def update(self, state: Array, refit: Refit, posteriors: LazyPosteriors) -> Array:
-        parameters = np.zeros(0)
-        if self.n_learned:
-            parameters = self.likelihood_at(state).update_parameters(refit.parameter_sums)
-        return np.concatenate([parameters, *(each.values for each in refit.evidence)])
+        evidence = (each.values for each in refit.evidence)
+        return np.concatenate([self._updated_front(state, refit), *evidence])
+
+    def _updated_front(self, state: Array, refit: Refit) -> Array:
+        if not self.n_learned:
+            return np.zeros(0)
+        return self.likelihood_at(state).update_parameters(refit.parameter_sums.sum(1))
 
     def log_noise_slope(self, state: Array, updated: Array) -> None:
         return None

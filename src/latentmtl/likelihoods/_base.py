@@ -1,14 +1,16 @@
 """The interface that every likelihood shares."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from latentmtl._numerics.solvers import bounded_newton_step, off_asymptotes
 from latentmtl._typing import Array
+from latentmtl.likelihoods._linear_parts import LinearPart, slope_precisions, starts
 from latentmtl.likelihoods._numerical import (
     average_over_normal,
     differentiate,
@@ -300,10 +302,7 @@ class Likelihood(TargetModel):
             By default the result of a Newton step, which allows for :meth:`parameter_penalty`.
         """
         size = len(self.parameters_)
-        sums = sums + gradient_and_curvature(
-            lambda point: np.array(-self.with_parameters(point).parameter_penalty()),
-            self.parameters_,
-        )
+        sums = sums + self._log_prior_derivatives()
         gradient, curvature = sums[:size], sums[size:].reshape(size, size)
         limits = self.parameter_limits(self._spread)
         moved = bounded_newton_step(self.parameters_, gradient, curvature, *limits)
@@ -359,6 +358,25 @@ class Likelihood(TargetModel):
     _learns_noise: ClassVar[bool] = False  # Whether a learned variance divides that evidence.
     _optional_columns: ClassVar[tuple[str, ...]] = ()  # Arguments whose column a frame may lack.
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
+
+    _linear_parts: Mapping[str, LinearPart] = MappingProxyType({})
+    _part_covariance: Array | None = None  # of the parameters, if there are parts
+
+    def _log_prior_derivatives(self) -> Array:
+        """Return the gradient and minus the flat Hessian of minus ``parameter_penalty``."""
+        point, size = self.parameters_, len(self.parameters_)
+        precision = slope_precisions(self._linear_parts, size, self.regularization_)
+        gradient, curvature = -precision * point, np.diag(precision)
+        others = starts(self._linear_parts, size)  # The parts' slopes are too many for differences.
+
+        def log_prior(shift: Array) -> Array:
+            moved = point + np.bincount(others, shift, size)
+            return np.array(-self.with_parameters(moved).parameter_penalty())
+
+        found = np.array(gradient_and_curvature(log_prior, np.zeros(len(others))))
+        gradient[others] = found[: len(others)]
+        curvature[np.ix_(others, others)] = found[len(others) :].reshape(len(others), len(others))
+        return np.append(gradient, curvature)
 
     def _to_fit(self) -> "Likelihood":
         """Return the likelihood that this one stands for, once its settings are checked."""

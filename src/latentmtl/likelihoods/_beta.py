@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, digamma, expit, gammaln, logit
 
+from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._predictor import Predictor
@@ -20,6 +21,12 @@ class BetaLikelihood(Likelihood):
     It is for shares that count nothing, such as the part of a budget or of an area. For successes
     out of a known number, use :class:`BinomialLikelihood`. Shares of exactly 0 or 1 are refused.
 
+    Parameters
+    ----------
+    dispersion_features : sequence of str or int, default=None
+        Columns of X that move the logarithm of the precision. They stay features too, and
+        :class:`DispersionLikelihood` is fitted in this one's place.
+
     Attributes
     ----------
     precision_ : float
@@ -27,6 +34,9 @@ class BetaLikelihood(Likelihood):
     """
 
     logit_link = True
+
+    def __init__(self, dispersion_features: Any = None) -> None:
+        self.dispersion_features = dispersion_features
 
     @property
     def _precision(self) -> Any:
@@ -45,6 +55,7 @@ class BetaLikelihood(Likelihood):
             raise ValueError(
                 f"y holds {at_an_end[0]:g}, but BetaLikelihood needs shares strictly between 0 and "
                 "1. If they are counted out of a total, give the counts to BinomialLikelihood. "
+                "For true zeros, use HurdleLikelihood('beta'). "
                 "If they were rounded, move all shares "
                 "inwards: (y * (n - 1) + 0.5) / n for n rows."
             )
@@ -81,7 +92,7 @@ class BetaLikelihood(Likelihood):
         """Return the exact log-likelihood and its derivatives. The curvature may be negative."""
         (a, b), total = self._shapes(predictor), self._precision
         slope = a * b / total * (logit(y) - digamma(a) + digamma(b))
-        information = (b**2 * _scaled_trigamma(a) + a**2 * _scaled_trigamma(b)) / total**2
+        information = (b**2 * scaled_trigamma(a) + a**2 * scaled_trigamma(b)) / total**2
         return self._log_beta(y, a, b), slope, information - slope * (b - a) / total
 
     def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
@@ -116,8 +127,10 @@ class BetaLikelihood(Likelihood):
         value = self._log_beta(y, a, b) - 0.5 * variance * information
         slope = a * n * (gap_a - gap_b) - 0.5 * variance * in_mean
         first = total * digamma(total) + a * gap_a + b * gap_b - in_precision
-        second = _scaled_trigamma(a) + _scaled_trigamma(b) - _scaled_trigamma(total) - first
+        second = scaled_trigamma(a) + scaled_trigamma(b) - scaled_trigamma(total) - first
         return (value, slope, information), (first, second)
+
+    _row_derivatives = expectation_and_statistics
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the precision."""
@@ -140,10 +153,3 @@ class BetaLikelihood(Likelihood):
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw shares."""
         return np.clip(rng.beta(*self._shapes(predictor)), 1e-300, 1 - 1e-16)
-
-
-def _scaled_trigamma(x: Any) -> Array:
-    """Return ``x**2 * trigamma(x)``, by three steps of its recurrence and then its series."""
-    z = 1 / (x + 3)
-    series = z * (1 + z * (1 / 2 + z * (1 / 6 - z**2 * (1 / 30 - z**2 / 42))))
-    return 1 + x**2 * (1 / (x + 1) ** 2 + 1 / (x + 2) ** 2 + series)

@@ -1,15 +1,14 @@
 """Targets of any kind, of which some are only known to lie beyond a limit."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import logit
 
-from latentmtl._checks import check_option
 from latentmtl._typing import Array
+from latentmtl.likelihoods._all_names import LIKELIHOODS
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._censored_gaussian import (
     CANNOT_SIMULATE,
@@ -18,23 +17,15 @@ from latentmtl.likelihoods._censored_gaussian import (
     check_flags,
     check_some_are_known,
 )
-from latentmtl.likelihoods._gaussian import GaussianLikelihood
-from latentmtl.likelihoods._names import LIKELIHOODS
-from latentmtl.likelihoods._numerical import gradient_and_curvature
-from latentmtl.likelihoods._optional import rivals_of, row_sizes_of
+from latentmtl.likelihoods._dispersion import with_dispersion
+from latentmtl.likelihoods._optional import is_summarised, rivals_of
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._tails import expected_log_tail, of_rows
 from latentmtl.likelihoods._training_summary import TrainingSummary
-
-_FITTED_STATE = ("parameters_", "regularization_", "least_noise_", "_spread", "columns_")
-
-
-def _of_the_truth(name: str) -> Any:
-    """Return a property that reads a trait off the uncensored likelihood."""
-    return property(lambda self: getattr(self._truth, name), doc="As without the censoring.")
+from latentmtl.likelihoods._wrapper import WrappingLikelihood
 
 
-class CensoredLikelihood(Likelihood):
+class CensoredLikelihood(WrappingLikelihood):
     """Another likelihood, where some rows hold a limit in place of the truth.
 
     Sales in a week that sold out say only that demand was at least as much, and a machine that
@@ -70,38 +61,17 @@ class CensoredLikelihood(Likelihood):
     """
 
     loss_name = "censored_log_loss"
-    is_discrete, non_negative = _of_the_truth("is_discrete"), _of_the_truth("non_negative")
-    log_link, logit_link = _of_the_truth("log_link"), _of_the_truth("logit_link")
-    identity_link, scale_free = _of_the_truth("identity_link"), _of_the_truth("scale_free")
-    _is_refined = _of_the_truth("_is_refined")
     _targets_sum_to_rates = False
-
-    _prepared: Likelihood | None = None  # the likelihood of the truth, once it has seen the rows
+    _named = LIKELIHOODS
 
     def __init__(self, likelihood: str | Likelihood, censoring_column: str | int) -> None:
         self.likelihood = likelihood
         self.censoring_column = censoring_column
 
-    @property
-    def _truth(self) -> Likelihood:
-        """The uncensored likelihood, with this one's parameters and rows."""
-        given = self._prepared or self.likelihood
-        if not isinstance(given, Likelihood):  # If the name is not valid, ``check`` refuses it.
-            given = LIKELIHOODS.get(str(given), GaussianLikelihood)()
-        result: Any = copy(given)
-        vars(result).update({k: v for k, v in vars(self).items() if k in _FITTED_STATE})
-        return result
-
-    def _around(self, truth: Likelihood) -> Self:
-        result = copy(self)
-        result._prepared = truth
-        return result
-
     def check(self) -> None:
         """Refuse a likelihood whose targets cannot be censored."""
-        if not isinstance(self.likelihood, Likelihood):
-            check_option("likelihood", self.likelihood, LIKELIHOODS, " or a likelihood object")
-        (truth := self._truth).check()
+        super().check()
+        truth = with_dispersion(self._given)
         if truth.is_classifier or FLAGS in truth.column_names(has_targets=True):
             raise ValueError(
                 f"CensoredLikelihood has likelihood={self.likelihood!r}, but needs one of counts "
@@ -116,67 +86,52 @@ class CensoredLikelihood(Likelihood):
             )
 
     def _to_fit(self) -> Likelihood:
-        if self._truth._has_exact_evidence:
+        truth = with_dispersion(self._given)._to_fit()
+        if truth._has_exact_evidence:
             return CensoredGaussianLikelihood(self.censoring_column)
-        return self
+        return self._around(truth)
 
     # Reading rows.
 
     def column_names(self, has_targets: bool) -> dict[str, Any]:
         """Add the column of flags, which say how to read y."""
         flags = {FLAGS: self.censoring_column} if has_targets else {}
-        return self._truth.column_names(has_targets) | flags
-
-    def check_columns(self) -> None:
-        """Check the other likelihood's columns."""
-        self._truth.check_columns()
+        return super().column_names(has_targets) | flags
 
     def check_targets(self, y: Array) -> None:
         """Refuse flags other than -1, 0 and 1, and limits that the truth cannot have."""
         check_flags(self.censoring_column, self.columns_[FLAGS])
-        self._truth.check_targets(y)
+        super().check_targets(y)
 
     def summarised(self, y: Array, offset: Array | None) -> Array:
         """Return what the other likelihood needs, or else the flags."""
-        own = self._truth.summarised(y, offset)
+        own = super().summarised(y, offset)
         return self.columns_[FLAGS] if own is None else own
 
     def prepared(self, summary: TrainingSummary) -> Self:
         """Prepare the other likelihood."""
-        truth = self._truth
-        if (result := truth.prepared(summary)) is truth:  # The summary is of the flags.
+        if not is_summarised(self._given):  # The summary is of the flags.
             check_some_are_known(self.censoring_column, summary)
-        return self._around(result)
+            return self
+        return super().prepared(summary)
 
     def rivals(self) -> Sequence[Self]:
         """Censor the other likelihood's rivals."""
-        return [self._around(each) for each in rivals_of(self._truth)]
-
-    def row_sizes(self) -> Array | None:
-        """Return the other likelihood's."""
-        return row_sizes_of(self._truth)
+        return [self._around(each) for each in rivals_of(self._inner)]
 
     # Fitting.
 
-    def working_response(self, y: Array, offset: Array | None) -> Array:
-        """Take each limit for the truth."""
-        return self._truth.working_response(y, offset)
-
     def first_expectation(self, y: Array, mean: Array) -> tuple[Array, Array, Array]:
         """Take each limit for the truth."""
-        return self._truth.first_expectation(y, mean)
+        return self._inner.first_expectation(y, mean)
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
-        return self._with_tails(self._truth.log_density(y, predictor), y, predictor, np.zeros(1))
-
-    def log_probability(self, y: Array, predictor: Array) -> Array:
-        """Return the log-likelihood."""
-        return self.log_density(y, predictor)[0]
+        return self._with_tails(self._inner.log_density(y, predictor), y, predictor, np.zeros(1))
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood, by quadrature in censored rows."""
-        return self._with_tails(self._truth.expectation(y, mean, variance), y, mean, variance)
+        return self._with_tails(self._inner.expectation(y, mean, variance), y, mean, variance)
 
     def _with_tails(
         self, uncensored: Sequence[Array], y: Array, mean: Array, variance: Array
@@ -187,7 +142,7 @@ class CensoredLikelihood(Likelihood):
         )
         result, rows = np.array(terms), np.flatnonzero(side)
         if len(rows):
-            truth, limit = of_rows(self._truth, rows, y.shape), y.flat[rows]
+            truth, limit = of_rows(self._inner, rows, y.shape), y.flat[rows]
             precision = truth.log_density(limit, truth.working_response(limit, None))[2]
             precision = np.maximum(np.abs(precision), 0.1 / self._spread**2)
             side, mean, variance = (each.flat[rows] for each in (side, mean, variance))
@@ -199,45 +154,20 @@ class CensoredLikelihood(Likelihood):
             result.reshape(3, -1)[:, rows] = tails
         return result[0], result[1], result[2]
 
-    def initial_parameters(self, spread: float) -> Array:
-        """Start the other likelihood's."""
-        return self._truth.initial_parameters(spread)
-
-    def parameter_limits(self, spread: float) -> tuple[Any, Any]:
-        """Return the other likelihood's."""
-        return self._truth.parameter_limits(spread)
-
-    def parameter_penalty(self) -> float:
-        """Return the other likelihood's."""
-        return self._truth.parameter_penalty()
-
-    def expectation_and_statistics(
-        self, y: Array, mean: Array, variance: Array
-    ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slopes and curvatures in the parameters, by finite differences."""
-        terms = self.expectation(y, mean, variance)
-
-        def value(point: Array) -> Array:
-            if point is self.parameters_:
-                return terms[0]
-            return self.with_parameters(point).expectation(y, mean, variance)[0]
-
-        return terms, gradient_and_curvature(value, self.parameters_)
-
     def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
         """Return the other likelihood's."""
-        return self._truth.diagnostic_statistics(y, mean, variance)
+        return self._inner.diagnostic_statistics(y, mean, variance)
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report as the other likelihood does."""
-        return self._truth.describe_fit(diagnostics)
+        return self._inner.describe_fit(diagnostics)
 
     def _wider_family(self) -> Likelihood | None:
-        wider = self._truth._wider_family()
+        wider = self._inner._wider_family()
         return None if wider is None else CensoredLikelihood(wider, self.censoring_column)
 
     def _dispersion_under(self, wider: Any, mean_count: float) -> float:
-        return self._truth._dispersion_under(wider._truth, mean_count)
+        return self._inner._dispersion_under(wider._inner, mean_count)
 
     def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
         # Residuals from limits say nothing of the dispersion, so only the wider family does.
@@ -249,21 +179,21 @@ class CensoredLikelihood(Likelihood):
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Return the moments of the uncensored truth."""
-        return self._truth.predictive_moments(predictor)
+        return self._inner.predictive_moments(predictor)
 
     def cdf(self, y: Array, predictor: Array) -> Array:
         """Return the probability that the truth is at most y."""
-        return self._truth.cdf(y, predictor)
+        return self._inner.cdf(y, predictor)
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return a quantile of the uncensored truth."""
-        return self._truth.quantile(predictor, level)
+        return self._inner.quantile(predictor, level)
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw the truth, unless some of the rows at hand are censored."""
         if np.any(self.columns_.get(FLAGS, 0)):
             raise ValueError(CANNOT_SIMULATE)
-        return self._truth.sample(predictor, rng)
+        return self._inner.sample(predictor, rng)
 
     def _predictor_of(self, mean: Array) -> Array:
         """Return the known linear predictors that give these means."""

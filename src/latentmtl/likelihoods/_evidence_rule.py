@@ -10,6 +10,7 @@ from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._typing import Array
 from latentmtl.likelihoods._approximation import QuadraticApproximation, SampledApproximation
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._deviations import WithDeviations, has_deviations
 from latentmtl.likelihoods._term import LikelihoodTerm, SufficientStatistics
 
 
@@ -49,14 +50,10 @@ class _ByQuadratics:
         own.regularization_ = min(regularization, float(table.counts.sum()) / 4)
         if regularization and table.counts.sum() < 2 * table.scaling.n_weights:
             own.least_noise_ = 1e-4
-        return self._approximation.learning(own, table)
+        return _approximation(own).learning(own, table)
 
     def _frozen_term(self, table: Table, earlier: SufficientStatistics) -> LikelihoodTerm:
-        return self._approximation.frozen(self.likelihood, table, earlier)
-
-    @property
-    def _approximation(self) -> type[QuadraticApproximation]:
-        return SampledApproximation if self.likelihood._has_alternatives else QuadraticApproximation
+        return _approximation(self.likelihood).frozen(self.likelihood, table, earlier)
 
     def _stored_evidence(self, statistics: SufficientStatistics, noise: Array) -> list[Evidence]:
         return list(statistics.evidence)
@@ -66,3 +63,9 @@ class _ByQuadratics:
     ) -> tuple[Array, Array]:
         _, slope, curvature = self.likelihood.expectation(y, mean, variance)
         return slope, np.broadcast_to(curvature, y.shape)
+
+
+def _approximation(likelihood: Likelihood) -> type[QuadraticApproximation]:
+    if likelihood._has_alternatives:
+        return SampledApproximation
+    return WithDeviations if has_deviations(likelihood) else QuadraticApproximation

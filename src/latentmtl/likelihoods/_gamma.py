@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import digamma, gammainc, gammaincinv, gammaln, polygamma
 
+from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._predictor import Predictor
@@ -20,6 +21,12 @@ class GammaLikelihood(Likelihood):
     Unlike a Gaussian fit to log y, it predicts the mean amount and not the median. The shape is
     learned, between 0.01 and 10 million.
 
+    Parameters
+    ----------
+    dispersion_features : sequence of str or int, default=None
+        Columns of X that move the logarithm of the shape. They stay features too, and
+        :class:`DispersionLikelihood` is fitted in this one's place.
+
     Attributes
     ----------
     shape_ : float
@@ -31,14 +38,19 @@ class GammaLikelihood(Likelihood):
     loss_name = "mean_gamma_deviance"
     _deviance_power = 2.0
 
+    def __init__(self, dispersion_features: Any = None) -> None:
+        self.dispersion_features = dispersion_features
+
     @property
-    def _shape(self) -> float:
-        return float(np.exp(self.parameters_[0]))
+    def _shape(self) -> Any:
+        return np.exp(self.parameters_[0])
 
     def check_targets(self, y: Array) -> None:
         """Refuse zeros and negative amounts."""
         if y.min() <= 0:
-            suits = "'tweedie', which takes zeros" if y.min() == 0 else "'student_t'"
+            suits = (
+                "'tweedie' or 'hurdle_gamma', which take zeros" if y.min() == 0 else "'student_t'"
+            )
             raise ValueError(
                 f"y holds {y.min():g}, but GammaLikelihood needs amounts above 0. Correct such "
                 f"rows, or use likelihood='gaussian' or {suits}."
@@ -84,6 +96,14 @@ class GammaLikelihood(Likelihood):
         terms = value, shape * excess, shape * np.maximum(1 + excess, 1e-9)
         return terms, (half_deviance, np.ones(1))
 
+    def _row_derivatives(
+        self, y: Array, mean: Array, variance: Array
+    ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
+        terms, (half_deviance, _) = self.expectation_and_statistics(y, mean, variance)
+        shape = self._shape
+        slope = shape * (self.parameters_[0] - digamma(shape) - half_deviance)
+        return terms, (slope, scaled_trigamma(shape) - shape - slope)
+
     def update_parameters(self, sums: Array) -> Array:
         """Solve ``log(shape) - digamma(shape) = half the mean deviance``, by Newton in 1/shape."""
         target = np.clip(sums[0] / sums[1], 0.1 * self.least_noise_, 2 / _LEAST_SHAPE)
@@ -96,7 +116,7 @@ class GammaLikelihood(Likelihood):
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the shape."""
-        return {"shape_": self._shape}, None
+        return {"shape_": float(self._shape)}, None
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Return the moments of a gamma amount whose mean is log-normal."""

@@ -52,6 +52,9 @@ class GaussianLikelihood(Likelihood):
         learned, so one row for each task is enough, and there are no attributes about it. It is not
         a feature. Intervals and draws are of a new estimate in rows that have the column, and of
         the true value in a frame without it.
+    dispersion_features : sequence of str or int, default=None
+        Columns of X that move the logarithm of the noise variance. They stay features too, and
+        :class:`DispersionLikelihood` is fitted in this one's place.
 
     Attributes
     ----------
@@ -83,10 +86,13 @@ class GaussianLikelihood(Likelihood):
         noise: str = "auto",
         precision_column: str | int | None = None,
         std_error_column: str | int | None = None,
+        *,
+        dispersion_features: Any = None,
     ) -> None:
         self.noise = noise
         self.precision_column = precision_column
         self.std_error_column = std_error_column
+        self.dispersion_features = dispersion_features
 
     @property
     def max_curvature(self) -> float | None:  # type: ignore[override]

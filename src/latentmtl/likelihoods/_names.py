@@ -1,4 +1,4 @@
-"""The likelihoods that a string can name."""
+"""The likelihoods that a string can name, and that hold no other."""
 
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._beta import BetaLikelihood
@@ -12,7 +12,7 @@ from latentmtl.likelihoods._student_t import StudentTLikelihood
 from latentmtl.likelihoods._tweedie import TweedieLikelihood
 from latentmtl.likelihoods._weibull import WeibullLikelihood
 
-LIKELIHOODS: dict[str, type[Likelihood]] = {
+PLAIN_LIKELIHOODS: dict[str, type[Likelihood]] = {
     "gaussian": GaussianLikelihood,
     "logistic": LogisticLikelihood,
     "poisson": PoissonLikelihood,

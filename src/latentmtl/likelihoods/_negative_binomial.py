@@ -1,18 +1,20 @@
 """Counts that vary more than Poisson counts do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, digamma, expit, gammaln, polygamma
+from scipy.special import betainc, digamma, expit, gammaln
 
+from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
-from latentmtl.likelihoods._counts import draw_counts, on_counts, rate_moments
+from latentmtl.likelihoods._counts import draw_counts, on_counts, rate_moments, rate_of
 from latentmtl.likelihoods._logistic import LogisticLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 
 _LOG_SHAPES = (np.log(1e-3), np.log(1e5))
+_MOST_LOG_MEAN = 150.0
 
 
 class NegativeBinomialLikelihood(Likelihood):
@@ -20,6 +22,12 @@ class NegativeBinomialLikelihood(Likelihood):
 
     The shape is learned, between 0.001 and 100,000, where the counts are as good as Poisson.
     Give the logarithm of an exposure as the estimator's ``offset_column``.
+
+    Parameters
+    ----------
+    dispersion_features : sequence of str or int, default=None
+        Columns of X that move the logarithm of the shape. They stay features too, and
+        :class:`DispersionLikelihood` is fitted in this one's place.
 
     Attributes
     ----------
@@ -32,9 +40,12 @@ class NegativeBinomialLikelihood(Likelihood):
     log_link = True
     _deviance_power = 1.0
 
+    def __init__(self, dispersion_features: Any = None) -> None:
+        self.dispersion_features = dispersion_features
+
     @property
-    def _shape(self) -> float:
-        return float(np.exp(self.parameters_[0]))
+    def _shape(self) -> Any:
+        return np.exp(self.parameters_[0])
 
     def initial_parameters(self, spread: float) -> Array:
         """Start the logarithm of the shape."""
@@ -48,6 +59,10 @@ class NegativeBinomialLikelihood(Likelihood):
         """Return the logarithm of the count plus a half."""
         return np.log(y + 0.5) - (0.0 if offset is None else offset)
 
+    def _on_counts(self, function: Callable[[Array], Array], y: Array) -> Array:
+        """Use a table, unless the rows differ in their shape."""
+        return function(y) if np.ndim(self._shape) else on_counts(function, y)
+
     def _constant(self, y: Array) -> Array:
         shape = self._shape
         return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) - y * self.parameters_[0]
@@ -56,7 +71,7 @@ class NegativeBinomialLikelihood(Likelihood):
         """Return the constant, and the gamma functions' part of the two derivatives."""
         shape = self._shape
         first = shape * (digamma(y + shape) - digamma(shape))
-        second = shape**2 * (polygamma(1, y + shape) - polygamma(1, shape))
+        second = (shape / (y + shape)) ** 2 * scaled_trigamma(y + shape) - scaled_trigamma(shape)
         return np.stack([self._constant(y), first, second])
 
     def log_probability(self, y: Array, predictor: Array) -> Array:
@@ -65,9 +80,11 @@ class NegativeBinomialLikelihood(Likelihood):
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
-        log_odds, total = predictor - self.parameters_[0], y + self._shape
-        value = on_counts(self._constant, y) + y * predictor - total * np.logaddexp(0.0, log_odds)
-        return value, y - total * expit(log_odds), total * expit(log_odds) * expit(-log_odds)
+        predictor = np.minimum(predictor, _MOST_LOG_MEAN)
+        odds, total = rate_of(predictor - self.parameters_[0]), y + self._shape
+        value = self._on_counts(self._constant, y) + y * predictor - total * np.log1p(odds)
+        expected = total * odds / (1 + odds)
+        return value, y - expected, expected / (1 + odds)
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood: that of y successes and ``shape`` failures."""
@@ -85,15 +102,24 @@ class NegativeBinomialLikelihood(Likelihood):
         failure, failure_slope, bend = LogisticLikelihood().expectation(
             np.zeros(log_odds.shape), log_odds, variance
         )
-        constant, first, second = on_counts(self._in_log_shape, y)
+        constant, first, second = self._on_counts(self._in_log_shape, y)
         total, direct = y + shape, first + shape * failure
         slope, curvature = y + total * failure_slope, total * bend
         statistics = direct - slope, curvature + 2 * shape * failure_slope - direct - second
         return (constant + y * mean + total * failure, slope, curvature), statistics
 
+    _row_derivatives = expectation_and_statistics
+
+    def _log_zero(self, predictor: Array) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
+        """Return the same for a count of zero at a known predictor, with all its digits."""
+        shape, odds = self._shape, rate_of(predictor - self.parameters_[0])
+        value, chance = -shape * np.log1p(odds), odds / (1 + odds)
+        slope = -shape * chance
+        return (value, slope, slope * (chance - 1)), (value - slope, slope * (1 + chance) - value)
+
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the shape."""
-        return {"shape_": self._shape}, None
+        return {"shape_": float(self._shape)}, None
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Add the gamma variation of the rate to the moments of a Poisson count."""

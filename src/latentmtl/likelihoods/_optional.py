@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._linear_parts import PartRequest
 
 
 def rivals_of(likelihood: Likelihood) -> Sequence[Likelihood]:
@@ -25,3 +28,14 @@ def absorbed(likelihood: Likelihood, intercept: float) -> Likelihood | None:
 def row_sizes_of(likelihood: Likelihood) -> Array | None:
     """Return how many observations each row sums, or None for one each."""
     return likelihood.row_sizes() if hasattr(likelihood, "row_sizes") else None
+
+
+def part_requests_of(likelihood: Likelihood) -> Sequence[PartRequest]:
+    """Return the linear parts that a likelihood asks for, in the order of their parameters."""
+    return likelihood._part_requests() if hasattr(likelihood, "_part_requests") else ()
+
+
+def is_summarised(likelihood: Likelihood) -> bool:
+    """Say whether a likelihood wants a ``TrainingSummary``, by asking it about no rows."""
+    columns = dict.fromkeys(likelihood.column_names(has_targets=True), np.zeros(0))
+    return likelihood.with_columns(columns).summarised(np.zeros(0), None) is not None

@@ -55,7 +55,7 @@ class Refit:
 
     correction: float  # the expected log-likelihood, less that of the approximate evidence
     evidence: list[Evidence]  # approximated again, about those posteriors
-    parameter_sums: Array = field(default_factory=lambda: np.zeros(0))
+    parameter_sums: Array = field(default_factory=lambda: np.zeros(0))  # (n_statistics, K)
     # Where draws give the expectation: its error, and the least gain that is worth seeking.
     sampling_error: float = 0.0
     resolution: float = 0.0

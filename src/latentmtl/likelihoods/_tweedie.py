@@ -165,6 +165,8 @@ class TweedieLikelihood(Likelihood):
         in_logit = -change * (change * twice + (high - low) * slope)
         return terms, (first, change * slope, -second, crossed, crossed, in_logit)
 
+    _row_derivatives = expectation_and_statistics
+
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the power and the dispersion."""
         return {"power_": self._power, "dispersion_": float(np.exp(self._log_dispersion))}, None

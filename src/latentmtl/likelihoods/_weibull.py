@@ -92,6 +92,8 @@ class WeibullLikelihood(Likelihood):
         terms = value, (hazard - 1) / scale, np.maximum(hazard, 1e-9) / scale**2
         return terms, (hazard * (z + u) - z - 1, hazard * ((z + u) ** 2 + z + 2 * u) - z)
 
+    _row_derivatives = expectation_and_statistics
+
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the scale and the shape."""
         return {"scale_": float(self._scale), "shape_": float(1 / self._scale)}, None

@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 
 from latentmtl._checks import check_number
 from latentmtl._estimators.settings import generator
+from latentmtl._evidence.interface import with_task_numbers
 from latentmtl._numerics.threads import blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._typing import Array
@@ -169,7 +170,8 @@ def _simulate(
     rng: np.random.Generator,
 ) -> Array:
     """Draw standardised targets for linear predictors of shape (n_rows, n_draws)."""
-    columns = {name: values[:, None] for name, values in rows.columns.items()}
+    columns = with_task_numbers(rows.columns, -1 - rows.observations()[1])  # All are new.
+    columns = {name: values[:, None] for name, values in columns.items()}
     variance, freedom = noise[..., None]
     if not variance.any():  # The likelihood holds its own scale.
         return likelihood.sample(predictor, columns, rng)

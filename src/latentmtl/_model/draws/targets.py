@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from latentmtl._evidence.interface import with_task_numbers
 from latentmtl._evidence.task_scales import log_moments
 from latentmtl._model.draws.effects import block_samplers
 from latentmtl._model.draws.weights import WeightDraws, WeightSampler
@@ -63,8 +64,9 @@ class TargetSampler:
         and the means of three classes or more are their probabilities, on a further axis.
         """
         population, transform = self._population, self._query.transform
+        columns = with_task_numbers(self._rows.columns, self._query.subset.index[self._task])
         likelihood = population.likelihood.with_columns(
-            {name: values[:, None] for name, values in self._rows.columns.items()}
+            {name: values[:, None] for name, values in columns.items()}
         )
         for run in few_at_a_time(n_samples, max(self._weights.floats_each, len(self._own))):
             drawn = self._weights.draw(run.stop - run.start, rng)
