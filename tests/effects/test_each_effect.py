@@ -113,11 +113,11 @@ def test_any_kind_of_time_gives_the_fit_on_numbers(drifting, form):
         other.predict(X)
 
 
-def test_calendar_codes_get_a_warning(drifting):
+def test_weeks_written_as_integers_get_a_warning(drifting):
     _, X, y = drifting
-    with pytest.warns(DataWarning, match="look like calendar codes, such as 2023"):
+    with pytest.warns(DataWarning, match="look like weeks written as 2023"):
         model([Drift("time")]).fit(
-            X.assign(time=202301 + X["time"] // 12 * 100 + X["time"] % 12), y
+            X.assign(time=202341 + X["time"] // 12 * 100 + X["time"] % 12), y
         )
 
 

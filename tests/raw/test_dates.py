@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from latentmtl import DataWarning
 from latentmtl._data.text_dates import read_dates
 from latentmtl.effects import Drift
+from latentmtl.forecasting import backtest, forecast
 from tests.raw.shops import model, said, to_dask
 
 RNG = np.random.default_rng(721)
@@ -52,8 +53,35 @@ def test_dask_reads_them_too(spelling):
     assert_allclose(found, model().fit(table(WEEKS), Y).predict(table(WEEKS)), atol=1e-5)
 
 
-def test_an_effect_reads_them_and_remembers_their_order():
-    frame = written(WEEKS, "%d/%m/%Y")
+def test_a_chain_counts_months_written_as_integers_as_months():
+    coded, numbered = (
+        pd.DataFrame({"shop": each, "x": SHOP})
+        for each in (written(MONTHS, "%Y%m")["period"], STEP)
+    )
+    found, expected = (
+        model(prior="markov").set_params(n_components=1, unknown_task="prior").fit(each, Y)
+        for each in (coded, numbered)
+    )
+    found = pickle.loads(pickle.dumps(found))
+    assert_allclose(found.coef_, expected.coef_)
+    assert_allclose(
+        found.predict(coded[:1].assign(shop=202501)), expected.predict(numbered[:1].assign(shop=18))
+    )
+
+
+def test_forecasts_go_on_by_months_from_such_integers():
+    frame = written(MONTHS, "%Y%m")
+    fitted = model(effects=[Drift("period")]).fit(frame, Y)
+    assert forecast(fitted, 2)["period"][:2].dt.strftime("%Y%m").tolist() == ["202501", "202502"]
+    found, expected = (
+        backtest(fitted, each, Y, horizon=2, n_origins=1) for each in (frame, table(MONTHS))
+    )
+    assert_allclose(found["mean"], expected["mean"])
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%Y%m%d"])
+def test_an_effect_reads_them_and_remembers_their_order(spelling):
+    frame = written(WEEKS, spelling)
     found, expected = (
         model(effects=[Drift("period")], tol=0.1).fit(each, Y) for each in (frame, table(WEEKS))
     )

@@ -39,3 +39,22 @@ def days_of(values: Array, kind: str) -> Array:
     days = months.astype("datetime64[D]") + (day - 1)
     is_valid &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
     return np.where(is_valid, days.astype(np.int64), np.nan)
+
+
+def decoded(codes: Array, kind: str, subject: str) -> Array:
+    """Do the same for the numbers of a column that held this kind in fit, and refuse any other."""
+    days = days_of(codes, kind)
+    if len(odd := codes[np.isnan(days) & ~np.isnan(codes)]):
+        raise ValueError(
+            f"{subject} held {kind} in fit, but {odd[0]:.10g} is not one. Correct it or, if the "
+            "column is no date, subtract its least value and fit again."
+        )
+    return days
+
+
+def look_like_weeks(values: Array) -> bool:
+    """Return whether numbers are weeks such as 202452, on both sides of the turn of a year."""
+    if not may_be_code(values).all() or values.max() > 1e7:
+        return False
+    year, week = np.divmod(values, 100)
+    return bool(year.min() < year.max() and week.min() >= 1 and week.max() <= 53)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from latentmtl._checks import check_unknown_task
-from latentmtl._data.effect_values import read_values
+from latentmtl._data.date_codes import DAYS, MONTHS, code_kind, decoded, look_like_weeks
+from latentmtl._data.effect_values import Amounts, read_values
 from latentmtl._data.levels import LevelIndex
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._typing import Array
@@ -50,7 +51,7 @@ class EffectReader:
     levels: LevelIndex
     kinds: dict[Any, str]  # of its time and its values, as ``read_values`` names them
     n_blocks: int
-    date_orders: dict[Any, str | None] = field(default_factory=dict)  # see ``TextDates``
+    date_orders: dict[Any, str | None] = field(default_factory=dict)  # or codes
 
     @classmethod
     def learn(
@@ -66,7 +67,7 @@ class EffectReader:
                 f"{effect.name} has {width:,} coefficients for each level; the limit is "
                 f"{MOST_COEFFICIENTS}. Give it fewer slopes."
             )
-        warnings = _calendar_codes(effect, rows.time)
+        warnings = _weeks_warning(effect, rows)
         return replace(reader, effect=effect, n_blocks=len(blocks)), Reading(blocks, warnings, ())
 
     def read(self, columns: dict[Any, Any], n_rows: int) -> tuple["EffectReader", Reading]:
@@ -87,7 +88,12 @@ class EffectReader:
 
         def numbers(name: Any) -> Array:
             title = f"The column {name!r} of {type(self.effect).__name__}"
-            found = read_values(columns[name], title, orders.get(name))
+            code = orders.get(name) if orders.get(name) in (DAYS, MONTHS) else None
+            found = read_values(columns[name], title, None if code else orders.get(name))
+            if name == names.time and found.kind == "numbers":
+                code = code if name in kinds else code_kind(found.values)
+                if code is not None:
+                    found = Amounts(decoded(found.values, code, title), "dates", code)
             read.append(found)
             values, kind, orders[name] = (
                 found.values,
@@ -126,21 +132,12 @@ def _check_levels(effect: Effect, n_levels: int, n_rows: int) -> None:
         )
 
 
-def _calendar_codes(effect: Effect, time: Array | None) -> tuple[str, ...]:
-    """Warn of times such as 202412 or 20241231, whose gaps are not the calendar's."""
-    if time is None or (time != np.round(time)).any() or not 190001 <= time.min() < 21001232:
-        return ()
-    has_days = time.min() > 1e7
-    year, month = np.divmod(time // 100 if has_days else time, 100)
-    periods = 12 if has_days else 53
-    is_code = (
-        1900 <= year.min() <= year.max() <= 2100 and 1 <= month.min() <= month.max() <= periods
-    )
-    if not is_code or np.ptp(time // 100) == 0:
+def _weeks_warning(effect: Effect, rows: EffectRows) -> tuple[str, ...]:
+    if rows.time is None or rows.kind != "numbers" or not look_like_weeks(rows.time):
         return ()
     return (
-        f"The times of {effect.name} look like calendar codes, such as {time.min():.0f}, but are "
-        "taken as numbers, so the turn of a month or year is a long gap. Convert them to dates.",
+        f"The times of {effect.name} look like weeks written as {rows.time.min():.0f}, but are "
+        "taken as numbers, so the turn of a year is a long gap. Convert them to dates.",
     )
 
 

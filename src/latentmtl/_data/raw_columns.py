@@ -10,7 +10,7 @@ import numpy as np
 
 from latentmtl._checks import check_unknown_task
 from latentmtl._data.cells import Labels, read_as_labels, read_cells
-from latentmtl._data.date_codes import DAYS, MONTHS, days_of
+from latentmtl._data.date_codes import DAYS, MONTHS, decoded
 from latentmtl._data.ids import Ids
 from latentmtl._data.spelling import Spellings, gap_words, means_gap, tidy
 from latentmtl._data.text_dates import days_since_1970, explain_dates
@@ -91,7 +91,7 @@ class AmountColumn:
             if cells.kind in ("dates" if is_coded else self.kind, "gaps"):
                 return cells.values
             if is_coded and cells.kind == "numbers":
-                return self._decoded(cells.values)
+                return decoded(cells.values, self.kind, f"Column {self.name!r} of X")
             found = f"{cells.kind}. Convert it."
         elif self.kind == "numbers":
             counts = {text: count for text, count in cells.counts().items() if count}
@@ -108,15 +108,6 @@ class AmountColumn:
         raise ValueError(
             f"Column {self.name!r} of X held {self.kind} in fit, but now holds {found}"
         )
-
-    def _decoded(self, codes: Array) -> Array:
-        days = days_of(codes, self.kind)
-        if len(odd := codes[np.isnan(days) & ~np.isnan(codes)]):
-            raise ValueError(
-                f"Column {self.name!r} of X held {self.kind} in fit, but {odd[0]:.10g} is not one. "
-                "Correct it or, if the column is no date, subtract its least value and fit again."
-            )
-        return days
 
     def of_cell(self, cell: Any) -> tuple[float, ...] | None:
         """Return the features of one ordinary cell, and None for any other."""

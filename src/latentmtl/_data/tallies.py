@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.cells import Labels, read_cells
-from latentmtl._data.date_codes import code_kind, days_of, may_be_code
+from latentmtl._data.date_codes import code_kind, days_of, look_like_weeks
 from latentmtl._data.effect_values import Amounts
 from latentmtl._data.text_levels import check_text
 from latentmtl._typing import Array
@@ -117,10 +117,8 @@ def resemblance(name: Any, sample: Array) -> str | None:
     low, high = sample.min(), sample.max()
     if low < 0 or high < 2 or (sample % 1).any():
         return None
-    if may_be_code(sample).all() and high < 1e7 and low // 100 < high // 100:
-        week = sample % 100
-        if 1 <= week.min() <= week.max() <= 53:
-            return "weeks"
+    if look_like_weeks(sample):
+        return "weeks"
     if _ID_NAME.search(str(name)):
         return "ids"
     # Ids are handed out evenly, from one or from a round number. Ages, days and weeks are fewer.

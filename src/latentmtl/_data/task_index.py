@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from latentmtl._data import dates
+from latentmtl._data.date_codes import code_kind, decoded
 from latentmtl._data.ids import Ids, kind_of, quoted
 from latentmtl._data.spelling import Spellings, tidy
 from latentmtl._data.text_dates import read_dates
@@ -22,6 +23,7 @@ class Timeline:
     origin: int
     step: float
     categories: Array | None
+    code: str | None = None  # if the ids are integers that stand for dates; see ``date_codes``
 
     @classmethod
     def of(cls, ids: Ids) -> "Timeline":
@@ -34,6 +36,8 @@ class Timeline:
                 f"{ids.labels[0]!r} ('week10' sorts before 'week2'). Use integers, dates or an "
                 "ordered categorical."
             )
+        if ids.labels.dtype.kind in "iu" and (code := code_kind(ids.labels.astype(float))):
+            return replace(cls.of(replace(ids, labels=_as_dates(ids.labels, code))), code=code)
         ticks = _ticks(ids.labels)
         if not np.diff(ticks).all():
             raise ValueError(
@@ -46,6 +50,8 @@ class Timeline:
 
     def positions(self, labels: Array, categories: Array | None) -> Array:
         """Return each label's step. A date between two steps takes the nearer one."""
+        if self.code is not None:
+            labels = _as_dates(labels, self.code)
         if self.categories is None:
             return np.rint((_ticks(labels) - self.origin) / self.step).astype(np.int64)
         place = _find(_continued(self.categories, categories), labels)
@@ -56,6 +62,10 @@ class Timeline:
                 "those categories."
             )
         return place - self.origin
+
+
+def _as_dates(labels: Array, code: str) -> Array:
+    return dates.from_days(decoded(labels.astype(float), code, "The column of task ids"))
 
 
 def _ticks(labels: Array) -> Array:

@@ -81,9 +81,9 @@ def fit_series(
         details=replace(model.record.details, target_sums=target_sums(rows)),
     )
     history = History.of(source.profile, model.population, float(source.counts.sum()))
-    return with_column_range(
-        replace(model, record=record, history=history, series=fitted), source.profile
-    )
+    model = replace(model, record=record, history=history, series=fitted)
+    # A skewed column may be one that grows with time, so only a rate's columns are held.
+    return with_column_range(model, source, holds=model.likelihood.log_link)
 
 
 def learn_dynamics(

@@ -76,7 +76,10 @@ def _schema(saved: Saved) -> Schema:
             has_zone=tasks["has_zone"],
             timeline=timeline
             and Timeline(
-                origin=timeline["origin"], step=timeline["step"], categories=timeline["categories"]
+                origin=timeline["origin"],
+                step=timeline["step"],
+                categories=timeline["categories"],
+                code=timeline.get("code"),
             ),
         ),
         classes=saved["classes"],

@@ -62,6 +62,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
                 "origin": timeline.origin,
                 "step": timeline.step,
                 "categories": timeline.categories,
+                "code": timeline.code,
             },
         },
         "classes": schema.classes,
