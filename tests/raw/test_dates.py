@@ -72,7 +72,7 @@ def test_a_chain_counts_months_written_as_integers_as_months():
 def test_forecasts_go_on_by_months_from_such_integers():
     frame = written(MONTHS, "%Y%m")
     fitted = model(effects=[Drift("period")]).fit(frame, Y)
-    assert forecast(fitted, 2)["period"][:2].dt.strftime("%Y%m").tolist() == ["202501", "202502"]
+    assert forecast(fitted, 2)["time"][:2].dt.strftime("%Y%m").tolist() == ["202501", "202502"]
     found, expected = (
         backtest(fitted, each, Y, horizon=2, n_origins=1) for each in (frame, table(MONTHS))
     )

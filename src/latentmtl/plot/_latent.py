@@ -128,7 +128,8 @@ def _scatter(ax: "Axes", fit: Report, index: Array, points: Array) -> None:
 def _trajectories(ax: "Axes", fit: Report, index: Array, columns: list[int]) -> "Axes":
     ids = fit.tasks[index]
     timeline = fit.schema.tasks.timeline
-    is_axis = ids.dtype.kind in "iuM" and timeline is not None and timeline.categories is None
+    is_plain = timeline is not None and timeline.categories is None and timeline.code is None
+    is_axis = ids.dtype.kind in "iuM" and is_plain
     x = ids if is_axis else fit.design.positions[index]
     for h in columns:
         marker = "o" if len(index) <= 100 else ""
