@@ -35,15 +35,16 @@ def with_parts(likelihood: Likelihood, source: Source, names: dict[str, list[str
     """Return a copy that knows the units of its parts, if it has any."""
     if not (requests := part_requests_of(likelihood)):
         return likelihood
-    found = [each for _, each in source.map(lambda tasks: partial(_scatters, list(names)))]
+    wanted = [request.name for request in requests]
+    found = [each for _, each in source.map(lambda tasks: partial(_scatters, wanted))]
     of_targets, *of_designs = (reduce(add, each) for each in zip(*found, strict=True))
     positive_share, mean = of_targets.mean
-    if ZERO in names and not positive_share:
+    if ZERO in wanted and not positive_share:
         raise ValueError(f"y is 0 in every row, so {likelihood!r} has only zeros to learn from.")
     targets = max(1 - positive_share, 0.0), mean / max(positive_share, 1e-300)
     result = copy(likelihood)
     result._linear_parts = {
-        request.name: _part(request, names[request.name], scatter, *targets)
+        request.name: _part(request, names.get(request.name, []), scatter, *targets)
         for request, scatter in zip(requests, of_designs, strict=True)
     }
     return result

@@ -16,13 +16,16 @@ _MOST_SENT = 4096
 
 
 def prepare(
-    likelihood: Likelihood, source: Source, has_mean_intercept: bool, names: dict[str, list[str]]
+    likelihood: Likelihood,
+    source: Source,
+    has_mean_intercept: bool,
+    names: dict[str, list[str]] | None = None,
 ) -> Likelihood:
     """Return the likelihood to fit. Only one that asks for it costs a pass over the rows.
 
-    ``names`` are those of the slopes in each of its linear parts.
+    ``names`` are those of the slopes in each of its linear parts, for a fit that will be reported.
     """
-    likelihood = with_parts(likelihood, source, names)
+    likelihood = with_parts(likelihood, source, names or {})
     if not is_summarised(likelihood):
         return likelihood
     most = _MOST_SENT if source.rows is None else np.inf
