@@ -109,16 +109,23 @@ def test_errors_and_tests_are_those_of_the_dense_posterior():
     )
 
 
-def test_a_tasks_covariance_gives_the_spread_of_its_predictions_and_of_its_draws():
-    model, rows = fit(), TASK == 3
+@pytest.mark.parametrize("has_sizes", [False, True])
+def test_a_tasks_covariance_gives_the_spread_of_its_predictions_and_of_its_draws(has_sizes):
+    size = np.geomspace(0.1, 10, 20)[TASK] if has_sizes else 1.0
+    model, rows = fit(size * (Y + 100)), TASK == 3
+    assert (np.ptp(model.coef_[:, 1]) > 0) == has_sizes
+    mean, std = model.predict(X[rows], return_std=True)
+    assert_allclose(DESIGN[rows] @ np.r_[model.intercept_[3], model.coef_[3]], mean)
     covariance = model.coef_covariance(3)
     assert_allclose(np.sqrt(np.diag(covariance))[1:], model.coef_std_[3])
     variance = (DESIGN[rows] @ covariance * DESIGN[rows]).sum(1)
-    std = model.predict(X[rows], return_std=True)[1]
-    assert_allclose(variance, std**2 - model.noise_variance_, rtol=0.02)
+    of_means = model.sample_y(X[rows], 4000, noise=False, random_state=0).var(1)
+    assert_allclose(variance, of_means, rtol=0.1)
+    if not has_sizes:
+        assert_allclose(variance, std**2 - model.noise_variance_, rtol=0.02)
     draws = model.sample_coef(4000, tasks=[3], random_state=0)[:, 0] @ DESIGN[rows].T
     assert_allclose(draws.var(0), variance, rtol=0.1)
-    assert_allclose(draws.mean(0), model.predict(X[rows]), atol=0.3)
+    assert_allclose(draws.mean(0), mean, atol=0.03 * std.mean())
 
 
 def test_dask_and_untidy_cells_give_the_same_weights():

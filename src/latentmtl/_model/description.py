@@ -77,6 +77,7 @@ class Description:
     # Each number of components that "auto" tried, its bound, and that less its parameters' price.
     candidates: tuple[tuple[int, float, float], ...] = ()
     blocks: tuple[BlockEstimate, ...] = ()  # of all effects, in their order
+    effect_sizes: Array | None = None  # (K,) what multiplies those in each task, if anything does
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ class VariationalModel(FittedModel):
     def describe(self) -> Description:
         result = replace(
             describe(self.population, self.states, self.record),
+            effect_sizes=self.effects and self.effects.units and self.effects.units.on_effects,
             layer_coef=None if self.layer is None else self.layer.coef,
             blocks=() if self.effects is None else self.effects.estimates,
         )

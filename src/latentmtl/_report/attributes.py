@@ -71,9 +71,16 @@ def _of_tasks(name: str, levels: LevelWeights) -> dict[str, Any]:
     """Return one of ``ON_REQUEST``, with any intercepts that belong to it."""
     found, design = levels.description, levels.description.design
     if name == "coef_":
-        return _split(name, "intercept_", levels.among(found.coef, levels.mean), design)
+        return _split(
+            name, "intercept_", levels.among(found.coef, levels.in_tasks(levels.mean)), design
+        )
     if name == "coef_std_" and found.coef_std is not None:
-        return _split(name, "intercept_std_", levels.among(found.coef_std, levels.std), design)
+        return _split(
+            name,
+            "intercept_std_",
+            levels.among(found.coef_std, levels.in_tasks(levels.std)),
+            design,
+        )
     if name == "task_covariance_" and (psi := found.task_covariance) is not None:
         shown = np.flatnonzero(design.may_vary)
         for _ in range(2 * bool(levels.columns)):

@@ -23,7 +23,8 @@ def coef_table(fit: Report, coverage: float) -> Any:
     std = np.full(found.coef.shape, np.nan)
     if found.coef_std is not None:
         std = interval_std(fit, found.coef_std)
-    estimate, std = flat(found.coef, levels.mean), flat(std, levels.std)
+    estimate = flat(found.coef, levels.in_tasks(levels.mean))
+    std = flat(std, levels.in_tasks(levels.std))
     names, reach = flat(fit.names, levels.names), ndtri(0.5 + coverage / 2) * std
     columns = {
         "task": np.repeat(fit.tasks, len(names)),

@@ -1,7 +1,8 @@
 """The levels of a large text column, shown as weights among the others.
 
 The fit treats such a column as a ``Group``, whose cost is linear in the rows. To the user it is a
-column like any other, with a named weight for each level, which is the same in all tasks.
+column like any other, with a named weight for each level, which is the same in all tasks
+unless their sizes multiply it.
 
 Arrays over the model's own weights have the intercept first, and with classes each weight stands
 once for each class. The levels' weights are laid out in the same way.
@@ -49,7 +50,7 @@ class LevelWeights:
 
     @cached_property
     def _in_blocks(self) -> list[tuple[int, Array]]:
-        """Each column's block, and its levels' places there. These groups are the last effects."""
+        """Each column's block from the end, where these groups are, and its levels' places."""
         grouped, result = list(self.schema.columns.named_groups), []
         for column in self.columns:
             back = grouped.index(column.name) - len(grouped)
@@ -93,6 +94,15 @@ class LevelWeights:
         change = np.eye(self._copies) - (self._copies > 1) / self._copies
         parts = [np.einsum("ai,lij,aj->la", change, each, change).ravel() for each in covariances]
         return np.sqrt(np.maximum(np.concatenate([np.zeros(0), *parts]), 0.0))
+
+    def in_tasks(self, values: Array, tasks: Any = slice(None)) -> Array:
+        """Multiply values over the weights by the sizes of these tasks, on the axis before."""
+        if (sizes := self.description.effect_sizes) is None:
+            return values
+        if not isinstance(tasks, slice):  # An unseen task has the mean size.
+            sizes, tasks = np.append(sizes, 1.0), np.minimum(tasks, len(sizes))
+        self.check_size(len(sizes[tasks]) * values.size)
+        return sizes[tasks, None] * values
 
     # Putting them among the model's own weights.
 
@@ -192,7 +202,8 @@ class LevelWeights:
         """Draw tasks' weights jointly, with the levels' among them."""
         draws = model.sample(subset, n_samples, rng, coefficients=self._coefficients(model))
         own, errors = np.split(draws, [-len(self)], axis=-1)
-        return self.among(own, self.mean + self._in_units(model, errors[:, :1]))
+        of_levels = self.mean + self._in_units(model, errors[:, :1])
+        return self.among(own, self.in_tasks(of_levels, subset.index))
 
     def task_covariance(self, model: VariationalModel, task: int) -> Array:
         """Return the covariance of one task's weights, with the levels' among them."""
@@ -209,6 +220,9 @@ class LevelWeights:
             shifts = self._shifts(model)
             crossed += effects.loadings_errors[0].weights[task] @ shifts
             of_levels += shifts.T @ shifts
+        if (units := effects.units) is not None:
+            crossed *= units.stretch[task, :, None] * units.on_effects[task]
+            of_levels *= units.on_effects[task] ** 2
         if population.centring is not None:
             crossed = population.centring.uncentring(model.states.centres[[task]])[0] @ crossed
         crossed = population.scaling.directions(crossed.T)

@@ -19,7 +19,7 @@ def column_sections(columns: ColumnLayout, max_rows: int) -> list[Section]:
             continue
         rows += [(each.name, role + each.describe()) for each in encoding.raw.values()]
         rows += [
-            (name, f"{own.describe()}, the same in all tasks")
+            (name, f"{own.describe()}, shared by all tasks")
             for name, own in encoding.grouped.items()
         ]
         plain += [str(name) for j, name in enumerate(encoding.names) if j not in encoding.raw]

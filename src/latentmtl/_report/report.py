@@ -104,7 +104,7 @@ class Report:
                 feature = names[int(feature) + 1]
             if isinstance(feature, str) and feature in self.levels.names:
                 raise ValueError(
-                    f"{argument}={feature!r} is the same in all tasks. population_table() has its "
+                    f"{argument}={feature!r} is shared by all tasks. population_table() has its "
                     "weight, and plot.effect draws all the levels of its column."
                 )
         if isinstance(feature, str):
