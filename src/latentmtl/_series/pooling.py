@@ -101,9 +101,10 @@ class Pooling:
         freedom = self.spreads * np.einsum("ia,ij,ja->a", directions, information, directions)
         spreads = (squares + _PRIOR_TASKS * _USUAL_SPREAD) / (freedom + _PRIOR_TASKS)
         spreads[:-1] = np.minimum(spreads[:-1], _WIDEST_SPREAD)
-        return replace(self, mean=mean, spreads=spreads), limited(
-            log_variances, np.minimum(mean + departures, highest + 1)
+        moved = limited(
+            log_variances + mean - self.mean, np.minimum(mean + departures, highest + 1)
         )
+        return replace(self, mean=mean, spreads=spreads), moved
 
     def log_prior(self, log_variances: Array, slopes: Slopes) -> Array:
         """Return what integrating them out adds to each task's log-likelihood, after Laplace."""
