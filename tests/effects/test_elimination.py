@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from latentmtl._selection import held_effects, specification
-from latentmtl._solvers.sparse.elimination import Elimination, Factorisation
+from latentmtl._solvers.sparse.elimination import Elimination, Entries, Factorisation
 from latentmtl._solvers.sparse.ordering import NodeSet, order
 from latentmtl.effects import Boosted, Drift
 from tests.effects.panels import model, panel
@@ -46,7 +46,7 @@ def test_solves_and_inverse_entries(sizes, widths, budget):
     assert len(set(ordering.part)) == {np.inf: 1, -np.inf: 3}.get(budget, len(set(ordering.part)))
     kept = (half + half.T) * (ordering.part[:, None] == ordering.part)
     found, inverse = (
-        Factorisation(Elimination(ordering, *places), half[places]),
+        Factorisation(Elimination(ordering, [Entries(*places, 1, 1)]), half[places]),
         np.linalg.inv(kept),
     )
     assert_allclose(found.log_determinant, np.linalg.slogdet(kept)[1])

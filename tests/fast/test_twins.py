@@ -54,6 +54,17 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
         "sandwiches": ([covariance, draw(size, order)], [among]),
+        "listed_products": (
+            [
+                design,
+                task,
+                draw(count, size, n_rows).swapaxes(1, 2),
+                task[:0],
+                draw(count),
+                task[::-1],
+            ],
+            [square],
+        ),
         "integrate": ([matrix, scale, draw(n_tasks), factor], [extended, among]),
         "posterior_moments": ([*posterior, positive(2) * n_latent], [mean.shape, square]),
         "update_sums": (
@@ -157,7 +168,9 @@ def test_arrays_that_do_not_fit_are_refused(kernels):
             kernels[name](*inputs, *outputs[:-1], outputs[-1].astype(np.float32))
         with pytest.raises(TypeError, match=f"{name} takes"):
             kernels[name](*inputs)
-        for place in (j for j, each in enumerate(inputs) if np.asarray(each).dtype.kind == "i"):
+        for place in (
+            j for j, each in enumerate(inputs) if np.asarray(each).dtype.kind == "i" and len(each)
+        ):
             for shift in (-10_000, 10_000):
                 moved = [*inputs[:place], inputs[place] + shift, *inputs[place + 1 :]]
                 with pytest.raises(IndexError, match=name):

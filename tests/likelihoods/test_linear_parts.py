@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from latentmtl import LatentMTL
 from latentmtl._evidence.interface import TASK
-from latentmtl._tables.statistics import summed_by_task
+from latentmtl._tables.statistics import TaskTotals
 from latentmtl.likelihoods import (
     BetaLikelihood,
     CensoredLikelihood,
@@ -104,7 +104,9 @@ def test_the_statistics_are_the_derivatives_in_all_parameters(kind):
         lambda point: likelihood.with_parameters(point).expectation(y, eta, variance)[0].sum(),
         likelihood.parameters_,
     )
-    found = summed_by_task(statistics, np.ones(60), np.zeros(60, int), 1)[:, 0]
+    totals = TaskTotals(1)
+    totals.add(statistics, 1.0, np.zeros(60, int))
+    found = totals.result()[:, 0]
     assert_allclose(found, expected, atol=5e-3, rtol=1e-4)
     in_moments = gradient_and_curvature(
         lambda point: likelihood.expectation(y, eta + point[0], variance + point[1])[0], np.zeros(2)

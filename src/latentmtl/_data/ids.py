@@ -23,6 +23,7 @@ from latentmtl._data.values import (
     series_values,
     types_in,
 )
+from latentmtl._numerics.batches import factorise
 from latentmtl._typing import Array
 
 _CONVERT = "Ids must be all strings, all integers or all dates; convert them, as astype(str) does."
@@ -41,7 +42,7 @@ class Ids:
 
     def take(self, rows: Array) -> "Ids":
         """Keep some rows, and the labels that they use."""
-        used, codes = _factorise(self.codes[rows])
+        used, codes = factorise(self.codes[rows])
         as_typed = self.as_typed and self.as_typed.take(rows)
         return replace(self, labels=self.labels[used], codes=codes, as_typed=as_typed)
 
@@ -169,7 +170,7 @@ def _split_array(values: Any, name: str) -> tuple[Array, Array]:
     if array.ndim != 1:
         raise ValueError(f"{name} must hold one id for each row, but has shape {array.shape}.")
     if array.dtype.kind not in "OT":
-        return _factorise(array)
+        return factorise(array)
     listed = array.tolist()
     places = {value: j for j, value in enumerate(dict.fromkeys(listed))}
     codes = np.fromiter(map(places.__getitem__, listed), np.intp, len(listed))
@@ -179,19 +180,6 @@ def _split_array(values: Any, name: str) -> tuple[Array, Array]:
 def _as_array(values: Any) -> Array:
     # NumPy would round a list of large integers and floats.
     return np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
-
-
-def _factorise(array: Array) -> tuple[Array, Array]:
-    """Return ``np.unique(array, return_inverse=True)``, without sorting compact integers."""
-    if array.dtype.kind == "i" and len(array):
-        low, high = int(array.min()), int(array.max())
-        if high - low <= 4 * len(array):
-            shifted = np.subtract(array, low, dtype=np.intp)
-            present = np.zeros(high - low + 1, bool)
-            present[shifted] = True
-            codes = shifted if present.all() else (present.cumsum() - 1)[shifted]
-            return np.flatnonzero(present) + low, codes
-    return np.unique(array, return_inverse=True)
 
 
 def _refuse_missing(missing: Array, name: str) -> None:

@@ -75,7 +75,8 @@ def newton_step(
     under_prior.append(np.full((1, 1), 1.0 if noise is None else noise.squared_residuals))
     slopes.append(0.0 if noise is None else noise.slope)
 
-    information = 0.5 * (block_diag(*under_prior) - changes.T @ system.factorisation.solve(changes))
+    reduced, solved = system.factorisation.forward(changes)
+    information = 0.5 * (block_diag(*under_prior) - reduced.T @ solved)
     information += block_diag(*of_correlations, 0.0)
     penalty_slope, penalty_curvature = np.hstack([*of_penalty, [[0.0], [strength]]])
     gradient = np.array(slopes) - penalty_slope

@@ -25,8 +25,8 @@ from latentmtl._errors.known_weights import KnownWeights
 from latentmtl._evidence.interface import RowTerms
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.linalg import apply, diagonal, invert, outer, sandwich, transpose
-from latentmtl._solvers.loadings_error import summed_information
 from latentmtl._solvers.marginals import State, normal_factor
+from latentmtl._solvers.sparse.means import summed_information
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._row_parameters import differences, in_all_parameters

@@ -11,15 +11,13 @@ weights vary equally and independently. ``lift`` keeps each scale off zero, as R
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
-from operator import add
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.linalg import cholesky, lower_triangle, packed_places, solve
+from latentmtl._numerics.linalg import cholesky, packed_places, solve
 from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 
@@ -30,34 +28,20 @@ _SOLVED_DIRECTLY, _SUMMED = 8, 16
 
 
 @dataclass(frozen=True)
-class SummedTerms:
-    """Terms that were summed block by block. Iterating forms each task's own after all."""
-
-    curvature: Any  # from CovarianceForm.curvature
-    listed: Callable[[], Iterable[tuple[Array, Array]]]
-
-    def __iter__(self) -> Iterator[tuple[Array, Array]]:
-        return iter(self.listed())
-
-    def __add__(self, other: "SummedTerms") -> "SummedTerms":
-        return SummedTerms(self.curvature + other.curvature, lambda: (*self, *other))
-
-
-@dataclass(frozen=True)
 class ExpandedStatistics:
     """The expected log-likelihood as a quadratic in L, for ``e = L u`` with q(u) held fixed."""
 
     count: float
     gradient: Array  # (V, V)
     scatter: Array  # (V, V) the weighted sum of E[u u']
-    terms: Any  # per branch, each task's Q and its weighted E[u u']; or SummedTerms
+    curvature: Any  # from ``CovarianceForm.curvature``
 
     def __add__(self, other: "ExpandedStatistics") -> "ExpandedStatistics":
         return ExpandedStatistics(
             self.count + other.count,
             self.gradient + other.gradient,
             self.scatter + other.scatter,
-            self.terms + other.terms,
+            self.curvature + other.curvature,
         )
 
     def update(self, form: "CovarianceForm", root: Array, conjugate_squares: Array) -> Array:
@@ -136,15 +120,6 @@ class CovarianceForm(ABC):
         ``conjugate_squares`` is a sum of squares that the objective divides by each variance.
         """
 
-    def _curvature_of(self, terms: Any) -> Any:
-        if isinstance(terms, SummedTerms):
-            return terms.curvature
-        places, (rows, columns) = np.flatnonzero(self.varying), lower_triangle(len(self.ridge))
-        packed = (
-            (q[:, places[rows], places[columns]].T, uu[:, rows, columns].T) for q, uu in terms
-        )
-        return reduce(add, (self.curvature(*each) for each in packed))
-
     def _scale(self, precisions: Array) -> tuple[Array, float]:
         """Return the inverse Wishart scale that touches the regulariser, and the groups' term."""
         sizes = np.bincount(self.groups, self.shares)
@@ -218,7 +193,7 @@ class Diagonal(CovarianceForm):
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
     ) -> Array:
         gradient = np.diag(expanded.gradient)
-        curvature = self._curvature_of(expanded.terms)[packed_places(len(root))]
+        curvature = expanded.curvature[packed_places(len(root))]
         scale: Array | float = 0.0
         pooling, ridge = self._own_priors
         if self.strength:
@@ -302,7 +277,7 @@ class Full(CovarianceForm):
     ) -> Array:
         """Solve ``sum_k A_k step E[u u']_k + stiffness step - soft <soft, step> = gradient``."""
         order, places = len(gradient), packed_places(len(gradient))
-        summed = self._curvature_of(expanded.terms)
+        summed = expanded.curvature
         if order <= _SUMMED:
             matrix = summed.take(_kronecker_places(order), mode="clip")
             if order <= _SOLVED_DIRECTLY:

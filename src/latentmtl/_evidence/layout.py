@@ -5,66 +5,22 @@ before it in the list. For each pair of sides, a *cell* is the rows that agree i
 both levels. No task has sums for levels that it never meets.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._evidence.levels import Levels, Precision, keys_of, levels_of
+from latentmtl._numerics.batches import factorise
 from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.products import summed_products
 from latentmtl._rows.blocks import Block
-from latentmtl._typing import Array, Matrix
+from latentmtl._typing import Array
 
 Pair: TypeAlias = tuple[int, int]
-
-
-class Adder:
-    """Sums rows into ``count`` totals, row i into ``index[i]``."""
-
-    def __init__(self, index: Array, count: int) -> None:
-        self._index, self._count = index, count
-        self._is_identity = len(index) == count and bool((index == np.arange(count)).all())
-
-    @cached_property
-    def _matrix(self) -> Matrix:
-        size = len(self._index)
-        return sparse.csc_array(
-            (np.ones(size), self._index, np.arange(size + 1)), (self._count, size)
-        )
-
-    def __call__(self, values: Array) -> Array:
-        """Return the totals, with the further axes of the values."""
-        if self._is_identity:
-            return values
-        shape = (self._count, *values.shape[1:])
-        if values.size == len(values):
-            return np.bincount(self._index, values.ravel(), self._count).reshape(shape)
-        return (self._matrix @ values.reshape(len(values), -1)).reshape(shape)
-
-
-def summed_products(left: Array, right: Array, index: Array, count: int) -> Array:
-    """Sum ``left[i] @ right[i].T`` into ``index[i]``, with no matrix for each i.
-
-    The arrays have the shapes (n, a) and (n, b) or, with an inner axis, (n, a, w) and (n, b, w).
-    """
-    if left.ndim == 3:
-        index = np.repeat(index, left.shape[2])
-        left, right = (
-            each.swapaxes(1, 2).reshape(len(index), each.shape[1]) for each in (left, right)
-        )
-    n_rows, width = right.shape
-    if count == 1:
-        return (left.T @ right)[None]
-    if left.shape[1] == width == 1:
-        return np.bincount(index, (left * right).ravel(), count)[:, None, None]
-    places = (index[:, None] * width + np.arange(width)).ravel()
-    edges = width * np.arange(n_rows + 1)
-    spread = sparse.csc_array((right.ravel(), places, edges), (count * width, n_rows))
-    return np.ascontiguousarray((spread @ left).reshape(count, width, left.shape[1]).swapaxes(1, 2))
 
 
 @dataclass(frozen=True)
@@ -76,15 +32,19 @@ class Cells:
     second: Array
     counts: tuple[int, int, int]  # of the tasks, and of the levels on the two sides
 
-    @cached_property
-    def by_task(self) -> Adder:
-        """Sums the cells of each task."""
-        return Adder(self.task, self.counts[0])
+    def by_task(self, values: Array) -> Array:
+        """Sum the cells of each task."""
+        return _summed(values, self.task, self.counts[0])
 
-    @cached_property
-    def by_second(self) -> Adder:
-        """Sums the cells of each level on the second side."""
-        return Adder(self.second, self.counts[2])
+    def by_second(self, values: Array) -> Array:
+        """Sum the cells of each level on the second side."""
+        return _summed(values, self.second, self.counts[2])
+
+
+def _summed(values: Array, index: Array, count: int) -> Array:
+    flat = values.reshape(len(values), -1)
+    totals = summed_products(np.ones((len(flat), 1)), flat, index, count)
+    return totals.reshape(count, *values.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +138,7 @@ def lay_out(
     """
     levels, sides = [], [task]
     for block in blocks:
-        keys, place = np.unique(keys_of(block, task), return_inverse=True)
+        keys, place = factorise(keys_of(block, task), copy=False)
         n_terms = block.design.shape[1] // copies
         levels.append(levels_of(keys, n_terms, block.covariance_type, copies))
         sides.append(place)
@@ -192,8 +152,8 @@ def lay_out(
                 places[0, b],
             )
         else:
-            members = np.array([task[i], sides[a][i], sides[b][j]])
-            cells[a, b], places[a, b] = _distinct(members, counts, is_task_first=a == 0)
+            members = task[i], sides[a][i], sides[b][j]
+            cells[a, b], places[a, b] = _distinct(members, counts)
     return Layout(n_tasks, tuple(levels), cells), Places(task, places)
 
 
@@ -218,22 +178,23 @@ def union(
             for n, own in enumerate(each.cells[a, b] for each in layouts)
         ]
         counts = (n_tasks, sizes[a], sizes[b])
-        cells[a, b], place = _distinct(np.hstack(parts), counts, is_task_first=a == 0)
+        cells[a, b], place = _distinct(np.hstack(parts), counts)
         for found, moved in zip(places, by_layout(place, parts), strict=True):
             found.cells[a, b] = moved
     return Layout(n_tasks, tuple(levels), cells), places
 
 
-def _distinct(
-    members: Array, counts: tuple[int, int, int], is_task_first: bool
-) -> tuple[Cells, Array]:
-    """Return the distinct columns of a task and two levels, and each column's place among them."""
+def _distinct(members: Iterable[Array], counts: tuple[int, int, int]) -> tuple[Cells, Array]:
+    """Return the distinct triples of a task and two levels, and each triple's place among them."""
     task, first, second = members
-    # In two steps, since the product of three counts can overflow.
-    if not is_task_first:
-        task = np.unique(task * counts[1] + first, return_inverse=True)[1]
-    distinct, place = np.unique(task * counts[2] + second, return_inverse=True)
-    example = np.empty(len(distinct), np.intp)
-    example[place] = np.arange(len(place))
-    task, first, second = members[:, example]
-    return Cells(task, first, second, counts), place
+    tasks, place = factorise(task, copy=False)
+    sides = [tasks]
+    for level, count in zip((first, second), counts[1:], strict=True):
+        own = np.empty(len(sides[0]), np.intp)
+        own[place] = level
+        if level is not task and (own[place] != level).any():  # It splits the cells so far.
+            keys, place = factorise(place * count + level, copy=False)
+            earlier, own = np.divmod(keys, count)
+            sides = [each[earlier] for each in sides]
+        sides.append(own)
+    return Cells(sides[0], sides[1], sides[2], counts), place

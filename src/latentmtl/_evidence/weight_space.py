@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, summed_products
-from latentmtl._numerics.linalg import apply, dot, mirror
+from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places
+from latentmtl._numerics.linalg import mirror
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._typing import Array
 
 
@@ -98,33 +99,42 @@ class WeightEvidence:
         """Return the evidence about the weights, were the coefficients known to be these."""
         if not self.sums:
             return self
-        shift = np.zeros(self.matrix.shape[:2])
+        shift, squares = np.zeros((*self.matrix.shape[:2], 1)), np.zeros((len(self.matrix), 1, 1))
         for (a, b), sums in self.sums.items():
             cells = self.layout.cells[a, b]
-            product = apply(sums, coefficients[b - 1].take(cells.second, axis=0))
+            second = At(coefficients[b - 1][..., None], cells.second)
             if a == 0:
-                shift += cells.by_task(product)
+                add_product(At(shift, cells.task), sums, second)
             else:
-                square = dot(coefficients[a - 1].take(cells.first, axis=0), product)
-                shift[:, -1] += (0.5 if a == b else 1.0) * cells.by_task(square)
+                first = At(coefficients[a - 1][:, None], cells.first)
+                add_product(At(squares, cells.task), first, product(sums, second), 1 + (a != b))
         matrix = self.matrix.copy()
-        matrix[:, -1] += shift
-        matrix[:, :, -1] += shift
+        matrix[:, -1, -1] += shift[:, -1, 0] + squares.ravel()
+        for i in range(matrix.shape[1]):  # NumPy is quicker with the tasks in the inner loop.
+            matrix[:, -1, i] += shift[:, i, 0]
+            matrix[:, i, -1] = matrix[:, -1, i]
         return WeightEvidence(matrix, self.scale, self.constant)
 
-    def crossed_with(self, changes: Sequence[Array]) -> Array | float:
-        """Return what changes of the coefficients, (L, W, r), take from the weights' gradients."""
-        total: Any = 0.0
+    def crossed_with(self, changes: Sequence[Array], count: int) -> Array:
+        """Return what changes in the blocks, (L, W, count), take from the weights' gradients."""
+        total = np.zeros((len(self.matrix), self.matrix.shape[1] - 1, count))
         for b, own in enumerate(changes, 1):
             cells, sums = self.layout.cells[0, b], self.sums[0, b][:, :-1]
-            by_cell = own[cells.second].swapaxes(1, 2)
-            total = total + summed_products(sums, by_cell, cells.task, len(self.matrix))
-        return total * self.task_scale[:, None, None]
+            add_product(At(total, cells.task), sums, At(own, cells.second), self.of_cells(0, b))
+        return total
+
+    def of_cells(self, a: int, b: int, share: Array | float = 1.0) -> Array | float:
+        """Return the scale in each cell of two sides, times a share of its task."""
+        scale: Any = self.scale * share
+        return (
+            scale[self.layout.cells[a, b].task] if np.size(scale) > 1 else np.asarray(scale).item()
+        )
 
     def traces(self, covariances: dict[Pair, Array]) -> Array:
         """Sum, within each task, the cells' entries of Q times the covariances at their places."""
-        total = np.zeros(len(self.matrix))
+        total = np.zeros((len(self.matrix), 1, 1))
         for (a, b), covariance in covariances.items():
-            by_cell = np.einsum("cij,cij->c", self.sums[a, b][:, : covariance.shape[1]], covariance)
-            total += (1 + (a != b)) * self.layout.cells[a, b].by_task(by_cell)
-        return total
+            flat = covariance.reshape(len(covariance), -1, 1)
+            sums = self.sums[a, b].reshape(len(flat), 1, -1)[..., : flat.shape[1]]
+            add_product(At(total, self.layout.cells[a, b].task), sums, flat, 1 + (a != b))
+        return total.ravel()

@@ -21,6 +21,23 @@ class Batch:
     filled: Array | None  # (k, n) False for padding; None when there is none
 
 
+def factorise(keys: Array, copy: bool = True) -> tuple[Array, Array]:
+    """Return ``np.unique(keys, return_inverse=True)``, without sorting compact integers.
+
+    Without ``copy``, keys that are their own codes are returned as they are.
+    """
+    if keys.dtype.kind == "i" and len(keys):
+        low, high = int(keys.min()), int(keys.max())
+        if high - low <= 4 * len(keys):
+            is_kept = not (copy or low) and keys.dtype == np.intp
+            shifted = keys if is_kept else np.subtract(keys, low, dtype=np.intp)
+            present = np.zeros(high - low + 1, bool)
+            present[shifted] = True
+            codes = shifted if present.all() else (present.cumsum() - 1)[shifted]
+            return np.flatnonzero(present) + low, codes
+    return np.unique(keys, return_inverse=True)
+
+
 def sort_by_task(task: Array, n_tasks: int) -> Array | None:
     """Return the stable order that groups observations by task, or None if they are in it."""
     if (task[1:] >= task[:-1]).all():

@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from latentmtl._numerics.linalg import invert, product, transpose
+from latentmtl._numerics.linalg import invert, transpose
+from latentmtl._numerics.products import product
 from latentmtl._typing import Array
 
 

@@ -37,11 +37,6 @@ def times(matrices: Array, common: Array) -> Array:
     )
 
 
-def product(left: Array, right: Array) -> Array:
-    """Multiply stacks of matrices. BLAS is slow on an inner length of one."""
-    return left * right if left.shape[2] == 1 else left @ right
-
-
 def sandwich(symmetric: Array, common: Array) -> Array:
     """Return ``common.T @ matrix @ common`` for each symmetric matrix."""
     result = np.empty((len(symmetric), common.shape[1], common.shape[1]))
@@ -93,6 +88,11 @@ def packed_places(order: int) -> Array:
     result = np.empty((order, order), np.intp)
     result[rows, columns] = result[columns, rows] = np.arange(len(rows))
     return result
+
+
+def packed(matrices: Array) -> Array:
+    """Return the lower triangles, with a column for each matrix."""
+    return matrices.transpose(1, 2, 0)[lower_triangle(matrices.shape[1])]
 
 
 def quadratic_forms(matrices: Array, points: Array) -> Array:

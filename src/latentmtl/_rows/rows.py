@@ -89,8 +89,10 @@ class Rows:
 
     def melted(self) -> "Rows":
         """Return long form, in which the cells of a 2-D y come task by task."""
+        if self.task is not None:
+            return self
         long, row = self.by_observation()
-        return self if long is self else replace(long, X=self.X[row])
+        return replace(long, X=self.X[row])
 
     def of_tasks(self, tasks: Array) -> "Rows":
         """Select some tasks' rows, and number those tasks from zero."""

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.layout import summed_products
 from latentmtl._numerics.linalg import dense
+from latentmtl._numerics.products import summed_products
 from latentmtl._numerics.threads import BLOCK_SIZE
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.process import ONE, SHOCK_RATE, Dynamics, Process

@@ -25,8 +25,7 @@ from latentmtl._numerics.linalg import (
     times,
 )
 from latentmtl._significance.directions import Directions, moved_covariances
-from latentmtl._solvers.loadings_error import summed_information
-from latentmtl._solvers.sparse.means import Border, BorderedSystem
+from latentmtl._solvers.sparse.means import Border, BorderedSystem, summed_information
 from latentmtl._solvers.sparse.posterior import EffectUncertainty
 from latentmtl._solvers.sparse.system import Branch, JointSystem
 from latentmtl._typing import Array

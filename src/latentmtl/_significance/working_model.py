@@ -19,7 +19,7 @@ from latentmtl._numerics.rank import independent_columns
 from latentmtl._significance.derivatives import EffectsModel, TaskModel
 from latentmtl._significance.directions import Directions
 from latentmtl._significance.parameters import free_loadings, variance_ties
-from latentmtl._solvers.loadings_error import summed_information
+from latentmtl._solvers.sparse.means import summed_information
 from latentmtl._typing import Array
 
 _MOST_CORRELATED_BESIDE_EFFECTS = 4

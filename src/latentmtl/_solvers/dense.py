@@ -16,7 +16,7 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.compiled import are_small, kernels
 from latentmtl._numerics.linalg import (
     diagonal,
-    packed_places,
+    packed,
     sandwiches,
     square_root,
 )
@@ -265,34 +265,37 @@ class WeightPosterior:
         )
         return evidence.constant - 0.5 * evidence.scale * squares
 
-    def psi_statistics(self, form: forms.CovarianceForm) -> forms.ExpandedStatistics:
-        """Return the statistics of Psi. The same pass finds what ``expected()`` returns."""
-        evidence, order = self.marginal.evidence, len(self.marginal.root)
-        squares = np.empty(len(evidence.matrix))
+    def psi_statistics(
+        self, form: forms.CovarianceForm, added: Array | None = None, lost: Array | None = None
+    ) -> forms.ExpandedStatistics:
+        """Return the statistics of Psi. The same pass finds what ``expected()`` returns.
+
+        For the curvature in L alone, ``added`` widens the covariance of each task's u, and ``lost``
+        is taken from the curvature in its varying weights.
+        """
+        evidence, places = self.marginal.evidence, self.marginal.varying.nonzero()[0]
+        squares, order = np.empty(len(evidence.matrix)), len(places)
 
         def work(block: slice) -> tuple[Any, ...]:
-            gradient, scatter, entries, moments = self._update_sums(block, squares[block])
-            return gradient, scatter, form.curvature(entries, moments)
-
-        def listed() -> list[tuple[Array, Array]]:
-            moments = self._update_sums(slice(None), squares)[3]
-            return [(evidence.matrix, moments.T[:, packed_places(order)])]
+            share, scale = self.regressors.responsibility[block], part_of(evidence.scale, block)
+            gradient, scatter = np.empty(self.marginal.factor.shape), np.empty((order, order))
+            sums = np.empty((2, len(share), order * (order + 1) // 2))
+            given = evidence.matrix[block], scale, share, places
+            task_kernels.update_sums(
+                *self._arguments(block), *given, squares[block], gradient, scatter, *sums
+            )
+            entries, moments = sums.swapaxes(1, 2)
+            if added is not None:
+                moments = packed(added[block]) * (share * scale) + moments
+            if lost is not None:
+                entries = packed(lost[block]) / -scale + entries
+            return gradient[places], scatter, form.curvature(entries, moments)
 
         parts = zip(*map_blocks(work, self.marginal.blocks), strict=True)
         gradient, scatter, curvature = (reduce(add, each) for each in parts)
         self._by_products["squares"] = squares
-        count, terms = self.regressors.responsibility.sum(), forms.SummedTerms(curvature, listed)
-        return forms.ExpandedStatistics(float(count), gradient, scatter, terms)
-
-    def _update_sums(self, block: slice, squares: Array) -> tuple[Array, ...]:
-        evidence, places = self.marginal.evidence, self.marginal.varying.nonzero()[0]
-        share, order = self.regressors.responsibility[block], len(places)
-        given = evidence.matrix[block], part_of(evidence.scale, block), share, places
-        gradient, scatter = np.empty(self.marginal.factor.shape), np.empty((order, order))
-        entries, moments = np.empty((2, len(share), order * (order + 1) // 2))
-        results = squares, gradient, scatter, entries, moments
-        task_kernels.update_sums(*self._arguments(block), *given, *results)
-        return gradient[places], scatter, entries.T, moments.T
+        count = float(self.regressors.responsibility.sum())
+        return forms.ExpandedStatistics(count, gradient, scatter, curvature)
 
     def with_uncertainty(
         self, uncertainty: Array | None, inflation: tuple[float, float], omitted: Array | None

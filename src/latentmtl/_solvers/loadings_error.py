@@ -12,27 +12,13 @@ import numpy as np
 from latentmtl._evidence.layout import Pair
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.linalg import (
-    COPIED_ENTRIES,
     inverse_root,
-    invert,
-    members,
-    outer,
-    sandwich,
-    times,
 )
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.rank import independent_columns
-from latentmtl._solvers.sparse.means import Border, BorderedSystem
-from latentmtl._solvers.sparse.system import Covariances, JointSystem
+from latentmtl._solvers.sparse.means import Border, BorderedSystem, summed_information
+from latentmtl._solvers.sparse.system import Branch, Covariances, JointSystem
 from latentmtl._typing import Array
-
-
-def summed_information(by_task: Array, known: Array, free: Array) -> Array:
-    """Turn each task's information on its prior mean into that on the free known loadings."""
-    products = outer(known, known).reshape(len(known), -1)
-    total = by_task.reshape(len(known), -1).T @ products
-    weight, regressor = np.nonzero(free)
-    total = total.reshape(len(free), len(free), free.shape[1], free.shape[1])
-    return total[weight[:, None], weight, regressor[:, None], regressor]
 
 
 def estimable_loadings(curvature: Array, known: Array, free: Array) -> Array:
@@ -63,13 +49,12 @@ class LoadingsError:
         cls, evidence: WeightEvidence, factor: Array, known: Array, loadings: Border
     ) -> Self:
         """Find the error in a model with no effects, or whose effects are known."""
-        curvature, free = evidence.curvature, loadings.free
-        spread = invert(sandwich(curvature, factor) + np.eye(factor.shape[1]))[0]
-        crossed = curvature @ factor
-        gain = spread @ crossed.swapaxes(1, 2)
-        information = summed_information(curvature - crossed @ gain, known, free)
+        branch, free = Branch(evidence, factor, np.ones(len(known))), loadings.free
+        gain = product(branch.spread[0], branch.with_weights.swapaxes(1, 2))
+        information = summed_information(evidence.matrix, known, free, evidence.scale)
+        information -= summed_information(product(branch.with_weights, gain), known, free)
         root = inverse_root(information + loadings.precision)
-        own = -gain @ _prior_mean_shifts(known, free, root)
+        own = product(gain, _prior_mean_shifts(known, free, root), -1.0)
         response = own.reshape(len(known) * factor.shape[1], len(root))
         return cls(
             WeightEvidence(evidence.matrix, evidence.scale), factor, known, free, root, response
@@ -113,13 +98,17 @@ class LoadingsError:
     @cached_property
     def weights(self) -> Array:
         """The shifts of the weights, of shape (K, D, P)."""
-        return self.prior_means(self.known) + self.factor @ self.own
+        result = self.prior_means(self.known)
+        add_product(result, self.factor, self.own)
+        return result
 
     @cached_property
     def score(self) -> Array:
         """The shifts of the gradient of each task's log-likelihood in its weights: (K, D, P)."""
         evidence = self.evidence
-        return -evidence.curvature @ self.weights - evidence.crossed_with(self.coefficients)
+        result = -evidence.crossed_with(self.coefficients, len(self.root))
+        add_product(result, evidence.matrix[:, :-1, :-1], self.weights, -evidence.task_scale)
+        return result
 
     # The rest is what the error adds to a posterior, named as in ``EffectUncertainty``.
 
@@ -139,7 +128,7 @@ class LoadingsError:
     def cell_covariances(self) -> dict[Pair, Array]:
         sides = [self.weights, *self.coefficients]
         return {
-            (a, b): _by_cell(sides[a], cells.first, sides[b][cells.second])
+            (a, b): product(At(sides[a], cells.first), At(sides[b].swapaxes(1, 2), cells.second))
             for (a, b), cells in self.evidence.layout.cells.items()
         }
 
@@ -162,16 +151,6 @@ def _prior_mean_shifts(known: Array, free: Array, root: Array) -> Array:
     return np.tensordot(known, shifts, (1, 1))
 
 
-def _by_cell(left: Array, places: Array, right: Array) -> Array:
-    """Return ``covariance_of(left[places], right)``, without a copy of a large left for each."""
-    if left[0].size < COPIED_ENTRIES:
-        return covariance_of(left[places], right)
-    result = np.empty((len(places), left.shape[1], right.shape[1]))
-    for place, cells in members(places):
-        result[cells] = times(right[cells], left[place].T).swapaxes(1, 2)
-    return result
-
-
 def covariance_of(left: Array, right: Array) -> Array:
     """Return the covariance of two stacks of vectors, from their shifts on the last axis."""
-    return left @ right.swapaxes(-1, -2)
+    return product(left, right.swapaxes(1, 2)) if left.ndim == 3 else left @ right.swapaxes(-1, -2)

@@ -129,7 +129,7 @@ class Marginals:
         """Return the bound as a function of the loadings."""
         pairs = zip(self.branches, regressors, strict=True)
         bound = reduce(add, (marginal.loadings_bound(loadings, t) for marginal, t in pairs))
-        for each in self._added(0):
+        for each in self._added(0) if loadings.shape[1] > self.known.shape[1] else []:
             in_mixing = each.factor_gradient[..., self._latent_part].sum(0)
             padding = ((0, 0), (loadings.shape[1] - in_mixing.shape[1], 0))
             bound = replace(bound, gradient=bound.gradient + np.pad(in_mixing, padding))

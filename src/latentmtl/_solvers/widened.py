@@ -1,7 +1,8 @@
 """A posterior over the weights that includes the uncertainty of what tasks share."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Protocol
 
 import numpy as np
@@ -71,6 +72,10 @@ class WidenedPosterior:
         own = given if self.effects is None else self.effects.branch.evidence
         if (evidence := evidence or own) is not own:
             given = evidence.given(self.coefficients)
+        elif self.effects is not None and len(self.added) == 1:
+            # The cost holds the prior's loss on u too, which is half the trace that is added.
+            of_prior = 0.5 * np.einsum("kii->k", self.effects.own_covariance)
+            return self.given.expected() - self.effects.cost + of_prior
         # E[v'Qv] is the quadratic at the mean, plus the trace of Q times the covariance.
         square = quadratic_forms(given.matrix, self.mean) + evidence.traces(self.cell_covariances)
         square += np.einsum("kij,kij->k", given.matrix[:, :-1, :-1], self.covariance)
@@ -78,20 +83,14 @@ class WidenedPosterior:
 
     def psi_statistics(self, form: forms.CovarianceForm) -> forms.ExpandedStatistics:
         """Return the statistics that update Psi, whose u comes before any s."""
-        statistics, share = self.given.psi_statistics(form), self.regressors.responsibility
-        size, scale = (
-            len(statistics.scatter),
-            self.given.marginal.evidence.task_scale[:, None, None],
-        )
-        spread = share[:, None, None] * sum(e.own_covariance[:, :size, :size] for e in self.added)
-        gradient = sum(np.tensordot(share, each.factor_gradient, 1) for each in self.added)
-        ((matrix, second),) = statistics.terms
-        if self.effects is not None:
-            # The curvature at known coefficients would make the step far too short, as under drift.
-            matrix = np.pad(self.effects.curvature / scale, ((0, 0), (0, 1), (0, 1)))
+        share, size = self.regressors.responsibility, len(self.given.marginal.root)
+        added = reduce(add, (each.own_covariance[:, :size, :size] for each in self.added))
+        gradient = reduce(add, (np.tensordot(share, e.factor_gradient, 1) for e in self.added))
+        # The curvature at known coefficients would make the step far too short, as under drift.
+        lost = None if self.effects is None else self.effects.lost_curvature(form.varying)
+        statistics = self.given.psi_statistics(form, added, lost)
         return replace(
             statistics,
-            gradient=statistics.gradient + np.asarray(gradient)[form.varying, :size],
-            scatter=statistics.scatter + spread.sum(0),
-            terms=((matrix, second + spread * scale),),
+            gradient=statistics.gradient + gradient[form.varying, :size],
+            scatter=statistics.scatter + np.tensordot(share, added, 1),
         )

@@ -6,33 +6,37 @@ quadratic ``-eta'H eta / 2 + h'eta + c`` in its predictors. So the sums for the 
 those of ``H_ij z_ai z_bj'`` over the pairs i, j of predictors within an observation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._evidence.interface import RowFunction, RowSums, row_quadratics, with_task_numbers
 from latentmtl._evidence.layout import (
     EACH_WITH_ITSELF,
     Layout,
+    Pair,
     Places,
-    RowPairs,
     lay_out,
-    summed_products,
 )
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import apply, dot, sandwich
+from latentmtl._numerics.linalg import sandwich
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.threads import blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.widened import WidenedPosterior
 from latentmtl._tables.predictors import OnePredictor
 from latentmtl._tables.situations import covariance_root, from_reference, situation_quadratics
-from latentmtl._tables.statistics import summed_by_task
+from latentmtl._tables.statistics import TaskTotals
 from latentmtl._typing import Array
+
+
+def _pairs_within(members: Array) -> Array:
+    """Return all ordered pairs, as two rows: situation by situation, and row by row in each."""
+    return np.reshape(np.broadcast_arrays(members[:, :, None], members[:, None]), (2, -1))
 
 
 @dataclass(frozen=True)
@@ -42,34 +46,42 @@ class PlacedRows:
     rows: Rows
     designs: list[Array]  # of each block, with a row for each predictor
     situations: list[Array]  # from ``OnePredictor.situations``
-    pairs: RowPairs  # situation by situation, and row by row within each
     layout: Layout
     places: Places
 
     @classmethod
     def of(cls, rows: Rows, predictors: OnePredictor) -> Self:
         """Lay the rows out on their own."""
-        task, blocks = predictors.by_predictor(rows.observations()[1], rows.blocks)
+        task, blocks = predictors.by_predictor(cast(Array, rows.task), rows.blocks)
         situations, pairs = predictors.situations(rows), EACH_WITH_ITSELF
         if predictors.has_situations:
-            both = [np.broadcast_arrays(own[:, :, None], own[:, None]) for own in situations]
-            first, second = np.hstack(
-                [np.zeros((2, 0), int), *(np.reshape(b, (2, -1)) for b in both)]
-            )
+            first, second = np.hstack([np.zeros((2, 0), int), *map(_pairs_within, situations)])
             pairs = first, second
         layout, places = lay_out(blocks, task, rows.n_tasks, pairs, predictors.copies)
-        return cls(rows, [block.design for block in blocks], situations, pairs, layout, places)
+        return cls(rows, [block.design for block in blocks], situations, layout, places)
 
     def moved_to(self, layout: Layout, places: Places) -> Self:
         """Place the rows in a layout that holds their own."""
         return replace(self, layout=layout, places=self.places.within(places))
 
 
+class _Piece(NamedTuple):
+    """Observations that are few enough for their arrays to stay in the cache."""
+
+    members: Array | slice  # their predictors; those of situations have the shape (k, size)
+    task: Array
+    designs: list[Array]  # of each side, with a column vector for each predictor
+    cells: dict[Pair, Array]  # of the predictors with side 0, and otherwise of the pairs
+    first: Array | None = None  # with the next, each pair's places among the predictors
+    second: Array | None = None
+
+
 class _Quadratics(NamedTuple):
     curvature: Array  # H, for each pair
     shift: Array  # h, for each predictor
     constant: Array  # c, in the first predictor of each observation
-    statistics: Any = ()  # already summed within the tasks
+    statistics: Sequence[Any] = ()
+    share: Array | float = 1.0  # of each row in those
 
 
 class JointTable:
@@ -79,103 +91,123 @@ class JointTable:
         self, placed: PlacedRows, counts: Array, scaling: Scaling, centres: Array | None = None
     ) -> None:
         self.counts, self.scaling = counts, scaling
-        self._placed, self._centres, self._task = placed, centres, placed.places.tasks
-
-    @cached_property
-    def _designs(self) -> list[Array]:
-        """The columns of each side."""
-        design = self.scaling.design(self._placed.rows.X)
-        if self._centres is not None:
-            design -= self._centres[self._task]
-        return [design, *self._placed.designs]
+        self._placed, self._centres = placed, centres
+        # The floats that a predictor takes in a pass.
+        self._width = 2 * (scaling.n_weights + sum(each.shape[1] for each in placed.designs))
 
     def evidence_for_each(self, function: RowFunction, posteriors: Sequence[Any]) -> list[RowSums]:
         """Sum the rows' quadratics about each posterior. None stands for a predictor of zero."""
-        has_one = self._placed.pairs is EACH_WITH_ITSELF
-        quadratics = self._of_rows if has_one else self._of_situations
-        return [self._sums(quadratics(function, *self._moments(each))) for each in posteriors]
+        return [self._sums(function, each) for each in posteriors]
 
-    def _moments(self, posterior: WidenedPosterior | None) -> tuple[Array, Array]:
+    def _pieces(self) -> Iterator[_Piece]:
+        placed, start = self._placed, 0
+        if not placed.situations:
+            for rows in blocks(len(placed.places.tasks), self._width):
+                yield self._piece(rows, rows, self.scaling.design(placed.rows.X[rows]))
+        for situations in placed.situations:
+            size = situations.shape[1]
+            for members in (
+                situations[some] for some in blocks(len(situations), size * self._width)
+            ):
+                pairs = slice(start, start := start + members.size * size)
+                first, second = _pairs_within(np.arange(members.size).reshape(members.shape))
+                piece = self._piece(members.ravel(), pairs, self._of_alternatives[members.ravel()])
+                yield piece._replace(members=members, first=first, second=second)
+
+    @cached_property
+    def _of_alternatives(self) -> Array:
+        return self.scaling.design(self._placed.rows.X)
+
+    def _piece(self, predictors: Array | slice, pairs: slice, design: Array) -> _Piece:
+        places = self._placed.places
+        task = places.tasks[predictors]
+        if self._centres is not None:
+            design -= self._centres.take(task, axis=0)
+        designs = [design, *(each[predictors] for each in self._placed.designs)]
+        cells = {(a, b): own[pairs if a else predictors] for (a, b), own in places.cells.items()}
+        return _Piece(predictors, task, [each[..., None] for each in designs], cells)
+
+    def _moments(self, piece: _Piece, posterior: WidenedPosterior | None) -> tuple[Array, Array]:
         """Return each predictor's mean, and for the pairs a half of their covariance.
 
         The half of (i, j) and that of (j, i) add up to the whole.
         """
-        designs, task, (i, j) = self._designs, self._task, self._placed.pairs
+        _, task, columns, cells, first, second = piece
+        half = np.zeros((len(task if first is None else first), 1, 1))
         if posterior is None:
-            return np.zeros(len(task)), np.zeros(len(task[i]))
-        mean, half = dot(designs[0], posterior.mean[task]), np.zeros(len(task[i]))
-        with_weights = 0.5 * _times_own(posterior.covariance, task, designs[0])
+            return np.zeros(len(task)), half.ravel()
+        mean = product(At(posterior.mean[:, None], task), columns[0])
+        with_weights = product(At(posterior.covariance, task), columns[0], 0.5)
         for (a, b), covariance in posterior.cell_covariances.items():
-            cell = self._placed.places.cells[a, b]
+            by_cell = At(covariance, cells[a, b])
             if a == 0:
-                level = self._placed.layout.cells[a, b].second[cell]
-                mean += dot(designs[b], posterior.coefficients[b - 1][level])
-            if not covariance.any():  # The factorisation has cut this link.
-                continue
-            if a == 0:
-                with_weights += _times_own(covariance, cell, designs[b])
+                level = self._placed.layout.cells[a, b].second[cells[a, b]]
+                add_product(mean, At(posterior.coefficients[b - 1][:, None], level), columns[b])
+                add_product(with_weights, by_cell, columns[b])
             else:
-                between = dot(designs[a][i], _times_own(covariance, cell, designs[b][j]))
-                half += 0.5 * between if a == b else between
-        if isinstance(i, slice) or isinstance(j, slice):
-            return mean, half + dot(designs[0], with_weights)
-        for some in blocks(len(half), designs[0].shape[1]):
-            half[some] += dot(designs[0][i[some]], with_weights[j[some]])
-        return mean, half
+                carried = product(by_cell, At(columns[b], second), 0.5 if a == b else 1.0)
+                add_product(half, At(columns[a].swapaxes(1, 2), first), carried)
+        add_product(half, At(columns[0].swapaxes(1, 2), first), At(with_weights, second))
+        return mean.ravel(), half.ravel()
 
-    def _of_rows(self, function: RowFunction, mean: Array, half: Array) -> _Quadratics:
-        rows, variance = self._placed.rows, np.maximum(2 * half, 0.0)
-        y, offset = rows.y / self.scaling.y_scale, self.scaling.offset(rows.offset)
-        terms = function(y, mean + offset, variance, with_task_numbers(rows.columns, self._task))
-        share = np.ones(len(y)) if rows.sample_weight is None else rows.sample_weight
-        statistics = summed_by_task(
-            terms.statistics, share, self._task, self._placed.layout.n_tasks
+    def _of_rows(
+        self, piece: _Piece, function: RowFunction, mean: Array, half: Array
+    ) -> _Quadratics:
+        rows, some, variance = self._placed.rows, piece.members, np.maximum(2 * half, 0.0)
+        offset = self.scaling.offset(None if rows.offset is None else rows.offset[some])
+        columns = with_task_numbers({name: v[some] for name, v in rows.columns.items()}, piece.task)
+        terms = function(rows.y[some] / self.scaling.y_scale, mean + offset, variance, columns)
+        share = np.ones(len(mean)) if rows.sample_weight is None else rows.sample_weight[some]
+        return _Quadratics(*row_quadratics(terms, mean, variance, share), terms.statistics, share)
+
+    def _of_situations(
+        self, piece: _Piece, function: RowFunction, mean: Array, half: Array
+    ) -> _Quadratics:
+        rows, members = self._placed.rows, cast(Array, piece.members)
+        (count, size), copies = members.shape, len(self._placed.places.tasks) // len(rows.y)
+        offset = np.zeros(members.shape) if rows.offset is None else rows.offset[members]
+        weights = rows.sample_weight
+        share = np.ones(count) if weights is None else weights[members[:, 0] // copies]
+        contrast, own = from_reference(size), half.reshape(count, size, size)
+        root = covariance_root(sandwich(own + own.swapaxes(1, 2), contrast.T))
+        utilities, constant = mean.reshape(count, size) @ contrast.T, np.zeros((count, size))
+        curvature, shift, constant[:, 0] = situation_quadratics(
+            function, utilities, root, offset @ contrast.T, share
         )
-        return _Quadratics(*row_quadratics(terms, mean, variance, share), statistics)
+        curvature, shift = sandwich(curvature, contrast), shift @ contrast
+        return _Quadratics(curvature.ravel(), shift.ravel(), constant.ravel())
 
-    def _of_situations(self, function: RowFunction, mean: Array, half: Array) -> _Quadratics:
-        rows, result = self._placed.rows, _Quadratics(0 * half, 0 * mean, 0 * mean)
-        offset = np.zeros(len(mean)) if rows.offset is None else rows.offset
-        share = np.ones(len(rows.y)) if rows.sample_weight is None else rows.sample_weight
-        share, pairs = share.repeat(len(mean) // len(share)), slice(0, 0)
-        for members in self._placed.situations:
-            count, size = members.shape
-            pairs, contrast = slice(pairs.stop, pairs.stop + count * size**2), from_reference(size)
-            own = half[pairs].reshape(count, size, size)
-            root = covariance_root(sandwich(own + own.swapaxes(1, 2), contrast.T))
-            utilities, offsets = mean[members] @ contrast.T, offset[members] @ contrast.T
-            curvature, shift, result.constant[members[:, 0]] = situation_quadratics(
-                function, utilities, root, offsets, share[members[:, 0]]
-            )
-            result.curvature[pairs] = sandwich(curvature, contrast).ravel()
-            result.shift[members] = shift @ contrast
-        return result
-
-    def _sums(self, quadratics: _Quadratics) -> RowSums:
-        curvature, shift, constant, statistics = quadratics
-        task, layout, designs = self._task, self._placed.layout, self._designs
-        i, j = self._placed.pairs
-        # All of an observation's predictors have one task, so its side is summed over i first.
-        if isinstance(i, slice):
-            weighted = curvature[:, None] * designs[0]
-        else:
-            weighted = sparse.csr_array((curvature, (j, i)), (len(task),) * 2) @ designs[0]
-        weighted = np.column_stack([weighted, -shift])
-        matrix = np.empty((layout.n_tasks, weighted.shape[1], weighted.shape[1]))
-        matrix[:, :, :-1] = summed_products(weighted, designs[0], task, layout.n_tasks)
-        matrix[:, :-1, -1] = matrix[:, -1, :-1]
-        matrix[:, -1, -1] = -2 * np.bincount(task, constant, layout.n_tasks)
-        left, sums = [weighted, *(curvature[:, None] * each[i] for each in designs[1:])], {}
-        for (a, b), cell in self._placed.places.cells.items():
-            right = designs[b][j] if a else designs[b]
-            sums[a, b] = summed_products(left[a], right, cell, len(layout.cells[a, b].task))
-        evidence = WeightEvidence(matrix, layout=layout, sums=sums)
-        return RowSums(evidence, np.reshape(statistics, (-1, layout.n_tasks)))
-
-
-def _times_own(matrices: Array, cell: Array, vectors: Array) -> Array:
-    """Multiply each vector by the matrix of its cell."""
-    result = np.empty((len(cell), matrices.shape[1]))
-    for block in blocks(len(cell), matrices[0].size):
-        result[block] = apply(matrices.take(cell[block], axis=0), vectors[block])
-    return result
+    def _sums(self, function: RowFunction, posterior: WidenedPosterior | None) -> RowSums:
+        layout, size = self._placed.layout, self.scaling.n_weights + 1
+        widths = [size, *(each.width for each in layout.levels)]
+        sums = {
+            (a, b): np.zeros((len(cells.task), widths[a], widths[b]))
+            for (a, b), cells in layout.cells.items()
+        }
+        # Each task's matrix but for its last column, and its constant.
+        columns_of, constant = (
+            np.zeros((layout.n_tasks, size, size - 1)),
+            TaskTotals(layout.n_tasks),
+        )
+        statistics = TaskTotals(layout.n_tasks)
+        for piece in self._pieces():
+            _, task, columns, cells, first, second = piece
+            quadratics = self._of_rows if first is None else self._of_situations
+            found = quadratics(piece, function, *self._moments(piece, posterior))
+            # All of an observation's predictors have one task, so its side is summed over i first.
+            weighted = np.zeros(columns[0].shape)
+            add_product(At(weighted, second), At(columns[0], first), found.curvature[:, None, None])
+            weighted = np.vstack([weighted[..., 0].T, -found.shift]).T[..., None]
+            rows = [each.swapaxes(1, 2) for each in columns]
+            add_product(At(columns_of, task), weighted, rows[0])
+            for (a, b), cell in cells.items():
+                if a == 0:
+                    add_product(At(sums[a, b], cell), weighted, rows[b])
+                else:
+                    pair = At(columns[a], first), At(rows[b], second)
+                    add_product(At(sums[a, b], cell), *pair, found.curvature)
+            constant.add([found.constant], -2.0, task)
+            statistics.add(found.statistics, found.share, task)
+        last = np.column_stack([columns_of[:, -1], constant.result().sum(0)])
+        matrix = np.concatenate([columns_of, last[..., None]], axis=2)
+        return RowSums(WeightEvidence(matrix, layout=layout, sums=sums), statistics.result())

@@ -10,7 +10,7 @@ from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.row_space import RowPosterior
-from latentmtl._tables.statistics import summed_by_task
+from latentmtl._tables.statistics import TaskTotals
 
 
 class RowTable:
@@ -39,8 +39,9 @@ class RowTable:
         terms = function(y, mean + offset, variance, with_task_numbers(long.columns, task))
         quadratics = row_quadratics(terms, mean, variance, long.sample_weight)
         share = np.ones(count) if long.sample_weight is None else long.sample_weight
-        statistics = summed_by_task(terms.statistics, share, task, long.n_tasks)
+        statistics = TaskTotals(long.n_tasks)
+        statistics.add(terms.statistics, share, task)
         return RowSums(
             RowEvidence(self._rows, np.stack(np.broadcast_arrays(*quadratics))),
-            statistics,
+            statistics.result(),
         )

@@ -2,6 +2,7 @@
 
 #include "lanes.h"
 #include "matrices.h"
+#include "products.h"
 #include "tasks.h"
 #include "rows.h"
 #include "columns.h"
@@ -13,6 +14,7 @@ const Kernel TABLE[] = {
     KERNEL(inverse_roots, FACTORISE),
     KERNEL(inverses, FACTORISE),
     KERNEL(sandwiches, SANDWICHES),
+    KERNEL(listed_products, LISTED_PRODUCTS),
     KERNEL(integrate, INTEGRATE),
     KERNEL(posterior_moments, POSTERIOR_MOMENTS),
     KERNEL(add_shared_error, ADD_SHARED_ERROR),

@@ -5,15 +5,16 @@ similar size are padded to one shape and eliminated in a batch, so no loop runs 
 levels. The inverse's entries follow from the recursion of Takahashi, Fagan and Chen (1973).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from latentmtl._evidence.layout import Adder
-from latentmtl._numerics.linalg import product
+from latentmtl._numerics.linalg import diagonal
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.threads import blocks
 from latentmtl._solvers.sparse.ordering import Ordering, Stage
 from latentmtl._solvers.sparse.pivots import ChainPivot, DensePivot, pivot_of
@@ -21,6 +22,24 @@ from latentmtl._typing import Array, Matrix
 
 _SIZE_RATIO = 1.3
 _FREE_PADDING = 5000
+
+
+class Entries(NamedTuple):
+    """n little matrices of one shape, each between two nodes of the ordering."""
+
+    row: Array  # (n,) where each starts
+    column: Array
+    height: int
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.row), self.height, self.width
+
+    def indices(self) -> Sequence[Array]:
+        """Return the row and the column of every entry."""
+        i, j = np.indices((self.height, self.width))
+        return self.row[:, None, None] + i, self.column[:, None, None] + j
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,7 @@ class _Fronts:
     neighbours: Array  # (k, m)
     chain_width: int  # as in ``Stage``
     stage: int
+    spare: int
     start: int  # in the store, where each own unknown has a row: its own entries, then m more
 
     @property
@@ -52,10 +72,25 @@ class _Fronts:
         return self.start + self.own.size * self.shape[2]
 
     @cached_property
-    def reach(self) -> tuple[Array, Adder]:
-        """The distinct neighbours, and what sums a value for each entry of the list into them."""
-        distinct, place = np.unique(self.neighbours.ravel(), return_inverse=True)
-        return distinct, Adder(place, len(distinct))
+    def padding(self) -> tuple[Array, ...]:
+        """Where the spare unknown has its diagonal entries among the own ones."""
+        front, place = np.nonzero(self.own == self.spare)
+        return front, place, self.diagonal[place]
+
+    @cached_property
+    def _run(self) -> slice | None:
+        """The own unknowns, if they follow each other."""
+        flat = self.own.ravel()
+        return slice(flat[0], flat[-1] + 1) if flat.size and (np.diff(flat) == 1).all() else None
+
+    def read(self, values: Array) -> Array:
+        """Return the own unknowns' rows of a matrix, in the shape (k, n, r). It may be a view."""
+        own = values[self._run] if self._run else values.take(self.own, axis=0)
+        return own.reshape(*self.own.shape, values.shape[1])
+
+    def write(self, values: Array, own: Array) -> None:
+        """Set those rows."""
+        values[self._run or self.own.ravel()] = own.reshape(self.own.size, values.shape[1])
 
     def view(self, store: Array) -> tuple[Array, Array]:
         """Return the entries among own unknowns, and those between them and the neighbours."""
@@ -66,21 +101,21 @@ class _Fronts:
 class Elimination:
     """Where each entry goes, which holds for all matrices with one pattern.
 
-    A matrix is ``E + E.T``, for the entries E at ``rows`` and ``columns``. Repeated ones add up.
+    A matrix is ``E + E.T``, for these entries of E. Repeated ones add up.
     """
 
-    def __init__(self, ordering: Ordering, rows: Array, columns: Array) -> None:
+    def __init__(self, ordering: Ordering, entries: Sequence[Entries]) -> None:
         self.size = len(ordering.part)
         self.batches: list[_Fronts] = []
         for number, stage in enumerate(ordering.stages):
             for own, neighbours in _padded_batches(stage, self.size):
                 start = self.batches[-1].stop if self.batches else 0
-                self.batches.append(_Fronts(own, neighbours, stage.chain_width, number, start))
+                self.batches.append(
+                    _Fronts(own, neighbours, stage.chain_width, number, self.size, start)
+                )
         self.discard = self.batches[-1].stop  # The place of padding, and of the links that are cut.
         finder = _Places(self.batches, self.size, self.discard)
-        is_kept = ordering.part[rows] == ordering.part[columns]
-        self.places = np.full(len(rows), self.discard)
-        self.places[is_kept] = finder.find(rows[is_kept], columns[is_kept])
+        self.places = np.concatenate([finder.of(each, ordering.part).ravel() for each in entries])
         self.updated = [finder.among(batch.neighbours) for batch in self.batches]
 
 
@@ -105,42 +140,60 @@ class _Places:
 
     def __init__(self, batches: list[_Fronts], spare: int, discard: int) -> None:
         self._spare, self._discard = spare, discard
-        self._front, self._position, self._row = np.zeros((3, spare + 1), np.intp)
-        self._skipped = np.zeros(spare + 1, np.intp)  # A row on a chain starts at its own step.
-        keys, columns, count = [], [], 0
+        self._front, self._row, self._diagonal = np.zeros((3, spare + 1), np.intp)
+        self._position = np.zeros(spare + 1, np.intp)
+        keys, columns, strides, count = [], [], [], 0
         for batch in batches:
             k, n, stride = batch.shape
-            fronts = count + np.arange(k)[:, None]
-            self._front[batch.own], self._position[batch.own] = fronts, np.arange(n)
-            self._row[batch.own] = batch.start + stride * np.arange(k * n).reshape(k, n)
-            self._skipped[batch.own] = np.arange(n) - batch.diagonal
-            keys.append((fronts * (spare + 1) + batch.neighbours).ravel())
+            fronts, count = count + np.arange(k), count + k
+            own, rows = batch.own.ravel(), np.arange(batch.start, batch.stop, max(stride, 1))
+            self._front[own], self._position[own] = fronts.repeat(n), np.tile(np.arange(n), k)
+            self._row[own], self._diagonal[own] = rows, rows + np.tile(batch.diagonal, k)
+            keys.append(((spare + 1) * fronts[:, None] + batch.neighbours).ravel())
             columns.append(np.tile(np.arange(batch.n_inner, stride), k))
-            count += k
-        self._keys, self._columns = np.concatenate(keys), np.concatenate(columns)
+            strides.append(np.full(k, stride))
+        self._keys, self._columns, self._strides = map(np.concatenate, (keys, columns, strides))
 
-    def find(self, rows: Array, columns: Array) -> Array:
-        """Return the places of entries between real unknowns."""
+    def _find(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """Return the places of entries between real unknowns, and which lie in their own row."""
         of_rows, of_columns = self._front[rows], self._front[columns]
         is_inner = of_rows == of_columns
-        is_first = (of_rows < of_columns) | (is_inner & (rows < columns))
+        is_first = (of_rows < of_columns) | (is_inner & (rows <= columns))
         first, second = np.where(is_first, rows, columns), np.where(is_first, columns, rows)
-        column = self._position[second] - self._skipped[first]
+        places = self._diagonal[first] + self._position[second] - self._position[first]
         outer = np.flatnonzero(~is_inner)
         keys = self._front[first[outer]] * (self._spare + 1) + second[outer]
-        column[outer] = self._columns[np.searchsorted(self._keys, keys)]
-        return self._row[first] + column
+        places[outer] = self._row[first[outer]] + self._columns[np.searchsorted(self._keys, keys)]
+        return places, is_first
+
+    def of(self, entries: Entries, part: Array) -> Array:
+        """Return the places of little matrices. Those between two parts are discarded."""
+        rows, columns, height, width = entries
+        if not len(rows) * height * width:
+            return np.zeros(entries.shape, np.intp)
+        i, j = np.indices((height, width)).reshape(2, -1, 1)
+        if rows is columns:  # The lower triangle is added to the upper one.
+            i, j = np.minimum(i, j), np.maximum(i, j)
+            return (self._diagonal[rows] + i * self._strides[self._front[rows]] + j).T
+        is_kept = part[rows] == part[columns]
+        corner, is_first = self._find(rows, np.where(is_kept, columns, rows))
+        stride = self._strides[self._front[np.where(is_first, rows, columns)]]
+        places = corner + np.where(is_first, i * stride + j, j * stride + i)
+        return np.where(is_kept, places, self._discard).T
 
     def among(self, unknowns: Array) -> Array:
         """Return the places of shape (k, m, m) of all pairs in each padded list."""
         count = unknowns.shape[1]
-        first, second = np.triu_indices(count)
+        first, second = np.triu_indices(count, 1)
         result = np.empty((len(unknowns), count, count), np.intp)
+        diagonal(result)[:] = np.where(
+            unknowns < self._spare, self._diagonal[unknowns], self._discard
+        )
         for block in blocks(len(unknowns), len(first)):
             rows, columns = unknowns[block, first], unknowns[block, second]
             is_real = columns < self._spare
             places = np.full(rows.shape, self._discard)
-            places[is_real] = self.find(rows[is_real], columns[is_real])
+            places[is_real] = self._find(rows[is_real], columns[is_real])[0]
             result[block, first, second] = result[block, second, first] = places
         return result
 
@@ -154,32 +207,43 @@ class Factorisation:
         self._steps: list[tuple[_Fronts, DensePivot | ChainPivot, Array]] = []
         for batch, updated in zip(elimination.batches, elimination.updated, strict=True):
             inner, crossing = batch.view(store)
-            front, padding = np.nonzero(batch.own == elimination.size)
-            inner[front, padding, batch.diagonal[padding]] = 0.5
+            inner[batch.padding] = 0.5
             pivot = pivot_of(inner, is_chain=batch.chain_width > 0)
             gain = pivot.solve(crossing)  # How the own unknowns answer their neighbours.
-            update = product(-0.5 * crossing.swapaxes(1, 2), gain)
+            update = product(crossing.swapaxes(1, 2), gain, -0.5)
             np.add.at(store, updated.ravel(), update.ravel())
             self._steps.append((batch, pivot, gain))
         self.log_determinant = sum(pivot.log_determinant for _, pivot, _ in self._steps)
 
+    def forward(self, right: Array) -> tuple[Array, Array]:
+        """Take the first half of a solve for the columns of a matrix.
+
+        Return the right sides that each front is left with, and its pivot's inverse times those.
+        For two matrices A and B, ``forward(A)[0].T @ forward(B)[1]`` is ``A' inverse B``.
+        """
+        reduced = _with_spare(right)
+        solved = np.zeros(reduced.shape)
+        for batch, pivot, gain in self._steps:
+            own = batch.read(reduced)
+            passed = product(gain.swapaxes(1, 2), own).reshape(
+                batch.neighbours.size, 1, own.shape[2]
+            )
+            add_product(At(reduced[:, None], batch.neighbours.ravel()), -np.ones((1, 1)), passed)
+            batch.write(solved, pivot.solve(own))
+        return reduced[:-1], solved[:-1]
+
+    def backward(self, solved: Array) -> Array:
+        """Take the second half, in which each front answers its neighbours."""
+        result = _with_spare(solved)
+        for batch, _, gain in reversed(self._steps):
+            own = batch.read(result)
+            add_product(own, gain, result.take(batch.neighbours, axis=0), -1.0)
+            batch.write(result, own)
+        return result[:-1]
+
     def solve(self, right: Array) -> Array:
         """Multiply the inverse by a vector, or by the columns of a matrix."""
-        size, width = len(right), right.size // len(right)
-        result, solved = np.zeros((size + 1, width)), []
-        result[:size] = right.reshape(size, width)
-        for batch, pivot, gain in self._steps:
-            own = result.take(batch.own, axis=0)
-            if gain.size:
-                reached, add_up = batch.reach
-                result[reached] -= add_up(product(gain.swapaxes(1, 2), own).reshape(-1, width))
-            solved.append(pivot.solve(own))
-        for batch, _, gain in reversed(self._steps):
-            own = solved.pop()
-            if gain.size:
-                own -= product(gain, result.take(batch.neighbours, axis=0))
-            result[batch.own] = own
-        return result[:size].reshape(right.shape)
+        return self.backward(self.forward(right.reshape(len(right), -1))[1]).reshape(right.shape)
 
     def inverse_entries(self) -> Array:
         """Return the inverse at the pattern's rows and columns: zero where a link is cut."""
@@ -189,17 +253,16 @@ class Factorisation:
             self._steps[::-1], elimination.updated[::-1], strict=True
         ):
             inner, crossing = batch.view(store)
-            carried = product(gain, store[among])
+            carried = product(gain, store.take(among))
             inner[:], crossing[:] = pivot.inverse_plus(carried, gain), -carried
-        return store[elimination.places]
+        return store.take(elimination.places)
 
     def draw(self, noise: Array) -> Array:
         """Give each column of standard normal noise the inverse as its covariance."""
-        result = np.pad(noise, ((0, 1), (0, 0)))
-        for batch, pivot, gain in reversed(self._steps):
-            answer = product(gain, result.take(batch.neighbours, axis=0))
-            result[batch.own] = pivot.draw(result.take(batch.own, axis=0)) - answer
-        return result[:-1]
+        result = _with_spare(noise)
+        for batch, pivot, _ in self._steps:
+            batch.write(result, pivot.draw(batch.read(result)))
+        return self.backward(result[:-1])
 
     def covariances(self, combinations: Matrix, size: int = 1) -> Array:
         """Return ``A inverse A'`` for each run A of ``size`` sparse rows.
@@ -236,6 +299,13 @@ class Factorisation:
             inverse = inverse.toarray() if is_dense else inverse
             result.append((unknowns, inverse, _matrix(gains, size)[unknowns]))
         return result
+
+
+def _with_spare(values: Array) -> Array:
+    """Copy a matrix to C order, with a row of zeros for the spare unknown."""
+    result = np.empty((len(values) + 1, values.shape[1]))
+    result[:-1], result[-1] = values, 0.0
+    return result
 
 
 def _matrix(entries: list, size: int) -> Matrix:

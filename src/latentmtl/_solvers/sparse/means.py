@@ -6,17 +6,32 @@ would be slow. The loadings are a dense border to the sparse system.
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentmtl._evidence.layout import summed_products
-from latentmtl._numerics.linalg import apply, outer, solve, times
+from latentmtl._numerics.linalg import outer, solve
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._solvers.sparse.system import JointSystem
 from latentmtl._typing import Array
 
 _MOST_STEPS = 500
+
+
+def summed_information(
+    by_task: Array, known: Array, free: Array, share: Array | float = 1.0
+) -> Array:
+    """Turn each task's information on its prior mean into that on the free known loadings.
+
+    The matrices may go on beyond the weights, as those of evidence do.
+    """
+    products = outer(known * np.reshape(share, (-1, 1)), known).reshape(len(known), -1)
+    total = (products.T @ by_task.reshape(len(known), -1)).reshape(
+        free.shape[1:] * 2 + by_task.shape[1:]
+    )
+    weight, regressor = np.nonzero(free)
+    return total[regressor[:, None], regressor, weight[:, None], weight]
 
 
 class Border(NamedTuple):
@@ -46,52 +61,60 @@ class BorderedSystem:
     @cached_property
     def border(self) -> Array:
         """Minus the Hessian between the system's unknowns and the loadings."""
-        system, factors = self.system, self._known[:, self._regressor]
-        own, blocks = [], np.zeros((system.layout.edges[-1], len(self._weight)))
-        for branch in system.branches:
-            rows = times(branch.curvature, branch.factor)[:, self._weight].swapaxes(1, 2)
-            rows = rows * (np.sqrt(branch.responsibility)[:, None] * factors)[:, None]
-            own.append(rows.reshape(rows.shape[0] * rows.shape[1], len(self._weight)))
-            weighted = (branch.responsibility * branch.evidence.task_scale)[:, None] * self._known
-            for b, total in enumerate(system.layout.by_block(blocks), 1):
-                cells, sums = system.layout.cells[0, b], branch.evidence.sums[0, b]
-                flat, regressors = sums.reshape(len(sums), -1), weighted.take(cells.task, axis=0)
-                summed = summed_products(flat, regressors, cells.second, len(total))
-                summed = summed.reshape(len(total), *sums.shape[1:], -1).swapaxes(1, 2)
-                total += summed[:, :, self._weight, self._regressor]
-        return np.vstack([*own, blocks])
+        system, known, places = self.system, self._known, np.flatnonzero(self._loadings.free)
+        result = np.zeros((len(system.is_with_tasks), self._loadings.free.size))
+
+        def add(
+            total: Array, place: Array | None, crossed: Array, known: Array | At, scale: Any
+        ) -> None:
+            """Add the Hessian between some unknowns and the weights, times the regressors."""
+            flat = crossed.reshape(len(crossed), -1, 1)
+            add_product(
+                At(total.reshape(len(total), flat.shape[1], width), place), flat, known, scale
+            )
+
+        width, (own, blocks) = known.shape[1], system.split(result)
+        for branch, of_tasks in zip(system.branches, own, strict=True):
+            add(
+                of_tasks,
+                None,
+                branch.with_weights.swapaxes(1, 2),
+                known[:, None],
+                branch.root_share,
+            )
+            for b, total in enumerate(blocks, 1):
+                cells, evidence = system.layout.cells[0, b], branch.evidence
+                crossed = evidence.sums[0, b][:, :-1].swapaxes(1, 2)
+                scale = evidence.of_cells(0, b, branch.root_share**2)
+                add(total, cells.second, crossed, At(known[:, None], cells.task), scale)
+        return result if len(places) == result.shape[1] else result[:, places]
 
     @cached_property
     def corner(self) -> Array:
         """Minus the Hessian in the loadings."""
-        size, width = len(self.system.branches[0].factor), self._known.shape[1]
-        products = outer(self._known, self._known).reshape(len(self._known), -1)
-        total = sum(
-            branch.curvature.reshape(len(products), -1).T
-            @ (products * branch.responsibility[:, None])
-            for branch in self.system.branches
-        )
-        d, t = self._weight, self._regressor
-        return (
-            np.reshape(total, (size, size, width, width))[d[:, None], d, t[:, None], t]
-            + self._loadings.precision
-        )
+        total, free = self._loadings.precision, self._loadings.free
+        for branch in self.system.branches:
+            share = branch.evidence.scale * branch.root_share**2
+            total = total + summed_information(branch.evidence.matrix, self._known, free, share)
+        return total
 
     @cached_property
     def _eliminated(self) -> tuple[Array, Array]:
-        """How the unknowns that are linked to the tasks answer the loadings, and what is left."""
-        linked = self.border * self.system.is_with_tasks[:, None]
-        gain = self.system.factorisation.solve(linked)
-        return gain, self.corner - linked.T @ gain
+        """Half a solve of the border that is linked to the tasks, and the Schur complement."""
+        is_linked = self.system.is_with_tasks
+        linked = self.border if is_linked.all() else self.border * is_linked[:, None]
+        reduced, solved = self.system.factorisation.forward(linked)
+        return solved, self.corner - reduced.T @ solved
 
     def _solve_roughly(self, right: Array) -> Array:
         """Solve without the links that are cut."""
         inner, last = np.split(right, [len(self.system.is_with_tasks)])
-        if not len(last):
-            return self.system.factorisation.solve(inner)
-        gain, rest = self._eliminated
-        last = solve(rest, last - inner @ gain)
-        return np.concatenate([self.system.factorisation.solve(inner) - gain @ last, last])
+        reduced, solved = self.system.factorisation.forward(inner[:, None])
+        if len(last):
+            of_border, rest = self._eliminated
+            last = solve(rest, last - reduced[:, 0] @ of_border)
+            solved[:, 0] -= of_border @ last
+        return np.concatenate([self.system.factorisation.backward(solved)[:, 0], last])
 
     def _times(self, values: Array) -> Array:
         inner, last = np.split(values, [len(self.system.is_with_tasks)])
@@ -121,21 +144,24 @@ class BorderedSystem:
 
         ``means`` holds each branch's prior mean weights before that change.
         """
-        system, layout = self.system, self.system.layout
-        in_own, in_blocks, in_loadings = [], np.zeros(len(guess)), self._loadings.slope.copy()
-        for branch, mean in zip(system.branches, means, strict=True):
-            # The gradient where every u and every coefficient is zero.
-            evidence, share = branch.evidence, branch.responsibility[:, None]
-            point = -evidence.task_scale[:, None] * np.column_stack([mean, np.ones(len(mean))])
-            slope = apply(evidence.matrix[:, :-1], point)
-            in_own.append((np.sqrt(share) * slope @ branch.factor).ravel())
-            in_loadings += ((share * slope).T @ self._known)[self._weight, self._regressor]
-            for b, total in enumerate(layout.by_block(in_blocks), 1):
-                cells = layout.cells[0, b]
-                by_cell = (share * point).take(cells.task, axis=0)
-                total += cells.by_second(apply(evidence.sums[0, b].swapaxes(1, 2), by_cell))
-        start = np.r_[np.zeros(system.n_own), guess, np.zeros(len(in_loadings))]
-        found = self.solve_from(np.concatenate([*in_own, in_blocks, in_loadings]), start, tolerance)
+        # The right side is the gradient where every u and every coefficient is zero.
+        system, size = self.system, len(self.system.is_with_tasks)
+        right = np.concatenate([np.zeros(size), self._loadings.slope])
+        own, blocks = system.split(right[:size, None])
+        for branch, mean, of_tasks in zip(system.branches, means, own, strict=True):
+            evidence, share = branch.evidence, branch.root_share**2
+            point = np.vstack([mean.T, np.ones(len(mean))]).T[..., None]
+            slope = product(evidence.matrix[:, :-1], point, -evidence.task_scale)
+            add_product(of_tasks, branch.factor.T, slope, branch.root_share)
+            summed = slope[..., 0].T @ (self._known * np.reshape(share, (-1, 1)))
+            right[size:] += summed[self._weight, self._regressor]
+            for b, total in enumerate(blocks, 1):
+                cells, sums = system.layout.cells[0, b], evidence.sums[0, b].swapaxes(1, 2)
+                scale = evidence.of_cells(0, b, -share)
+                add_product(At(total, cells.second), sums, At(point, cells.task), scale)
+        start = np.zeros(len(right))
+        start[system.n_own : size] = guess
+        found = self.solve_from(right, start, tolerance)
         coefficients, change = np.split(found[system.n_own :], [len(guess)])
         return coefficients, change
 
@@ -143,7 +169,8 @@ class BorderedSystem:
         """Return the loadings' Schur complement, and how the other unknowns move with them."""
         if not len(self._weight):
             return np.zeros((0, 0)), np.zeros((len(self.system.is_with_tasks), 0))
-        gain, rest = self._eliminated
+        solved, rest = self._eliminated
+        gain = self.system.factorisation.backward(solved)
         if not self.system.is_with_tasks.all():
             alone = BorderedSystem(self.system, self._known, Border.flat(np.zeros((0, 0))))
             tolerances = 1e-8 * np.abs(np.diag(rest))

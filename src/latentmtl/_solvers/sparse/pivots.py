@@ -9,7 +9,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from latentmtl._numerics.chain import Chain
-from latentmtl._numerics.linalg import invert, product
+from latentmtl._numerics.linalg import invert
+from latentmtl._numerics.products import add_product, product
 from latentmtl._typing import Array
 
 _LARGE = 100
@@ -39,7 +40,9 @@ class DensePivot:
 
     def inverse_plus(self, left: Array, right: Array) -> Array:
         """Return ``inverse + left @ right.T``, laid out like the halves."""
-        return self.inverse + left @ right.swapaxes(1, 2) if left.size else self.inverse
+        result = self.inverse.copy() if left.size else self.inverse
+        add_product(result, left, right.swapaxes(1, 2))
+        return result
 
     def entries(self, unknowns: Array) -> tuple[Array, Array, Array]:
         """Return the inverse's values, rows and columns, given the unknowns of shape (k, n)."""

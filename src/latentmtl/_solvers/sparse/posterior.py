@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from latentmtl._evidence.layout import Pair, summed_products
-from latentmtl._numerics.linalg import invert, sandwich, times
+from latentmtl._evidence.layout import Pair
+from latentmtl._numerics.linalg import invert, sandwich
+from latentmtl._numerics.products import At, add_product, product
 from latentmtl._solvers.sparse.system import Branch, JointSystem
 from latentmtl._typing import Array
 
@@ -26,37 +27,35 @@ class EffectUncertainty:
         evidence = self.branch.evidence
         total = np.zeros((evidence.layout.n_tasks, *self.branch.factor.shape))
         for pair, covariance in self.with_own.items():
-            if covariance.any():
-                sums, task = evidence.sums[pair][:, :-1], evidence.layout.cells[pair].task
-                total += summed_products(sums, covariance, task, len(total))
-        return total * evidence.task_scale[:, None, None]
+            into, sums = At(total, evidence.layout.cells[pair].task), evidence.sums[pair][:, :-1]
+            add_product(into, sums, covariance.swapaxes(1, 2), evidence.of_cells(*pair))
+        return total
 
     @cached_property
     def own_covariance(self) -> Array:
         """The added covariance of each task's u."""
-        return (
-            -times(self._shift_with_own.swapaxes(1, 2), self.branch.factor) @ self.branch.spread[0]
-        )
+        shift = product(self.branch.factor.T, self._shift_with_own)
+        return product(shift.swapaxes(1, 2), self.branch.spread[0], -1.0)
 
     @cached_property
     def factor_gradient(self) -> Array:
         """What each task adds to the bound's gradient in F: (K, D, U)."""
-        pulled = times(self.branch.curvature, self.branch.factor) @ self.own_covariance
-        return -(pulled + self._shift_with_own)
+        result = -self._shift_with_own
+        add_product(result, self.branch.with_weights, self.own_covariance, -1.0)
+        return result
 
-    @cached_property
-    def curvature(self) -> Array:
-        """Each task's curvature in its weights, with the coefficients integrated out."""
+    def lost_curvature(self, varying: Array) -> Array:
+        """Return what integrating the coefficients out takes from that in the varying weights."""
         branch = self.branch
         lost = branch.precision - invert(branch.spread[0] + self.own_covariance)[0]
-        return branch.curvature - sandwich(lost, np.linalg.pinv(branch.factor, 1e-6))
+        return sandwich(lost, np.linalg.pinv(branch.factor[varying], 1e-6))
 
     @cached_property
     def cost(self) -> Array:
         """What each task's expected log-likelihood loses, with its own deviation integrated out."""
-        evidence = self.branch.evidence
-        total = np.einsum("kdu,du->k", self._shift_with_own, self.branch.factor)
-        return 0.5 * (total + evidence.task_scale * evidence.traces(self.among))
+        evidence, factor = self.branch.evidence, self.branch.factor
+        total = self._shift_with_own.reshape(len(evidence.matrix), factor.size) @ factor.ravel()
+        return 0.5 * (total + evidence.scale * evidence.traces(self.among))
 
     @cached_property
     def weights_covariance(self) -> Array:
@@ -66,10 +65,7 @@ class EffectUncertainty:
     @cached_property
     def cell_covariances(self) -> dict[Pair, Array]:
         """The covariance between each cell's two sides."""
-        with_weights = {
-            pair: times(own.swapaxes(1, 2), self.branch.factor.T).swapaxes(1, 2)
-            for pair, own in self.with_own.items()
-        }
+        with_weights = {p: product(self.branch.factor, own) for p, own in self.with_own.items()}
         return with_weights | self.among
 
 

@@ -5,10 +5,12 @@ task's u, then each block's coefficients. Where branches have their own evidence
 its own u, scaled by the root of its responsibility, and the coefficients are common to all.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,9 @@ from scipy import sparse
 from latentmtl._evidence.layout import Layout, Pair
 from latentmtl._evidence.levels import Precision
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import invert, sandwich, times
-from latentmtl._solvers.sparse.elimination import Elimination, Factorisation
+from latentmtl._numerics.linalg import invert
+from latentmtl._numerics.products import add_product, product
+from latentmtl._solvers.sparse.elimination import Elimination, Entries, Factorisation
 from latentmtl._solvers.sparse.ordering import NodeSet, order
 from latentmtl._typing import Array, Matrix
 
@@ -34,14 +37,21 @@ class Branch:
     responsibility: Array  # (K,) positive
 
     @cached_property
-    def curvature(self) -> Array:
-        """Minus the Hessian of each task's log-likelihood in its weights."""
-        return self.evidence.curvature
+    def root_share(self) -> Array | float:
+        """The root of the responsibility, by which u is scaled."""
+        return 1.0 if (self.responsibility == 1).all() else np.sqrt(self.responsibility)
+
+    @cached_property
+    def with_weights(self) -> Array:
+        """Minus the Hessian of each task's log-likelihood between its weights and u."""
+        return product(self.evidence.matrix[:, :-1, :-1], self.factor, self.evidence.task_scale)
 
     @cached_property
     def precision(self) -> Array:
         """The precision of each task's u, given the coefficients."""
-        return sandwich(self.curvature, self.factor) + np.eye(self.factor.shape[1])
+        result = np.tile(np.eye(self.factor.shape[1]), (len(self.responsibility), 1, 1))
+        add_product(result, self.factor.T, self.with_weights)
+        return result
 
     @cached_property
     def spread(self) -> tuple[Array, Array]:
@@ -73,23 +83,23 @@ class _Pattern:
             sets.append(NodeSet(own, levels.width, levels.n_links > 0))
 
         widths = np.concatenate([np.full(len(each.nodes), each.width) for each in sets])
-        links = _links(groups.values(), len(widths))
-        ordering = order(links, sets, budget)
+        ordering = order(_links(groups.values(), len(widths)), sets, budget)
         starts = widths.cumsum() - widths
-        entries = {name: _entries(starts, widths, *pair) for name, pair in groups.items()}
-        self.shapes = {name: rows.shape for name, (rows, _) in entries.items()}
-        self.rows, self.columns = (
-            np.concatenate([each.ravel() for each in part])
-            for part in zip(*entries.values(), strict=True)
-        )
+        self.entries = {name: _entries(starts, widths, *pair) for name, pair in groups.items()}
         self.is_with_tasks = ordering.part == 0
-        self.elimination = Elimination(ordering, self.rows, self.columns)
+        self.elimination = Elimination(ordering, list(self.entries.values()))
+
+    @cached_property
+    def indices(self) -> tuple[Array, ...]:
+        """The row and the column of every entry."""
+        parts = zip(*(each.indices() for each in self.entries.values()), strict=True)
+        return tuple(np.concatenate(each, axis=None) for each in parts)
 
     def split(self, values: Array) -> dict[Any, Array]:
         """Cut a value for each entry into the groups."""
-        edges = np.cumsum([np.prod(shape) for shape in self.shapes.values()])[:-1]
-        parts = zip(self.shapes.items(), np.split(values, edges), strict=True)
-        return {name: part.reshape(shape) for (name, shape), part in parts}
+        edges = np.cumsum([math.prod(each.shape) for each in self.entries.values()])[:-1]
+        parts = zip(self.entries.items(), np.split(values, edges), strict=True)
+        return {name: part.reshape(each.shape) for (name, each), part in parts}
 
 
 def _pattern_for(layout: Layout, n_branches: int, n_own: int, budget: float) -> _Pattern:
@@ -112,11 +122,10 @@ def _links(groups: Iterable[tuple[Array, Array]], n_nodes: int) -> Matrix:
     return sparse.csr_array(half + half.T)
 
 
-def _entries(starts: Array, widths: Array, first: Array, second: Array) -> Sequence[Array]:
-    """Return the rows and columns of the little matrix between each pair of nodes."""
-    rows = starts[first, None] + np.arange(widths[first[:1]].sum())
-    columns = starts[second, None] + np.arange(widths[second[:1]].sum())
-    return np.broadcast_arrays(rows[:, :, None], columns[:, None])
+def _entries(starts: Array, widths: Array, first: Array, second: Array) -> Entries:
+    """Return the little matrix between each pair of nodes."""
+    row, (height, width) = starts[first], (int(widths[each[:1]].sum()) for each in (first, second))
+    return Entries(row, row if np.array_equal(first, second) else starts[second], height, width)
 
 
 @dataclass(frozen=True)
@@ -138,7 +147,7 @@ class JointSystem:
         self.branches, self.priors = branches, priors
         self.layout = layout = branches[0].evidence.layout
         self._pattern = _pattern_for(layout, len(branches), branches[0].factor.shape[1], budget)
-        self._values = np.concatenate([self._half(*name).ravel() for name in self._pattern.shapes])
+        self._values = np.concatenate([self._half(*name).ravel() for name in self._pattern.entries])
         self.factorisation = Factorisation(self._pattern.elimination, self._values)
 
     def _half(self, kind: str, first: int, second: int = 0) -> Array:
@@ -150,22 +159,15 @@ class JointSystem:
         if kind == "link":
             return self.priors[first - 1].link
         if kind == "crossed":
-            branch, task = self.branches[first], self.layout.cells[0, second].task
-            padded = np.vstack([branch.factor, np.zeros(branch.factor.shape[1])])
-            crossed = times(branch.evidence.sums[0, second].swapaxes(1, 2), padded).swapaxes(1, 2)
-            return (
-                crossed
-                * (np.sqrt(branch.responsibility) * branch.evidence.task_scale)[task, None, None]
-            )
-        task, total = self.layout.cells[first, second].task, np.zeros(1)
+            evidence, factor = self.branches[first].evidence, self.branches[first].factor
+            scale = evidence.of_cells(0, second, self.branches[first].root_share)
+            return product(factor.T, evidence.sums[0, second][:, :-1], scale)
+        parts = []
         for branch in self.branches:
-            share = (
-                (0.5 if first == second else 1.0)
-                * branch.responsibility
-                * branch.evidence.task_scale
-            )
-            total = total + branch.evidence.sums[first, second] * share[task, None, None]
-        return total
+            share = (0.5 if first == second else 1.0) * branch.root_share**2
+            scale = np.reshape(branch.evidence.of_cells(first, second, share), (-1, 1, 1))
+            parts.append(branch.evidence.sums[first, second] * scale)
+        return reduce(add, parts)
 
     @property
     def n_own(self) -> int:
@@ -177,11 +179,16 @@ class JointSystem:
         """Which unknowns the factorisation keeps linked to the tasks."""
         return self._pattern.is_with_tasks
 
+    def split(self, values: Array) -> tuple[Array, list[Array]]:
+        """View rows for the unknowns as the tasks', (branches, K, U, r), and each block's."""
+        shape = len(self.branches), self.layout.n_tasks, self.branches[0].factor.shape[1]
+        own = values[: self.n_own].reshape(*shape, values.shape[1])
+        return own, self.layout.by_block(values[self.n_own :])
+
     @cached_property
     def _matrix(self) -> tuple[Matrix, Matrix]:
         size = len(self.is_with_tasks)
-        entries = (self._values, (self._pattern.rows, self._pattern.columns))
-        half = sparse.coo_array(entries, (size, size))
+        half = sparse.coo_array((self._values, self._pattern.indices), (size, size))
         return half, half.T
 
     def times(self, values: Array) -> Array:
@@ -195,10 +202,12 @@ class JointSystem:
         cells, sides = self.layout.cells, range(1, 1 + len(self.priors))
         with_own = []
         for g, branch in enumerate(self.branches):
-            unscale = branch.responsibility[:, None, None] ** -0.5
-            with_own.append(
-                {(0, b): found["crossed", g, b] * unscale[cells[0, b].task] for b in sides}
-            )
+            own = {(0, b): found["crossed", g, b] for b in sides}
+            if isinstance(scale := branch.root_share, np.ndarray):
+                own = {
+                    pair: each / scale[cells[pair].task, None, None] for pair, each in own.items()
+                }
+            with_own.append(own)
         return Covariances(
             with_own,
             {(a, b): found["among", a, b] for a, b in cells if a},
