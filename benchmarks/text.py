@@ -28,6 +28,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import KFold
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 from latentmtl import LatentMTL, PointEstimation
@@ -41,6 +42,7 @@ MODELS = {
     "default": {},
     "joint": {"inference": PointEstimation(sharing="joint")},
     "laplace": {"prior": "laplace"},
+    "variational": {"inference": "variational"},
     "paper": {"n_components": 9, "prior": "laplace", "inference": "variational", "fit_mean": False},
 }
 WEAK = PointEstimation(10.0, 0.06, intercept_penalty=0.06, mean_penalty=6e4)
@@ -100,6 +102,9 @@ def draw(options: argparse.Namespace, pool: Split, size: int, repeat: int) -> Sp
         seen = np.flatnonzero(np.ravel(X.sum(axis=0)) >= (3 if options.stem else 1))
         tfidf = TfidfTransformer(sublinear_tf=True)
         X, X_test = tfidf.fit_transform(X[:, seen]), tfidf.transform(X_test[:, seen])
+    if options.words:
+        common = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]), kind="stable")
+        X, X_test = (normalize(each[:, np.sort(common[: options.words])]) for each in (X, X_test))
     return Split(X, Y, X_test, pool.Y_test)
 
 
@@ -214,7 +219,7 @@ def evaluate(method: str, split: Split) -> dict[str, list[float]]:
 
 def run(options: argparse.Namespace, pool: Split, method: str, size: int, repeat: int) -> dict:
     """Evaluate one method on one draw, in a process of its own, or find it in the cache."""
-    corpus = f"{options.corpus}{'-stemmed' * options.stem}-{len(pool.Y)}"
+    corpus = f"{options.corpus}{'-stemmed' * options.stem}-{len(pool.Y)}-{options.words}"
     name = f"{corpus}-{options.unlabelled}-{size}-{repeat}-{method}.json"
     if options.cache and (options.cache / name).exists():
         return json.loads((options.cache / name).read_text())
@@ -281,6 +286,7 @@ def main() -> None:
     parser.add_argument("corpus", choices=["reuters", "rcv1"])
     parser.add_argument("--rcv1", type=Path, help="an npz to use in place of fetch_rcv1")
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 1000])
+    parser.add_argument("--words", type=int, help="keep only so many of the commonest words")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--unlabelled", type=float, default=0.0, help="share of cells to hide")
     parser.add_argument(

@@ -230,7 +230,7 @@ def test_the_objective_never_falls_and_is_reported(kind, likelihood):
     assert model.converged
     assert_array_equal(seen, model.objectives)
     assert np.diff(seen).min() >= 0
-    plain = (np.ndarray, float, bool, type(None))
+    plain = (np.ndarray, float, bool, str, type(None))
     assert all(isinstance(value, plain) for value in vars(model).values())
 
 
@@ -356,7 +356,8 @@ def test_hard_inputs_fit(name, likelihood, kind):
     model = fit(rows, kind, likelihood, None if kind == "l1" else fixed(), n_components=2)
     assert model.converged
     model = adapt(model, rows, np.arange(rows.n_tasks), kind, likelihood)
-    assert all(np.isfinite(value).all() for value in vars(model).values() if value is not None)
+    numbers = (each for each in vars(model).values() if not isinstance(each, str | None))
+    assert all(np.isfinite(each).all() for each in numbers)
 
 
 @kinds

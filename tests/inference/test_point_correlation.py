@@ -9,6 +9,7 @@ from scipy import optimize
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
+from sklearn.preprocessing import normalize
 
 from latentmtl import LatentMTL, PointEstimation
 from latentmtl._point import calibration, correlation
@@ -69,7 +70,9 @@ def test_the_fit_is_a_gaussian_process_with_the_separate_fits_correlation(monkey
 
 def test_it_ranks_better_than_separate_fits_and_is_calibrated(data, fitted):
     X, Y, X_new, Y_new = data
-    separate = classifier(n_components=0, fit_mean=False).fit(X, Y)
+    separate = classifier(PointEstimation(sharing="joint"), n_components=0, fit_mean=False).fit(
+        X, Y
+    )
     ours, theirs = fitted.decision_function(X_new), separate.decision_function(X_new)
     assert (fitted.sharing_, separate.sharing_) == ("correlation", "joint")
     assert average_precision_score(Y_new, ours) > average_precision_score(Y_new, theirs) + 0.01
@@ -83,8 +86,9 @@ def test_alike_labels_get_alike_latent_weights(fitted):
     assert_array_equal(shared.argmax(1), [1, 0, 3, 2, 5, 4])
 
 
-def test_the_recorded_settings_repeat_the_fit(data):
-    model = classifier(PointEstimation(sharing="correlation"), n_components=3).fit(*data[:2])
+@pytest.mark.parametrize("sharing", ["correlation", "calibrated"])
+def test_the_recorded_settings_repeat_the_fit(data, sharing):
+    model = classifier(PointEstimation(sharing=sharing), n_components=3).fit(*data[:2])
     settings = {name: getattr(model, f"{name}_") for name in PointEstimation().get_params()}
     again = classifier(PointEstimation(**settings), n_components=3).fit(*data[:2])
     assert_array_equal(again.coef_, model.coef_)
@@ -98,8 +102,32 @@ def test_given_penalties_mean_the_joint_loss(data):
 def test_labels_that_are_alike_keep_their_mean():
     X = simulate(100, 120)[0]
     model = classifier().fit(X, X[:, 0] > 0, task=np.arange(100) % 20)
-    assert model.sharing_ == "joint"
+    assert model.sharing_ == "calibrated"
     assert model.mean_coef_.argmax() == 0
+
+
+def test_wide_labels_of_the_same_rows_get_it_by_default(data, fitted):
+    assert_array_equal(classifier("auto").fit(*data[:2]).coef_, fitted.coef_)
+
+
+def test_a_joint_fit_to_wide_labels_is_calibrated():
+    """Each document has a few of its labels' words, among many that no other has."""
+    rng = np.random.default_rng(0)
+    Y = rng.random((1100, 6)) < [0.4, 0.3, 0.1, 0.1, 0.05, 0.05]
+    X = normalize(
+        1.0 * (rng.random((1100, 600)) < 0.03 + 0.2 * np.pad(Y.repeat(20, 1), [(0, 0), (0, 480)]))
+    )
+    plain, model = (
+        classifier(PointEstimation(sharing=each), prior="laplace").fit(X[:100], Y[:100])
+        for each in ("joint", "auto")
+    )
+    ours, theirs = model.decision_function(X[100:]), plain.decision_function(X[100:])
+    assert model.sharing_ == "calibrated"
+    assert_array_equal(model.latent_, plain.latent_)
+    assert log_loss(Y[100:], ours) < 0.95 * log_loss(Y[100:], theirs)
+    assert (
+        0.7 < LogisticRegression(C=1e6).fit(ours.reshape(-1, 1), Y[100:].ravel()).coef_.item() < 1.4
+    )
 
 
 def test_adapting_undoes_the_calibration_and_then_repeats_it(monkeypatch):

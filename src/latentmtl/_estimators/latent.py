@@ -172,7 +172,7 @@ class LatentMTL(ReportingEstimator):
         The inference that was used.
     task_penalty_, latent_penalty_, intercept_penalty_, mean_penalty_ : float
         The penalties that point estimation used.
-    sharing_ : {"joint", "correlation"}
+    sharing_ : {"joint", "calibrated", "correlation"}
         How point estimation found the latent weights. See :class:`PointEstimation`.
     prior_, likelihood_, preprocessor_ : object
         Fitted copies of the arguments.

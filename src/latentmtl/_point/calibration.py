@@ -47,6 +47,19 @@ class Calibration:
         )
 
 
+def centred_on_training_rows(
+    train: PenalisedProblem, test: PenalisedProblem
+) -> tuple[PenalisedProblem, PenalisedProblem]:
+    """Centre a fold anew. About the centre of all rows, the held-out ones mirror the rest."""
+    if not train.varying.constant:
+        return train, test
+    center = train.observations.row_shares() @ train.varying.matrix
+    return (
+        replace(train, varying=replace(train.varying, center=center)),
+        replace(test, varying=replace(test.varying, center=center)),
+    )
+
+
 def calibrate(
     held_out: list[tuple[PenalisedProblem, Parameters]], *, may_shift: bool
 ) -> Calibration:

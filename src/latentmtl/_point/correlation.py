@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from latentmtl._point.calibration import Calibration, calibrate
+from latentmtl._point.calibration import Calibration, calibrate, centred_on_training_rows
 from latentmtl._point.folds import SEARCH_MAX_ITER, SEARCH_TOL, Candidate, Folds, single_precision
 from latentmtl._point.minimize import Solution, minimize
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
@@ -104,19 +104,6 @@ def _measure(problem: PenalisedProblem, separate: Penalties) -> Correlations:
     return Correlations.measure(problem, fit.weights)
 
 
-def _centred_on_training_rows(
-    train: PenalisedProblem, test: PenalisedProblem
-) -> tuple[PenalisedProblem, PenalisedProblem]:
-    # About the centre of all rows, the held-out ones mirror the rest, as new rows will not.
-    if not train.varying.constant:
-        return train, test
-    center = train.observations.row_shares() @ train.varying.matrix
-    return (
-        replace(train, varying=replace(train.varying, center=center)),
-        replace(test, varying=replace(test.varying, center=center)),
-    )
-
-
 class CalibratedFolds(Folds):
     """Folds that take s from their own training rows, and score a candidate once calibrated."""
 
@@ -129,7 +116,7 @@ class CalibratedFolds(Folds):
         may_shift: bool,
     ) -> None:
         super().__init__(problem, rng)
-        self.splits = [_centred_on_training_rows(*split) for split in self.splits]
+        self.splits = [centred_on_training_rows(*split) for split in self.splits]
         self.may_shift = may_shift
         self.correlations = [_measure(train, separate) for train, _ in self.splits]
         self._calibrations: dict[tuple[float, ...], Calibration] = {}

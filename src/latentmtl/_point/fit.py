@@ -14,7 +14,13 @@ from latentmtl._point.minimize import Solution, minimize
 from latentmtl._point.model import PointModel, centered, diagonal_curvature
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
 from latentmtl._point.observations import Observations, gather
-from latentmtl._point.search import initial_penalties, search, tasks_are_alike, without_mean
+from latentmtl._point.search import (
+    initial_penalties,
+    joint_calibration,
+    search,
+    tasks_are_alike,
+    without_mean,
+)
 from latentmtl._point.settings import PointEstimation, given_penalties, given_sharing
 from latentmtl._point.solve import fit_at_penalties, start_components
 from latentmtl._rows.rows import Rows
@@ -83,7 +89,7 @@ def fit_point(
     kind = prior.point_penalty
     _check_together(given, kind, n_components, fit_intercept, regularization)
     obstacle = _obstacle_to_correlation(prior, likelihood, components_l1)
-    sharing = given_sharing(settings, obstacle)
+    sharing = given_sharing(settings, obstacle, likelihood)
     # Each stage has its own stream, so that giving the chosen penalties repeats the fit.
     for_rows, for_search, for_starts = map(np.random.default_rng, rng.integers(2**63, size=3))
 
@@ -105,13 +111,17 @@ def fit_point(
     size = min((part.size for part in (own, shared) if len(part.index)), default=1.0)
     weak = Penalties(kind, unit * own.size, unit, unit * size, unit * own.size, 1.0, components_l1)
     weak = replace(weak, most_on_shared=unit * shared.size)
-    wide = len(own.index) > observations.n_rows
+    # Labels of the same rows are wide if each lacks rows, though together they may not.
+    are_labels = not likelihood.scale_free
+    n_rows = rows.counts().mean() if are_labels and rows.task is None else np.inf
+    wide = len(own.index) > min(observations.n_rows, n_rows)
     # Spawning leaves the search's own stream as it is.
     for_choice, for_folds = for_search.spawn(2)
     if sharing == "auto":
-        is_open = not (given or obstacle) and n_components is None and rows.n_tasks > 1
-        by_correlation = wide and is_open and not tasks_are_alike(problem, weak, for_choice)
-        sharing = "correlation" if by_correlation else "joint"
+        sharing = "calibrated" if wide and are_labels and not given else "joint"
+        is_open = not obstacle and n_components is None and rows.n_tasks > 1
+        if sharing == "calibrated" and is_open and not tasks_are_alike(problem, weak, for_choice):
+            sharing = "correlation"
     calibration = None
     if sharing == "correlation":
         chosen, solution, calibration = fit_by_correlation(
@@ -129,6 +139,8 @@ def fit_point(
     else:
         chosen = search(problem, weak, given, n_components, for_search, wide=wide)
         chosen = chosen.having(regularization=regularization)
+        if sharing == "calibrated":
+            calibration = joint_calibration(problem, weak, chosen, for_folds, may_shift=has_level)
         solution = _best_start(problem, chosen, weak, n_init, max_iter, tol, for_starts, report)
     penalties = chosen.penalties
     uncalibrated = _tidy(problem, penalties, solution.weights, prune=n_components is None)
@@ -179,6 +191,7 @@ def fit_point(
             observations,
             problem.log_density(uncalibrated)[2],
         ),
+        sharing=sharing,
         calibration=calibration,
     )
 

@@ -51,9 +51,11 @@ class PointModel:
     curvature : ndarray of shape (n_tasks, 1 + n_varying)
         The diagonal of the Hessian of each task's loss, for centred features. It stands in for the
         task's rows in `adapt`.
+    sharing : str
+        As in ``PointEstimation``, but never "auto".
     calibration : Calibration or None
         What was done to the minimum of the loss to give these weights, with intercepts taken at
-        ``center``. None after a joint fit, whose weights are the minimum itself.
+        ``center``. None under "joint", whose weights are the minimum itself.
     """
 
     coef: Array
@@ -75,6 +77,7 @@ class PointModel:
     center: Array
     scale: float
     curvature: Array
+    sharing: str
     calibration: Calibration | None
 
     def unseen(self, task_features: Array) -> Array:

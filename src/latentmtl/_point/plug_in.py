@@ -113,7 +113,7 @@ class PlugInModel(FittedModel):
                 "latent_penalty_": point.latent_penalty,
                 "intercept_penalty_": point.intercept_penalty,
                 "mean_penalty_": point.mean_penalty,
-                "sharing_": "correlation" if point.calibration else "joint",
+                "sharing_": point.sharing,
             },
             likelihood_attributes={}
             if noise is None

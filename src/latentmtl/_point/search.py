@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._point.calibration import Calibration, calibrate, centred_on_training_rows
 from latentmtl._point.folds import SEARCH_MAX_ITER, SEARCH_TOL, Candidate, Folds, single_precision
 from latentmtl._point.minimize import minimize
 from latentmtl._point.objective import Parameters, PenalisedProblem, Penalties
@@ -132,6 +133,21 @@ def tasks_are_alike(problem: PenalisedProblem, weak: Penalties, rng: np.random.G
     if not len(problem.covariates):
         return False
     return _mean_pays(_JointFolds(single_precision(problem), weak, rng), Candidate(weak, 0))
+
+
+def joint_calibration(
+    problem: PenalisedProblem,
+    weak: Penalties,
+    chosen: Candidate,
+    rng: np.random.Generator,
+    *,
+    may_shift: bool,
+) -> Calibration:
+    """Return the correction that a joint fit's held-out predictions call for."""
+    folds = _JointFolds(single_precision(problem), weak, rng)
+    folds.splits = [centred_on_training_rows(*split) for split in folds.splits]
+    tests = (test for _, test in folds.splits)
+    return calibrate(list(zip(tests, folds.fit(chosen), strict=True)), may_shift=may_shift)
 
 
 def _search_plain(folds: _JointFolds, best: Candidate, free: list[str], wide: bool) -> Candidate:

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 from sklearn.base import BaseEstimator
 
@@ -35,13 +36,15 @@ class PointEstimation(BaseEstimator):
     mean_penalty : float or "auto", default="auto"
         Multiplies half the squared length of the mean weights and of the effects of task features.
         Shared features get the smaller of this and a weak penalty set from their scale.
-    sharing : {"auto", "joint", "correlation"}, default="auto"
-        "joint" minimises over the components and ``s`` together, as the paper does. "correlation"
-        takes ``s`` from the correlation between the tasks' separate fits and minimises over the
-        rest. It then rescales slopes and intercepts to calibrate held-out probabilities. It is for
-        labels under the normal prior, with no ``components_l1``. "auto" chooses it for those when
-        there are more features than rows, the tasks do not clearly gain from a common mean, and
-        neither a penalty nor ``n_components`` is given.
+    sharing : {"auto", "joint", "calibrated", "correlation"}, default="auto"
+        "joint" minimises over the components and ``s`` together, as the paper does. "calibrated"
+        then rescales slopes and intercepts to calibrate held-out probabilities, and is for labels.
+        "correlation" calibrates too, but takes ``s`` from the correlation between the tasks'
+        separate fits. It is for labels under the normal prior, with no ``components_l1``.
+
+        "auto" is "joint" unless y holds labels, there are more features than rows and no penalty
+        is given. It is then "correlation" where that serves, unless ``n_components`` is given or
+        the tasks clearly gain from a common mean, and otherwise "calibrated".
 
     Examples
     --------
@@ -66,9 +69,14 @@ class PointEstimation(BaseEstimator):
         self.sharing = sharing
 
 
-def given_sharing(settings: PointEstimation, obstacle: str | None) -> str:
+def given_sharing(settings: PointEstimation, obstacle: str | None, likelihood: Any) -> str:
     """Validate ``sharing``, given the setting, if any, that rules out "correlation"."""
-    check_option("sharing", settings.sharing, ("auto", "joint", "correlation"))
+    check_option("sharing", settings.sharing, ("auto", "joint", "calibrated", "correlation"))
+    if settings.sharing == "calibrated" and likelihood.scale_free:
+        raise ValueError(
+            f"sharing='calibrated' is for labels, and not for likelihood={likelihood!r}. Use "
+            "sharing='joint'."
+        )
     if settings.sharing == "correlation" and obstacle:
         raise ValueError(
             f"sharing='correlation' cannot serve {obstacle}: it is for labels under the normal "

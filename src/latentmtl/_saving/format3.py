@@ -241,6 +241,7 @@ def _point_model(saved: Saved) -> PlugInModel:
             center=point["center"],
             scale=point["scale"],
             curvature=point["curvature"],
+            sharing=point.get("sharing", "correlation" if calibration else "joint"),
             calibration=calibration
             and Calibration(
                 slope_gain=calibration["slope_gain"],

@@ -241,6 +241,7 @@ def _point_model(model: PlugInModel) -> dict[str, Any]:
             "center": point.center,
             "scale": point.scale,
             "curvature": point.curvature,
+            "sharing": point.sharing,
             "calibration": point.calibration
             and {
                 "slope_gain": point.calibration.slope_gain,

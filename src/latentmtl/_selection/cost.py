@@ -17,8 +17,8 @@ AFFORDABLE_WORK = 2e9
 TEXT_FROM = 1000
 """Features above which wide labels get point estimation by default, however few the rows.
 
-Their evidence has to be rebuilt at every iteration, and on text it also predicts less well than
-point estimation: see docs/benchmarks/text.md.
+Their evidence has to be rebuilt at every iteration. Labels of the same rows get it with fewer
+features too, since it ranks them better: see docs/benchmarks/text.md.
 """
 _MOST_ENTRIES = 2**24
 """Of all tasks' matrices over many shared weights. A fit holds some ten such arrays of 128 MiB."""
@@ -82,7 +82,8 @@ def plan(source: Source, specification: Specification) -> Plan:
         row_work = n_marginals * (sizes**3).sum() + 10 * n_tasks * unknowns
         if row_work < work:
             row_memory = copies / 2 * (sizes**2).sum() + 48 * n_tasks * n_weights + 400 * unknowns
-            is_text = not is_exact and specification.may_vary.sum() > TEXT_FROM
+            share_rows = source.rows.task is None and n_tasks > 1 and specification.regularization
+            is_text = not is_exact and (share_rows or specification.may_vary.sum() > TEXT_FROM)
             budget = 0.0 if is_text else AFFORDABLE_WORK
             return Plan(form, is_wide, True, row_work, row_memory, budget)
     tries_by_rows = (

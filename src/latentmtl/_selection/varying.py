@@ -99,7 +99,7 @@ def omitted_variances(setup: Setup, last: EStep, is_off: Array, may_bend: Array)
     if not is_off.any():
         return None
     curves, ties, first = _VarianceCurves(setup, last), setup.ties, setup.first_slope
-    for j in first + np.flatnonzero(is_off[first:] & may_bend):
+    for j in (first + np.flatnonzero(is_off[first:] & may_bend)).tolist():
         is_off[j] = abs(curves.trend_with_reach(j)) <= _CLEAR_TREND  # Else it is a shared curve.
     columns = [np.flatnonzero(is_off & (ties == label)) for label in np.unique(ties[is_off])]
     if not columns:
