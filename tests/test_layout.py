@@ -11,8 +11,8 @@ import latentmtl
 LAYERS = [
     {"__init__"},
     {"forecasting"},
-    {"plot", "model_selection", "datasets", "choice", "decisions"},
-    {"contrasts"},
+    {"plot", "model_selection", "datasets", "choice"},
+    {"contrasts", "decisions"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},
     {"_formula", "_significance"},

@@ -15,6 +15,7 @@ from latentmtl import LatentMTL, plot
 from latentmtl.decisions import _sums, effect_table, rank_table, totals
 from tests.draws.test_every_model import saved
 from tests.effects.panels import kernel, model, panel
+from tests.saving.test_compact import drifting
 
 
 @functools.cache
@@ -152,6 +153,22 @@ def test_the_forest_plot_shows_each_interval():
         assert ax.get_title("left") == "10 of 40 rows"
     with pytest.raises(ValueError, match=r"plot\.coefficients"):
         plot.forest(fit)
+
+
+def test_the_forecast_plot_draws_totals():
+    fit, X, y = drifting()
+    rows = X[X["week"] > 47].assign(week=X["week"] + 2, half=X["store"] % 2)
+    y = np.where(rows["week"] < 52, y[rows.index], np.nan)
+    ax, expected = plot.forecast(fit, rows, y, total=True), totals(fit, rows, "week")
+    line, points = (each.get_ydata() for each in ax.lines[:2])
+    assert_allclose(line, expected["mean"])
+    assert_allclose(points, pd.Series(y, rows["week"]).groupby("week").sum(min_count=1))
+    band = pd.DataFrame(ax.collections[0].get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
+    assert_allclose(
+        band, expected[["lower", "upper"]], atol=0.1 * np.ptp(band.to_numpy(), axis=1).max()
+    )
+    ax = plot.forecast(fit, rows, y, by="half")
+    assert_allclose(ax.lines[0].get_ydata() + ax.lines[2].get_ydata(), line)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import numpy as np
 
 from latentmtl._estimators.settings import generator
 from latentmtl._report.coef_table import frame_like_input
+from latentmtl._tables.query import Query
+from latentmtl._typing import Array
 from latentmtl.decisions._arguments import Groups, check_model, interval_levels
 from latentmtl.decisions._sums import GroupSums
 
@@ -61,18 +63,23 @@ def totals(
     ['task', 'mean', 'lower', 'upper']
     """
     check_model(model, "totals", X, task)
-    levels, rng = interval_levels(coverage, n_samples), generator(random_state)
-    posterior, query = model._posterior("totals").with_error_of_the_mean(), model._query(X, task)
+    levels, query = interval_levels(coverage, n_samples), model._query(X, task)
     groups = Groups.of(model, X, by, task, query.shape)
-    sums = GroupSums(model, query, groups.codes, np.ones(query.shape))
+    mean, (lower, upper) = summed(model, query, groups.codes, levels, n_samples, random_state)
+    figures = {"mean": mean, "lower": lower, "upper": upper}
+    return frame_like_input(model._fit_report(), groups.table(model._schema.classes, figures))
 
+
+def summed(
+    model: Any, query: Query, group: Array, levels: Any, n_samples: int, random_state: Any
+) -> tuple[Array, Array]:
+    """Return the mean of each group's total, and a row of its quantiles for each level."""
+    posterior, rng = model._posterior("totals").with_error_of_the_mean(), generator(random_state)
+    sums = GroupSums(model, query, group, np.ones(query.shape))
     is_whole = posterior.likelihood.is_discrete or posterior.likelihood.is_classifier
     method: Any = "inverted_cdf" if is_whole else "median_unbiased"
-    lower, upper = np.hstack(
-        [
-            np.quantile(draws, levels, axis=1, method=method, overwrite_input=True)
-            for draws in sums.draws(posterior, n_samples, True, rng)
-        ]
-    )
-    figures = {"mean": sums.means(), "lower": lower, "upper": upper}
-    return frame_like_input(model._fit_report(), groups.table(model._schema.classes, figures))
+    quantiles = [
+        np.quantile(draws, levels, axis=1, method=method, overwrite_input=True)
+        for draws in sums.draws(posterior, n_samples, True, rng)
+    ]
+    return sums.means(), np.hstack(quantiles)

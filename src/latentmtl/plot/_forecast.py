@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latentmtl._checks import check_probability
+from latentmtl._checks import check_flag, check_probability
 from latentmtl._data.arguments import given_ids
 from latentmtl._data.effect_values import as_given
 from latentmtl._data.effects import by_effect
-from latentmtl._data.ids import Ids, one_task, quoted, read_labels
+from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_labels
 from latentmtl._data.tables import length, take_rows
 from latentmtl._data.targets import check_length
 from latentmtl._data.values import as_array, as_floats
 from latentmtl._distributed import refuse_dask
 from latentmtl._text import task_names
 from latentmtl._typing import Array
+from latentmtl.decisions._arguments import column_of
+from latentmtl.decisions._totals import summed
 from latentmtl.effects import Season
 from latentmtl.plot import _canvas
 
@@ -31,11 +33,13 @@ def forecast(
     y: Any,
     *,
     tasks: Any = 3,
+    total: bool = False,
+    by: Any = None,
     task: Any = None,
     coverage: float = 0.9,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Plot some tasks' targets over time, with the predictions and a fan of intervals.
+    """Plot some tasks' targets, or totals, over time, with the predictions and a fan of intervals.
 
     A dashed line marks the last time that the model has seen. Beyond it are forecasts.
 
@@ -49,6 +53,12 @@ def forecast(
         Their targets, with NaN where they are not yet known.
     tasks : int or list, default=3
         The ids of the tasks to draw, or how many: from the lowest to the highest in level.
+    total : bool, default=False
+        Whether to draw the sum over all rows at each time, with the intervals of
+        ``decisions.totals``. It has no point at a time where a target is missing.
+    by : str or int, default=None
+        A column of X, which need not be a feature. Each of its values then has a total of its
+        own, and ``tasks`` chooses among those values.
     task : array-like of shape (n_rows,), default=None
         Task ids, for a model without a ``task_column``.
     coverage : float, default=0.9
@@ -64,6 +74,7 @@ def forecast(
     """
     fit = _canvas.read(model)
     check_probability("coverage", coverage)
+    check_flag("total", total)
     refuse_dask("plot.forecast", X, y, task)
     readers, schema = fit.schema.effects, fit.schema
     places = [j for j, each in enumerate(readers) if each.effect.columns().time is not None]
@@ -77,28 +88,36 @@ def forecast(
     name, y = reader.effect.columns().time, as_floats(as_array(y)).ravel()
     check_length("y", len(y), length(X))
     time = np.asarray(reader.rows(split.for_effects, len(y))[1].time)
-    ids = split.ids or given_ids(task, X, False) or one_task(len(y))
-
-    ax = _canvas.axes(ax)
+    is_total, reach = total or by is not None, coverage / 2 * _FAN
+    ids, levels = split.ids or given_ids(task, X, False), np.r_[0.5 - reach, 0.5 + reach]
+    row_tasks = None if task is None or ids is None else ids.labels[ids.codes]
+    if is_total:
+        ids = None if by is None else read_ids(column_of(X, "by", by)[1], f"by={by!r}")
+    ids, ax = ids or one_task(len(y)), _canvas.axes(ax)
     for number, code in enumerate(_chosen(ids, tasks, y)):
         rows = np.flatnonzero(ids.codes == code)
         rows = rows[np.argsort(time[rows], kind="stable")]
-        some, own = take_rows(X, rows), None if task is None else ids.labels[ids.codes[rows]]
-        x, colour = as_given(time[rows], reader.kinds[name]), f"C{number}"
-        reach = coverage / 2 * _FAN
-        ends = model.predict_quantile(some, np.r_[0.5 - reach, 0.5 + reach], task=own).T
+        some, own = take_rows(X, rows), None if row_tasks is None else row_tasks[rows]
+        if is_total:
+            times, moment = np.unique(time[rows], return_inverse=True)
+            mean, ends = summed(model, model._query(some, own), moment, levels, 1000, 0)
+            targets = np.bincount(moment, y[rows])
+        else:
+            times, targets, mean = time[rows], y[rows], model.predict(some, task=own)
+            ends = model.predict_quantile(some, levels, task=own).T
+        x, colour = as_given(times, reader.kinds[name]), f"C{number}"
         for lower, upper in zip(*np.split(ends, 2), strict=True):
             ax.fill_between(x, lower, upper, color=colour, alpha=0.13, lw=0)
-        label = _canvas.literal(task_names(ids.labels[[code]])[0], 20)
-        ax.plot(x, model.predict(some, task=own), color=colour, lw=1.2, label=f" {label}")
-        ax.plot(x, y[rows], "o", color=colour, ms=2.5)
+        label = "total" if total and by is None else task_names(ids.labels[[code]])[0]
+        ax.plot(x, mean, color=colour, lw=1.2, label=f" {_canvas.literal(label, 20)}")
+        ax.plot(x, targets, "o", color=colour, ms=2.5)
     seen: Any = reader.effect.grid(by_effect(readers, fit.description.blocks)[place])
     if seen is not None:
         ax.axvline(
             as_given(seen.time.max(), reader.kinds[name]), color=_canvas.GUIDE, ls="--", lw=0.8
         )
     ax.set_xlabel(_canvas.literal(name))
-    ax.set_ylabel(f"target, prediction and {coverage:.0%} interval")
+    ax.set_ylabel(f"{'total' if is_total else 'target'}, prediction and {coverage:.0%} interval")
     _canvas.legend(ax)
     return ax
 
