@@ -68,8 +68,8 @@ class PartitionedSource(Source):
         result.profile = self.profile
         return result
 
-    def with_targets(self, function: Callable[[Array], Array]) -> "PartitionedSource":
-        work = [partial(_with_targets, function)] * len(self.tasks)
+    def changed(self, function: Callable[[Rows], Rows]) -> "PartitionedSource":
+        work = [partial(_changed, function)] * len(self.tasks)
         return replace(self, blocks=self.blocks.then("rows", work), surveyed=None)
 
     def at_cells(self, coefficients: Sequence[Array], places: Places) -> list[Array]:
@@ -210,8 +210,8 @@ def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Mom
     return block.source.moments(likelihood)
 
 
-def _with_targets(function: Callable[[Array], Array], block: PartitionRows) -> PartitionRows:
-    return replace(block, rows=replace(block.rows, y=function(block.rows.y)))
+def _changed(function: Callable[[Rows], Rows], block: PartitionRows) -> PartitionRows:
+    return replace(block, rows=function(block.rows))
 
 
 def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:

@@ -129,10 +129,12 @@ def _untempered_bound(setup: Setup, problem: Problem, last: EStep) -> float:
     if setup.dispersion == 1:
         return last.bound
     tempered: Any = setup.table
-    frozen = problem.frozen(evidence_rule(setup.specification.likelihood)._term(tempered.table))
+    term: Any = evidence_rule(setup.specification.likelihood)._term(tempered.table)
+    parameters, evidence = np.split(last.state.likelihood, [term.n_shared])
+    frozen = problem.frozen(term.held_at(parameters))
     start = last.state._replace(
         prior=np.array(problem.prior.freeze(last.latent, last.state.prior)),
-        likelihood=last.state.likelihood * setup.dispersion,
+        likelihood=evidence * setup.dispersion,
     )
     return Ascent(frozen, start, lambda objective: None).advance(1e-3, 100).bound
 

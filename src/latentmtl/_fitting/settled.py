@@ -15,6 +15,7 @@ class Settled:
     """A fitted likelihood whose parameters, and quadratics for the rows, can no longer change."""
 
     _has_exact_evidence = True
+    _may_be_tempered = False
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood = likelihood

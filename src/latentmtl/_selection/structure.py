@@ -18,6 +18,7 @@ from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._selection.cost import Plan
+from latentmtl._selection.heavy_tails import tempered_if_it_pays
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
@@ -183,6 +184,8 @@ class StructureSearch:
             fit = self._centred_if_it_pays(fit, profile)
         if has_tasks:
             fit = self._with_chosen_slopes(fit, profile)
+            if (found := tempered_if_it_pays(fit, self._trial.part, self._fit)) is not fit:
+                fit = self._with_chosen_slopes(found, profile)
         if may_have_scales(setup) and fit is not judged:  # Fewer weights leave more residuals.
             fit = with_scales_if_needed(fit, self._fit)
         return fit

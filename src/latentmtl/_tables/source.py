@@ -78,6 +78,10 @@ class Source(ABC):
 
     def with_targets(self, function: Callable[[Array], Array]) -> "Source":
         """Return the same rows with a function applied to each target."""
+        return self.changed(partial(_with_targets, function))
+
+    def changed(self, function: Callable[[Rows], Rows]) -> "Source":
+        """Return the same rows with other targets or sample weights."""
         raise NotImplementedError
 
     def renumbered(self, codes: Array, n_tasks: int) -> "Source":
@@ -145,6 +149,10 @@ class Source(ABC):
             between,
         )
         return self.profile
+
+
+def _with_targets(function: Callable[[Array], Array], rows: Rows) -> Rows:
+    return replace(rows, y=function(rows.y))
 
 
 def _column_sums(predictors: OnePredictor, scaling: Scaling, rows: Rows) -> tuple[Array, ...]:
@@ -243,10 +251,8 @@ class LocalSource(Source):
         result.profile = self.profile
         return result
 
-    def with_targets(self, function: Callable[[Array], Array]) -> "LocalSource":
-        return LocalSource(
-            replace(self.rows, y=function(self.rows.y)), self.predictors, self._placed
-        )
+    def changed(self, function: Callable[[Rows], Rows]) -> "LocalSource":
+        return LocalSource(function(self.rows), self.predictors, self._placed)
 
     def with_offset(self, offset: Array) -> "LocalSource":
         """Return the same rows with another offset."""

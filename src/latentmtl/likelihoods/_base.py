@@ -357,6 +357,7 @@ class Likelihood(TargetModel):
 
     _learns_noise: ClassVar[bool] = False  # Whether a learned variance divides that evidence.
     _optional_columns: ClassVar[tuple[str, ...]] = ()  # Arguments whose column a frame may lack.
+    _may_be_tempered: ClassVar[bool] = False  # See _selection/heavy_tails.py.
     _is_refined: Any = True  # Whether quadrature may correct the variational fit.
 
     _linear_parts: Mapping[str, LinearPart] = MappingProxyType({})

@@ -44,6 +44,7 @@ class TweedieLikelihood(Likelihood):
     non_negative = True
     log_link = True
     loss_name = "mean_tweedie_deviance"
+    _may_be_tempered = True
 
     # The parameters are the log dispersion of y over its mean, and the logit of the power less one.
     _log_mean = 0.0
