@@ -2,11 +2,15 @@
 
 python benchmarks/noise.py tables
 python benchmarks/noise.py sound
+python benchmarks/noise.py errors
+python benchmarks/noise.py skewed
 """
 
 import argparse
+import re
 import time
 import warnings
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -124,10 +128,69 @@ def sound(n_seeds: int) -> None:
             print(f"| {scenario} | {', '.join(map(str, shape))} | {cells} |", flush=True)
 
 
+def n_set_aside(model: LatentMTL) -> int:
+    found = re.search(r"gross errors, (\d+)", " ".join(str(model.summary()).split()))
+    return int(found[1]) if found else 0
+
+
+def errors(n_seeds: int) -> None:
+    """Spoil one training row of each table, and compare the RMSE with that of the clean fit."""
+    print("| Slip | Noise | Median | Nine in ten | Worst | Rows set aside |")
+    results: dict[tuple[str, str], list[tuple[float, int]]] = {}
+    for table, seed in product(TABLES, range(n_seeds)):
+        (X, y), rng = load(table), np.random.default_rng(seed)
+        test = rng.random(len(y)) < 0.3
+        column, is_hit = X.columns[1], np.arange((~test).sum()) == rng.integers((~test).sum())
+        rows, target = X[~test], y[~test]
+        slips = {
+            "None": (rows, target),
+            "y times 10": (rows, np.where(is_hit, 10 * target, target)),
+            "y times 1,000": (rows, np.where(is_hit, 1000 * target, target)),
+            "x times 100": (rows.assign(**{column: rows[column] * (1 + 99 * is_hit)}), target),
+        }
+        for noise, slip in product(("shared", "auto"), slips):
+            model = estimator(noise, task_column=table.task).fit(*slips[slip])
+            error = np.sqrt(np.mean((model.predict(X[test]) - y[test]) ** 2))
+            clean = error if slip == "None" else clean  # noqa: F821
+            results.setdefault((slip, noise), []).append((error / clean, n_set_aside(model)))
+    for (slip, noise), found in sorted(results.items()):
+        ratios, counts = np.transpose(found)
+        cells = " | ".join(f"{each:.2f}" for each in np.quantile(ratios, [0.5, 0.9, 1]))
+        print(f"| {slip} | {noise} | {cells} | {counts.sum():.0f} in {len(counts)} fits |")
+
+
+def skewed(n_seeds: int) -> None:
+    """Compare the total of the fitted values with that of 1,000 skewed targets."""
+    print("| Targets | Fits that set rows aside | Total: mean | Lowest | Highest |")
+    kinds = {
+        "Gamma, shape 0.3": lambda rng: rng.gamma(0.3, size=1000),
+        "Log-normal, deviation 1": lambda rng: rng.lognormal(0, 1, 1000),
+        "Log-normal, deviation 2": lambda rng: rng.lognormal(0, 2, 1000),
+        "Pareto, index 2": lambda rng: rng.pareto(2, 1000),
+        "Claims in 3% of rows": lambda rng: rng.lognormal(0, 1, 1000) * (rng.random(1000) < 0.03),
+        "Tenfold in 3% of rows": lambda rng: (
+            rng.gamma(20, size=1000) * 10 ** (rng.random(1000) < 0.03)
+        ),
+    }
+    for (name, draw), spread in product(kinds.items(), (0.3,)):
+        totals, n_fits = [], 0
+        for seed in range(4 * n_seeds):
+            rng, task = np.random.default_rng(seed), np.arange(1000) // 20
+            X = rng.normal(size=(1000, 2))
+            y = draw(rng) * np.exp(rng.normal(0, spread, 50)[task] + 0.2 * X[:, 0])
+            model = estimator("auto").fit(X, y, task=task)
+            totals.append(model.predict(X, task=task).sum() / y.sum())
+            n_fits += n_set_aside(model) > 0
+        cells = f"{np.mean(totals):.3f} | {min(totals):.3f} | {max(totals):.3f}"
+        print(f"| {name} | {n_fits} of {len(totals)} | {cells} |", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["tables", "sound"])
+    parser.add_argument("study", choices=["tables", "sound", "errors", "skewed"])
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    {"tables": tables, "sound": sound}[arguments.study](arguments.seeds)
+    {"tables": tables, "sound": sound, "errors": errors, "skewed": skewed}[arguments.study](
+        arguments.seeds
+    )

@@ -17,6 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from latentmtl import LatentMTL
+from latentmtl.likelihoods import GaussianLikelihood
 from latentmtl.priors import MultinomialPrior
 from tests.hard_inputs.cases import MODELS, expected, fit, make, simulate
 
@@ -45,7 +46,7 @@ def test_shared_features_by_name_or_position(name):
 @frames
 def test_intercepts_alone(library):
     X = library.DataFrame({"store": DATA.task})
-    fitted = model().fit(X, DATA.y)
+    fitted = model(likelihood=GaussianLikelihood("shared")).fit(X, DATA.y)
     assert fitted.coef_.shape == (12, 0)
     own = np.bincount(DATA.task, DATA.y) / 12
     shrinkage = (fitted.predict(X)[::12] - fitted.mean_intercept_) / (own - fitted.mean_intercept_)

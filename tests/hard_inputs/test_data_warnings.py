@@ -19,8 +19,8 @@ FAULTS = {
     "one row": (SOUND.assign(shop=np.arange(600)), "600 tasks has one row"),
     "constant label": (SOUND.assign(y=TASK % 3 == 0), "constant within every task"),
     "outlier": (
-        SOUND.assign(y=SOUND.y.mask(SOUND.index == 47, -999)),
-        "y=-999 in task 2.*student_t",
+        SOUND.assign(y=SOUND.y.mask(SOUND.index % 41 == 6, NOISE - 999)),
+        "keeps 15 targets far apart.*student_t",
     ),
 }
 

@@ -72,6 +72,16 @@ class PartitionedSource(Source):
         work = [partial(_changed, function)] * len(self.tasks)
         return replace(self, blocks=self.blocks.then("rows", work), surveyed=None)
 
+    def changed_by_part(
+        self, function_for: Callable[[int, Array], Callable[[Rows], Rows]]
+    ) -> "PartitionedSource":
+        work = (partial(_changed, function_for(*each)) for each in enumerate(self.tasks))
+        blocks, counts = self.blocks.then("rows", work), np.zeros(len(self.counts))
+        result = replace(self, blocks=blocks, counts=counts, surveyed=None)
+        for tasks, own in result.map(lambda tasks: self.predictors.counts):
+            counts[tasks] += own
+        return result
+
     def at_cells(self, coefficients: Sequence[Array], places: Places) -> list[Array]:
         """Return each block's coefficients for the cells that it has with a partition's tasks."""
         cells = self.layout.cells
@@ -210,10 +220,6 @@ def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Mom
     return block.source.moments(likelihood)
 
 
-def _changed(function: Callable[[Rows], Rows], block: PartitionRows) -> PartitionRows:
-    return replace(block, rows=function(block.rows))
-
-
 def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:
     return function(block.rows)
 
@@ -233,6 +239,10 @@ def _by_level(at_cells: Sequence[Array], layout: Layout) -> list[Array]:
     for b, own in enumerate(result, 1):
         own[layout.cells[0, b].second] = at_cells[b - 1]
     return result
+
+
+def _changed(function: Callable[[Rows], Rows], block: PartitionRows) -> PartitionRows:
+    return replace(block, rows=function(block.rows))
 
 
 def _given(at_cells: Sequence[Array], block: PartitionRows) -> PartitionRows:

@@ -14,6 +14,7 @@ from latentmtl._estimators.latent_settings import check_settings, level_rules, s
 from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
 from latentmtl._estimators.softmax import softmax_source
 from latentmtl._estimators.transform import check_transform, choose_transform, with_jacobian
+from latentmtl._fitting.gross_errors import without_gross_errors
 from latentmtl._fitting.inference import fit_model
 from latentmtl._fitting.series import as_plain_blocks, fit_series
 from latentmtl._model.fitted import FittedModel
@@ -81,15 +82,18 @@ def learn(
     specification = replace(specification, likelihood=prepared)
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
-        if series is not None:
+
+        def fit(rows: Source) -> tuple[Schema, Source, FittedModel]:
+            if place is not None:
+                return fit_offset_effect(schema, place, rows, specification, subset, rng, report)
+            model = fit_model(rows, specification, estimator.inference, subset, rng, report)
+            return schema, rows, model
+
+        if series is None:
+            schema, source, model = without_gross_errors(fit, source, specification)
+        else:  # Its filter finds its own outliers.
             schema, source, model = _fit_series(
                 schema, place, series, specification, subset, rng, report
-            )
-        elif place is None:
-            model = fit_model(source, specification, estimator.inference, subset, rng, report)
-        else:
-            schema, source, model = fit_offset_effect(
-                schema, place, source, specification, subset, rng, report
             )
     model = with_jacobian(model, log_jacobian(source, transform))
     if likelihood._has_alternatives:  # The checks of the data count rows, and not situations.

@@ -9,7 +9,8 @@ from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
 from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._typing import Array
 
-_DEVIATIONS, _POWERS = (0.05, 8.0), (0.0, 1.5)
+_DEVIATIONS, _POWERS = (0.05, 8.0), (0.1, 1.5)
+"""The limits. A power that is not zero is large enough for sizes to differ."""
 _USUAL_DEVIATION = 0.25
 """The scale of a half-Cauchy prior on the deviation of ``log s^2``."""
 _MOST_TASKS = 2000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,6 +120,15 @@ class Population:
         return self.may_vary if self.scaling.intercept else np.r_[False, self.may_vary]
 
 
+class SetAside(NamedTuple):
+    """The rows that a fit took for gross errors."""
+
+    task: Array
+    position: Array  # in X, or -1 if that is not known
+    feature: Array  # whose value is at fault, or -1 for y
+    value: Array
+
+
 @dataclass(frozen=True)
 class FitRecord:
     """How the fit went."""
@@ -133,3 +142,4 @@ class FitRecord:
     warnings: tuple[str, ...] = ()
     candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
     log_jacobian: float = 0.0  # of ``target_transform`` in all rows so far; the bounds include it
+    set_aside: SetAside | None = None

@@ -1,6 +1,5 @@
 """Warnings about what the data cannot settle. Each names the columns or rows, and the remedy."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,13 @@ from scipy.sparse.csgraph import connected_components
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.text_levels import MISSING
+from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
 from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
-from latentmtl._report.residual_checks import Residuals, check_residuals, residual_reader
-from latentmtl._report.training_rows import with_effects_as_offset
+from latentmtl._report.residual_checks import check_far_targets
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.query import Extrapolation
 from latentmtl._tables.source import Source
@@ -36,18 +35,11 @@ def check_data(
     """Return a message for each fault that the training rows show under the fitted model."""
     of_groupings = check_groupings(schema, source, model.likelihood)
     source = with_effects_as_offset(source, model)
-    residuals_for = residual_reader(source, model, description)
-    if getattr(model, "series", None):  # Each has its own noise and outliers, and much else moves.
-        residuals_for = lambda tasks: None  # noqa: E731
-    parts = list(
-        source.map(
-            lambda tasks: partial(_read_part, residuals_for(tasks), model.likelihood.is_classifier)
-        )
-    )
     sums = np.zeros((3, len(source.counts)))
-    for tasks, (part, _) in parts:
+    for tasks, part in source.map(
+        lambda tasks: partial(_task_sums, has_labels=model.likelihood.is_classifier)
+    ):
         sums[:, tasks] += part
-    residuals = [(tasks, part) for tasks, (_, part) in parts if part is not None]
     n_rows, totals, squares = sums
     # On a chain, its neighbours show what a single row cannot.
     is_chain = description.prior is not None and description.prior.ordered
@@ -61,16 +53,10 @@ def check_data(
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
         of_groupings,
         _constant_targets(source.counts, totals, squares, model.likelihood),
-        check_residuals(schema, source, residuals, n_rows) if residuals else None,
+        check_far_targets(schema, source, model, description),
         check_ignored_tasks(schema, source, model, description.coef, n_rows),
     )
     return tuple(filter(None, messages))
-
-
-def _read_part(
-    read_residuals: Callable[[Rows], Residuals] | None, has_labels: bool, rows: Rows
-) -> tuple[Array, Residuals | None]:
-    return _task_sums(rows, has_labels), None if read_residuals is None else read_residuals(rows)
 
 
 def _task_sums(rows: Rows, has_labels: bool) -> Array:

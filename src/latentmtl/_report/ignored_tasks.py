@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import bdtrc
 
 from latentmtl._data.schema import Schema
+from latentmtl._fitting.training_rows import feature_map, fitted_observations
 from latentmtl._model.fitted import FittedModel
-from latentmtl._report.training_rows import feature_map, fitted_observations
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.source import Source
 from latentmtl._text import counted, one_line, task_names

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from latentmtl._data.effects import fitted_effects
+from latentmtl._model.model import VariationalModel
 from latentmtl._report.layout import Section, Summary
 from latentmtl._report.raw_columns import column_sections
 from latentmtl._report.report import Report
+from latentmtl._report.residual_checks import set_aside_note
 from latentmtl._report.structure import latent_sections
 from latentmtl._report.variance_table import correlations, variance_shares
 from latentmtl._text import counted, number, one_line
@@ -69,6 +71,8 @@ def _overview(fit: Report) -> Section:
         (method.objective_name, f"{found.bound:,.2f}"),
     ]
     notes = [*fit.schema.warnings, *found.warnings, *method.notes]
+    if isinstance(fit.model, VariationalModel) and fit.model.record.set_aside:
+        notes.append(set_aside_note(fit.schema, fit.model.record.set_aside))
     if not found.converged:
         notes.append("See the fit's ConvergenceWarning. Raise max_iter, or use fewer components.")
     return Section(fit.schema.columns.owner, rows=tuple(rows), notes=tuple(notes))

@@ -20,7 +20,7 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import FitRecord, Population, SetAside
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._point import PointModel
@@ -127,6 +127,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             warnings=record["warnings"],
             candidates=record["candidates"],
             log_jacobian=record.get("log_jacobian", 0.0),
+            set_aside=SetAside(*record["set_aside"]) if record.get("set_aside") else None,
             details=FitDetails(
                 is_restricted=record["is_restricted"],
                 free=record["free"],

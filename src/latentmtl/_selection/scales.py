@@ -14,11 +14,12 @@ from scipy.special import chdtrc, digamma, polygamma
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.scales import beside_effects
 from latentmtl._evidence import covariance as forms
+from latentmtl._evidence.free_weights import residual_squares
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
 from latentmtl._evidence.scale_law import with_best_law
 from latentmtl._evidence.task_scales import ScalePrior, TaskScales
-from latentmtl._numerics.linalg import apply, diagonal, dot, invert, solve
+from latentmtl._numerics.linalg import dot, solve
 from latentmtl._selection.setup import Setup
 from latentmtl._solvers.dense import WeightMarginal
 from latentmtl._solvers.marginals import State
@@ -32,11 +33,15 @@ _SLIGHT = 0.1
 """With a smaller deviation of ``log s^2``, the tasks' intervals would differ by under 5%."""
 _CLEAR_GAIN = 2.0
 """The log-evidence that the power must earn."""
+_CLEAR_TREND = 2.5
+"""In standard errors."""
+_RELIABLE = 0.8
+"""The share of the variance among the tasks' means from which pooling them gains little."""
 _EXACT_SHARE = 0.01
 """A task with no residuals gets this share of the noise variance of the quietest tenth."""
 _AMPLITUDE_VARIANCE = 0.1
 """How far, for its size, a task is allowed to depart from the usual amplitude of the effects."""
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -74,11 +79,30 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
     is_shown = fit.setup.scales is not None or (not _is_wide(fit.setup) and has_unequal_noise(fit))
     if not is_shown and specification.likelihood.noise == "auto":
         return fit
-    scaled = _with_learned_scales(fit, refit, is_shown and bool(specification.regularization))
-    is_slight = cast(TaskScales, scaled.setup.scales).prior.law.deviation < _SLIGHT
-    if is_slight and specification.likelihood.noise == "auto" and fit.setup.scales is None:
-        return fit
-    return scaled
+    may_have_power = is_shown and bool(specification.regularization)
+    if fit.setup.scales is None:
+        rows = _Rows.of(fit, False)
+        prior, curves = rows.first(may_have_power)
+        is_idle = prior.law.deviation < _SLIGHT or rows.shows_only_skew(prior, curves)
+        if is_idle and specification.likelihood.noise == "auto":
+            return fit
+        plain, fit = fit, rows.refitted(prior, curves, refit)
+        if may_have_power and fit.setup.problem.layout.has_effects:
+            rows = _Rows.of(plain, True)
+            prior, curves = rows.first(True)
+            scaled = rows.refitted(prior, curves, refit) if prior.law.power else fit
+            fit = scaled if scaled.run.bound > fit.run.bound else fit
+        if _is_settled(plain, fit):
+            return fit
+    for _ in range(_MOST_ROUNDS):
+        rows = _Rows.of(fit, cast(TaskScales, fit.setup.scales).prior.scales_effects)
+        if _is_settled(fit, fit := rows.refitted(*rows.next(), refit)):
+            break
+    return fit
+
+
+def _is_settled(before: RoughFit, after: RoughFit) -> bool:
+    return abs(after.run.bound - before.run.bound) < 1 + 0.01 * len(after.setup.table.counts)
 
 
 def has_unequal_noise(fit: RoughFit) -> bool:
@@ -87,18 +111,13 @@ def has_unequal_noise(fit: RoughFit) -> bool:
     It rests on no prior, so it cannot take clusters or heavy tails among the weights for scales.
     """
     evidence, counts = beside_effects(fit.setup.term, fit.run.best, False)
-    varying, point = np.flatnonzero(fit.setup.varying), np.append(fit.run.state.loadings[:, 0], 1)
+    varying, mean = fit.setup.varying, fit.run.state.loadings[:, 0]
     if isinstance(evidence, RowEvidence):  # Few of its tasks have rows to spare.
-        spare = np.flatnonzero(counts > len(varying))
+        spare = np.flatnonzero(counts > varying.sum())
         if len(spare) < 2:
             return False
         evidence, counts = evidence.take(spare), counts[spare]
-    pulled, ridge = evidence.matrix @ point, 1e-11 * np.maximum(counts, 1.0)
-    gram = evidence.matrix[:, varying[:, None], varying].copy()
-    diagonal(gram)[:] += ridge[:, None]
-    inverse, slope = invert(gram)[0], pulled[:, varying]
-    squares = pulled @ point - dot(slope, apply(inverse, slope))
-    freedom = counts - len(varying) + ridge * diagonal(inverse).sum(1)
+    squares, freedom = residual_squares(evidence.matrix, counts, mean, varying)
     if (has_spare := freedom > 0.5).sum() < 2:
         return False
     freedom = freedom[has_spare]
@@ -113,29 +132,6 @@ def has_unequal_noise(fit: RoughFit) -> bool:
     mean = repeats @ (each * (np.log(each / 2) - digamma(each / 2)))
     spread = repeats @ (each**2 * polygamma(1, each / 2) - 2 * each)
     return bool(chdtrc(2 * mean**2 / spread, 2 * mean / spread * statistic) < _SIGNIFICANCE)
-
-
-def _with_learned_scales(fit: RoughFit, refit: Refit, may_have_power: bool) -> RoughFit:
-    """Give a fit scales, or learn those that it has again, until the bound settles."""
-
-    def under(rows: _Rows, prior: ScalePrior, curves: ScaleCurves) -> RoughFit:
-        setup, run = rows.fit.setup, rows.fit.run
-        scales = rows.with_pivot(prior.scales(curves).normalised(setup.table.counts > 0))
-        start = run.release().state._replace(likelihood=np.log([prior.law.noise]))
-        return refit(setup.with_scales(scales), start)
-
-    for _ in range(_MOST_ROUNDS):
-        before, scales = fit, fit.setup.scales
-        rows = _Rows.of(before, scales is not None and scales.prior.scales_effects)
-        fit = under(rows, *(rows.first(may_have_power) if scales is None else rows.next()))
-        if scales is None and may_have_power and fit.setup.problem.layout.has_effects:
-            rows = _Rows.of(before, True)
-            prior, curves = rows.first(True)
-            if prior.law.power and (scaled := under(rows, prior, curves)).run.bound > fit.run.bound:
-                fit = scaled
-        if abs(fit.run.bound - before.run.bound) < 1 + 0.01 * len(rows.counts):
-            break
-    return fit
 
 
 @dataclass(frozen=True)
@@ -185,17 +181,55 @@ class _Rows:
         # About the tasks' plain mean, small amounts look as far out as large ones. So the search
         # for a power starts from the centre that a power of one would give.
         prior, found = replace(plain, law=plain.law._replace(power=1.0)), curves
+        relative = of_plain = plain.scales(curves).relative
         for _ in range(2):
-            centre = self._centre(prior, prior.scales(found).relative)
+            centre = self._centre(prior, relative)
             prior = replace(prior, centre=centre, factor=self._factor(centre))
             found = prior.curves(self.evidence, self.counts)
             prior, with_power = with_best_law(prior, found)
+            relative = prior.scales(found).relative
+        if self._follows_level(plain, curves):  # Only sizes can keep the mean of such tasks.
+            return prior, found
         if with_power > value + _CLEAR_GAIN:
             # The centre's freedom must not count for the power.
-            centre = self._centre(plain, plain.scales(curves).relative)
+            centre = self._centre(plain, of_plain)
             without = replace(plain, centre=centre, factor=self._factor(centre))
             value = with_best_law(without, without.curves(self.evidence, self.counts))[1]
         return (prior, found) if with_power > value + _CLEAR_GAIN else (plain, curves)
+
+    def _follows_level(self, prior: ScalePrior, curves: ScaleCurves) -> bool:
+        """Say whether the noisier tasks lie higher, or lower, beyond chance."""
+        setup, has_rows = self.fit.setup, self.counts > 1
+        if self._is_diagonal or not setup.table.scaling.intercept or has_rows.sum() < 5:
+            return False
+        first = self.evidence.matrix[has_rows, 0]
+        means = self._extended(setup.problem.known @ self.fit.run.state.loadings.T, 1.0)[has_rows]
+        level = -(dot(first[:, :-1], means) + first[:, -1]) / first[:, 0]
+        scale = prior.scales(curves).relative[has_rows]
+        ranks = np.argsort(np.argsort([level, scale], kind="stable"))
+        correlation = min(abs(np.atleast_2d(np.corrcoef(ranks))[0, 1]), 1 - 1e-12)
+        return bool(np.arctanh(correlation) * np.sqrt(len(level) - 3) > _CLEAR_TREND)
+
+    def shows_only_skew(self, prior: ScalePrior, curves: ScaleCurves) -> bool:
+        """Say whether the scales may be no more than the trace of skewed noise.
+
+        There one high row raises both its task's mean and its variance. Scales would take that for
+        size, and stop pooling the means. That does harm if the tasks' levels are mostly noise.
+        """
+        if self._is_diagonal:
+            return False
+        state, information = self.fit.run.state, self.evidence.matrix[:, 0, 0]
+        between = forms.variances(state.roots[0], self.fit.setup.varying)[0]
+        signal = between * information / np.exp(state.likelihood[0])
+        reliability = np.average(signal / (1 + signal), weights=information)
+        return bool(reliability < _RELIABLE) and self._follows_level(prior, curves)
+
+    def refitted(self, prior: ScalePrior, curves: ScaleCurves, refit: Refit) -> RoughFit:
+        """Fit again under the scales that this law gives."""
+        setup, run = self.fit.setup, self.fit.run
+        scales = self.with_pivot(prior.scales(curves).normalised(setup.table.counts > 0))
+        start = run.release().state._replace(likelihood=np.log([prior.law.noise]))
+        return refit(setup.with_scales(scales), start)
 
     def next(self) -> tuple[ScalePrior, ScaleCurves]:
         """Learn the law again, beside a fit that has scales."""

@@ -100,6 +100,12 @@ class Source(ABC):
     def given(self, coefficients: Sequence[Array]) -> "Source":
         """Return the rows with no blocks, and with what these coefficients add in their offset."""
 
+    def changed_by_part(
+        self, function_for: Callable[[int, Array], Callable[[Rows], Rows]]
+    ) -> "Source":
+        """Return other rows of the same tasks. Parts are numbered in the order of :meth:`map`."""
+        raise NotImplementedError
+
     def centres(self, centring: Centring, scaling: Scaling) -> Array:
         """Return each task's mean of the centred columns; zero for a task with no rows."""
         sums = np.zeros((len(self.counts), len(centring.columns)))
@@ -253,6 +259,12 @@ class LocalSource(Source):
 
     def changed(self, function: Callable[[Rows], Rows]) -> "LocalSource":
         return LocalSource(function(self.rows), self.predictors, self._placed)
+
+    def changed_by_part(
+        self, function_for: Callable[[int, Array], Callable[[Rows], Rows]]
+    ) -> "LocalSource":
+        rows = function_for(0, np.arange(self.rows.n_tasks))(self.rows)
+        return LocalSource(rows, self.predictors)
 
     def with_offset(self, offset: Array) -> "LocalSource":
         """Return the same rows with another offset."""

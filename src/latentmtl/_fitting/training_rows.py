@@ -1,6 +1,8 @@
 """A fitted model's linear predictor on its own training rows, for the checks of the data."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -38,4 +40,14 @@ def with_effects_as_offset(source: Source, model: FittedModel) -> Source:
     if found.population.predictors.has_situations:  # No check of labels looks at their predictors.
         return source
     unit, effects = found.population.scaling.y_scale, cast(FittedEffects, found.effects)
-    return source.given([unit * own for own in effects.coefficients])
+    scaled = source
+    if (units := effects.units) is not None and units.scales_effects:
+        scaled = source.changed_by_part(lambda part, tasks: partial(_with_sizes, units.size[tasks]))
+        scaled.profile = source.profile
+    return scaled.given([unit * own for own in effects.coefficients])
+
+
+def _with_sizes(sizes: Array, rows: Rows) -> Rows:
+    """Multiply what the blocks add to each row by its task's size."""
+    size = sizes[rows.observations()[1], None]
+    return replace(rows, blocks=tuple(replace(b, design=b.design * size) for b in rows.blocks))
