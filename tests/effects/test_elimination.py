@@ -63,6 +63,20 @@ def test_solves_and_inverse_entries(sizes, widths, budget):
     assert_allclose(draws @ draws.T, inverse, atol=1e-10)
 
 
+@pytest.mark.parametrize("n_nodes", [5, 60])
+def test_little_matrices_may_lie_on_the_diagonal_or_on_either_side(n_nodes):
+    rng, size = np.random.default_rng(0), 2 * n_nodes
+    first, second = np.hstack([np.indices((n_nodes,) * 2).reshape(2, -1), [range(n_nodes)] * 2])
+    values = rng.normal(size=(len(first), 2, 2))
+    values[-n_nodes:] += size * np.eye(2)
+    entries, half = Entries(2 * first, 2 * second, 2, 2), np.zeros((size, size))
+    np.add.at(half, entries.indices(), values)
+    links = sparse.csr_array(~np.eye(n_nodes, dtype=bool))
+    ordering = order(links, [NodeSet(np.arange(n_nodes), 2, False)], np.inf)
+    found = Factorisation(Elimination(ordering, [entries]), values.ravel()).inverse_entries()
+    assert_allclose(found, np.linalg.inv(half + half.T)[entries.indices()].ravel(), atol=1e-12)
+
+
 @pytest.mark.parametrize("effects", [["rater"], [Drift("time", trend=False)]], ids=repr)
 def test_a_fit_that_is_cut_stays_close_to_the_exact_one(effects, monkeypatch):
     X, y = panel(n_tasks=40, n_rows=20)

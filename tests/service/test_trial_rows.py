@@ -1,13 +1,14 @@
 """Choices made on a sample of the tasks, or in the rows' space, lead to the same model."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from latentmtl import LatentMTL
 from latentmtl._em.problem import Problem
-from latentmtl._selection import cost, trial_rows
+from latentmtl._selection import cost, held_effects, trial_rows
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 
@@ -92,3 +93,25 @@ def test_the_rows_space_leads_to_the_same_model(monkeypatch, e_steps, likelihood
     assert found.lower_bound_ == pytest.approx(usual.lower_bound_, abs=0.05)
     assert_allclose(found.coef_, usual.coef_, atol=5e-3)
     assert_allclose(found.coef_std_, usual.coef_std_, atol=5e-3)
+
+
+@pytest.mark.parametrize("grouping", ["nested", "crossed", "many_levels", "unequal_noise"])
+def test_effects_are_first_found_on_the_sample_if_it_holds_enough_of_each_level(
+    monkeypatch, e_steps, grouping
+):
+    rng, task = np.random.default_rng(0), np.arange(1200).repeat(8)
+    crossed = rng.integers(400 if grouping == "many_levels" else 3, size=len(task))
+    group = crossed if grouping in ("crossed", "many_levels") else rng.permutation(1200)[task] // 6
+    X = pd.DataFrame({"task": task, "group": group, "x": rng.normal(size=len(task))})
+    noise = np.exp(rng.normal(size=1200)[task] / 2) if grouping == "unequal_noise" else 1.0
+    y = rng.normal(size=400)[group] + rng.normal(size=1200)[task] * (1 + X["x"])
+    y += noise * rng.normal(size=len(task))
+    whole = LatentMTL(task_column="task", effects=["group"]).fit(X, y)
+    sample(monkeypatch, 300)
+    monkeypatch.setattr(trial_rows, "_FEWEST_GROUPS", 50)
+    monkeypatch.setattr(held_effects, "_FEWEST_ROWS", 0)
+    e_steps.clear()
+    found = clone(whole).fit(X, y)
+    assert (e_steps[0][0], e_steps[-1][0]) == (1200 if grouping == "many_levels" else 300, 1200)
+    mean, std = whole.predict(X, return_std=True)
+    assert_allclose((found.predict(X) - mean) / std, 0, atol=0.1 if np.ndim(noise) else 0.01)

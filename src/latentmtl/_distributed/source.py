@@ -107,11 +107,10 @@ class PartitionedSource(Source):
 
     def of_tasks(self, tasks: Array) -> Source | None:
         """Bring the tasks' rows to the client, unless they are too many."""
-        if (
-            self.has_effects
-            or self.profile is None
-            or self.counts[tasks].sum() * (len(self.profile.mean) + 2) > _MOST_SAMPLED
-        ):
+        if self.profile is None:
+            return None
+        width = len(self.profile.mean) + 2 + sum(each.width + 2 for each in self.layout.levels)
+        if self.counts[tasks].sum() * width > _MOST_SAMPLED:
             return None
         places = np.full(len(self.counts), -1)
         places[tasks] = np.arange(len(tasks))

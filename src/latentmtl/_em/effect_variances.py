@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from latentmtl._evidence.levels import Levels, Precision
-from latentmtl._numerics.linalg import quadratic_forms
+from latentmtl._numerics.products import product
 from latentmtl._numerics.solvers import bounded_newton_step
 from latentmtl._solvers.marginals import Marginals
 from latentmtl._solvers.sparse.posterior import EffectsPosterior
@@ -35,11 +35,11 @@ class NoiseTerms:
         squares, own_means = 0.0, []
         for each in posteriors:
             branch, evidence = each.effects.branch, each.given.marginal.evidence
-            by_task = evidence.scale * quadratic_forms(evidence.matrix, each.mean)
-            squares += float(branch.responsibility @ by_task)
-            score = np.sqrt(branch.responsibility)[:, None] * each.given.score
-            own_means.append(score @ branch.factor)
-        return cls(slope, squares, np.ravel(own_means))
+            point = np.vstack([each.mean.T, np.ones(len(each.mean))]).T[..., None]
+            gradient = product(evidence.matrix, point, -evidence.task_scale * branch.root_share)
+            squares -= float(np.sum(product(point.swapaxes(1, 2), gradient, branch.root_share)))
+            own_means.append(product(branch.factor.T, gradient[:, :-1]))
+        return cls(slope, squares, np.concatenate(own_means, axis=None))
 
 
 def newton_step(
@@ -71,7 +71,7 @@ def newton_step(
         of_penalty.append(strength * _two_derivatives(levels.penalty, own))
         if noise is not None:
             by_block[b][..., -1] = system.priors[b].times(coefficients[b])
-            changes[: system.n_own, -1] = noise.own_means
+    changes[: system.n_own, -1] = 0.0 if noise is None else noise.own_means
     under_prior.append(np.full((1, 1), 1.0 if noise is None else noise.squared_residuals))
     slopes.append(0.0 if noise is None else noise.slope)
 

@@ -17,7 +17,7 @@ from latentmtl._selection.transform import best_transform, transforms_for
 from latentmtl._series.panel import moving, sampled_tasks
 from latentmtl._tables.preparation import prepare
 from latentmtl._tables.query import TaskSubset
-from latentmtl._tables.source import LocalSource, Source
+from latentmtl._tables.source import Source
 from latentmtl.likelihoods import Likelihood
 
 _SAMPLED = {True: (40, 4000), False: (500, 20_000)}
@@ -59,7 +59,7 @@ def choose_transform(
     has_series = rows is not None and bool(moving(rows.blocks))
     sample = sampled_tasks(len(source.counts), int(source.counts.sum()) or 1, *_SAMPLED[has_series])
     if 2 * len(sample) <= len(source.counts):
-        source, subset = _of_tasks(source, sample) or source, subset
+        source, subset = source.of_tasks(sample) or source, subset
         subset = subset.take(sample) if len(source.counts) == len(sample) else subset
 
     def rough_bound(own: Source) -> float:
@@ -76,12 +76,6 @@ def choose_transform(
         return rough_fit(own, settings, plan, subset)[0]
 
     return best_transform(source, candidates, rough_bound)
-
-
-def _of_tasks(source: Source, tasks: Any) -> Source | None:
-    return (
-        source.of_tasks(tasks) if source.rows is None else LocalSource(source.rows.of_tasks(tasks))
-    )
 
 
 def with_jacobian(model: FittedModel, jacobian: float) -> FittedModel:

@@ -109,10 +109,8 @@ class WeightEvidence:
                 first = At(coefficients[a - 1][:, None], cells.first)
                 add_product(At(squares, cells.task), first, product(sums, second), 1 + (a != b))
         matrix = self.matrix.copy()
-        matrix[:, -1, -1] += shift[:, -1, 0] + squares.ravel()
-        for i in range(matrix.shape[1]):  # NumPy is quicker with the tasks in the inner loop.
-            matrix[:, -1, i] += shift[:, i, 0]
-            matrix[:, i, -1] = matrix[:, -1, i]
+        shift[:, -1] += shift[:, -1] + squares[:, 0]  # The corner is in the row and in the column.
+        matrix[:, -1] = matrix[:, :, -1] = shift[..., 0] + self.matrix[:, -1]
         return WeightEvidence(matrix, self.scale, self.constant)
 
     def crossed_with(self, changes: Sequence[Array], count: int) -> Array:

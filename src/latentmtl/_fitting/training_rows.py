@@ -29,7 +29,9 @@ def fitted_observations(
     fitted = linear_predictor(features(rows.X), rows.task, coef)
     if rows.task is None:
         fitted = fitted[row, long.observations()[1]]
-    return long, row, fitted if long.offset is None else fitted + long.offset
+    if long.offset is not None:
+        fitted += long.offset
+    return long, row, fitted
 
 
 def with_effects_as_offset(source: Source, model: FittedModel) -> Source:

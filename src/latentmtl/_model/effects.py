@@ -100,10 +100,9 @@ class FittedEffects:
     @cached_property
     def loadings_errors(self) -> tuple[LoadingsError, LoadingsError]:
         """The loadings' error, and the smaller one that the tasks' own posteriors allow for."""
-        evidence = self.system.branches[0].evidence
         return (
             LoadingsError.of_system(self.system, self.known, self.border),
-            LoadingsError.of_tasks(evidence, self.factor, self.known, self.border),
+            LoadingsError.of_branch(self.system.branches[0], self.known, self.border),
         )
 
     def added_error(self, shifts: Callable[[LoadingsError], Array]) -> Array:

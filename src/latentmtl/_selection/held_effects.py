@@ -5,15 +5,20 @@ of any one task's evidence. The model itself is always finished with the effects
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
+from latentmtl._em.ascent import Ascent
+from latentmtl._em.problem import EStep
 from latentmtl._evidence.layout import Layout
+from latentmtl._numerics.linalg import diagonal
+from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.cost import Plan
-from latentmtl._selection.search import Search
+from latentmtl._selection.search import first_state, with_mean_only
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
-from latentmtl._selection.units import standardise
+from latentmtl._solvers.sparse.posterior import EffectsPosterior
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
@@ -32,29 +37,44 @@ class HeldEffects:
     means: Array
 
 
-def hold_effects(
-    source: Source, specification: Specification, plan: Plan, subset: TaskSubset
-) -> HeldEffects | None:
-    """Return the estimate, unless holding it could mislead the choices or would not pay."""
-    layout = source.layout
+def may_hold(source: Source, specification: Specification) -> bool:
+    """Say whether there are effects, and holding them would pay and could not mislead."""
     has_choices = specification.regularization and specification.constraints is None
     is_plain = specification.fit_intercept and not source.predictors.has_situations
-    if not (layout.has_effects and has_choices and is_plain):
-        return None
-    if not _takes_up_little(layout, float(source.counts.sum())):
-        return None
+    if not (source.layout.has_effects and has_choices and is_plain):
+        return False
+    return _takes_up_little(source.layout, float(source.counts.sum()))
+
+
+def hold_effects(
+    source: Source, specification: Specification, plan: Plan, subset: TaskSubset, scaling: Scaling
+) -> HeldEffects:
+    """Make the estimate, in these units."""
     # Overdispersed counts would inflate a Poisson fit's variances.
     judge = specification.likelihood._wider_family() or specification.likelihood
-    scaling = standardise(source, specification, keep_scale=False)
-    specification = replace(specification, likelihood=judge)
+    specification = replace(specification, likelihood=judge, layout=source.layout)
     setup = Setup.of(source.table(scaling, False), specification, plan, subset).with_form("diag")
     setup = replace(setup, varying=np.arange(len(setup.varying)) == 0)
-    count, rng = float(source.counts.sum()), np.random.default_rng(0)
-    state = Search(
-        setup.problem, specification, count, rng, lambda _: None
-    ).without_components.state
-    held = source.given(layout.by_block(scaling.y_scale * state.effect_means))
-    return HeldEffects(held, state.effects, state.effect_means)
+    problem = with_mean_only(setup.problem)
+    run = Ascent(problem, first_state(problem), lambda _: None)
+    for count in range(1, 1 + specification.max_iter):
+        before = run.state.effect_means
+        if _has_settled(before, run.advance(0.0, count).best):
+            break
+    means = run.state.effect_means
+    held = source.given(source.layout.by_block(scaling.y_scale * means))
+    with np.errstate(all="ignore"):  # The variances are only a start, so this step needs no check.
+        return HeldEffects(held, problem.m_step(run.best).effects, means)
+
+
+def _has_settled(before: Array, last: EStep) -> bool:
+    """Say whether no block has moved by more than half of its standard errors, on average."""
+    system = cast(EffectsPosterior, last.marginals.effects).system
+    steps = system.layout.by_block(last.state.effect_means - before)
+    return all(
+        np.mean(step**2 / diagonal(covariance)) < 0.5**2
+        for step, covariance in zip(steps, system.covariances.levels, strict=True)
+    )
 
 
 def _takes_up_little(layout: Layout, n_rows: float) -> bool:

@@ -46,6 +46,12 @@ def first_state(problem: Problem) -> State:
     )
 
 
+def with_mean_only(problem: Problem) -> Problem:
+    """Put a plain prior in place of any other, as a fit with no components needs."""
+    tasks = replace(problem.tasks, design=problem.prior.mean_design(problem.tasks))
+    return replace(problem, prior=NormalPrior(), tasks=tasks)
+
+
 @dataclass(frozen=True)
 class BestRun:
     """The best rough run with some number of components."""
@@ -140,10 +146,8 @@ class Search:
     @cached_property
     def without_components(self) -> Ascent:
         """The fit with a shared mean only, from which all others start."""
-        problem = self.problem
-        tasks = replace(problem.tasks, design=problem.prior.mean_design(problem.tasks))
-        start = first_state(problem) if self.start is None else self.start
-        return self._roughly(replace(problem, prior=NormalPrior(), tasks=tasks), start)
+        start = first_state(self.problem) if self.start is None else self.start
+        return self._roughly(with_mean_only(self.problem), start)
 
     @cached_property
     def _initial_fit(self) -> tuple[InitialFit, State]:

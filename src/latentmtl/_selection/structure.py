@@ -16,7 +16,7 @@ import numpy as np
 
 from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.rows import Rows
-from latentmtl._rows.scaling import reciprocal
+from latentmtl._rows.scaling import Moments, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
 from latentmtl._selection.mean_prior import learn_mean_precision
@@ -82,7 +82,7 @@ class StructureSearch:
         """Return the set-up that the data support."""
         specification, plan = self.specification, self.plan
         keeps_scale = plan.covariance_type == "spherical"
-        features, response = self.source.moments(specification.likelihood)
+        features, response = self._moments
         copies, profile = specification.n_predictors, None
         scaling = scaling_of(features.repeated(copies), response, specification, keeps_scale)
         if not (plan.is_wide or plan.in_row_space):
@@ -116,9 +116,16 @@ class StructureSearch:
 
     @cached_property
     def _trial(self) -> TrialRows:
+        specification, (features, response) = self.specification, self._moments
+        features = features.repeated(specification.n_predictors)
+        scaling = scaling_of(features, response, specification, keep_scale=False)
         return TrialRows.of(
-            self.source, self.specification, self.plan, self.subset, self.trial_may_differ
+            self.source, specification, self.plan, self.subset, scaling, self.trial_may_differ
         )
+
+    @cached_property
+    def _moments(self) -> tuple[Moments, Moments]:
+        return self.source.moments(self.specification.likelihood)
 
     @property
     def _has_row_effect(self) -> bool:

@@ -14,10 +14,11 @@ import numpy as np
 from latentmtl._em.problem import EStep
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Table
+from latentmtl._evidence.layout import Layout
 from latentmtl._numerics.linalg import dense
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
-from latentmtl._selection.held_effects import HeldEffects, hold_effects
+from latentmtl._selection.held_effects import HeldEffects, hold_effects, may_hold
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
@@ -28,6 +29,8 @@ from latentmtl._typing import Array
 
 SAMPLED_TASKS, SAMPLED_ROWS = 10_000, 100_000
 """A sample has at least this many of each. It is taken if that is at most half of the tasks."""
+_FEWEST_GROUPS = 100
+"""A group is drawn whole only if the sample has room for this many of its size."""
 
 
 @dataclass(frozen=True)
@@ -48,21 +51,28 @@ class TrialRows:
         specification: Specification,
         plan: Plan,
         subset: TaskSubset,
+        scaling: Scaling,
         may_differ: bool = True,
     ) -> Self:
         """Choose the rows. A sample leans on the source's profile, if that has been made.
 
-        ``may_differ`` allows the rows' space and held effects.
+        ``may_differ`` allows the rows' space and held effects, which are found in these units.
         """
         by_rows = plan.tries_by_rows and may_differ
-        held = hold_effects(source, specification, plan, subset) if may_differ else None
-        rows = source if held is None else held.source
-        size = max(SAMPLED_TASKS, int(SAMPLED_ROWS / source.counts.mean()))
-        if 2 * size <= len(source.counts) and not specification.prior.ordered:
-            sample = _informative_tasks(source, size)
-            if (part := rows.of_tasks(sample)) is not None:
-                return cls(source, part, subset.take(sample), sample, by_rows, held)
-        return cls(source, rows, subset, None, by_rows, held)
+        sample = None if specification.prior.ordered else _informative_tasks(source)
+        rows, held = source, None
+        if may_differ and may_hold(source, specification):
+            part = None if sample is None else source.of_tasks(sample)
+            if part is not None and sample is not None and may_hold(part, specification):
+                held = hold_effects(part, specification, plan, subset.take(sample), scaling)
+                held = replace(held, means=np.zeros(0))  # They are those of the sample's levels.
+                return cls(source, held.source, subset.take(sample), sample, by_rows, held)
+            held = hold_effects(source, specification, plan, subset, scaling)
+            rows = held.source
+        # Effects that cannot be held have too few rows for a sample.
+        if sample is None or rows.layout.has_effects or (part := rows.of_tasks(sample)) is None:
+            return cls(source, rows, subset, None, by_rows, held)
+        return cls(source, part, subset.take(sample), sample, by_rows, held)
 
     @property
     def is_a_stand_in(self) -> bool:
@@ -103,8 +113,12 @@ class TrialRows:
         if setup.centring is not None:
             centres = self.whole.centres(setup.centring, setup.table.scaling)
         setup = replace(setup, subset=subset, centres=centres)
-        if setup.scales is not None and self.held is not None:  # The other tasks need scales too.
-            setup = setup.with_rows(self.held.source)
+        if setup.scales is not None and (held := self.held) is not None:
+            # The other tasks need scales too, and those are judged with the effects held.
+            if len(held.source.counts) < len(self.whole.counts):
+                units = setup.table.scaling
+                held = hold_effects(self.whole, setup.specification, setup.plan, subset, units)
+            setup = setup.with_rows(held.source)
         return setup.with_rows(self.whole)
 
 
@@ -118,17 +132,39 @@ def in_weight_space(last: EStep) -> State:
     return last.state._replace(likelihood=np.concatenate([parameters, *summed]))
 
 
-def _informative_tasks(source: Source, size: int) -> Array:
+def _informative_tasks(source: Source) -> Array | None:
     """Draw tasks by their share of the rows, and of the columns' spread between tasks.
 
     So the few large tasks among many small ones are taken, and so are those in which a rare column
     is set. The draw never looks at y, and therefore biases no parameter of a model of y given X.
+    There is none where it would save little.
     """
+    size = max(SAMPLED_TASKS, int(SAMPLED_ROWS / source.counts.mean()))
+    if 2 * size > len(source.counts):
+        return None
     importance = source.counts / source.counts.sum()
     if source.profile is not None and source.profile.has_rare_values.any():
         rare = source.profile.task_means[:, source.profile.has_rare_values]
         squares = (source.counts[:, None] * rare) ** 2
         importance = importance + (squares * reciprocal(squares.sum(0))).mean(1)
     # The seed is fixed, because most fits do not depend on random_state.
-    keys = importance / np.random.default_rng(0).exponential(size=len(importance))
+    draws = np.random.default_rng(0).exponential(size=len(importance))
+    keys = importance / draws[_drawn_together(source.layout, len(draws), size // _FEWEST_GROUPS)]
     return np.sort(np.argpartition(keys, -size)[-size:])
+
+
+def _drawn_together(layout: Layout, n_tasks: int, most: int) -> Array:
+    """Give each task a leader, which is common to the tasks nested in a level of at most so many.
+
+    Tasks that share a draw come into the sample together, so their level keeps its rows. The chance
+    of each is the same as before.
+    """
+    leader = np.arange(n_tasks)
+    for b in np.argsort([-len(each) for each in layout.levels]):  # The coarsest grouping decides.
+        cells = layout.cells[0, b + 1]
+        if (np.diff(cells.task) > 0).all():
+            of_level = np.zeros(cells.counts[2], np.intp)
+            of_level[cells.second] = cells.task
+            is_small = (np.bincount(cells.second) <= most)[cells.second]
+            leader[cells.task[is_small]] = of_level[cells.second[is_small]]
+    return leader

@@ -49,7 +49,12 @@ class LoadingsError:
         cls, evidence: WeightEvidence, factor: Array, known: Array, loadings: Border
     ) -> Self:
         """Find the error in a model with no effects, or whose effects are known."""
-        branch, free = Branch(evidence, factor, np.ones(len(known))), loadings.free
+        return cls.of_branch(Branch(evidence, factor, np.ones(len(known))), known, loadings)
+
+    @classmethod
+    def of_branch(cls, branch: Branch, known: Array, loadings: Border) -> Self:
+        """Do the same for tasks whose matrices may have been formed already."""
+        evidence, factor, free = branch.evidence, branch.factor, loadings.free
         gain = product(branch.spread[0], branch.with_weights.swapaxes(1, 2))
         information = summed_information(evidence.matrix, known, free, evidence.scale)
         information -= summed_information(product(branch.with_weights, gain), known, free)

@@ -22,13 +22,14 @@ from latentmtl._evidence.layout import (
     lay_out,
 )
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import sandwich
+from latentmtl._numerics.linalg import dense, sandwich
 from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.threads import blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.widened import WidenedPosterior
 from latentmtl._tables.predictors import OnePredictor
+from latentmtl._tables.row_kernels import standardised
 from latentmtl._tables.situations import covariance_root, from_reference, situation_quadratics
 from latentmtl._tables.statistics import TaskTotals
 from latentmtl._typing import Array
@@ -70,7 +71,7 @@ class _Piece(NamedTuple):
 
     members: Array | slice  # their predictors; those of situations have the shape (k, size)
     task: Array
-    designs: list[Array]  # of each side, with a column vector for each predictor
+    designs: list[Array]  # by side, a column vector for each predictor; side 0 ends in a zero
     cells: dict[Pair, Array]  # of the predictors with side 0, and otherwise of the pairs
     first: Array | None = None  # with the next, each pair's places among the predictors
     second: Array | None = None
@@ -103,7 +104,7 @@ class JointTable:
         placed, start = self._placed, 0
         if not placed.situations:
             for rows in blocks(len(placed.places.tasks), self._width):
-                yield self._piece(rows, rows, self.scaling.design(placed.rows.X[rows]))
+                yield self._piece(rows, rows, self._design(dense(placed.rows.X[rows])))
         for situations in placed.situations:
             size = situations.shape[1]
             for members in (
@@ -114,15 +115,21 @@ class JointTable:
                 piece = self._piece(members.ravel(), pairs, self._of_alternatives[members.ravel()])
                 yield piece._replace(members=members, first=first, second=second)
 
+    def _design(self, X: Array) -> Array:
+        """Standardise rows that have one predictor each, and add a column of zeros."""
+        scaling, columns = self.scaling, np.zeros((1, self.scaling.n_weights + 1, len(X)))
+        standardised(X, np.arange(len(X))[None], scaling.origin, scaling.factor, columns[:, :-1])
+        return columns[0].T
+
     @cached_property
     def _of_alternatives(self) -> Array:
-        return self.scaling.design(self._placed.rows.X)
+        return np.pad(self.scaling.design(self._placed.rows.X), ((0, 0), (0, 1)))
 
     def _piece(self, predictors: Array | slice, pairs: slice, design: Array) -> _Piece:
         places = self._placed.places
         task = places.tasks[predictors]
         if self._centres is not None:
-            design -= self._centres.take(task, axis=0)
+            design[:, :-1] -= self._centres.take(task, axis=0)
         designs = [design, *(each[predictors] for each in self._placed.designs)]
         cells = {(a, b): own[pairs if a else predictors] for (a, b), own in places.cells.items()}
         return _Piece(predictors, task, [each[..., None] for each in designs], cells)
@@ -136,6 +143,7 @@ class JointTable:
         half = np.zeros((len(task if first is None else first), 1, 1))
         if posterior is None:
             return np.zeros(len(task)), half.ravel()
+        columns = [columns[0][:, :-1], *columns[1:]]
         mean = product(At(posterior.mean[:, None], task), columns[0])
         with_weights = product(At(posterior.covariance, task), columns[0], 0.5)
         for (a, b), covariance in posterior.cell_covariances.items():
@@ -157,8 +165,12 @@ class JointTable:
         offset = self.scaling.offset(None if rows.offset is None else rows.offset[some])
         columns = with_task_numbers({name: v[some] for name, v in rows.columns.items()}, piece.task)
         terms = function(rows.y[some] / self.scaling.y_scale, mean + offset, variance, columns)
-        share = np.ones(len(mean)) if rows.sample_weight is None else rows.sample_weight[some]
-        return _Quadratics(*row_quadratics(terms, mean, variance, share), terms.statistics, share)
+        share = None if rows.sample_weight is None else rows.sample_weight[some]
+        curvature, shift, constant = row_quadratics(terms, mean, variance, share)
+        curvature = np.broadcast_to(curvature, len(mean))
+        return _Quadratics(
+            curvature, shift, constant, terms.statistics, 1.0 if share is None else share
+        )
 
     def _of_situations(
         self, piece: _Piece, function: RowFunction, mean: Array, half: Array
@@ -184,30 +196,25 @@ class JointTable:
             (a, b): np.zeros((len(cells.task), widths[a], widths[b]))
             for (a, b), cells in layout.cells.items()
         }
-        # Each task's matrix but for its last column, and its constant.
-        columns_of, constant = (
-            np.zeros((layout.n_tasks, size, size - 1)),
-            TaskTotals(layout.n_tasks),
-        )
-        statistics = TaskTotals(layout.n_tasks)
+        matrix = np.zeros((layout.n_tasks, size, size))
+        constant, statistics = TaskTotals(layout.n_tasks), TaskTotals(layout.n_tasks)
         for piece in self._pieces():
             _, task, columns, cells, first, second = piece
             quadratics = self._of_rows if first is None else self._of_situations
             found = quadratics(piece, function, *self._moments(piece, posterior))
-            # All of an observation's predictors have one task, so its side is summed over i first.
-            weighted = np.zeros(columns[0].shape)
-            add_product(At(weighted, second), At(columns[0], first), found.curvature[:, None, None])
-            weighted = np.vstack([weighted[..., 0].T, -found.shift]).T[..., None]
             rows = [each.swapaxes(1, 2) for each in columns]
-            add_product(At(columns_of, task), weighted, rows[0])
+            # All of an observation's predictors have one task, so its side is summed over i first.
+            weighted = np.zeros(rows[0].shape)
+            add_product(At(weighted, second), found.curvature[:, None, None], At(rows[0], first))
+            weighted[:, 0, -1] = -found.shift
+            add_product(At(matrix, task), columns[0], weighted)
             for (a, b), cell in cells.items():
                 if a == 0:
-                    add_product(At(sums[a, b], cell), weighted, rows[b])
+                    add_product(At(sums[a, b], cell), weighted.swapaxes(1, 2), rows[b])
                 else:
                     pair = At(columns[a], first), At(rows[b], second)
                     add_product(At(sums[a, b], cell), *pair, found.curvature)
             constant.add([found.constant], -2.0, task)
             statistics.add(found.statistics, found.share, task)
-        last = np.column_stack([columns_of[:, -1], constant.result().sum(0)])
-        matrix = np.concatenate([columns_of, last[..., None]], axis=2)
+        matrix[:, -1, :-1], matrix[:, -1, -1] = matrix[:, :-1, -1], constant.result().sum(0)
         return RowSums(WeightEvidence(matrix, layout=layout, sums=sums), statistics.result())

@@ -11,7 +11,7 @@ import numpy as np
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, Places
-from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.products import At, add_product
 from latentmtl._rows.profile import (
     ColumnProfile,
     column_sums,
@@ -236,8 +236,7 @@ class LocalSource(Source):
         return [(tasks, function_for(tasks)(self.rows))]
 
     def of_tasks(self, tasks: Array) -> Source | None:
-        # Effects tie the tasks together.
-        return None if self.rows.blocks else LocalSource(self.rows.of_tasks(tasks), self.predictors)
+        return LocalSource(self.rows.of_tasks(tasks), self.predictors)
 
     def renumbered(self, codes: Array, n_tasks: int) -> "LocalSource":
         return LocalSource(self.rows.renumbered(codes, n_tasks), self.predictors)
@@ -250,9 +249,10 @@ class LocalSource(Source):
 
     def given(self, coefficients: Sequence[Array]) -> "LocalSource":
         rows, placed = self.rows, self.placed
-        offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset.copy()
+        offset = np.zeros(len(rows.y)) if rows.offset is None else rows.offset.astype(float)
         for b, (design, own) in enumerate(zip(placed.designs, coefficients, strict=True), 1):
-            offset += dot(design, own[placed.layout.cells[0, b].second[placed.places.cells[0, b]]])
+            by_cell = At(own[placed.layout.cells[0, b].second, :, None], placed.places.cells[0, b])
+            add_product(offset[:, None, None], design[:, None], by_cell)
         result = LocalSource(replace(rows, offset=offset, blocks=()), self.predictors)
         result.profile = self.profile
         return result

@@ -51,11 +51,12 @@ class _Fronts:
     chain_width: int  # as in ``Stage``
     stage: int
     spare: int
+    inverted: Array | None  # their places in the stage, if their inverses are given and not stored
     start: int  # in the store, where each own unknown has a row: its own entries, then m more
 
     @property
     def n_inner(self) -> int:
-        return 2 * self.chain_width or self.own.shape[1]
+        return 0 if self.inverted is not None else 2 * self.chain_width or self.own.shape[1]
 
     @property
     def diagonal(self) -> Array:
@@ -78,19 +79,19 @@ class _Fronts:
         return front, place, self.diagonal[place]
 
     @cached_property
-    def _run(self) -> slice | None:
-        """The own unknowns, if they follow each other."""
+    def where(self) -> Array | slice:
+        """The own unknowns, flat. Those that follow each other are a slice, which needs no copy."""
         flat = self.own.ravel()
-        return slice(flat[0], flat[-1] + 1) if flat.size and (np.diff(flat) == 1).all() else None
+        return slice(flat[0], flat[-1] + 1) if flat.size and (np.diff(flat) == 1).all() else flat
 
     def read(self, values: Array) -> Array:
         """Return the own unknowns' rows of a matrix, in the shape (k, n, r). It may be a view."""
-        own = values[self._run] if self._run else values.take(self.own, axis=0)
+        own = values[self.where] if isinstance(self.where, slice) else values.take(self.where, 0)
         return own.reshape(*self.own.shape, values.shape[1])
 
     def write(self, values: Array, own: Array) -> None:
         """Set those rows."""
-        values[self._run or self.own.ravel()] = own.reshape(self.own.size, values.shape[1])
+        values[self.where] = own.reshape(self.own.size, values.shape[1])
 
     def view(self, store: Array) -> tuple[Array, Array]:
         """Return the entries among own unknowns, and those between them and the neighbours."""
@@ -101,17 +102,22 @@ class _Fronts:
 class Elimination:
     """Where each entry goes, which holds for all matrices with one pattern.
 
-    A matrix is ``E + E.T``, for these entries of E. Repeated ones add up.
+    A matrix is ``E + E.T``, for these entries of E. Repeated ones add up. With
+    ``is_first_inverted``, they leave out those within the fronts of the first stage, which are all
+    of one size, and each factorisation is given the inverses of those.
     """
 
-    def __init__(self, ordering: Ordering, entries: Sequence[Entries]) -> None:
+    def __init__(
+        self, ordering: Ordering, entries: Sequence[Entries], is_first_inverted: bool = False
+    ) -> None:
         self.size = len(ordering.part)
         self.batches: list[_Fronts] = []
         for number, stage in enumerate(ordering.stages):
-            for own, neighbours in _padded_batches(stage, self.size):
+            for chosen, own, neighbours in _padded_batches(stage, self.size):
                 start = self.batches[-1].stop if self.batches else 0
+                inverted = chosen if is_first_inverted and not number else None
                 self.batches.append(
-                    _Fronts(own, neighbours, stage.chain_width, number, self.size, start)
+                    _Fronts(own, neighbours, stage.chain_width, number, self.size, inverted, start)
                 )
         self.discard = self.batches[-1].stop  # The place of padding, and of the links that are cut.
         finder = _Places(self.batches, self.size, self.discard)
@@ -119,20 +125,26 @@ class Elimination:
         self.updated = [finder.among(batch.neighbours) for batch in self.batches]
 
 
-def _padded_batches(stage: Stage, spare: int) -> Iterator[tuple[Array, Array]]:
-    members, neighbours = stage.members.sorted_indices(), stage.neighbours.sorted_indices()
-    sizes = np.array([np.diff(members.indptr), np.diff(neighbours.indptr)])
-    classes = np.ceil(np.log1p(sizes) / np.log(_SIZE_RATIO)).T @ [1000, 1]
-    if sizes.max(1).sum() ** 2 * len(classes) - (sizes.sum(0) ** 2.0).sum() < _FREE_PADDING:
-        classes[:] = 0
-    for chosen in (np.flatnonzero(classes == each) for each in np.unique(classes)):
-        yield _padded(members, chosen, spare), _padded(neighbours, chosen, spare)
+def _padded_batches(stage: Stage, spare: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield the places of fronts of similar size, and their members and neighbours."""
+    lists = stage.members, stage.neighbours
+    n_own, n_neighbours = (np.diff(each.indptr).astype(np.intp) for each in lists)
+    widest, sizes = n_own.max() + n_neighbours.max(), (n_own + n_neighbours).astype(float)
+    batches = [np.arange(len(sizes))]
+    if float(widest) ** 2 * len(sizes) - sizes @ sizes >= _FREE_PADDING:
+        of_size = np.ceil(np.log1p(np.arange(widest + 1)) / np.log(_SIZE_RATIO)).astype(np.intp)
+        classes = 100 * of_size[n_own] + of_size[n_neighbours]
+        batches = [np.flatnonzero(classes == each) for each in np.flatnonzero(np.bincount(classes))]
+    for chosen in batches:
+        yield chosen, _padded(lists[0], chosen, spare), _padded(lists[1], chosen, spare)
 
 
 def _padded(lists: Matrix, chosen: Array, spare: int) -> Array:
-    starts, stops = lists.indptr[chosen, None], lists.indptr[chosen + 1, None]
-    places = starts + np.arange((stops - starts).max())
-    return np.where(places < stops, lists.indices.take(places, mode="clip"), np.intp(spare))
+    lists.sort_indices()
+    starts, stops = lists.indptr[chosen], lists.indptr[chosen + 1]
+    places = starts + np.arange((stops - starts).max())[:, None]
+    padded = np.where(places < stops, lists.indices.take(places, mode="clip"), np.intp(spare))
+    return np.ascontiguousarray(padded.T)
 
 
 class _Places:
@@ -146,7 +158,7 @@ class _Places:
         for batch in batches:
             k, n, stride = batch.shape
             fronts, count = count + np.arange(k), count + k
-            own, rows = batch.own.ravel(), np.arange(batch.start, batch.stop, max(stride, 1))
+            own, rows = batch.where, batch.start + stride * np.arange(k * n)
             self._front[own], self._position[own] = fronts.repeat(n), np.tile(np.arange(n), k)
             self._row[own], self._diagonal[own] = rows, rows + np.tile(batch.diagonal, k)
             keys.append(((spare + 1) * fronts[:, None] + batch.neighbours).ravel())
@@ -172,14 +184,18 @@ class _Places:
         if not len(rows) * height * width:
             return np.zeros(entries.shape, np.intp)
         i, j = np.indices((height, width)).reshape(2, -1, 1)
-        if rows is columns:  # The lower triangle is added to the upper one.
-            i, j = np.minimum(i, j), np.maximum(i, j)
-            return (self._diagonal[rows] + i * self._strides[self._front[rows]] + j).T
+        # Within one node, the lower triangle is added to the upper one.
+        above, below = np.minimum(i, j), np.maximum(i, j)
+        if rows is columns:
+            return (self._diagonal[rows] + above * self._strides[self._front[rows]] + below).T
         is_kept = part[rows] == part[columns]
         corner, is_first = self._find(rows, np.where(is_kept, columns, rows))
         stride = self._strides[self._front[np.where(is_first, rows, columns)]]
         places = corner + np.where(is_first, i * stride + j, j * stride + i)
-        return np.where(is_kept, places, self._discard).T
+        same = np.flatnonzero(rows == columns)
+        places[:, same] = corner[same] + above * stride[same] + below
+        places[:, ~is_kept] = self._discard
+        return places.T
 
     def among(self, unknowns: Array) -> Array:
         """Return the places of shape (k, m, m) of all pairs in each padded list."""
@@ -199,16 +215,26 @@ class _Places:
 
 
 class Factorisation:
-    """A matrix with an ``Elimination``'s pattern, less any links that it cuts."""
+    """A matrix with an ``Elimination``'s pattern, less any links that it cuts.
 
-    def __init__(self, elimination: Elimination, values: Array) -> None:
+    ``first`` holds any inverses that are given, and their matrices' log-determinants.
+    """
+
+    def __init__(
+        self, elimination: Elimination, values: Array, first: tuple[Array, Array] | None = None
+    ) -> None:
         self._elimination = elimination
         store = np.bincount(elimination.places, values, elimination.discard + 1)
         self._steps: list[tuple[_Fronts, DensePivot | ChainPivot, Array]] = []
         for batch, updated in zip(elimination.batches, elimination.updated, strict=True):
             inner, crossing = batch.view(store)
-            inner[batch.padding] = 0.5
-            pivot = pivot_of(inner, is_chain=batch.chain_width > 0)
+            if first is None or batch.inverted is None:
+                inner[batch.padding] = 0.5
+                pivot = pivot_of(inner, is_chain=batch.chain_width > 0)
+            else:
+                is_all = len(batch.inverted) == len(first[0])
+                inverse, logs = (each if is_all else each.take(batch.inverted, 0) for each in first)
+                pivot = DensePivot(inverse, float(logs.sum()))
             gain = pivot.solve(crossing)  # How the own unknowns answer their neighbours.
             update = product(crossing.swapaxes(1, 2), gain, -0.5)
             np.add.at(store, updated.ravel(), update.ravel())
@@ -225,10 +251,9 @@ class Factorisation:
         solved = np.zeros(reduced.shape)
         for batch, pivot, gain in self._steps:
             own = batch.read(reduced)
-            passed = product(gain.swapaxes(1, 2), own).reshape(
-                batch.neighbours.size, 1, own.shape[2]
-            )
-            add_product(At(reduced[:, None], batch.neighbours.ravel()), -np.ones((1, 1)), passed)
+            passed = product(gain.swapaxes(1, 2), own)
+            by_row = passed.reshape(batch.neighbours.size, 1, right.shape[1])
+            add_product(At(reduced[:, None], batch.neighbours.ravel()), -np.ones((1, 1)), by_row)
             batch.write(solved, pivot.solve(own))
         return reduced[:-1], solved[:-1]
 
@@ -253,8 +278,9 @@ class Factorisation:
             self._steps[::-1], elimination.updated[::-1], strict=True
         ):
             inner, crossing = batch.view(store)
-            carried = product(gain, store.take(among))
-            inner[:], crossing[:] = pivot.inverse_plus(carried, gain), -carried
+            crossing[:] = carried = product(gain, store.take(among), -1.0)
+            if inner.size:
+                inner[:] = pivot.inverse_plus(-carried, gain)
         return store.take(elimination.places)
 
     def draw(self, noise: Array) -> Array:
@@ -271,7 +297,7 @@ class Factorisation:
         """
         result = np.zeros((combinations.shape[0] // size, size, size))
         reach = sum(batch.neighbours.shape[1] for batch, _, _ in self._steps)
-        longest = max(batch.n_inner for batch, _, _ in self._steps)
+        longest = max(batch.n_inner or batch.own.shape[1] for batch, _, _ in self._steps)
         for runs in blocks(len(result), size * (reach + longest) // 16):
             left = sparse.csr_array(combinations[size * runs.start : size * runs.stop])
             for unknowns, inverse, gain in self._by_stage:

@@ -47,11 +47,14 @@ class Ordering:
 
 
 def order(links: Matrix, sets: Sequence[NodeSet], budget: float) -> Ordering:
-    """Keep all links if the budget allows it, and otherwise cut the sets into parts."""
+    """Keep all links if the budget allows it, and otherwise cut the sets into parts.
+
+    ``links`` says which nodes share an entry with another.
+    """
     widths = np.zeros(links.shape[0], np.intp)
     for each in sets:
         widths[each.nodes] = each.width
-    budget += _WORK_PER_ENTRY * float(widths @ (links @ widths))
+    budget += _WORK_PER_ENTRY * float(widths @ (links @ widths + widths))
     whole = _affordable_stages(links, widths, sets, budget)
     parts = [(list(sets), whole)] if whole else _cut(links, widths, sets, budget)
 
@@ -121,7 +124,8 @@ def _affordable_stages(
 def _stages(links: Matrix, widths: Array, sets: Sequence[NodeSet], budget: float) -> list[Stage]:
     """Eliminate the sets in turn, or return nothing once the budget is spent."""
     nodes = np.concatenate([each.nodes for each in sets])
-    links = links[nodes][:, nodes]
+    if len(nodes) < len(widths) or (np.diff(nodes) < 0).any():
+        links = links[nodes][:, nodes]
     stages: list[Stage] = []
     for each in sets:
         count = len(each.nodes)
@@ -133,10 +137,13 @@ def _stages(links: Matrix, widths: Array, sets: Sequence[NodeSet], budget: float
                 stage, work, count = rest, at_once, len(nodes)
         if (budget := budget - work) < 0:
             return []
-        renumber = _selection(nodes, len(widths))
-        stages.append(
-            replace(stage, members=stage.members @ renumber, neighbours=stage.neighbours @ renumber)
+        members, neighbours = (
+            sparse.csr_array(
+                (own.data, nodes[own.indices], own.indptr), (own.shape[0], len(widths))
+            )
+            for own in (stage.members, stage.neighbours)
         )
+        stages.append(Stage(members, neighbours, stage.chain_width))
         if count == len(nodes):
             break
         later = stage.neighbours[:, count:]
@@ -147,6 +154,10 @@ def _stages(links: Matrix, widths: Array, sets: Sequence[NodeSet], budget: float
 def _fronts(links: Matrix, count: int, chain_width: int) -> Stage:
     """Split the first nodes into fronts."""
     own = links[:count]
+    if own.indices.min(initial=count) >= count:  # No two of them are linked, so each is a front.
+        return Stage(
+            sparse.eye_array(count, links.shape[0], dtype=bool, format="csr"), own, chain_width
+        )
     n_fronts, front = connected_components(own[:, :count], directed=False)
     members = sparse.csr_array(
         (np.ones(count, bool), (front, np.arange(count))), (n_fronts, links.shape[0])
@@ -162,9 +173,3 @@ def _work(stage: Stage, widths: Array) -> float:
     inner, outer = stage.members @ widths.astype(float), stage.neighbours @ widths.astype(float)
     reach = outer + (2 * stage.chain_width or inner)
     return float((inner * reach * (2 + reach / _FLOPS_PER_ENTRY) + 2 * outer**2).sum())
-
-
-def _selection(nodes: Array, total: int) -> Matrix:
-    return sparse.csr_array(
-        (np.ones(len(nodes), bool), nodes, np.arange(len(nodes) + 1)), (len(nodes), total)
-    )

@@ -3,6 +3,7 @@
 Both kinds take *half* of each symmetric matrix, whose sum with its transpose is the whole.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,16 +17,12 @@ from latentmtl._typing import Array
 _LARGE = 100
 
 
+@dataclass
 class DensePivot:
-    """From halves of shape (k, n, n)."""
+    """Inverses of shape (k, n, n)."""
 
     inverse: Array
-
-    def __init__(self, halves: Array) -> None:
-        matrices = halves + halves.swapaxes(1, 2)
-        is_scalar = halves.shape[1] == 1
-        self.inverse, logs = (1 / matrices, np.log(matrices)) if is_scalar else invert(matrices)
-        self.log_determinant = float(logs.sum())
+    log_determinant: float  # of all the matrices
 
     def _whole(self) -> Array:
         return self.inverse
@@ -51,7 +48,7 @@ class DensePivot:
 
 
 class LargePivot(DensePivot):
-    """The same for large matrices, whose halves must be upper triangles. It spares all copies."""
+    """From large halves, which must be upper triangles. It spares all copies."""
 
     def __init__(self, halves: Array) -> None:
         self.inverse, self.log_determinant = np.ascontiguousarray(halves), 0.0
@@ -123,4 +120,8 @@ def pivot_of(halves: Array, is_chain: bool) -> DensePivot | ChainPivot:
     """Invert a batch in the way that suits it."""
     if is_chain:
         return ChainPivot(halves)
-    return LargePivot(halves) if halves.shape[1] >= _LARGE else DensePivot(halves)
+    if halves.shape[1] >= _LARGE:
+        return LargePivot(halves)
+    matrices = halves + halves.swapaxes(1, 2)
+    inverse, logs = (1 / matrices, np.log(matrices)) if halves.shape[1] == 1 else invert(matrices)
+    return DensePivot(inverse, float(logs.sum()))

@@ -87,7 +87,12 @@ class _Pattern:
         starts = widths.cumsum() - widths
         self.entries = {name: _entries(starts, widths, *pair) for name, pair in groups.items()}
         self.is_with_tasks = ordering.part == 0
-        self.elimination = Elimination(ordering, list(self.entries.values()))
+        # Tasks that go first are eliminated by the inverses that the branches have anyway.
+        first = ordering.stages[0].members.indices
+        self.has_tasks_first = bool(0 < len(first) == tasks.size * n_own > first.max(initial=0))
+        self.stored = [name for name in groups if name[0] != "own" or not self.has_tasks_first]
+        stored = [self.entries[name] for name in self.stored]
+        self.elimination = Elimination(ordering, stored, self.has_tasks_first)
 
     @cached_property
     def indices(self) -> tuple[Array, ...]:
@@ -96,10 +101,10 @@ class _Pattern:
         return tuple(np.concatenate(each, axis=None) for each in parts)
 
     def split(self, values: Array) -> dict[Any, Array]:
-        """Cut a value for each entry into the groups."""
-        edges = np.cumsum([math.prod(each.shape) for each in self.entries.values()])[:-1]
-        parts = zip(self.entries.items(), np.split(values, edges), strict=True)
-        return {name: part.reshape(each.shape) for (name, each), part in parts}
+        """Cut a value for each stored entry into the groups."""
+        shapes = {name: self.entries[name].shape for name in self.stored}
+        parts = np.split(values, np.cumsum(list(map(math.prod, shapes.values())))[:-1])
+        return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
 
 
 def _pattern_for(layout: Layout, n_branches: int, n_own: int, budget: float) -> _Pattern:
@@ -116,16 +121,21 @@ def _pattern_for(layout: Layout, n_branches: int, n_own: int, budget: float) -> 
 
 
 def _links(groups: Iterable[tuple[Array, Array]], n_nodes: int) -> Matrix:
-    """Return which nodes share an entry."""
-    first, second = map(np.concatenate, zip(*groups, strict=True))
-    half = sparse.csr_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
-    return sparse.csr_array(half + half.T)
+    """Return which nodes share an entry with another."""
+    apart = ((a[a != b], b[a != b]) for a, b in groups)
+    first, second = map(np.concatenate, zip(*apart, strict=True))
+    pairs = np.concatenate([first, second]), np.concatenate([second, first])
+    return sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (n_nodes, n_nodes))
 
 
 def _entries(starts: Array, widths: Array, first: Array, second: Array) -> Entries:
     """Return the little matrix between each pair of nodes."""
     row, (height, width) = starts[first], (int(widths[each[:1]].sum()) for each in (first, second))
     return Entries(row, row if np.array_equal(first, second) else starts[second], height, width)
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -147,8 +157,14 @@ class JointSystem:
         self.branches, self.priors = branches, priors
         self.layout = layout = branches[0].evidence.layout
         self._pattern = _pattern_for(layout, len(branches), branches[0].factor.shape[1], budget)
-        self._values = np.concatenate([self._half(*name).ravel() for name in self._pattern.entries])
-        self.factorisation = Factorisation(self._pattern.elimination, self._values)
+        values, first = self._halves(self._pattern.stored), None
+        if self._pattern.has_tasks_first:
+            inverses, logs = zip(*(branch.spread for branch in branches), strict=True)
+            first = _joined(inverses), _joined(logs)
+        self.factorisation = Factorisation(self._pattern.elimination, values, first)
+
+    def _halves(self, names: Iterable[Any]) -> Array:
+        return np.concatenate([self._half(*name) for name in names], axis=None)
 
     def _half(self, kind: str, first: int, second: int = 0) -> Array:
         """Return a group's entries. Those on the diagonal are halved, as the transpose is added."""
@@ -188,7 +204,8 @@ class JointSystem:
     @cached_property
     def _matrix(self) -> tuple[Matrix, Matrix]:
         size = len(self.is_with_tasks)
-        half = sparse.coo_array((self._values, self._pattern.indices), (size, size))
+        entries = self._halves(self._pattern.entries), self._pattern.indices
+        half = sparse.coo_array(entries, (size, size))
         return half, half.T
 
     def times(self, values: Array) -> Array:
