@@ -65,7 +65,6 @@ def valid_check_data(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::latentmtl.SingleTaskWarning")
-@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 @pytest.mark.filterwarnings("ignore:These columns are aliased")
 @pytest.mark.parametrize(
     ("estimator", "check"),

@@ -137,10 +137,10 @@ def test_every_prior_fits_counts_with_an_offset(prior):
     assert np.mean((low <= y[test]) & (y[test] <= high)) > 0.8
 
 
-def test_overdispersion_is_reported():
+def test_overdispersion_is_reported_where_the_model_must_stay_poisson():
     X, y, _ = counts(60, 30)
     rng = np.random.default_rng(1)
     with pytest.warns(UserWarning, match="overdispersed"):
-        model = poisson().fit(X, rng.poisson(y * rng.gamma(2, 0.5, len(y))))
+        model = poisson(regularization=0).fit(X, rng.poisson(y * rng.gamma(2, 0.5, len(y))))
     assert "overdispersed" in str(model.summary())
     assert "overdispersed" not in str(poisson().fit(X, y).summary())

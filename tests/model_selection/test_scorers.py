@@ -1,5 +1,4 @@
 import pickle
-import warnings
 from functools import cache
 
 import numpy as np
@@ -179,10 +178,8 @@ def test_every_model_beats_one_fitted_to_scrambled_targets(prior, likelihood):
     # Equation 19 needs enough rows to estimate a task alone.
     model, X, y = case(likelihood, 2 if prior == "multinomial" else 1, 40, prior=prior)
     scrambled = LatentMTL(0, likelihood=likelihood, task_column="task", tol=0.05)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The counts are overdispersed")
-        known, targets = split(likelihood, 40)[0]
-        scrambled.fit(known, np.random.default_rng(0).permutation(targets))
+    known, targets = split(likelihood, 40)[0]
+    scrambled.fit(known, np.random.default_rng(0).permutation(targets))
     for name, scorer in SCORERS.items():
         assert scorer(model, X, y) > scorer(scrambled, X, y), name
 

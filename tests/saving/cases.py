@@ -59,6 +59,7 @@ CASES = {
     "classes": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "long"),
     "choices": (LatentMTL, {"likelihood": ChoiceLikelihood("visit")}, "frame"),
     "binomial": (LatentMTL, {"likelihood": BinomialLikelihood("trials")}, "frame"),
+    "correlated_trials": (LatentMTL, {"likelihood": BinomialLikelihood("visits")}, "frame"),
     "censored": (LatentMTL, {"likelihood": CensoredGaussianLikelihood("side")}, "frame"),
     "censored_counts": (
         LatentMTL,
@@ -140,7 +141,10 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         store = np.array([f"store {k}" for k in task], object)
         offset = rng.normal(0, 0.1, len(task))
         X = {"store": store, "x0": X[:, 0], "x1": X[:, 1], "size": task % 4.0, "offset": offset}
-        if isinstance(likelihood, BinomialLikelihood):
+        if getattr(likelihood, "trials_column", None) == "visits":
+            X["visits"] = rng.integers(50, 500, len(y))
+            y = rng.binomial(X["visits"], 1 / (1 + np.exp(-y)))
+        elif isinstance(likelihood, BinomialLikelihood):
             X["trials"] = rng.integers(1, 20, len(y))
             y = rng.binomial(X["trials"], 1 / (1 + np.exp(-y)))
         elif isinstance(likelihood, CensoredGaussianLikelihood):

@@ -26,6 +26,7 @@ from latentmtl._selection.search import Search, first_state, price
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.trial_rows import TrialRows
+from latentmtl._selection.trials import CLEAR_EXCESS, has_trials, with_correlated_trials
 from latentmtl._selection.units import (
     allowing_for_tails,
     centre_within_tasks,
@@ -43,7 +44,6 @@ _FEWEST_TASKS = 3
 """With fewer tasks, the evidence cannot say what varies between them."""
 _LEAST_GAIN, _MOST_LEAK = 0.05, 3.0
 """The log-evidence a task that centring must gain, and the most that a lagged target gains."""
-_LEAST_DISPERSION = 1.2
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ class StructureSearch:
             fit = decide(setup, profile)
         if wider is not None:
             return self._under_own_likelihood(fit or self._fit(setup))
+        if fit is None and has_trials(setup):
+            fit = self._with_correlated_trials(self._fit(setup))
         if may_have_scales(setup) and (fit is None or not specification.regularization):
             fit = with_scales_if_needed(fit or self._fit(setup), self._fit)
         if fit is None:
@@ -149,6 +151,9 @@ class StructureSearch:
     def _fit(self, setup: Setup, start: State | None = None) -> RoughFit:
         return RoughFit(setup, self._search(setup, start).without_components)
 
+    def _with_correlated_trials(self, fit: RoughFit) -> RoughFit:
+        return fit if self._has_row_effect else with_correlated_trials(fit, self._fit)
+
     def _best_of_two_starts(self, setup: Setup, profile: ColumnProfile) -> RoughFit | None:
         """Where slopes within and between tasks can disagree, each may be a local optimum."""
         features = self._between_tasks(profile)
@@ -186,6 +191,8 @@ class StructureSearch:
             fit = with_scales_if_needed(fit, self._fit)
         if fit.setup.scales is not None:
             fit = self._with_mean_prior(fit.setup, correlation, fit.run.state)
+        if (found := self._with_correlated_trials(fit)) is not fit:
+            fit = self._with_mean_prior(found.setup, correlation, found.run.state)
         judged = fit
         if has_tasks and specification.n_intercepts == 1:
             fit = self._centred_if_it_pays(fit, profile)
@@ -195,7 +202,7 @@ class StructureSearch:
                 fit = self._with_chosen_slopes(found, profile)
         if may_have_scales(setup) and fit is not judged:  # Fewer weights leave more residuals.
             fit = with_scales_if_needed(fit, self._fit)
-        return fit
+        return fit if fit is judged else self._with_correlated_trials(fit)
 
     def _with_mean_prior(
         self, setup: Setup, correlation: Array, start: State | None = None
@@ -256,13 +263,21 @@ class StructureSearch:
             fit = self._fit(replace(setup, varying=varying), start)
 
     def _under_own_likelihood(self, fit: RoughFit) -> ChosenStructure:
-        """Go back from the wider family, and let overdispersed rows count for less."""
+        """Go back from the wider family, and allow for the dispersion that it has found."""
         setup, specification = fit.setup, self._on_trial
-        state = self._search(setup).finish(fit.run).state
-        wider = setup.term.likelihood_at(state.likelihood)
+        run = self._search(setup).finish(fit.run)
+        state, wider = run.state, setup.term.likelihood_at(run.state.likelihood)
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
         found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
-        is_tempered = specification.regularization and found > _LEAST_DISPERSION
+        # The curvature in the logarithm of the shape is the squared z score of its reciprocal.
+        is_tempered = (
+            specification.regularization
+            and run.best.refit.parameter_sums[1].sum() > CLEAR_EXCESS**2
+        )
+        if is_tempered:
+            specification = replace(
+                specification, likelihood=specification.likelihood._predicting_as(wider)
+            )
         table = tempered(setup.table, found if is_tempered else 1.0)
         setup = replace(
             setup.with_table(table, specification), dispersion=found if is_tempered else 1.0

@@ -391,6 +391,10 @@ class Likelihood(TargetModel):
         """Return how many times this likelihood's variance the fitted wider family's is."""
         return 1.0
 
+    def _predicting_as(self, wider: Any) -> Self:
+        """Return a copy whose new targets vary as those of the fitted wider family do."""
+        return self
+
     def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
         """Correct the diagnostics by the dispersion that the wider family found."""
         return diagnostics

@@ -1,15 +1,21 @@
 """Successes out of a known number of trials."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import betainc, expit, gammaln, rel_entr
+from scipy.special import betainc, entr, expit, gammaln, rel_entr
 
+from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._beta_binomial import beta_binomial_cdf
 from latentmtl.likelihoods._counts import on_counts
 from latentmtl.likelihoods._logistic import LogisticLikelihood
-from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._predictor import NODE_SHARES, NODES, Predictor
+from latentmtl.likelihoods._target_model import cantelli_limits
+
+_MOST_LEVERAGE = 0.95
 
 
 class BinomialLikelihood(Likelihood):
@@ -18,17 +24,27 @@ class BinomialLikelihood(Likelihood):
     It is the logistic model of a row for each trial, at the cost of one row for them all.
     ``predict`` gives the expected number; with one trial, that is the probability.
 
+    If the successes vary more than independent trials would, the fit learns a correlation between
+    the trials of a row. Large rows then count for less, and new ones are beta-binomial. With
+    ``regularization=0`` the trials stay independent.
+
     Parameters
     ----------
     trials_column : str or int
         The column of X with each row's number of trials. It is not a feature, and rows to predict
         need it too.
+
+    Attributes
+    ----------
+    correlation_ : float
+        Between two trials of a row, if the fit has found one.
     """
 
     is_discrete = True
     logit_link = True
     non_negative = True
     loss_name = "mean_binomial_deviance"
+    _correlation = 0.0
 
     def __init__(self, trials_column: str | int) -> None:
         self.trials_column = trials_column
@@ -36,6 +52,16 @@ class BinomialLikelihood(Likelihood):
     @property
     def _trials(self) -> Array:
         return self.columns_["trials_column"]
+
+    @property
+    def _dispersion(self) -> Array:
+        """Each row's variance over that of independent trials."""
+        return 1 + self._correlation * np.maximum(self._trials - 1, 0.0)
+
+    def _with_correlation(self, correlation: float) -> Self:
+        result = copy(self)
+        result._correlation = correlation
+        return result
 
     def column_names(self, has_targets: bool) -> dict[str, Any]:
         """Name the column of trials."""
@@ -86,7 +112,30 @@ class BinomialLikelihood(Likelihood):
         trials = self._trials
         whole, won, lost = (on_counts(_log_factorial, n) for n in (trials, y, trials - y))
         curvature = np.maximum(trials * curvature, 1e-12)
-        return trials * value + (whole - won - lost), trials * slope, curvature
+        value, slope, orders = trials * value, trials * slope, whole - won - lost
+        if not self._correlation:
+            return value + orders, slope, curvature
+        # Efron's (1986) double binomial divides the deviance, and all but integrates to one.
+        dispersion, share = self._dispersion, self._share(y)
+        best = -trials * (entr(share) + entr(np.maximum(1 - share, 0.0)))
+        value = best + orders + (value - best) / dispersion - 0.5 * np.log(dispersion)
+        return value, slope / dispersion, curvature / dispersion
+
+    def _excess_terms(self, y: Array, mean: Array, variance: Array) -> list[Array]:
+        """Return each row's score for the correlation, minus its slope, and its variance."""
+        _, slope, curvature = self.expectation(y, mean, variance)
+        left, dispersion = 1 - np.minimum(curvature * variance, _MOST_LEVERAGE), self._dispersion
+        rate, spread = np.maximum(self._trials - 1, 0.0) / dispersion, 2 + 1 / curvature
+        weight = rate / spread  # A rare event's squared residual says little.
+        return [
+            weight * (slope**2 / curvature - left),
+            weight * rate * left,
+            weight * rate * left**2,
+        ]
+
+    def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
+        """Report any correlation."""
+        return ({"correlation_": self._correlation} if self._correlation else {}), None
 
     def log_probability(self, y: Array, predictor: Array) -> Array:
         """Return the log-likelihood."""
@@ -114,17 +163,45 @@ class BinomialLikelihood(Likelihood):
         trials = self._trials
         # E[p^2] is E[p] less the expected curvature, but that loses the digits of a small variance.
         between = predictor.expect(lambda point: (expit(point) - chance) ** 2)
+        between = between + self._correlation * (of_one - between)
         return trials * chance, trials * (of_one + np.maximum(trials - 1, 0) * between)
+
+    def quantile(self, predictor: Predictor, level: float) -> Array:
+        """Return the least number of successes whose cumulative probability reaches the level."""
+        if not self._correlation:
+            return super().quantile(predictor, level)
+        # In each branch, one beta distribution takes the moments of the row's chance.
+        points = predictor.mean[..., None] + np.sqrt(predictor.variance)[..., None] * NODES
+        chance = np.clip(expit(points) @ NODE_SHARES, 1e-12, 1 - 1e-12)
+        between = (expit(points) - chance[..., None]) ** 2 @ NODE_SHARES / (chance * (1 - chance))
+        correlation = np.minimum(between + self._correlation * (1 - between), 1 - 1e-9)
+        trials, shares, chance, correlation = (
+            np.broadcast_to(each, predictor.mean.shape).reshape(len(points), -1)
+            for each in (self._trials, predictor.weights, chance, correlation)
+        )
+
+        def cdf(y: Array, rows: Array) -> Array:
+            below = beta_binomial_cdf(y, trials[:, rows], chance[:, rows], correlation[:, rows])
+            return (shares[:, rows] * below).sum(0)
+
+        limits = cantelli_limits(self, predictor, level)
+        return invert_cdf(cdf, level, *limits, is_discrete=True).reshape(predictor.mean.shape[1:])
 
     def cdf(self, y: Array, predictor: Array) -> Array:
         """Return the probability of up to y successes."""
+        if self._correlation:
+            return beta_binomial_cdf(y, self._trials, expit(predictor), self._correlation)
         y = np.floor(y)
         below = betainc(np.maximum(self._trials - y, 1), np.maximum(y, 0) + 1, expit(-predictor))
         return np.where(y >= self._trials, 1.0, np.where(y < 0, 0.0, below))
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw successes."""
-        return rng.binomial(self._trials.astype(np.int64), expit(predictor)).astype(float)
+        chance = expit(predictor)
+        if self._correlation:
+            size = 1 / self._correlation - 1
+            chance = rng.beta(size * chance + 1e-100, size * expit(-predictor) + 1e-100)
+        return rng.binomial(self._trials.astype(np.int64), chance).astype(float)
 
     def loss(self, y: Array, predicted: Array) -> Array:
         """Return the binomial deviance."""

@@ -1,7 +1,8 @@
 """Counts."""
 
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -24,19 +25,30 @@ _GAMMA_GRID = np.arange(-14.0, 6.1, 0.5)
 class PoissonLikelihood(Likelihood):
     """Counts whose log rate is the linear predictor.
 
-    Give the logarithm of an exposure as the estimator's ``offset_column``.
+    Give the logarithm of an exposure as the estimator's ``offset_column``. If the counts vary more
+    than Poisson counts do, the rows count for less, and new counts are negative binomial. With
+    ``regularization=0`` the model stays Poisson, and the fit warns.
 
     Attributes
     ----------
     dispersion_ : float
-        Pearson's statistic for each row: about one for Poisson counts. The fit warns above 1.5,
-        since intervals are then too narrow.
+        The variance over that of Poisson counts: about one if they are such.
+    shape_ : float
+        That of the negative binomial, if new counts follow one.
     """
 
     is_discrete = True
     non_negative = True
     log_link = True
     _deviance_power = 1.0
+    _log_shape: float | None = None
+
+    @property
+    def _of_new_counts(self) -> NegativeBinomialLikelihood | None:
+        """Their distribution, if the fit has found it to be wider."""
+        if self._log_shape is None:
+            return None
+        return NegativeBinomialLikelihood().with_parameters(np.array([self._log_shape]))
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
@@ -63,13 +75,20 @@ class PoissonLikelihood(Likelihood):
     def _dispersion_under(self, wider: Any, mean_count: float) -> float:
         return float(1 + mean_count / wider.describe_fit(np.zeros(1))[0]["shape_"])
 
+    def _predicting_as(self, wider: Any) -> Self:
+        result = copy(self)
+        result._log_shape = float(wider.parameters_[0])
+        return result
+
     def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
         # Where slopes have soaked up the excess, the residuals no longer show it.
         return np.maximum(diagnostics, dispersion) if dispersion > 1 else diagnostics
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
-        """Report the dispersion, and warn if it is too large for Poisson counts."""
+        """Report the dispersion, and warn if it is large and the model does not allow for it."""
         dispersion, n_rows = diagnostics
+        if (wider := self._of_new_counts) is not None:
+            return {"dispersion_": float(dispersion)} | wider.describe_fit(diagnostics)[0], None
         warning = (
             f"The counts are overdispersed: their variance is {dispersion:.1f} times a Poisson's, "
             "so intervals will be too narrow. Use likelihood='negative_binomial'. Check too that "
@@ -80,15 +99,21 @@ class PoissonLikelihood(Likelihood):
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
         """Return the moments of a Poisson count with a log-normal rate."""
+        if self._of_new_counts is not None:
+            return self._of_new_counts.predictive_moments(predictor)
         mean, of_rate = rate_moments(predictor)
         return mean, mean + of_rate
 
     def cdf(self, y: Array, predictor: Array) -> Array:
         """Return the probability of a count up to y."""
+        if self._of_new_counts is not None:
+            return self._of_new_counts.cdf(y, predictor)
         return gammaincc(np.floor(y) + 1, rate_of(predictor))
 
     def quantile(self, predictor: Predictor, level: float) -> Array:
         """Return the smallest count whose cumulative probability reaches the level."""
+        if self._of_new_counts is not None:
+            return self._of_new_counts.quantile(predictor, level)
         probability, mean, variance = (
             part.reshape(len(part), -1)
             for part in (predictor.weights, predictor.mean, predictor.variance)
@@ -103,6 +128,8 @@ class PoissonLikelihood(Likelihood):
 
     def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
         """Draw counts."""
+        if self._of_new_counts is not None:
+            return self._of_new_counts.sample(predictor, rng)
         return draw_counts(predictor, rng)
 
 
