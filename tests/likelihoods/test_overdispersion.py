@@ -47,8 +47,7 @@ def test_the_excess_is_measured_and_predicted(kind, excess):
     assert np.mean(((y - mean) / std) ** 2) == pytest.approx(1, abs=0.12)
     draws = model.sample_y(X[:20], 4000, random_state=0)
     assert_allclose(draws.std(1), std[:20], rtol=0.08)
-    slope = model.population_table().set_index("feature").loc["x"]
-    assert abs(slope.estimate - 0.3) < 2.5 * slope["std"] < 0.06
+    assert abs(model.mean_coef_[0] - 0.3) < 2.5 * model.summary().weights["std_error"][1] < 0.06
 
 
 @pytest.mark.parametrize("kind", ["counts", "trials"])

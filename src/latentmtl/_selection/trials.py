@@ -53,4 +53,5 @@ def _terms(
     likelihood: Any, y: Array, mean: Array, variance: Array, columns: dict[str, Array]
 ) -> RowTerms:
     statistics = likelihood.with_columns(columns)._excess_terms(y, mean, variance)
-    return RowTerms(*np.zeros((3, *statistics[0].shape)), statistics)
+    zeros = np.zeros(statistics[0].shape)
+    return RowTerms(zeros, zeros, zeros, statistics)
