@@ -148,11 +148,12 @@ def errors(n_seeds: int) -> None:
             "y times 1,000": (rows, np.where(is_hit, 1000 * target, target)),
             "x times 100": (rows.assign(**{column: rows[column] * (1 + 99 * is_hit)}), target),
         }
+        clean: dict[str, float] = {}
         for noise, slip in product(("shared", "auto"), slips):
             model = estimator(noise, task_column=table.task).fit(*slips[slip])
             error = np.sqrt(np.mean((model.predict(X[test]) - y[test]) ** 2))
-            clean = error if slip == "None" else clean  # noqa: F821
-            results.setdefault((slip, noise), []).append((error / clean, n_set_aside(model)))
+            clean.setdefault(noise, error)  # The first has no slip.
+            results.setdefault((slip, noise), []).append((error / clean[noise], n_set_aside(model)))
     for (slip, noise), found in sorted(results.items()):
         ratios, counts = np.transpose(found)
         cells = " | ".join(f"{each:.2f}" for each in np.quantile(ratios, [0.5, 0.9, 1]))
@@ -172,12 +173,12 @@ def skewed(n_seeds: int) -> None:
             rng.gamma(20, size=1000) * 10 ** (rng.random(1000) < 0.03)
         ),
     }
-    for (name, draw), spread in product(kinds.items(), (0.3,)):
+    for name, draw in kinds.items():
         totals, n_fits = [], 0
         for seed in range(4 * n_seeds):
             rng, task = np.random.default_rng(seed), np.arange(1000) // 20
             X = rng.normal(size=(1000, 2))
-            y = draw(rng) * np.exp(rng.normal(0, spread, 50)[task] + 0.2 * X[:, 0])
+            y = draw(rng) * np.exp(rng.normal(0, seed % 4 / 2, 50)[task] + 0.2 * X[:, 0])
             model = estimator("auto").fit(X, y, task=task)
             totals.append(model.predict(X, task=task).sum() / y.sum())
             n_fits += n_set_aside(model) > 0

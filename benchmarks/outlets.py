@@ -123,7 +123,7 @@ def noise(n_seeds: int) -> None:
     print("rows  sd ratio  noise    90% coverage: quiet  noisy   test MSE")
     for size in (5, 10, 20, 100):
         for ratio in (1.0, np.sqrt(10), 10.0):
-            for kind in ("shared", "task"):
+            for kind in ("shared", "auto"):
                 runs = [_noise_run(size, ratio, kind, seed) for seed in range(n_seeds)]
                 quiet, noisy, error = np.mean(runs, axis=0)
                 print(f"{size:4}{ratio:10.1f}  {kind:8}{quiet:20.1%}{noisy:7.1%}{error:11.4f}")

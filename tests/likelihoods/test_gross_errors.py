@@ -91,6 +91,35 @@ def test_on_dask():
     assert_as_without(fit(frame[["shop", "day"]], frame["y"]), X, Y, [25, 209])
 
 
+@pytest.mark.parametrize("method", ["adapt", "partial_fit"])
+def test_slips_among_later_rows(method):
+    early, kept = DAY < 5, ~np.isin(np.arange(300), [9, 25])
+    spoilt, y = X.assign(day=changed(DAY, 25, 999)), changed(Y, 9, 10 * Y[9])
+    found, wanted = (
+        getattr(fit(X[early], Y[early]), method)(spoilt[late], y[late])
+        for late in (~early, ~early & kept)
+    )
+    assert_allclose(found.predict_interval(X), wanted.predict_interval(X), rtol=1e-3)
+    assert re.search(r"2 rows: y=23\d+\.?\d* in task 0; day=999 in task 2", note(found))
+
+
+def test_a_task_that_has_changed_is_followed():
+    model = fit(X, Y)
+    assert not note(model.adapt(X[:10], 100 * Y[:10]))
+    assert not note(model.adapt(X[::10], changed(Y[::10], 0, 1e5)))
+    assert not note(model.adapt(X, Y + 5000 * (DAY == 9)))  # Too many for slips.
+    flag = np.arange(300) == 9
+    assert not note(fit(X.assign(sale=0.0), Y).adapt(X.assign(sale=1.0 * flag), Y + 5000 * flag))
+
+
+def test_a_stream_of_skewed_targets_keeps_its_total():
+    rng, model = np.random.default_rng(0), LatentMTL(0, task_column="shop")
+    y = rng.lognormal(0, 1.5, (10, 300))
+    for batch in y:
+        model.partial_fit(X, batch)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.03)
+
+
 def test_far_rows_that_are_real_stay():
     flag = np.arange(300) % 100 == 7
     giant, far_day = 1 + 99 * (TASK == 3), changed(DAY, 25, 200)

@@ -24,6 +24,7 @@ from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.draws import target_draws
 from latentmtl._estimators.formulas import with_targets
+from latentmtl._fitting.later_errors import without_slips
 from latentmtl._model.description import Description
 from latentmtl._model.doubt import with_doubt
 from latentmtl._model.fitted import FittedModel
@@ -525,7 +526,8 @@ class TaskEstimator(BaseEstimator):
             adapted: Any = partial(whole.adapt_from, transformed(source, schema.transform))
         else:
             schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
-            adapted = partial(self._model.adapt, rows)
+            before, rows = without_slips(self._model, rows, subset)
+            adapted = partial(before.adapt, rows)
         self._warn_of_additions(schema)
         with threads(self.n_jobs):
             model = adapted(subset)

@@ -26,7 +26,7 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import SetAside
 from latentmtl._numerics.linalg import dot, outer
-from latentmtl._numerics.tails import beyond_normal, standing_apart
+from latentmtl._numerics.tails import beyond_normal, reach_of_tail, standing_apart
 from latentmtl._numerics.threads import blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._selection.specification import Specification
@@ -36,6 +36,8 @@ from latentmtl.likelihoods._gaussian import GaussianLikelihood
 
 _SUSPECT, _ERROR = 0.2, 0.04
 """How many rows so far out the others' tail may expect, for a row to be the one or the other."""
+LEAST_LIMIT = 20.0
+"""The deviations from which a later row is an error, where the fit has met only light tails."""
 _USUAL_STRENGTH = 20.0
 """How many rows the typical noise is worth beside a task's own, if the fit has no scales."""
 
@@ -48,16 +50,17 @@ def without_gross_errors(
     fit: Fit[Extra], source: Source, specification: Specification
 ) -> tuple[Extra, Source, FittedModel]:
     """Fit the rows or, if the default noise finds errors among them, the others."""
-    first = _, seen, model = fit(source)
+    extra, seen, model = fit(source)
     if not isinstance(model, VariationalModel) or not _is_protected(model, specification):
-        return first
+        return extra, seen, model
     judge = _Judge(seen, model, source.counts)
+    first = extra, seen, replace(model, record=replace(model.record, error_limit=judge.limit))
     if not (judge.is_needed and (suspects := judge.suspects()).any()):
         return first
 
     def fit_without(rows: FarRows, marked: Array) -> tuple[Extra, Source, VariationalModel]:
         places = partial(_places_in, rows.part[marked], rows.place[marked])
-        kept = source.changed_by_part(lambda part, tasks: partial(_without, places(part)))
+        kept = source.changed_by_part(lambda part, tasks: partial(with_no_weight, places(part)))
         result: Any = fit(kept)
         return result
 
@@ -73,7 +76,8 @@ def without_gross_errors(
     has_positions = has_positions and source.rows.task is not None  # type: ignore[union-attr]
     values = np.where(columns < 0, rows.y, np.c_[rows.X, rows.y][np.arange(len(errors)), columns])
     found = rows.task, np.where(has_positions, rows.row, -1), columns, values
-    record = replace(model.record, set_aside=SetAside(*(each[errors] for each in found)))
+    set_aside = SetAside(*(each[errors] for each in found))
+    record = replace(model.record, set_aside=set_aside, error_limit=judge.limit)
     return extra, seen, replace(model, record=record)
 
 
@@ -89,7 +93,7 @@ def _places_in(parts: Array, places: Array, part: int) -> Array:
     return places[parts == part]
 
 
-def _without(places: Array, rows: Rows) -> Rows:
+def with_no_weight(places: Array, rows: Rows) -> Rows:
     """Give some observations no weight. They keep their place, so the effects keep their levels."""
     long = rows.melted()
     weight = np.ones(len(long.y)) if long.sample_weight is None else long.sample_weight.copy()
@@ -125,7 +129,7 @@ class _Judge:
     def _searches(self) -> Any:
         return searches(self.source, self.model, self.model.states.coef, self._noise, self._columns)
 
-    @property
+    @cached_property
     def is_needed(self) -> bool:
         """Whether any row can be an error. A task's own scale would hide its residual."""
         if self.model.population.scales or len(self._columns) or has_far_targets(self.source):
@@ -138,6 +142,14 @@ class _Judge:
     def rows(self) -> FarRows:
         """The rows that may be errors, and those that show the tails."""
         return FarRows.of(self._given_effects, self._searches)
+
+    @property
+    def limit(self) -> float:
+        """The size of a studentised residual from which a later row is an error."""
+        if not self.is_needed:
+            return LEAST_LIMIT
+        sizes = self._telling_residuals[self.rows.weight > 0]
+        return max(LEAST_LIMIT, reach_of_tail(sizes, self.rows.n_other[0], _ERROR))
 
     def suspects(self) -> Array:
         """Mark the rows whose target, residual or feature stands apart."""
@@ -188,11 +200,15 @@ class _Judge:
         sizes = np.abs(rows.X[:, self._columns[place]] - rows.medians[1 + place])
         return rows.marked(standing_apart(sizes, count, most_slips(count), _ERROR))
 
+    @property
+    def _telling_residuals(self) -> Array:
+        """The studentised ones. Among many zeros, only the other targets are compared."""
+        rows = self.rows
+        is_common = (rows.y == rows.medians[0]) & (2 * rows.n_other[0] < self.counts.sum())
+        return self._studentised * ~is_common
+
     def _with_far_residuals(self, chance: float) -> Array:
-        rows, count = self.rows, self.rows.n_other[0]
-        # Among many zeros, the other targets are compared with each other.
-        is_common = (rows.y == rows.medians[0]) & (2 * count < self.counts.sum())
-        sizes = self._studentised * ~is_common
+        rows, count, sizes = self.rows, self.rows.n_other[0], self._telling_residuals
         marked = rows.marked(standing_apart(sizes, count, most_apart(count), chance))
         return marked & (sizes > beyond_normal(count))
 

@@ -72,6 +72,7 @@ def refreshed(
             diagnostics=np.append(model.record.diagnostics[:-1], n_rows),
             warnings=found.warnings,
             candidates=found.candidates,
+            error_limit=model.record.error_limit,
             set_aside=model.record.set_aside,
         ),
         history=replace(history, n_fitted=n_rows, parameter_sums=np.zeros(0)),

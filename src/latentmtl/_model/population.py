@@ -143,3 +143,4 @@ class FitRecord:
     candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
     log_jacobian: float = 0.0  # of ``target_transform`` in all rows so far; the bounds include it
     set_aside: SetAside | None = None
+    error_limit: float = np.inf  # the deviations from its prediction that make a later row an error

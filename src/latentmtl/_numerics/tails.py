@@ -20,8 +20,7 @@ def standing_apart(sizes: Array, count: float, most: int, chance: float) -> Arra
     for the error in the index. ``sizes`` need only hold the largest of a sample of ``count``.
     """
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 0)]
-    k = int(np.clip(count // 5, 2 * _FEWEST, REFERENCE))
-    k = min(k, len(order) - 2)
+    k = min(_tail_length(count), len(order) - 2)
     most = min(most, len(order) - k - 1)
     if k < _FEWEST or most < 1:
         return order[:0]
@@ -30,6 +29,19 @@ def standing_apart(sizes: Array, count: float, most: int, chance: float) -> Arra
     index = np.maximum((sums[k:-1] - sums[:most]) / k - threshold, _LIGHTEST_TAIL)
     expected = k * (1 + (logs[:most] - threshold) / (k * index)) ** -k
     return order[: np.flatnonzero(expected < chance).max(initial=-1) + 1]
+
+
+def reach_of_tail(sizes: Array, count: float, chance: float) -> float:
+    """Return the size from which a further value would stand apart from all of these."""
+    logs = np.log(np.sort(sizes[sizes > 0])[::-1][: _tail_length(count) + 1])
+    if (k := len(logs) - 1) < _FEWEST:
+        return np.inf
+    index = max(logs[:k].mean() - logs[k], _LIGHTEST_TAIL)
+    return float(np.exp(min(logs[k] + k * index * ((k / chance) ** (1 / k) - 1), 100.0)))
+
+
+def _tail_length(count: float) -> int:
+    return int(np.clip(count // 5, 2 * _FEWEST, REFERENCE))
 
 
 def beyond_normal(count: float) -> float:

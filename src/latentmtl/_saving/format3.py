@@ -127,6 +127,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             warnings=record["warnings"],
             candidates=record["candidates"],
             log_jacobian=record.get("log_jacobian", 0.0),
+            error_limit=record.get("error_limit", float("inf")),
             set_aside=SetAside(*record["set_aside"]) if record.get("set_aside") else None,
             details=FitDetails(
                 is_restricted=record["is_restricted"],

@@ -111,6 +111,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "warnings": record.warnings,
             "candidates": record.candidates,
             "log_jacobian": record.log_jacobian,
+            "error_limit": record.error_limit,
             "set_aside": record.set_aside and tuple(record.set_aside),
             "is_restricted": record.details.is_restricted,
             "free": record.details.free,
