@@ -96,6 +96,10 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
             [*_spline_by_cell(), 1.0 * (draw(count) > 0), draw(count) ** 5, draw(count) ** 8],
             [(3, count)],
         ),
+        "softmax_terms": (
+            [draw(n_tasks, size) ** 5, draw(n_tasks, size, order), draw(order, 8 * n_rows)],
+            [by_task, mean.shape, square],
+        ),
         "deviation_sums": ([X, share, X[0]], [(2, size)]),
         "profile_sums": (
             [X, share, task, draw(size), draw(size)],

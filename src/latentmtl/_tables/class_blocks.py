@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from latentmtl._numerics.batches import batches
-from latentmtl._numerics.linalg import apply, transpose
+from latentmtl._numerics.linalg import apply, outer, transpose
 from latentmtl._numerics.threads import BLOCK_SIZE
 from latentmtl._rows.class_scaling import ClassScaling
 from latentmtl._rows.rows import Rows
@@ -45,19 +45,21 @@ class ClassBlock:
 
     def utilities(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
         (k, n, width), n_classes = self.design.shape, self.classes.shape[-1]
-        half = self.design @ covariance.reshape(k, width, -1)
-        among = self.design[:, :, None, None] @ half.reshape(k, n, n_classes, width, n_classes)
+        # With both classes on the last axis, the loops over them are long ones.
+        by_weights = covariance.reshape(k, width, n_classes, width, n_classes).swapaxes(2, 3)
+        half = (self.design @ by_weights.reshape(k, width, -1)).reshape(k, n, width, -1)
+        among = (self.design[:, :, None] @ half).reshape(k, n, n_classes, n_classes)
         contrasts = self._contrasts
-        root = covariance_root(contrasts @ among[..., 0, :] @ transpose(contrasts))
+        root = covariance_root(contrasts @ among @ transpose(contrasts))
         return self.utilities_at(mean[..., None])[..., 0], root
 
     def in_weights(self, curvature: Array, shift: Array) -> tuple[Array, Array]:
-        (k, n, _), contrasts = self.design.shape, self._contrasts
-        back, columns = transpose(contrasts), transpose(self.design)
-        among = back @ curvature @ contrasts
-        half = among[:, :, :, None, :] * self.design[:, :, None, :, None]  # (k, n, C, P, C)
+        (k, n, width), contrasts = self.design.shape, self._contrasts
+        back, columns, n_classes = transpose(contrasts), transpose(self.design), contrasts.shape[-1]
+        among = (back @ curvature @ contrasts).reshape(k, n, -1)
+        by_weights = columns @ outer(self.design, among).reshape(k, n, -1)
+        precision = by_weights.reshape(k, width, width, n_classes, n_classes).swapaxes(2, 3)
         pulled = (columns @ apply(back, shift)).reshape(k, -1)
-        precision = columns @ half.reshape(k, n, -1)
         return precision.reshape(k, pulled.shape[1], pulled.shape[1]), pulled
 
 

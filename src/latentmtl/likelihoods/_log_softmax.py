@@ -4,8 +4,11 @@ Utilities are measured from a reference alternative, whose own is zero. The m ot
 of shape (..., m), and a root of their covariance, (..., m, r).
 """
 
+import math
+
 import numpy as np
 
+from latentmtl._numerics.compiled import MAX_ORDER, twin
 from latentmtl._numerics.linalg import diagonal
 from latentmtl._numerics.normal_draws import fitted_draws, sobol_draws
 from latentmtl._numerics.threads import blocks
@@ -16,21 +19,31 @@ _DRAWS_TO_FIT, _DRAWS_TO_PREDICT = 32, 512
 
 def expected_log_softmax(mean: Array, root: Array) -> tuple[Array, Array, Array]:
     """Average the reference's log-probability, its gradient and minus its Hessian."""
-    draws = _below_ones(fitted_draws(root.shape[-1], _DRAWS_TO_FIT))
-    stacked, size = _stacked(mean, root), mean.shape[-1]
-    count, average = stacked.shape[1], np.full(draws.shape[1], 1 / draws.shape[1])
+    draws, size = fitted_draws(root.shape[-1], _DRAWS_TO_FIT), mean.shape[-1]
+    count = math.prod(mean.shape[:-1])
+    flat = mean.reshape(count, size), root.reshape(count, size, len(draws))
     value, shares = np.empty(count), np.empty((count, size))
     curvature = np.empty((count, size, size))
-    for block in blocks(count, 2 * size * len(average)):
-        log_reference, others = _softmax(stacked[:, block], draws)
-        value[block], shares[block] = log_reference @ average, (others @ average).T
-        np.matmul(others.swapaxes(0, 1), (others * -average).transpose(1, 2, 0), curvature[block])
-    diagonal(curvature)[:] += shares
+    softmax_terms(*flat, draws[:, : draws.shape[1] // 2], value, shares, curvature)
     return (
         value.reshape(mean.shape[:-1]),
         -shares.reshape(mean.shape),
         curvature.reshape(*mean.shape, size),
     )
+
+
+@twin(lambda mean: mean.shape[1] <= MAX_ORDER)
+def softmax_terms(
+    mean: Array, root: Array, half: Array, value: Array, shares: Array, curvature: Array
+) -> None:
+    """Average over the draws in ``half`` and their mirror images. ``shares`` is minus the slope."""
+    draws, stacked = _below_ones(np.hstack([half, -half])), _stacked(mean, root)
+    average = np.full(draws.shape[1], 1 / draws.shape[1])
+    for block in blocks(len(mean), 2 * mean.shape[1] * len(average)):
+        log_reference, others = _softmax(stacked[:, block], draws)
+        value[block], shares[block] = log_reference @ average, (others @ average).T
+        np.matmul(others.swapaxes(0, 1), (others * -average).transpose(1, 2, 0), curvature[block])
+    diagonal(curvature)[:] += shares
 
 
 def mean_softmax(mean: Array, root: Array) -> Array:

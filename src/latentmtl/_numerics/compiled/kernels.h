@@ -5,6 +5,7 @@
 #include "products.h"
 #include "tasks.h"
 #include "rows.h"
+#include "softmax.h"
 #include "columns.h"
 #include "series.h"
 
@@ -24,6 +25,7 @@ const Kernel TABLE[] = {
     KERNEL(row_moments, ROW_MOMENTS),
     KERNEL(sum_quadratics, SUM_QUADRATICS),
     KERNEL(logistic_terms, LOGISTIC_TERMS),
+    KERNEL(softmax_terms, SOFTMAX_TERMS),
     KERNEL(deviation_sums, DEVIATION_SUMS),
     KERNEL(profile_sums, PROFILE_SUMS),
     KERNEL(own_predictors, OWN_PREDICTORS),
