@@ -65,15 +65,20 @@ def starts(parts: Mapping[str, LinearPart], n_parameters: int) -> Array:
     return np.cumsum([0, *[1] * (n_parameters - sum(widths)), *widths])[:-1]
 
 
-def slope_precisions(
-    parts: Mapping[str, LinearPart], n_parameters: int, regularization: float
-) -> Array:
-    """Return each parameter's precision under the normal prior on the standardised slopes.
+def slope_precision(n_slopes: int, regularization: float) -> float:
+    """Return that of the normal prior on each of a part's standardised slopes.
 
     A slope has the variance one, and more than five of them share that of five, as weights do.
     """
+    return regularization * max(1.0, n_slopes / 5)
+
+
+def slope_precisions(
+    parts: Mapping[str, LinearPart], n_parameters: int, regularization: float
+) -> Array:
+    """Return that for each parameter, which is zero unless it is a slope."""
     slopes = [len(part["factor"]) - 1 for part in parts.values()]
-    each = [np.r_[0.0, np.full(n, regularization * max(1.0, n / 5))] for n in slopes]
+    each = [slope_precision(n, regularization) * (np.arange(1 + n) > 0) for n in slopes]
     return np.concatenate([np.zeros(n_parameters - sum(map(len, each))), *each])
 
 

@@ -30,6 +30,12 @@ class TargetModel(BaseEstimator, ABC):
 
     columns_: Mapping[str, Array] = MappingProxyType({})
 
+    def __copy__(self) -> Self:
+        """Skip pickling's protocol, since a fit makes copies in every pass over the rows."""
+        result = object.__new__(type(self))
+        result.__dict__.update(self.__dict__)
+        return result
+
     def column_names(self, has_targets: bool) -> dict[str, Any]:
         """Name the columns of X that the likelihood reads. They are not features.
 

@@ -12,7 +12,7 @@ from latentmtl.likelihoods._linear_parts import (
     LinearPart,
     PartRequest,
     factor_in_use,
-    slope_precisions,
+    slope_precision,
 )
 from latentmtl.likelihoods._wrapper import WrappingLikelihood
 
@@ -88,8 +88,8 @@ class LikelihoodWithPart(WrappingLikelihood):
         return np.broadcast_to(mean, shape)
 
     def _slope_penalty(self) -> float:
-        own = slope_precisions({self._part_name: self._part}, self._width, self.regularization_)
-        return float(0.5 * own @ self.parameters_[-self._width :] ** 2)
+        slopes = self.parameters_[len(self.parameters_) - self._width + 1 :]
+        return 0.5 * slope_precision(len(slopes), self.regularization_) * float(slopes @ slopes)
 
     def _described_part(self) -> dict[str, Any]:
         """Return the part's coefficients in the user's units, and the tasks' spread."""
