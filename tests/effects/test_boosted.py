@@ -53,6 +53,15 @@ def test_new_tasks_get_the_curve_between_tasks_and_known_ones_keep_their_level()
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(X), fit.predict(X))
 
 
+def test_a_shape_that_grows_with_the_size_of_a_task():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"task": np.arange(900) % 30, "x": rng.uniform(-2, 2, 900)})
+    truth = np.exp(rng.normal(4, 1, 30))[X.task] * (1 + 0.3 * np.sign(np.sin(3 * X.x)))
+    tree = DecisionTreeRegressor(max_leaf_nodes=6)
+    fit = model(Boosted(tree)).fit(X, truth * rng.normal(1, 0.05, 900))
+    assert np.median(np.abs(fit.predict(X) / truth - 1)) < 0.04  # A line leaves 0.25.
+
+
 def test_a_shift_of_y_shifts_the_predictions():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"task": np.arange(120) % 4, "x": rng.normal(size=120)})

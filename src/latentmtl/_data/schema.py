@@ -178,9 +178,9 @@ class Schema:
             return None
         effect: Any = self.effects[reader.place].effect
         # Where every row is in every task, an offset cannot tell the new ones apart.
-        task = np.zeros(1) if query.task is None else query.subset.index[query.task]
+        task = np.zeros(1, int) if query.task is None else query.subset.index[query.task]
         is_new = task >= len(self.tasks.labels)
-        return effect._total_offset(reader.features(self.columns, query), is_new)
+        return effect._total_offset(reader.features(self.columns, query), task, is_new)
 
     def _column_names(self, names: Any, count: int, as_new: bool) -> Any:
         """Return the tasks that the columns of a 2-D y stand for."""

@@ -30,7 +30,7 @@ from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl.effects._time import is_filtered, with_filter
 from latentmtl.likelihoods import Likelihood
-from latentmtl.likelihoods._optional import part_requests_of
+from latentmtl.likelihoods._optional import for_wider_counts, part_requests_of
 
 
 def learn(
@@ -83,11 +83,26 @@ def learn(
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
 
-        def fit(rows: Source) -> tuple[Schema, Source, FittedModel]:
-            if place is not None:
-                return fit_offset_effect(schema, place, rows, specification, subset, rng, report)
-            model = fit_model(rows, specification, estimator.inference, subset, rng, report)
-            return schema, rows, model
+        def fit(
+            rows: Source, own: Specification = specification
+        ) -> tuple[Schema, Source, FittedModel]:
+            result: Any
+            if place is None:
+                result = (
+                    schema,
+                    rows,
+                    fit_model(rows, own, estimator.inference, subset, rng, report),
+                )
+            else:
+                result = fit_offset_effect(schema, place, rows, own, subset, rng, report)
+            if not (own.regularization and own.likelihood._linear_parts):
+                return result
+            if (
+                wider := for_wider_counts(result[2].likelihood, result[2].record.diagnostics)
+            ) is None:
+                return result
+            wider = prepare(wider._to_fit(), rows, own.has_mean_intercept, names)
+            return fit(rows, replace(own, likelihood=wider, earlier=None))
 
         if series is None:
             schema, source, model = without_gross_errors(fit, source, specification)

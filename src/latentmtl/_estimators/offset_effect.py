@@ -48,8 +48,9 @@ def fit_offset_effect(
     readers: list[Any] = list(schema.effects)
     reader = OffsetReader.of(place, readers)
     features = reader.features(schema.columns, Query.of(as_read or source.rows, subset))
+    may_scale = schema.layout != "columns"  # The tasks of a 2-D y share each row's offset.
     effect, source, model = fit_with_offset(
-        source, specification, readers[place].effect, features, subset, rng, report
+        source, specification, readers[place].effect, features, may_scale, subset, rng, report
     )
     readers[place] = replace(readers[place], effect=effect)
     return replace(schema, effects=tuple(readers), offset_reader=reader), source, model

@@ -5,8 +5,9 @@ residuals. So the function first gets those levels back, and is held out by whol
 time, which it cannot then learn by heart. Each such start that raises the evidence is kept. Rounds
 that hold out single rows then make one function of them, and add what the residuals show.
 
-A task with no rows has no level of its own, and what the features say of it is then worth more.
-A second function, held out by tasks, predicts that for new tasks alone.
+Where the tasks' weights grow with their size, as for amounts, the function may be multiplied by
+that size too. A task with no rows has no level of its own, and what the features say of it is then
+worth more. A second function, held out by tasks, predicts that for new tasks alone.
 """
 
 from collections.abc import Iterator
@@ -112,11 +113,43 @@ class _OffsetFit:
         return _Residuals(build_model(self.run, setup), self.source.rows, subset)
 
 
+def _cross_fitted(
+    effect: OffsetEffect, rows: WorkingRows, rng: np.random.Generator, size: Any = 1.0
+) -> tuple[OffsetEffect, WorkingRows, Array]:
+    """Return the tuned effect, the rows as it saw them, and their predictions times ``size``.
+
+    A tree breaks ties by rounding error. So the effect gets the rows in an order of their own, and
+    without the last digits, which depend on the order that they came in.
+    """
+    features, order = rows.features, np.lexsort([rows.y, rows.task, *rows.features.numbers.T])
+    target, weight = np.array([rows.target / size, rows.weight * size**2], np.float32)[
+        :, order
+    ].astype(float)
+    features = replace(features, numbers=features.numbers[order], as_read=features.as_read[order])
+    seen = WorkingRows(features, rows.task[order], rows.y[order], target, weight, rows.fold[order])
+    tuned, learned = effect.cross_fitted(seen, rng)
+    return tuned, seen, size * learned[np.argsort(order)]
+
+
+def _sizes(
+    effect: OffsetEffect, fit: _OffsetFit, rows: WorkingRows, rng: np.random.Generator
+) -> Array | None:
+    """Return the tasks' sizes, if a function times them predicts the rows better."""
+    if (units := fit.residuals.model.posteriors(fit.residuals.subset).units) is None:
+        return None
+    plain, scaled = (
+        rows.weight @ (rows.target - _cross_fitted(effect, rows, rng, size)[2]) ** 2
+        for size in (1.0, units.size[rows.task])
+    )
+    return units.size if scaled < plain else None
+
+
 def learn_offset(
     search: StructureSearch,
     structure: ChosenStructure,
     effect: OffsetEffect,
     features: EffectFeatures,
+    may_scale: bool,
 ) -> tuple[OffsetEffect, LocalSource]:
     """Return the fitted effect, and the rows with its out-of-fold predictions in their offset.
 
@@ -134,23 +167,29 @@ def learn_offset(
         rough = Search(setup.problem, setup.specification, count, rng, search.report, start)
         return _OffsetFit(shifted, learned, setup, rough.without_components)
 
+    distinct, kept = _distinct(features.numbers, task, rows.y), None
+
+    def by_rows(given: _OffsetFit) -> WorkingRows:
+        """Take a Newton step in each row's offset, allowing for what its own weights took up."""
+        residual, weight, leverage = given.residuals.newton_step
+        target, weight = given.learned + residual / (1 - leverage), weight * (1 - leverage)
+        return WorkingRows(features, task, rows.y, target, weight, _dealt(distinct, rng))
+
     best = start = fit(np.zeros(len(rows.y)), structure.start)
+    first = by_rows(start)
+    sizes = _sizes(effect, start, first, rng) if may_scale else None
+    size = 1.0 if sizes is None else sizes[task]
     for block, unit, fold in _units(rows, rng):
         left, weight = start.residuals.with_levels(block, unit)
         target = start.learned + left
         working = WorkingRows(features.without_groups(), task, rows.y, target, weight, fold)
-        learned = effect.cross_fitted(working, rng)[1]
+        learned = _cross_fitted(effect, working, rng, size)[2]
         if weight @ (target - learned) ** 2 < weight @ left**2:
             tried = fit(learned, start.run.state)
             start = tried if tried.run.bound > start.run.bound + _LEAST_GAIN else start
 
-    distinct, kept = _distinct(features.numbers, task, rows.y), None
     for _ in range(_MOST_ROUNDS):
-        # A Newton step in each row's offset, allowing for what the row's own weights took up.
-        residual, weight, leverage = start.residuals.newton_step
-        target, weight = start.learned + residual / (1 - leverage), weight * (1 - leverage)
-        working = WorkingRows(features, task, rows.y, target, weight, _dealt(distinct, rng))
-        tuned, learned = effect.cross_fitted(working, rng)
+        tuned, working, learned = _cross_fitted(effect, by_rows(start), rng, size)
         tried = fit(learned, start.run.state)
         if not (gain := tried.run.bound - best.run.bound) > _LEAST_GAIN:
             break
@@ -158,7 +197,11 @@ def learn_offset(
         effect, kept = tuned, working
         if gain < _GAIN_TO_GO_ON * count:
             break
-    return (effect, source) if kept is None else (effect.fitted_to(kept), best.source)
+    if kept is None:
+        return effect, source
+    if sizes is not None:  # Any further task gets the size that the rows know best.
+        effect = effect._with_sizes(np.append(sizes, np.average(size, weights=first.weight)))
+    return effect.fitted_to(kept), best.source
 
 
 def learn_for_new_tasks(
@@ -176,7 +219,7 @@ def learn_for_new_tasks(
     residuals, task = _Residuals(model, rows, subset), rows.observations()[1]
     left, weight = residuals.with_levels(None, task)
     working = WorkingRows(features.without_groups(), task, rows.y, left, weight, _dealt(task, rng))
-    tuned, learned = effect.cross_fitted(working, rng)
+    tuned, working, learned = _cross_fitted(effect, working, rng)
     before, after = weight @ left**2, weight @ (left - learned) ** 2
     # The gain in a normal log-likelihood, if each task were one observation.
     if not after < before * np.exp(-2 * _LEAST_GAIN / len(np.unique(task))):

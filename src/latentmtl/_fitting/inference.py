@@ -80,6 +80,7 @@ def fit_with_offset(
     specification: Specification,
     effect: OffsetEffect,
     features: EffectFeatures,
+    may_scale: bool,
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
@@ -90,7 +91,7 @@ def fit_with_offset(
     specification = with_best_rival(source, specification, plan, subset)
     search = StructureSearch(source, specification, plan, subset, rng, report)
     structure = search.choose()
-    fitted, shifted = learn_offset(search, structure, effect, features)
+    fitted, shifted = learn_offset(search, structure, effect, features, may_scale)
     still_holds = structure if shifted is source else None
     model = fit_variational(
         shifted, specification, plan, subset, rng, report, structure=still_holds

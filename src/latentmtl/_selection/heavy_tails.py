@@ -85,7 +85,8 @@ def _total(fit: RoughFit, table: Table, figure: Callable[..., Array]) -> float:
 
 def _as_statistic(figure: Callable[..., Array], likelihood: Likelihood, *rows: Any) -> RowTerms:
     values = figure(likelihood, *rows[:3])
-    return RowTerms(*np.zeros((3, *values.shape)), [values])
+    zeros = np.zeros(values.shape)
+    return RowTerms(zeros, zeros, zeros, [values])
 
 
 def _moments(likelihood: Likelihood, mean: Array, variance: Array) -> tuple[Array, Array]:

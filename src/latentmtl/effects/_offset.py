@@ -81,6 +81,7 @@ class OffsetEffect(Effect, ABC):
 
     _for_new_tasks: "OffsetEffect | None" = None
     _new_task_shift = 0.0
+    _sizes: Array = np.ones(1)  # which multiply it in each task. The last serves all further ones.
 
     @abstractmethod
     def cross_fitted(self, rows: WorkingRows, rng: np.random.Generator) -> tuple[Self, Array]:
@@ -136,9 +137,17 @@ class OffsetEffect(Effect, ABC):
         result._for_new_tasks, result._new_task_shift = fitted, shift
         return result
 
-    def _total_offset(self, features: EffectFeatures, is_new: Array) -> tuple[Array, Array]:
-        """Add the second copy in the rows of new tasks."""
-        mean, variance = self.offset(features)
+    def _with_sizes(self, sizes: Array) -> Self:
+        result = copy(self)
+        result._sizes = sizes
+        return result
+
+    def _total_offset(
+        self, features: EffectFeatures, task: Array, is_new: Array
+    ) -> tuple[Array, Array]:
+        """Scale it by the tasks' sizes, and add the second copy in the rows of new tasks."""
+        (mean, variance), size = self.offset(features), self._sizes.take(task, mode="clip")
+        mean, variance = size * mean, size**2 * variance
         if self._for_new_tasks is None or not is_new.any():
             return mean, variance
         second = self._for_new_tasks.offset(features.without_groups())[0]

@@ -39,3 +39,9 @@ def is_summarised(likelihood: Likelihood) -> bool:
     """Say whether a likelihood wants a ``TrainingSummary``, by asking it about no rows."""
     columns = dict.fromkeys(likelihood.column_names(has_targets=True), np.zeros(0))
     return likelihood.with_columns(columns).summarised(np.zeros(0), None) is not None
+
+
+def for_wider_counts(likelihood: Likelihood, diagnostics: Array) -> Likelihood | None:
+    """Return an unfitted likelihood to use instead, if a fit has found this one too narrow."""
+    own = getattr(likelihood, "_for_wider_counts", None)
+    return own and own(diagnostics)

@@ -12,6 +12,7 @@ from latentmtl.likelihoods._deviance import deviance
 from latentmtl.likelihoods._dispersion import with_dispersion
 from latentmtl.likelihoods._linear_parts import ZERO, PartRequest
 from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._poisson import PoissonLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._row_parameters import Terms, row_derivatives_of
 from latentmtl.likelihoods._truncated import ZeroTruncated
@@ -19,6 +20,7 @@ from latentmtl.likelihoods._tweedie import TweedieLikelihood
 from latentmtl.likelihoods._with_part import LikelihoodWithPart
 
 _MOST_LOG_ODDS = 25.0
+_OVERDISPERSED = 1.2
 _LEAST_CURVATURE = 1e-9
 
 
@@ -177,11 +179,32 @@ class _WithZeroPart(LikelihoodWithPart):
         derivatives = [*(share * each for each in gradient), slope, *hessian, *crossed, curvature]
         return _concave(terms), derivatives
 
+    def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
+        """Return Pearson's statistic of Poisson counts above zero, and a one that counts them."""
+        if not isinstance(self._given, PoissonLikelihood):
+            return ()
+        expected, spread = ZeroTruncated(self._given).predictive_moments(Predictor.known(mean))
+        # The constant keeps rare events from swamping the sum, and leaves its expectation at one.
+        return (y > 0) * ((y - expected) ** 2 + 0.1) / (spread + 0.1), (y > 0) * 1.0
+
+    def _for_wider_counts(self, diagnostics: Array) -> Likelihood | None:
+        """Return the same with negative binomial counts, if Poisson counts are too narrow."""
+        if len(diagnostics) < 3:
+            return None
+        squares, share, n_rows = diagnostics
+        is_due = squares > share * max(_OVERDISPERSED, 1 + 4 * np.sqrt(2 / (share * n_rows)))
+        return type(self)("negative_binomial", self.zero_features) if is_due else None
+
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the other likelihood's parameters, and the zero part."""
-        inner = self._inner
+        inner, warning = self._inner, None
         own = inner.describe_fit(diagnostics)[0] if len(inner.parameters_) else {}
-        return own | self._described_part(), None
+        if self._for_wider_counts(diagnostics) is not None:
+            warning = (
+                "The counts above zero are overdispersed, so intervals will be too narrow. Use "
+                "'negative_binomial' in place of 'poisson'."
+            )
+        return own | self._described_part(), warning
 
     # Predicting.
 
