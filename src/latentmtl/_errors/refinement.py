@@ -103,15 +103,10 @@ def refined(
     tilt = np.zeros(len(here.gradient))
     if problem.layout.has_effects or problem.restriction is not None:
         tilt = -posterior.at(state, is_normal=True).gradient
-    last_step = _LAST_STEP if posterior.has_exact_nodes else _LAST_STEP_BY_DRAWS
-    best = state
-    enough = _ENOUGH_GAIN
-    if (
-        posterior.has_exact_nodes
-        and problem.term.likelihood._linear_parts
-        and not problem.form.strength
-    ):
-        enough = last_step = _GAIN_ON_A_PLATEAU
+    best, enough, last_step = state, _ENOUGH_GAIN, _LAST_STEP_BY_DRAWS
+    if posterior.has_exact_nodes:
+        is_flat = problem.term.likelihood._linear_parts and not problem.form.strength
+        enough, last_step = (_GAIN_ON_A_PLATEAU,) * 2 if is_flat else (enough, _LAST_STEP)
     for _ in range(_MOST_STEPS):
         step = _inverse(here.curvature) @ (here.gradient + tilt)
         if not (gain := 0.5 * step @ (here.gradient + tilt)) > enough:
@@ -129,6 +124,8 @@ def refined(
             break
     if best is not posterior.start:
         last = _e_step_at(problem, best)
+        if problem.layout.has_effects:  # Their variances follow, by a Newton step of their own.
+            last = _e_step_at(problem, last.state._replace(effects=problem.m_step(last).effects))
         if posterior.has_exact_nodes:  # They can tell the curvature there from that a step before.
             posterior = _LogPosterior(source, setup, problem, last)
             state, here = posterior.start, posterior.at(posterior.start)
