@@ -99,8 +99,8 @@ def test_a_raw_table_with_levels_and_none():
     products = pd.DataFrame({"brand": ["bolt", "none"], "price": [2.5, 0.0]})
     truth = softmax(likings[:, [1, 3]] - [1.5 * 2.5, 0], axis=1).mean(0)
     assert holds(choice.shares(model, products, coverage=0.99), truth)
-    with pytest.raises(ValueError, match="not seen in fit, such as 'Bolt'"):
-        choice.shares(model, products.assign(brand=["Bolt", "none"]))
+    with pytest.raises(ValueError, match="not seen in fit, such as 'volt'"):
+        choice.shares(model, products.assign(brand=["volt", "none"]))
 
 
 def test_refusals(model):
