@@ -36,6 +36,7 @@ nav:
   - Add effects: effects.md
   - Predict and decide:
       - predict.md
+      - forecasting.md
       - decisions.md
   - Check and explain:
       - model-selection.md

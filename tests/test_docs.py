@@ -16,7 +16,7 @@ PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```", re.M | re.S)
 NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb", "camera.py", "forecast.py"}
 MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot", ".choice"]
-MODULES += [".decisions", ".effects", ".contrasts"]
+MODULES += [".decisions", ".effects", ".contrasts", ".forecasting"]
 
 
 def name_of(page):

@@ -20,7 +20,7 @@ from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl.likelihoods import Likelihood
 
-_SAMPLED = {True: (40, 4000), False: (500, 20_000)}
+_SAMPLED = {True: (30, 3000), False: (500, 20_000)}
 """The fewest tasks and rows on which "auto" compares the powers, with a filter and without."""
 
 

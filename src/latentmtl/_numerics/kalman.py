@@ -21,6 +21,11 @@ from latentmtl._typing import Array
 _NEXT_TO_NONE = 1e-6
 
 
+def decays(gaps: Array, rates: Array) -> Array:
+    """Return what is left of each state after each gap. Subnormal numbers would be slow."""
+    return np.exp(-np.minimum(gaps[:, None] * rates, 100.0))
+
+
 class Gaps(NamedTuple):
     """Series that lie end to end, each in the order of time."""
 
@@ -35,7 +40,7 @@ class Gaps(NamedTuple):
         first = edges[:-1][has_rows]
         gaps[first] = 0.0 if since is None else time[first] - since[has_rows]
         distinct, gap = np.unique(gaps, return_inverse=True)
-        return cls(edges, gap, np.exp(-np.minimum(np.outer(distinct, rates), 100.0)))
+        return cls(edges, gap, decays(distinct, rates))
 
     def totals(self, values: Array) -> Array:
         """Sum over each series' rows."""

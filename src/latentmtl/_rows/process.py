@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from latentmtl._typing import Array
 
@@ -41,10 +40,14 @@ class Process:
     def sum(cls, parts: Sequence["Process"]) -> Self:
         """Join processes that have the same inputs."""
         floats, places = np.zeros(0), np.zeros(0, np.intp)
+        ends = np.cumsum([(0, 0), *(each.mixing.shape for each in parts)], axis=0).tolist()
+        mixing = np.zeros(ends[-1])
+        for each, (top, left), (bottom, right) in zip(parts, ends, ends[1:], strict=False):
+            mixing[top:bottom, left:right] = each.mixing
         return cls(
             tuple(name for each in parts for name in each.names),
             np.concatenate([floats, *(each.shares for each in parts)]),
-            block_diag(np.zeros((0, 0)), *(each.mixing for each in parts)),
+            mixing,
             np.concatenate([floats, *(each.rates for each in parts)]),
             np.concatenate([places, *(each.input for each in parts)]),
             np.concatenate([places, *(each.order for each in parts)]),
@@ -75,6 +78,7 @@ class Dynamics(NamedTuple):
     shared: Process
     slopes: Process  # of each task too, on inputs that differ between rows of one time
     has_level: bool = False  # whether the first state of the first two is a level that may jump
+    trend_share: float = 1.0  # what a calendar says of the first guess for trends
 
 
 @dataclass(frozen=True)

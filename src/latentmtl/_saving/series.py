@@ -152,6 +152,7 @@ def _write_block(block: Block) -> Saved:
         "processes": dynamics
         and [(p.names, p.shares, p.mixing, p.rates, p.input, p.order) for p in dynamics[:3]],
         "has_level": dynamics and dynamics.has_level,
+        "trend_share": dynamics and dynamics.trend_share,
     }
 
 
@@ -159,7 +160,7 @@ def _read_block(saved: Saved) -> Block:
     dynamics = None
     if saved["processes"]:
         own, shared, slopes = (Process(*each) for each in saved["processes"])
-        dynamics = Dynamics(own, shared, slopes, saved["has_level"])
+        dynamics = Dynamics(own, shared, slopes, saved["has_level"], saved.get("trend_share", 1.0))
     names = ("design", "level", "per_task", "time", "covariance_type")
     return Block(**{name: saved[name] for name in names}, dynamics=dynamics)
 

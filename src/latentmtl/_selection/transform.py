@@ -12,9 +12,9 @@ from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 
 _POWERS = (0.5, 0.0)
-"""What "auto" tries in turn, after no transform. It stops at the first that gains nothing."""
+"""What "auto" compares with no transform."""
 _CLEAR_GAIN = 2.0
-"""In log-evidence."""
+"""The log-evidence by which a transform must beat y itself."""
 _SMALL_SHARE, _OCTAVES = 0.05, np.arange(-1080, 1030, 0.25)
 """Zeros are shifted by half the value that this share of the positive targets are below."""
 
@@ -68,11 +68,16 @@ def best_transform(
     source: Source, candidates: list[BoxCox], rough_bound: Callable[[Source], float]
 ) -> BoxCox | None:
     """Compare the evidence for y itself, given that of a rough fit on each scale."""
-    best, most = None, rough_bound(source) + _CLEAR_GAIN if candidates else 0.0
-    for each in candidates:
-        own = transformed(source, each)
-        bound = rough_bound(own) + log_jacobian(own, each)
-        if not bound > most - _CLEAR_GAIN:
-            break
-        best, most = (each, bound) if bound > most else (best, most)
-    return best
+
+    def evidence(transform: BoxCox | None) -> float:
+        own = transformed(source, transform)
+        return rough_bound(own) + log_jacobian(own, transform)
+
+    if not candidates:
+        return None
+    root, logarithm = map(evidence, candidates)
+    if logarithm > root + _CLEAR_GAIN:  # The evidence is concave in the power.
+        return candidates[1]
+    if not max(root, logarithm) > evidence(None) + _CLEAR_GAIN:
+        return None
+    return candidates[int(logarithm > root)]

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from latentmtl._numerics.kalman import Gaps, KalmanFilter
+from latentmtl._numerics.kalman import Gaps, KalmanFilter, decays
 from latentmtl._numerics.linalg import inverse_root
 from latentmtl._series.events import Events, revised
 from latentmtl._series.panel import StateSpace
@@ -21,6 +21,10 @@ from latentmtl._typing import Array
 
 _FLAT = 10.0
 """The variance of the average series' intercept, which keeps m from standing in for one."""
+
+
+_LEAST_RATES = np.array([0.03, 0.0])
+"""Of outliers and of jumps. Holidays are about this share of days, and all tasks have them."""
 
 
 class Pull(NamedTuple):
@@ -100,8 +104,13 @@ class SharedSeries:
         )
         return result, new
 
+    @cached_property
+    def _distinct_gaps(self) -> tuple[Array, Array]:
+        return np.unique(np.diff(self.times, prepend=self.times[0]), return_inverse=True)
+
     def _gaps(self, rates: Array) -> Gaps:
-        return Gaps.of(np.array([0, len(self.times)]), self.times, rates)
+        distinct, gap = self._distinct_gaps
+        return Gaps(np.array([0, len(gap)]), gap, decays(distinct, rates))
 
     @cached_property
     def _design(self) -> Array:
@@ -217,7 +226,11 @@ class SharedSeries:
                 arguments = np.array([duals, of_jumps]), np.array([found.diagonal, found.of_jumps])
                 events = result.events
                 variances = revised(
-                    events.variances, *arguments, events.rates, whole.gaps.edges, turn
+                    events.variances,
+                    *arguments,
+                    np.maximum(events.rates, _LEAST_RATES),
+                    whole.gaps.edges,
+                    turn,
                 )
                 result = replace(result, events=Events(variances))
             whole = result._whole(given, self._design, common)

@@ -19,6 +19,7 @@ from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _NOISE_SHARE = 0.2
 _WARM_UP_STEPS = 2
+_OF_LEVEL = ("level", "trend", "shock")
 MOST_STEPS, _SETTLED = 30, 0.02
 """Steps go on until two in a row change the bound by less than this for each task."""
 
@@ -37,21 +38,22 @@ def task_means(panel: Panel, values: Array) -> Array:
     return panel.by_task(panel.frequency * values) * reciprocal(panel.rows.counts())
 
 
+def _log_steps(panel: Panel, values: Array) -> tuple[float, Array]:
+    """Return the log variance of a step in a typical task, and each task's departure from it."""
+    sizes = panel.by_task(panel.follows * np.abs(np.diff(values, prepend=0.0)))
+    counts, varies = panel.by_task(panel.follows), sizes > 0
+    logs = np.log(np.pi / 2 * (sizes[varies] / counts[varies]) ** 2)
+    typical, departures = float(np.median(logs)) if varies.any() else np.log(0.5), 0.0 * sizes
+    departures[varies] = (logs - typical) * counts[varies] / (counts[varies] + 2)
+    return typical, departures
+
+
 def first_estimates(rules: Rules, panel: Panel, likelihood: Likelihood, held: Array) -> Series:
     """Take every variance to be a usual share of that of a step in y."""
     sites = first_sites(rules, panel, likelihood)
     target = sites.target - rules.scaling.offset(panel.rows.offset) - held
     levels, has_rows = task_means(panel, target), np.diff(panel.edges) > 0
-    is_step = panel.follows
-    sizes, counts = (
-        panel.by_task(is_step * np.abs(np.diff(target, prepend=0.0))),
-        panel.by_task(is_step),
-    )
-    varies = sizes > 0
-    log_steps = np.log(np.pi / 2 * (sizes[varies] / counts[varies]) ** 2)
-    log_unit = float(np.median(log_steps)) if varies.any() else np.log(0.5)
-    log_scales = np.zeros(len(levels))
-    log_scales[varies] = (log_steps - log_unit) * counts[varies] / (counts[varies] + 2)
+    log_unit, log_scales = _log_steps(panel, target)
     if not rules.has_noise:  # The steps are then mostly the likelihood's own noise.
         log_unit, log_scales = np.log(0.3 * np.exp(log_unit) + 0.01), 0 * log_scales
 
@@ -88,7 +90,7 @@ def first_estimates(rules: Rules, panel: Panel, likelihood: Likelihood, held: Ar
 def resumed(first: Series, earlier: Series, tasks: Array) -> Series:
     """Give first estimates what an earlier fit has found. ``tasks`` are its places among theirs."""
     pooling, panel = earlier.pooling, first.panel
-    log_variances = pooling.mean + first.log_variances - first.pooling.guess
+    log_variances = pooling.mean + first.log_variances - first.pooling.mean
     step_variances = first.step_variances * np.median(
         earlier.step_variances / first.step_variances[tasks]
     )
@@ -138,7 +140,7 @@ def alone(series: Series, rows: Rows) -> Step:
     result = first.moved(
         pooling=series.pooling,
         log_variances=np.clip(
-            series.pooling.mean + first.log_variances - first.pooling.guess, *LOG_VARIANCES
+            series.pooling.mean + first.log_variances - first.pooling.mean, *LOG_VARIANCES
         ),
         levels=first.levels + first.usual_level - series.usual_level,
         mean=series.mean,
@@ -169,4 +171,26 @@ def warmed_up(series: Series, learns: bool = True) -> Series:
     """Find the shared series first, or the tasks' own variances would take it over."""
     for turn in range(_WARM_UP_STEPS):
         series = step(series, turn, learns, warms_up=True).series
-    return series
+    return _without_season_in_guess(series) if learns and series.rules.has_noise else series
+
+
+def _without_season_in_guess(series: Series) -> Series:
+    """Guess the variances of levels and noise again, from the steps that the season leaves."""
+    panel, space, shared = series.panel, series.rules.space, series.shared
+    target = series.sites.target - series.offset - series.held
+    season = (
+        series.loadings[panel.task] * shared.parts[:, int(space.has_level) :].sum(1)[panel.moment]
+    )
+    change = min(_log_steps(panel, target - season)[0] - _log_steps(panel, target)[0], 0.0)
+    of_trends = np.log(min(each.trend_share for each in space.dynamics))
+
+    def moved(guess: Array, names: tuple[str, ...]) -> Array:
+        shift = change * np.isin(names, _OF_LEVEL) + of_trends * (np.array(names) == "trend")
+        return guess + np.pad(shift, (0, len(guess) - len(names)))
+
+    own = moved(series.pooling.guess, space.whole.names)
+    own[-1] += change
+    return series.moved(
+        pooling=replace(series.pooling, guess=own),
+        shared=replace(shared, guess=moved(shared.guess, space.shared.names)),
+    )

@@ -15,6 +15,7 @@ from latentmtl.effects._base import EffectColumns, EffectRows
 from latentmtl.effects._time import DAYS_IN_YEAR, TimeEffect, in_days, on_local_clock, share_of_year
 
 _CALENDAR = {"day": 1.0, "week": 7.0, "year": DAYS_IN_YEAR}
+_MONTH = 30.0
 _MOST_OWN, _MOST_SHARED, _MOST_PLAIN = 26, 183, 50
 """The harmonics of a period: in a task's own profile, in the shared one, and without the filter."""
 _MOST_CHANGING, _CYCLES_REMEMBERED = 6, 8
@@ -167,7 +168,10 @@ class Season(TimeEffect):
             most = _MOST_OWN if period == "year" and self.step_ < 0.9 else _MOST_SHARED
             own.append(self._process(place, _MOST_OWN))
             shared.append(self._process(place, most))
-        return Dynamics(Process.sum(own), Process.sum(shared), Process.sum([]))
+        # A trend is a smaller part of a day's change than of a month's.
+        has_calendar = any(isinstance(each, str) for each in self.periods_)
+        share = float(np.clip(self.step_ / _MONTH, 0.01, 1.0)) if has_calendar else 1.0
+        return Dynamics(Process.sum(own), Process.sum(shared), Process.sum([]), trend_share=share)
 
     def blocks(self, rows: EffectRows) -> Sequence[Block]:
         """Return one block with dynamics, or else the own and the shared profile of each period."""
