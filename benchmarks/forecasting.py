@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from benchmarks import orange_juice
 from latentmtl import LatentMTL
 from latentmtl.datasets import fetch_orange_juice
-from latentmtl.effects import Boosted, Drift, Group, Smooth
+from latentmtl.effects import Boosted, Drift, Group, Season, Smooth
 
 _LAGS = 3
 
@@ -106,12 +106,13 @@ def panels(names: list[str]) -> None:
             return float(np.sqrt(((predicted[scored.index] - scored) ** 2).mean()))
 
         line = f"{name:20}{rmse(last):12.4f}{rmse(boosting_with_lags(panel)):10.4f}"
-        for effects in ([], [Drift("time")]):
+        seasons = [Season("time", 12)] if name == "txhousing" else []
+        for effects in ([], [Drift("time"), *seasons]):
             model, start = (
                 LatentMTL(task_column="task", effects=effects, random_state=0),
                 time.process_time(),
             )
-            found = one_step_ahead(model, panel, columns + ["time"] * len(effects))
+            found = one_step_ahead(model, panel, columns + ["time"] * bool(effects))
             line += f"{rmse(found['predicted']):9.4f}{found['covers'][scored.index].mean():7.1%}"
         print(f"{line}{time.process_time() - start:6.0f}", flush=True)
 

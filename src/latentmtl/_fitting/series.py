@@ -43,7 +43,7 @@ from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _FEWEST_TO_LOAD = 8
 """Fewer tasks make up so much of the shared series that their loadings on it cannot be told."""
-_SAMPLED_ROWS, _SAMPLED_TASKS, _STEPS_ON_ALL = 60_000, 200, 4
+_SAMPLED_ROWS, _SAMPLED_TASKS, _STEPS_ON_ALL = 50_000, 50, 3
 """What tasks share is learned on a sample with so many of each, and finished in so many steps."""
 _ROUGH_STEPS = 8
 _STRAIGHT = 0.99
@@ -66,7 +66,8 @@ def fit_series(
             f"{cost.WIDE_FROM - 2}."
         )
     last = learn_dynamics(rows, specification, subset, report)
-    fitted = FittedSeries.of(last)
+    pooling = last.series.pooling.centred_on(last.series.log_variances)
+    fitted = FittedSeries.of(last._replace(series=last.series.moved(pooling=pooling)))
     source = fitted.source()
     specification = _on_whitened(specification, last, source)
     plan = cost.plan(source, specification)

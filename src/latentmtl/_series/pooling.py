@@ -106,6 +106,18 @@ class Pooling:
         )
         return replace(self, mean=mean, spreads=spreads), moved
 
+    def centred_on(self, log_variances: Array) -> Self:
+        """Move the mean to the average scale of these tasks, so that it describes a typical one.
+
+        Among few tasks, the prior on the mean can hold it away from them all.
+        """
+        direction, precision = self._directions[:, -1], np.linalg.inv(self.covariance)
+        shift = self.spreads[-1] * (log_variances.mean(0) - self.mean) @ precision @ direction
+        spread = max(self.spreads[-1] - shift**2, min(self.spreads[-1], _USUAL_SPREAD / 4))
+        return replace(
+            self, mean=self.mean + shift * direction, spreads=np.append(self.spreads[:-1], spread)
+        )
+
     def log_prior(self, log_variances: Array, slopes: Slopes) -> Array:
         """Return what integrating them out adds to each task's log-likelihood, after Laplace."""
         precision, departures = np.linalg.inv(self.covariance), log_variances - self.mean

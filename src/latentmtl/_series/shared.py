@@ -232,6 +232,8 @@ class SharedSeries:
                     whole.gaps.edges,
                     turn,
                 )
+                if not (variances.any() or events.variances.any()):
+                    break
                 result = replace(result, events=Events(variances))
             whole = result._whole(given, self._design, common)
 

@@ -7,7 +7,7 @@ from latentmtl._typing import Array
 
 _DISCOUNT, _PRIOR_ROWS = 0.85, 5.0
 """What an error counts for one step later, and how many errors the long-run variance is worth."""
-_LARGEST_SQUARE = 9.0
+_LARGEST_SQUARE, _QUICKEST_DISCOUNT = 9.0, 0.5
 
 SCALES, SCALE_SHARES = np.array([0.55, 1.2, 3.4]), np.array([0.4, 0.5, 0.1])
 """The variance ahead is not known. These factors on it give errors the tails of Student's t with
@@ -18,22 +18,21 @@ def volatilities(panel: Panel, errors: Array) -> Array:
     """Return a factor on the variances of each task, and then on those of a new task.
 
     ``errors`` are the rows' squared one-step errors, standardised. A task's recent ones are pooled
-    with those of all tasks, which count less than their number because they come together.
+    with those of all tasks, which count less than their number because they come together. Still
+    they are many, so their very last ones show how volatility has changed for all.
     """
-    last = panel.last_times[panel.task]
     errors, root = np.minimum(errors, _LARGEST_SQUARE), np.sqrt(panel.rows.n_tasks)
     common = recent_mean(panel.time, errors, 1 / root)
-    weights = _DISCOUNT ** (last - panel.time)
-    own = (_PRIOR_ROWS * common + panel.by_task(weights * errors)) / (
-        _PRIOR_ROWS + panel.by_task(weights)
-    )
-    return np.append(own, common)
+    latest = recent_mean(panel.time, errors, 1 / root, max(_DISCOUNT**root, _QUICKEST_DISCOUNT))
+    weights = _DISCOUNT ** (panel.last_times[panel.task] - panel.time)
+    own = _PRIOR_ROWS + panel.by_task(weights * errors) / common
+    return latest * np.append(own / (_PRIOR_ROWS + panel.by_task(weights)), 1.0)
 
 
-def recent_mean(time: Array, errors: Array, worth: float = 1.0) -> float:
+def recent_mean(
+    time: Array, errors: Array, worth: float = 1.0, discount: float = _DISCOUNT
+) -> float:
     """Return that factor for one stream of errors, each of which is worth so many rows."""
-    weights = worth * _DISCOUNT ** (time.max() - time)
-    return float(
-        (_PRIOR_ROWS + weights @ np.minimum(errors, _LARGEST_SQUARE))
-        / (_PRIOR_ROWS + weights.sum())
-    )
+    weights = worth * discount ** (time.max() - time)
+    total = _PRIOR_ROWS + weights @ np.minimum(errors, _LARGEST_SQUARE)
+    return float(total / (_PRIOR_ROWS + weights.sum()))

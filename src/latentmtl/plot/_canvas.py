@@ -54,6 +54,15 @@ def axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
     return new
 
 
+def label_times(ax: "Axes", name: Any, values: Array) -> None:
+    """Name the x axis, and keep any dates on it from running into each other."""
+    ax.set_xlabel(literal(name))
+    if np.asarray(values).dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
 def legend(ax: "Axes", **style: Any) -> None:
     """Put the legend above the axes, where it hides nothing."""
     style |= {"ncols": 4, "frameon": False, "fontsize": "small"}

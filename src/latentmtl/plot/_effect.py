@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" = None) -> "Axes":
     """Plot the part of an effect that all tasks share, with its band.
 
-    A ``Smooth`` is drawn with the mean weight of its column, a ``Drift`` as the shared level and
-    trend, and a ``Group`` as its levels in order, where any slope columns are at their mean.
-    With three classes or more, each has its own colour.
+    A ``Smooth`` is drawn with the mean weight of its column, a ``Season`` as its last cycle, a
+    ``Drift`` as the shared level and trend, and a ``Group`` as its levels in order, where any slope
+    columns are at their mean. With three classes or more, each has its own colour.
 
     Parameters
     ----------
@@ -82,7 +82,7 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
                 x, middle - reach, middle + reach, color=style["color"], alpha=0.2, lw=0
             )
             ax.plot(x, middle, **style)
-        ax.set_xlabel(_canvas.literal(name))
+        _canvas.label_times(ax, name, x)
         ax.set_ylabel(f"{title}, with {coverage:.0%} band")
     if len(styles) > 1:
         ax.legend(frameon=False)

@@ -116,7 +116,7 @@ def forecast(
         ax.axvline(
             as_given(seen.time.max(), reader.kinds[name]), color=_canvas.GUIDE, ls="--", lw=0.8
         )
-    ax.set_xlabel(_canvas.literal(name))
+    _canvas.label_times(ax, name, as_given(time, reader.kinds[name]))
     ax.set_ylabel(f"{'total' if is_total else 'target'}, prediction and {coverage:.0%} interval")
     _canvas.legend(ax)
     return ax
