@@ -161,6 +161,7 @@ def balanced(n_tasks=5, n_times=30):
 def test_the_shared_series_is_exact_where_the_tasks_are_alike(monkeypatch):
     """Then the average series holds all that they say of it."""
     monkeypatch.setattr("latentmtl._series.pooling.Pooling.covariance", 1e-9 * np.eye(11))
+    monkeypatch.setattr("latentmtl._series.pooling.Pooling.centred_on", lambda self, _: self)
     monkeypatch.setattr("latentmtl._series.starting._SETTLED", 0.0)
     X, y = balanced()
     effects = [Drift("time"), Season("time", 6)]

@@ -111,7 +111,10 @@ def test_a_holiday_of_all_tasks_has_the_error_of_the_shared_shocks():
     X, task, time, rng = grid(40, 60)
     X["holiday"] = 1.0 * (time % 15 == 7)
     y = 2 * X["holiday"] + rng.normal(0, 0.5, 60)[time] + task + 0.2 * rng.normal(size=2400)
-    row = model(Drift("time")).fit(X, y).population_table().set_index("term").loc["holiday"]
+    fit = model(Drift("time")).fit(X, y)
+    row = fit.population_table().set_index("term").loc["holiday"]
+    plain, holiday = fit.predict(X[:2].assign(time=60, holiday=[0, 1]), return_std=True)[1] ** 2
+    assert holiday - plain == pytest.approx(row["std"] ** 2, rel=0.3)
     assert row["std"] == pytest.approx(0.5 / 4**0.5, rel=0.3)
     assert abs(row["estimate"] - 2) < 2.5 * row["std"]
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from latentmtl._model.description import Description
 from latentmtl._model.effects import NO_PAST, FittedEffects
-from latentmtl._numerics.linalg import dot
+from latentmtl._numerics.linalg import dot, square_root
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.process import DynamicsEstimate
@@ -22,7 +22,7 @@ from latentmtl._series.evidence import LocalColumns, WhitenedSource, ends_of, re
 from latentmtl._series.learning import Series, Sites, Step
 from latentmtl._series.panel import Panel, joined, moving_places, still, time_and_inputs
 from latentmtl._series.starting import alone, extended
-from latentmtl._series.volatility import SCALE_SHARES, SCALES, recent_mean, volatilities
+from latentmtl._series.volatility import SCALE_SHARES, SCALES, optimism, recent_mean, volatilities
 from latentmtl._tables.query import Query
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array, Matrix
@@ -53,6 +53,9 @@ class FittedSeries:
             volatility[-1] = recent_mean(
                 series.panel.times, series.shared.events.surprises(last.shared.errors)
             )
+            freedom = series.pooling.freedom(last.found.slopes)
+            volatility[:-2] *= optimism(freedom, np.diff(series.panel.edges))
+            volatility[-1] *= optimism(last.shared.freedom, len(series.panel.times))
         outliers, jumps = sum(
             (each.variances > 0).sum(1) for each in (series.events, series.shared.events)
         ).tolist()
@@ -254,9 +257,17 @@ class Filtered:
     def variance(self) -> Array:
         """The variance of the process given the weights."""
         own, shared = self.volatility
-        return (
-            own * self._smoothed[1] + shared * self.asked.loadings**2 * self.asked.shared_variance
-        )
+        of_shared = shared * self.asked.loadings**2 * self.asked.shared_variance
+        return own * self._smoothed[1] + of_shared + (self._mean_shifts**2).sum(1)
+
+    @cached_property
+    def _mean_shifts(self) -> Array:
+        """How each row moves with the errors that m leaves in the mean weights.
+
+        At the known times m makes up for them. A holiday that is still to come has them in full.
+        """
+        is_ahead = self.asked.time > self.fitted.series.shared.times[-1]
+        return is_ahead[:, None] * self.design @ square_root(self.fitted.mean_error(self.scaling))
 
     @property
     def noise(self) -> Array:
@@ -319,6 +330,7 @@ class Filtered:
         errors += (np.sqrt(shared) * self.asked.loadings)[:, None] * self.asked.shared_errors(
             count, rng
         )
+        errors += self._mean_shifts @ rng.standard_normal((self.scaling.n_weights, count))
         return np.sqrt(scales) * errors, scales * self.scaling.y_scale**2 * self.noise[:, None]
 
 

@@ -253,7 +253,7 @@ class Step(NamedTuple):
 
 
 def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Step:
-    """Improve every part. Unless it ``learns``, only m and what belongs to single tasks move."""
+    """Improve every part. Unless it ``learns``, only m, the tasks and their variances move."""
     panel, rules, task = series.panel, series.rules, series.panel.task
     pulls = series.influence * series.loadings
     shares = pulls * series.loadings
@@ -282,7 +282,7 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
     pull = Pull(
         gradient, noise, variances, common, found.within[:-1, -1] - prior * series.mean, curvature
     )
-    of_shared = series.shared.step(pull, learns * (3 if warms_up else 1), event_turn)
+    of_shared = series.shared.step(pull, 3 * learns if warms_up else 1, event_turn)
 
     # Give back to the tasks' variances the degrees of freedom that m has taken.
     slopes = Slopes(found.slopes.gradient.copy(), found.slopes.information)

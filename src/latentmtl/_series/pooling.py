@@ -106,6 +106,12 @@ class Pooling:
         )
         return replace(self, mean=mean, spreads=spreads), moved
 
+    def freedom(self, slopes: Slopes) -> Array:
+        """Return how many of each task's log variances its own rows have set, in effect."""
+        curvature = slopes.curvature
+        posterior = invert(curvature + np.linalg.inv(self.covariance))[0]
+        return np.einsum("kij,kij->k", posterior, curvature)
+
     def centred_on(self, log_variances: Array) -> Self:
         """Move the mean to the average scale of these tasks, so that it describes a typical one.
 

@@ -48,6 +48,7 @@ class SharedStep(NamedTuple):
     lost_by_time: Array  # the same for the noise
     variance: Array  # (T,) what not knowing m adds to a row's linear predictor
     errors: Array  # (T,) the average series' squared one-step errors, standardised
+    freedom: float  # how many of its variances those have set, in effect
     bound: float  # what m adds to the tasks' log-likelihoods at its mean
 
 
@@ -213,12 +214,13 @@ class SharedSeries:
         observed = self.parts.sum(1) + by_state @ (own.mixing @ pull.variances)
         observed += pull.noise * pull.gradient - pull.common @ change
 
+        freedom = 0.0
         for count in range(n_steps + (turn is not None)):
             innovations = whole.innovations(observed[:, None])
             duals = whole.smooth(innovations)[0][:, 0]
             by_state, of_jumps = whole.gaps.state_sums(whole.design, duals)
             if count < n_steps:
-                log_variances = result._better_variances(whole, duals, by_state)
+                log_variances, freedom = result._better_variances(whole, duals, by_state)
                 result = replace(result, log_variances=log_variances)
             elif self.space.has_level and turn is not None:
                 of_jumps[0] = 0.0
@@ -265,18 +267,22 @@ class SharedSeries:
             * (given.information.diagonal - whole.information.diagonal),
             variance=_added_variance(whole, given, result.events.outliers),
             errors=errors,
+            freedom=freedom,
             bound=0.5 * float(bound - np.linalg.slogdet(known)[1]) + result.events.log_prior,
         )
 
-    def _better_variances(self, whole: KalmanFilter, duals: Array, by_state: Array) -> Array:
-        """Take a Newton step in the log variances of m."""
+    def _better_variances(
+        self, whole: KalmanFilter, duals: Array, by_state: Array
+    ) -> tuple[Array, float]:
+        """Take a Newton step in the log variances of m, and count those that the data set."""
         mixing = self.space.shared.mixing * np.exp(self.log_variances)
         responses = by_state[:, : len(mixing)] @ mixing
         gradient = 0.5 * (duals @ responses - whole.information.traces[0, : len(mixing)] @ mixing)
         curvature = Slopes(gradient[None], 0.5 * _information(whole, responses)[None]).curvature[0]
         gradient -= (self.log_variances - self.guess) / GUESS_SPREAD**2
-        change = np.linalg.solve(curvature + np.eye(len(gradient)) / GUESS_SPREAD**2, gradient)
-        return limited(self.log_variances, self.log_variances + change)
+        posterior = np.linalg.inv(curvature + np.eye(len(gradient)) / GUESS_SPREAD**2)
+        moved = limited(self.log_variances, self.log_variances + posterior @ gradient)
+        return moved, float(np.vdot(posterior, curvature))
 
 
 def _information(factorised: KalmanFilter, columns: Array) -> Array:

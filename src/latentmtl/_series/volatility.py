@@ -1,5 +1,7 @@
 """How large the next errors will be, going by the last ones."""
 
+from typing import Any
+
 import numpy as np
 
 from latentmtl._series.panel import Panel
@@ -27,6 +29,11 @@ def volatilities(panel: Panel, errors: Array) -> Array:
     weights = _DISCOUNT ** (panel.last_times[panel.task] - panel.time)
     own = _PRIOR_ROWS + panel.by_task(weights * errors) / common
     return latest * np.append(own / (_PRIOR_ROWS + panel.by_task(weights)), 1.0)
+
+
+def optimism(freedom: Any, n_rows: Any) -> Array:
+    """Return how much larger new errors are expected to be, if so many variances were fitted."""
+    return 1 + np.asarray(freedom) / np.maximum(n_rows, 1)
 
 
 def recent_mean(
