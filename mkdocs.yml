@@ -82,6 +82,7 @@ nav:
       - benchmarks/noise.md
       - benchmarks/decisions.md
       - benchmarks/likelihoods.md
+      - benchmarks/zeros.md
       - benchmarks/choices.md
       - benchmarks/lme4.md
       - benchmarks/speed.md

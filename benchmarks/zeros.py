@@ -135,7 +135,7 @@ def spending() -> None:
     ).values
     X, y = rows[["zper", *features]], rows["meddol"]
     predicted = {"LightGBM": boosted(rows, train, features)}
-    for name in ("tweedie", "hurdle_gamma", "poisson"):
+    for name in ("tweedie", "hurdle_gamma"):
         model = LatentMTL(likelihood=name, task_column="zper", random_state=0)
         predicted[name] = model.fit(X[train], y[train]).predict(X[~train])
     for name, values in predicted.items():

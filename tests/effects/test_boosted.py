@@ -11,6 +11,8 @@ from sklearn.tree import DecisionTreeRegressor
 from latentmtl import LatentMTL
 from latentmtl.effects import Boosted, Drift
 
+TREE = DecisionTreeRegressor(max_leaf_nodes=24, min_samples_leaf=10)
+
 
 def model(*effects, **settings):
     common = {"task_column": "task", "unknown_task": "prior", "random_state": 0}
@@ -26,7 +28,7 @@ def test_weather_that_all_tasks_share_is_not_taken_for_drift():
     task, day = np.indices((6, 150)).reshape(2, -1)
     X = pd.DataFrame({"task": task, "day": day, "heat": rng.uniform(-5, 32, 150)[day]})
     truth, past = rng.normal(50, 5, 6)[task] + abs(X.heat - 16), day < 120
-    fit = model(Drift("day"), Boosted()).fit(X[past], rng.normal(truth)[past])
+    fit = model(Drift("day"), Boosted(TREE)).fit(X[past], rng.normal(truth)[past])
     assert error(fit, X[~past], truth[~past]) < 0.8  # A straight line leaves 5.
 
 
@@ -36,7 +38,7 @@ def test_a_curve_in_a_column_that_is_constant_within_tasks_reaches_new_tasks():
     X = pd.DataFrame({"task": task, "z": rng.uniform(-2, 2, 250)[task]})
     truth, old = 3 * np.sin(2.5 * X.z), task < 200
     y = truth + rng.normal(size=250)[task] + rng.normal(0, 0.5, 1000)
-    fit = model(Boosted()).fit(X[old], y[old])
+    fit = model(Boosted(TREE)).fit(X[old], y[old])
     assert error(fit, X[~old], truth[~old]) < 0.8  # A straight line leaves 2.
 
 
@@ -46,7 +48,7 @@ def test_new_tasks_get_the_curve_between_tasks_and_known_ones_keep_their_level()
     X = pd.DataFrame({"task": task, "x": usual[task] + rng.normal(0, 0.3, 1000)})
     truth, old = 3 * usual[task] ** 2, task < 150
     y = rng.normal(truth, 0.05)
-    fit, plain = (model(*effects).fit(X[old], y[old]) for effects in ([Boosted()], []))
+    fit, plain = (model(*effects).fit(X[old], y[old]) for effects in ([Boosted(TREE)], []))
     assert error(fit, X[~old], truth[~old]) < 0.7 * error(plain, X[~old], truth[~old])
     assert error(fit.adapt(X[~old], y[~old]), X, truth) < 0.05
     assert_allclose(fit.explain(X).sum(axis=1), fit.predict(X))
