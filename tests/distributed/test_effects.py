@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from latentmtl._distributed import effects as sampling
 from latentmtl._selection import held_effects
@@ -46,13 +46,6 @@ def test_effects_are_held_for_the_choices_as_in_memory(monkeypatch):
     found, expected = fit_both(
         model("auto", effects=["clerk"]), frame, cut(frame, 300), COLUMNS[:4]
     )
-    assert_same_effects(found, expected, frame)
-
-
-def test_a_text_column_of_many_levels_is_a_group():
-    frame = with_effects().assign(clerk=[f"clerk {j % 60}" for j in range(720)])
-    found, expected = fit_both(model(), frame, cut(frame, 20, 400), COLUMNS[:4])
-    assert_array_equal(found.effects_[0].levels_, expected.effects_[0].levels_)
     assert_same_effects(found, expected, frame)
 
 

@@ -27,7 +27,7 @@ def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
 
 
-@pytest.mark.parametrize("seed", [*range(20), 248, 252])
+@pytest.mark.parametrize("seed", [*range(20), 218, 248, 252, 314, 434])
 def test_no_untidy_table_is_far_worse_than_a_pooled_model(seed):
     assert max(messy.loss_ratios(messy.messy_table(seed))[:2]) <= 1.5
 
@@ -237,6 +237,19 @@ def test_a_line_that_the_tail_bears_out_is_extended(case):
     with pytest.warns(DataWarning, match="extend a straight line"):
         predicted = model.predict(far, task=0)
     assert_allclose(predicted, model.intercept_[0] + far @ model.coef_[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("levels_off", [False, True])
+def test_a_rate_does_not_explode_within_the_training_rows(levels_off):
+    rng, task = np.random.default_rng(13), np.repeat(np.arange(40), 25)
+    X = rng.lognormal(0, 1.3, (1000, 1))
+    effect = 0.6 * np.minimum(X[:, 0], 4) if levels_off else 4 * X[:, 0] / X.max()
+    rate = np.exp(1 + rng.normal(0, 0.5, 40)[task] + effect)
+    y = rng.poisson(rate * rng.gamma(2, 0.5, 1000))
+    model = pickle.loads(pickle.dumps(fit(X, y, task, likelihood="negative_binomial")))
+    with pytest.warns(DataWarning, match="levels off") if levels_off else nullcontext():
+        predicted = model.predict(X, task=task)
+    assert 0.3 < predicted.max() / rate.max() < 10
 
 
 def test_a_rare_flag_without_events_does_not_raise_the_risk():

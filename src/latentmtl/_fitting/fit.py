@@ -18,7 +18,7 @@ from latentmtl._selection.search import BestRun, Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
-from latentmtl._selection.tails import may_level_off
+from latentmtl._selection.tails import may_level_off, rate_ceilings
 from latentmtl._selection.trial_rows import in_weight_space
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
@@ -73,18 +73,28 @@ def fit_variational(
 
 
 def with_column_range(
-    model: VariationalModel, source: Source, holds: Array | bool | None = None
+    model: VariationalModel, source: Source, earlier: ColumnRange | None = None
 ) -> VariationalModel:
-    """Let a regression note how far its columns have gone, and which it ``holds`` there."""
-    profile, likelihood = source.profile, model.likelihood
+    """Let a regression note how far its columns have gone, and where to hold them.
+
+    A source that keeps no rows cannot tell the latter, which then stays as it was ``earlier``.
+    """
+    profile, likelihood, population = source.profile, model.likelihood, model.population
     if profile is None or likelihood.is_classifier:
         return model
     found = model.describe()
-    if holds is None and likelihood.identity_link and model.population.regularization:
-        holds = may_level_off(source, profile, found, model.population.scaling.y_origin)
-    elif holds is None:  # A rate would explode, however straight its logarithm has been.
-        holds = likelihood.log_link and bool(model.population.regularization)
-    return replace(model, column_range=ColumnRange.of(profile, found, model.population, holds))
+    ceiling: Array | float = np.inf
+    # A rate would explode, however straight its logarithm has been.
+    holds: Array | bool = likelihood.log_link and bool(population.regularization)
+    if earlier is not None:
+        holds, ceiling = earlier.holds_columns, earlier.ceiling
+    elif population.regularization and model.series is None:  # With time, a column may just grow.
+        if likelihood.identity_link:
+            holds = may_level_off(source, profile, found, population.scaling.y_origin)
+        elif likelihood.log_link:
+            ceiling = rate_ceilings(source, profile, found)
+    seen = replace(ColumnRange.of(profile, found, population, holds), ceiling=ceiling)
+    return replace(model, column_range=seen)
 
 
 def find_best_run(

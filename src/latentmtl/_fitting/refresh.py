@@ -78,7 +78,7 @@ def refreshed(
         history=replace(history, n_fitted=n_rows, parameter_sums=np.zeros(0)),
     )
     if model.column_range is not None:
-        new = with_column_range(new, source, model.column_range.holds_columns)
+        new = with_column_range(new, source, model.column_range)
     return new.with_intercept_absorbed() if specification.has_mean_intercept else new
 
 

@@ -83,8 +83,7 @@ def fit_series(
     )
     history = History.of(source.profile, model.population, float(source.counts.sum()))
     model = replace(model, record=record, history=history, series=fitted)
-    # A skewed column may be one that grows with time, so only a rate's columns are held.
-    return with_column_range(model, source, holds=model.likelihood.log_link)
+    return with_column_range(model, source)
 
 
 def learn_dynamics(

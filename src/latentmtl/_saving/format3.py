@@ -108,7 +108,10 @@ def _variational_model(saved: Saved) -> VariationalModel:
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(
-            extremes=seen["extremes"], margin=seen["margin"], holds_columns=seen["holds_columns"]
+            extremes=seen["extremes"],
+            margin=seen["margin"],
+            holds_columns=seen["holds_columns"],
+            ceiling=seen.get("ceiling", float("inf")),
         ),
         history=history
         and History(

@@ -93,7 +93,12 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
         "series": model.series and write_series(model.series),
         "layer": model.layer and {"coef": model.layer.coef, "intercept": model.layer.intercept},
         "column_range": seen
-        and {"extremes": seen.extremes, "margin": seen.margin, "holds_columns": seen.holds_columns},
+        and {
+            "extremes": seen.extremes,
+            "margin": seen.margin,
+            "holds_columns": seen.holds_columns,
+            "ceiling": seen.ceiling,
+        },
         "history": history
         and {
             "n_fitted": history.n_fitted,

@@ -39,6 +39,7 @@ from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._tables.views import tempered
 from latentmtl._typing import Array
+from latentmtl.likelihoods._poisson import OVERDISPERSED
 
 _FEWEST_TASKS = 3
 """With fewer tasks, the evidence cannot say what varies between them."""
@@ -270,10 +271,9 @@ class StructureSearch:
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
         found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
         # The curvature in the logarithm of the shape is the squared z score of its reciprocal.
-        is_tempered = (
-            specification.regularization
-            and run.best.refit.parameter_sums[1].sum() > CLEAR_EXCESS**2
-        )
+        is_clear = run.best.refit.parameter_sums[1].sum() > CLEAR_EXCESS**2
+        # A few rows may leave even a large excess in doubt, and slopes would then soak it up.
+        is_tempered = specification.regularization and (is_clear or found > OVERDISPERSED)
         if is_tempered:
             specification = replace(
                 specification, likelihood=specification.likelihood._predicting_as(wider)

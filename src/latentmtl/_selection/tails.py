@@ -18,9 +18,11 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
 
 _CLEAR = 2.0
 """The t statistic of a clear slope."""
+_FAR_ABOVE = np.log(10)
 
 
 def may_level_off(
@@ -54,6 +56,49 @@ def may_level_off(
         are_clear = np.median(np.abs(model.coef[:, 1 + j]) * reciprocal(std[:, 1 + j])) > _CLEAR
         result[j] = not (is_straight or (are_clear and (of_log < _CLEAR).all()))
     return result
+
+
+def rate_ceilings(source: Source, profile: ColumnProfile, model: Description) -> Array:
+    """Return where to hold each column whose line overshoots even within the training rows.
+
+    Under a log link the many small values set the slope. If that takes a typical row far above the
+    largest rate that was seen, the column is held where the line meets the mean rate of the rows
+    beyond.
+    """
+    result, slopes = np.full(len(profile.mean), np.inf), model.mean[1:]
+    # A twin may cancel the slope, and a slope within tasks does not span the column's range.
+    is_alone = (np.abs(profile.correlation) > TWINS).sum(1) == 1
+    is_alone[[j - 1 for j in model.between_coef]] = False
+    if not (may_explode := profile.has_long_tail & is_alone & (slopes > 0)).any():
+        return result
+    largest = max(part for _, part in source.map(lambda tasks: partial(_top, model.likelihood)))
+    room = largest - model.mean[0] - slopes @ profile.mean
+    explodes = may_explode & (slopes * (profile.extremes[1] - profile.mean) > room + _FAR_ABOVE)
+    for j in np.flatnonzero(explodes & (room > 0)):
+        rise = np.linspace(0, room, 30)
+        grid = profile.mean[j] + rise / slopes[j]
+        add_up = partial(_rates_beyond, model.likelihood, largest, j, grid)
+        total, count = sum(part for _, part in source.map(lambda tasks, f=add_up: f))
+        result[j] = grid[np.argmax(count * np.exp(rise - room) >= total)]
+    return result
+
+
+def _rates_beyond(likelihood: Likelihood, unit: float, j: int, grid: Array, rows: Rows) -> Array:
+    """Sum the rates over ``exp(unit)``, and the rows, where a column is above each limit."""
+    long, row = rows.by_observation()
+    rates = np.exp(_log_rates(likelihood, long) - unit)
+    share = np.ones(len(rates)) if long.sample_weight is None else long.sample_weight
+    place = np.searchsorted(grid, dense(rows.X[:, [j]]).ravel()[row])
+    sums = np.array([np.bincount(place, each, len(grid) + 1) for each in (share * rates, share)])
+    return sums[:, :0:-1].cumsum(1)[:, ::-1]
+
+
+def _log_rates(likelihood: Likelihood, long: Rows) -> Array:
+    return likelihood.with_columns(long.columns).working_response(long.y, long.offset)
+
+
+def _top(likelihood: Likelihood, rows: Rows) -> float:
+    return float(np.max(_log_rates(likelihood, rows.by_observation()[0]), initial=-np.inf))
 
 
 def _sums(

@@ -17,7 +17,7 @@ from latentmtl.likelihoods._negative_binomial import NegativeBinomialLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._target_model import cantelli_limits
 
-_OVERDISPERSED = 1.5
+OVERDISPERSED = 1.5
 _NODES, _WEIGHTS = hermegauss(24)
 _GAMMA_GRID = np.arange(-14.0, 6.1, 0.5)
 
@@ -94,7 +94,7 @@ class PoissonLikelihood(Likelihood):
             "so intervals will be too narrow. Use likelihood='negative_binomial'. Check too that "
             "no feature is missing, and that any offset is a logarithm."
         )
-        is_due = dispersion > max(_OVERDISPERSED, 1 + 4 * np.sqrt(2 / n_rows))
+        is_due = dispersion > max(OVERDISPERSED, 1 + 4 * np.sqrt(2 / n_rows))
         return {"dispersion_": float(dispersion)}, warning if is_due else None
 
     def predictive_moments(self, predictor: Predictor) -> tuple[Array, Array]:
