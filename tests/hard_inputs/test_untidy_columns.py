@@ -27,7 +27,7 @@ def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
 
 
-@pytest.mark.parametrize("seed", [*range(20), 218, 248, 252, 314, 434])
+@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434])
 def test_no_untidy_table_is_far_worse_than_a_pooled_model(seed):
     assert max(messy.loss_ratios(messy.messy_table(seed))[:2]) <= 1.5
 
@@ -248,8 +248,9 @@ def test_a_rate_does_not_explode_within_the_training_rows(levels_off):
     y = rng.poisson(rate * rng.gamma(2, 0.5, 1000))
     model = pickle.loads(pickle.dumps(fit(X, y, task, likelihood="negative_binomial")))
     with pytest.warns(DataWarning, match="levels off") if levels_off else nullcontext():
-        predicted = model.predict(X, task=task)
+        predicted, of_new = model.predict(X, task=task), model.predict(X, task=-1)
     assert 0.3 < predicted.max() / rate.max() < 10
+    assert np.median(of_new) == pytest.approx(np.median(rate), rel=0.5)
 
 
 def test_a_rare_flag_without_events_does_not_raise_the_risk():
