@@ -82,23 +82,19 @@ def juice(n_runs: int) -> None:
     rows = rows.assign(units=np.exp(rows["logmove"]))
     for name, effects, more in (
         ("Drift", [Drift("week")], []),
-        ("Drift and brand-week", [Drift("week"), ("brand", "week")], ["brand"]),
+        ("Drift, brand-week", [Drift("week"), ("brand", "week")], ["brand"]),
     ):
         model = LatentMTL(task_column="series", effects=effects, unknown_task="prior")
         past, results = rows[rows["week"] <= 120], {}
         model.set_params(target_transform="log").fit(past[columns + more], past["units"])
         for start in range(121, 161, 8):
             now = rows[rows["week"].between(start, start + 7)]
-            for title, by in (
-                ("a brand in a week", ["brand", "week"]),
-                ("eight weeks", ["series"]),
-            ):
+            for by in (["brand", "week"], ["brand"], ["series"], ["week"]):
                 truth = now.groupby(by)["units"].sum().to_numpy()
-                results.setdefault(title, []).append(
-                    covered(decisions.totals(model, now, by), truth)
-                )
+                found = decisions.totals(model, now, by, n_samples=400)
+                results.setdefault(f"by {by}", []).append(covered(found, truth))
             model = model.adapt(now[columns + more], now["units"])
-        show(name[-17:], results)
+        show(name, results)
 
 
 def sellouts(n_runs: int) -> None:
