@@ -78,23 +78,19 @@ def totals(n_runs: int) -> None:
 def juice(n_runs: int) -> None:
     """Fit to week 120. Then forecast eight weeks at a time, and take them in."""
     rows = fetch_orange_juice().frame.query(f"week >= {orange_juice.FIRST_WEEK}")
-    columns = ["series", "week", *orange_juice.FEATURES]
+    columns, results = ["series", "week", *orange_juice.FEATURES], {}
     rows = rows.assign(units=np.exp(rows["logmove"]))
-    for name, effects, more in (
-        ("Drift", [Drift("week")], []),
-        ("Drift, brand-week", [Drift("week"), ("brand", "week")], ["brand"]),
-    ):
-        model = LatentMTL(task_column="series", effects=effects, unknown_task="prior")
-        past, results = rows[rows["week"] <= 120], {}
-        model.set_params(target_transform="log").fit(past[columns + more], past["units"])
-        for start in range(121, 161, 8):
-            now = rows[rows["week"].between(start, start + 7)]
-            for by in (["brand", "week"], ["brand"], ["series"], ["week"]):
-                truth = now.groupby(by)["units"].sum().to_numpy()
-                found = decisions.totals(model, now, by, n_samples=400)
-                results.setdefault(f"by {by}", []).append(covered(found, truth))
-            model = model.adapt(now[columns + more], now["units"])
-        show(name, results)
+    model = LatentMTL(task_column="series", effects=[Drift("week")], target_transform="log")
+    past = rows[rows["week"] <= 120]
+    model.set_params(unknown_task="prior").fit(past[columns], past["units"])
+    for start in range(121, 161, 8):
+        now = rows[rows["week"].between(start, start + 7)]
+        for by in (["brand", "week"], ["brand"], ["series"], ["week"]):
+            truth = now.groupby(by)["units"].sum().to_numpy()
+            found = decisions.totals(model, now, by, n_samples=400)
+            results.setdefault(f"by {by}", []).append(covered(found, truth))
+        model = model.adapt(now[columns], now["units"])
+    show("orange juice", results)
 
 
 def sellouts(n_runs: int) -> None:

@@ -16,6 +16,7 @@ from latentmtl._rows.blocks import Block
 from latentmtl._rows.process import DynamicsEstimate
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
+from latentmtl._series.comovement import Comovement
 from latentmtl._series.conditioning import Asked, Ends
 from latentmtl._series.events import Events
 from latentmtl._series.evidence import LocalColumns, WhitenedSource, ends_of, residuals
@@ -312,21 +313,32 @@ class Filtered:
 
     def parts(self, weights: Array) -> list[Array]:
         """Return what each block with dynamics adds, given the tasks' weights in y's units."""
+        return list((self.asked.own_parts(*self._residual(weights)) + self.asked.shared_parts).T)
+
+    def comovement(self, weights: Array) -> Comovement | None:
+        """Return how the tasks' surprises go together, given the same."""
+        return self.asked.comovement(*self._residual(weights))
+
+    def _residual(self, weights: Array) -> tuple[Callable[[Array], Array], Array]:
+        """Return the fitted rows' columns, and each row's factors that add them up to it."""
         scaling, columns = self.scaling, self.fitted.columns(self.effects, self.scaling)
         slopes = weights[:, 1:] * reciprocal(scaling.factor)
         level = weights[:, :1] - scaling.y_origin + weights[:, 1:] @ scaling.origin[:, None]
         factors = np.zeros((len(weights), columns(np.zeros(0, np.intp)).shape[1]))
         own = np.hstack([level, slopes])[:, int(not scaling.intercept) :] / scaling.y_scale
         factors[:, 0], factors[:, 1 : 1 + scaling.n_weights] = 1.0, -own
-        own_parts = self.asked.own_parts(columns, factors[self.rows.observations()[1]])
-        return list((own_parts + self.asked.shared_parts).T)
+        return columns, factors[self.rows.observations()[1]]
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw the errors of the process given the weights, and the noise variance in y's units."""
+    def draw(self, normal: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw the errors of the process given the weights, and the noise variance in y's units.
+
+        ``normal`` is as in ``Asked.own_errors``.
+        """
+        count = normal.shape[1]
         task, (own, shared) = self.rows.observations()[1], self.volatility
         scales = rng.choice(SCALES, (len(self.query.subset.index), count), p=SCALE_SHARES)[task]
         scales = np.where(self.has_tails[:, None], scales, 1.0)
-        errors = np.sqrt(own)[:, None] * self.asked.own_errors(count, rng)
+        errors = np.sqrt(own)[:, None] * self.asked.own_errors(normal, rng)
         errors += (np.sqrt(shared) * self.asked.loadings)[:, None] * self.asked.shared_errors(
             count, rng
         )

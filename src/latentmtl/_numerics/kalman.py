@@ -124,16 +124,19 @@ class KalmanFilter:
         left = innovations - self.gaps.sweep(-1, self.gains, self.design, self.precision, inputs)
         return precision * left, (1 - precision * self.spread[:, None]) * left
 
-    def errors(self, count: int, rng: np.random.Generator) -> Array:
+    def errors(self, count: int, rng: np.random.Generator, given: Array | None = None) -> Array:
         """Draw the errors of the smoothed ``z'x``, jointly, in the rows that are asked about.
 
         All rows are drawn from the prior, those asked about with next to no noise, and the others
-        are then smoothed (Durbin and Koopman, 2002).
+        are then smoothed (Durbin and Koopman, 2002). The standard normal innovations of the rows
+        that are asked about may be ``given``.
         """
         noise = np.where(np.isinf(self._noise), _NEXT_TO_NONE * self.spread + 1e-300, self._noise)
         before = None if self._before is None else self._before.copy()
         prior = KalmanFilter(self.gaps, self.design, self.variances, noise, self._jumps, before)
         root, normal = np.sqrt(prior.precision)[:, None], rng.standard_normal((len(noise), count))
+        if given is not None:
+            normal[np.isinf(self._noise)] = given
         drawn = normal / root + self.gaps.sweep(
             1, self.design, prior.gains, np.zeros(len(noise)), root * normal
         )

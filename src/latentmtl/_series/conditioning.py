@@ -14,6 +14,7 @@ import numpy as np
 
 from latentmtl._numerics.kalman import Gaps, KalmanFilter
 from latentmtl._numerics.linalg import dot
+from latentmtl._series.comovement import N_TIMES, Comovement
 from latentmtl._series.learning import Series
 from latentmtl._series.panel import batches
 from latentmtl._series.shared import SharedSeries
@@ -174,12 +175,34 @@ class Asked:
             result[batch.asked] = parts[is_asked]
         return result
 
-    def own_errors(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw the errors of the tasks' own processes, given the weights and m."""
-        result = np.empty((len(self.task), count))
+    def own_errors(self, normal: Array, rng: np.random.Generator) -> Array:
+        """Draw the errors of the tasks' own processes, given the weights and m.
+
+        ``normal`` holds the rows' standardised innovations, with a column for each draw.
+        """
+        result, count = np.empty(normal.shape), normal.shape[1]
         for batch in self.batches(count):
-            result[batch.asked] = batch.factorised.errors(count, rng)[batch.is_asked]
+            errors = batch.factorised.errors(count, rng, normal[batch.asked])
+            result[batch.asked] = errors[batch.is_asked]
         return result
+
+    def comovement(self, columns: Callable[[Array], Array], factors: Array) -> Comovement | None:
+        """Find how the tasks have moved together. The arguments are as in :meth:`own_parts`."""
+        panel, times = self.series.panel, self.series.panel.times[-N_TIMES:]
+        tasks, first, own = np.unique(self.task, return_index=True, return_inverse=True)
+        if len(tasks) < 2 or not self.is_ahead.any():
+            return None
+        past = np.zeros((len(tasks), len(times)), np.float32)
+        for batch in self.batches():
+            place, is_seen = np.searchsorted(tasks, panel.task[batch.rows]), ~batch.is_asked
+            residual = np.zeros((len(is_seen), 1))
+            residual[is_seen, 0] = dot(columns(batch.rows), factors[first[place]])
+            found = batch.factorised.innovations(residual)[:, 0] * batch.factorised.precision**0.5
+            is_recent = (time := panel.time[batch.rows]) >= times[0]
+            past[place[is_recent], np.searchsorted(times, time[is_recent])] = found[is_seen][
+                is_recent
+            ]
+        return Comovement.of(past, own, self.time, self.is_ahead)
 
     def shared_errors(self, count: int, rng: np.random.Generator) -> Array:
         """Draw errors of m that have the variance ``shared_variance``."""

@@ -42,6 +42,10 @@ class TargetSampler:
         filtered: Filtered | None = None,
     ) -> None:
         self._filtered = filtered
+        self._comovement = None
+        if filtered is not None:
+            weights = tasks.store.coef(np.where(tasks.is_new, -1, query.subset.index))
+            self._comovement = filtered.comovement(weights)
         self._tasks, self._query, self._population = tasks, query, tasks.population
         self._weights, predictors = WeightSampler(tasks, effects), tasks.population.predictors
         self._rows, self._row_of_X = query.as_rows().by_observation()
@@ -73,12 +77,15 @@ class TargetSampler:
             errors: Any = 0.0
             variance: Any = None
             if self._filtered is not None:
-                errors, variance = self._filtered.draw(run.stop - run.start, rng)
+                errors, variance = self._filtered.draw(self._normal(run, rng), rng)
             linear = self._linear(drawn, errors, rng)
             if variance is None and (noise or transform is not None):
                 variance = self._noise_variance(drawn, rng)
             if noise:
-                values = population.predictors.drawn(likelihood, linear, variance, rng)
+                if self._comovement is not None and variance.any():
+                    values = linear + self._normal(run, rng) * _deviation(likelihood, variance)
+                else:
+                    values = population.predictors.drawn(likelihood, linear, variance, rng)
                 values = values if transform is None else transform.inverse(values)
             elif transform is None:
                 values = population.predictors.means(likelihood, linear)
@@ -87,6 +94,12 @@ class TargetSampler:
                 known = replace(Predictor.known(linear), noise=of_noise)
                 values = Retransformed(likelihood, transform).predictive_moments(known)[0]
             yield run, self._query.unmelted(values)
+
+    def _normal(self, run: slice, rng: np.random.Generator) -> Array:
+        """Draw a standard normal variable for each row, with any correlation between series."""
+        if self._comovement is None:
+            return rng.standard_normal((len(self._own), run.stop - run.start))
+        return self._comovement.normal(run.stop - run.start, rng)
 
     def _linear(self, drawn: WeightDraws, of_series: Any, rng: np.random.Generator) -> Array:
         """Draw the linear predictors in the user's units: (n_rows * copies, count)."""
@@ -161,6 +174,11 @@ class TargetSampler:
             ratio = rng.lognormal(mean, np.sqrt(spread), (len(freedom), count))
             variance = variance * np.where(is_uncertain, ratio, 1.0)
         return (self._population.scaling.y_scale**2 * variance)[self._task]
+
+
+def _deviation(likelihood: Any, variance: Array) -> Array:
+    """Return that of Gaussian noise in rows that may have precisions of their own."""
+    return np.sqrt(variance / likelihood._precision())
 
 
 def _in_own_task(design: Array, task: Array, weights: Array) -> Array:
