@@ -1,5 +1,6 @@
 """Products of many small matrices, which may be picked from a stack and summed into another."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 
 _IN_ORDER = np.zeros(0, np.intp)
-_MOST_ENTRIES = 128
+_MOST_ENTRIES = 256
 """For a left matrix with more, BLAS is quicker than the kernel."""
 
 
@@ -25,9 +26,9 @@ class At(NamedTuple):
 
 def product(left: Array | At, right: Array | At, factor: Array | float = 1.0) -> Array:
     """Return ``factor[n] * left[n] @ right[n]`` for each n. A 2-D array serves for every n."""
-    first, second = _stack(left), _stack(right)
-    result = np.zeros((_count(left, right), first.shape[-2], second.shape[-1]))
-    add_product(result, left, right, factor)
+    operands = _operands(left, right, factor)
+    result = np.zeros((len(operands.factor), operands.left.shape[1], operands.right.shape[2]))
+    _add_products(operands, _IN_ORDER, result)
     return result
 
 
@@ -35,23 +36,8 @@ def add_product(
     total: Array | At, left: Array | At, right: Array | At, factor: Array | float = 1.0
 ) -> None:
     """Add what :func:`product` returns to an array in C order. A repeated place gets the sum."""
-    count = _count(left, right)
-    if not (count and _stack(left).size and _stack(right).size):
-        return
-    (left, of_left), (right, of_right), (out, into) = (
-        _listed(each, count) for each in (left, right, total)
-    )
-    factor = _repeated(np.asarray(factor, float), count, 0)
-    if len(of_left) and left[0].size >= COPIED_ENTRIES:  # One product for each large matrix.
-        for place, some in members(of_left):
-            own = _picked(right, of_right, some) * factor[some, None, None]
-            _add(out, into, some, times(own.swapaxes(1, 2), left[place].T).swapaxes(1, 2))
-    elif _are_long_sums(into, out[0].size * left.shape[2]):  # Or one for each total.
-        for place, some in members(into):
-            own = _picked(right, of_right, some) * factor[some, None, None]
-            out[place] += np.tensordot(_picked(left, of_left, some), own, ((0, 2), (0, 1)))
-    else:
-        listed_products(left, of_left, right, of_right, factor, into, out)
+    out, into = total if isinstance(total, At) else (total, None)
+    _add_products(_operands(left, right, factor), _IN_ORDER if into is None else into, out)
 
 
 def summed_products(left: Array, right: Array, index: Array, count: int) -> Array:
@@ -61,29 +47,53 @@ def summed_products(left: Array, right: Array, index: Array, count: int) -> Arra
     return result
 
 
-def _stack(matrices: Array | At) -> Array:
-    return matrices.stack if isinstance(matrices, At) else matrices
+class _Operands(NamedTuple):
+    """The first arguments of ``listed_products``."""
+
+    left: Array
+    of_left: Array
+    right: Array
+    of_right: Array
+    factor: Array
 
 
-def _count(left: Array | At, right: Array | At) -> int:
-    own = left if _stack(left).ndim == 3 else right
-    return len(own.places if isinstance(own, At) and own.places is not None else _stack(own))
+def _operands(left: Array | At, right: Array | At, factor: Array | float) -> _Operands:
+    first, of_first = left if isinstance(left, At) else (left, None)
+    second, of_second = right if isinstance(right, At) else (right, None)
+    stack, places = (first, of_first) if first.ndim == 3 else (second, of_second)
+    count = len(stack if places is None else places)
+    return _Operands(
+        first if first.ndim == 3 else _repeated(first, count),
+        _IN_ORDER if of_first is None else of_first,
+        second if second.ndim == 3 else _repeated(second, count),
+        _IN_ORDER if of_second is None else of_second,
+        factor if isinstance(factor, np.ndarray) and factor.ndim else _repeated(factor, count),
+    )
 
 
-def _repeated(values: Array, count: int, n_axes: int) -> Array:
-    """Repeat values that have only ``n_axes`` axes along a new first one, without a copy."""
-    if values.ndim > n_axes:
-        return values
-    values = np.array(values, float, order="C")  # The rest is np.broadcast_to, less its overhead.
-    return np.ndarray((count, *values.shape), float, values, 0, (0, *values.strides))
+def _repeated(values: Array | float, count: int) -> Array:
+    """Repeat along a new first axis, as ``np.broadcast_to`` would with more overhead."""
+    own = np.array(values, float, order="C")
+    return np.ndarray((count, *own.shape), float, own, 0, (0, *own.strides))
 
 
-def _listed(matrices: Array | At, count: int) -> tuple[Array, Array]:
-    places = matrices.places if isinstance(matrices, At) else None
-    return _repeated(_stack(matrices), count, 2), _IN_ORDER if places is None else places
+def _add_products(operands: _Operands, into: Array, out: Array) -> None:
+    left, of_left, right, of_right, factor = operands
+    if not (len(factor) and left.size and right.size):
+        return
+    if len(of_left) and left.size >= COPIED_ENTRIES * len(left):  # One product for each large one.
+        for place, some in members(of_left):
+            own = _picked(right, of_right, some) * factor[some, None, None]
+            _add(out, into, some, times(own.swapaxes(1, 2), left[place].T).swapaxes(1, 2))
+    elif len(into) and _are_long_sums(into, math.prod(left.shape[1:]) * right.shape[2]):
+        for place, some in members(into):
+            own = _picked(right, of_right, some) * factor[some, None, None]
+            out[place] += np.tensordot(_picked(left, of_left, some), own, ((0, 2), (0, 1)))
+    else:
+        listed_products(*operands, into, out)
 
 
-@twin(lambda left: left[0].size <= _MOST_ENTRIES)
+@twin(lambda left: left.shape[1] * left.shape[2] <= _MOST_ENTRIES)
 def listed_products(
     left: Array,
     of_left: Array,
@@ -117,6 +127,6 @@ def _add(out: Array, into: Array, some: Array | slice, products: Array) -> None:
 
 def _are_long_sums(into: Array, operations: int) -> bool:
     """Say whether large products go to so few totals that a loop over those costs nothing."""
-    if operations < 2 * _MOST_ENTRIES or not len(into):
+    if operations < _MOST_ENTRIES:
         return False
     return bool(len(into) * operations >= 4 * COPIED_ENTRIES * (np.ptp(into) + 1))

@@ -22,6 +22,7 @@ from latentmtl._typing import Array, Matrix
 
 _SIZE_RATIO = 1.3
 _FREE_PADDING = 5000
+_MINUS_ONE = -np.ones((1, 1))
 
 
 class Entries(NamedTuple):
@@ -247,13 +248,13 @@ class Factorisation:
         Return the right sides that each front is left with, and its pivot's inverse times those.
         For two matrices A and B, ``forward(A)[0].T @ forward(B)[1]`` is ``A' inverse B``.
         """
-        reduced = _with_spare(right)
+        reduced, width = _with_spare(right), right.shape[1]
         solved = np.zeros(reduced.shape)
         for batch, pivot, gain in self._steps:
             own = batch.read(reduced)
-            passed = product(gain.swapaxes(1, 2), own)
-            by_row = passed.reshape(batch.neighbours.size, 1, right.shape[1])
-            add_product(At(reduced[:, None], batch.neighbours.ravel()), -np.ones((1, 1)), by_row)
+            if gain.size:
+                passed = product(gain.swapaxes(1, 2), own).reshape(batch.neighbours.size, 1, width)
+                add_product(At(reduced[:, None], batch.neighbours.ravel()), _MINUS_ONE, passed)
             batch.write(solved, pivot.solve(own))
         return reduced[:-1], solved[:-1]
 
@@ -261,9 +262,10 @@ class Factorisation:
         """Take the second half, in which each front answers its neighbours."""
         result = _with_spare(solved)
         for batch, _, gain in reversed(self._steps):
-            own = batch.read(result)
-            add_product(own, gain, result.take(batch.neighbours, axis=0), -1.0)
-            batch.write(result, own)
+            if gain.size:
+                own = batch.read(result)
+                add_product(own, gain, result.take(batch.neighbours, axis=0), -1.0)
+                batch.write(result, own)
         return result[:-1]
 
     def solve(self, right: Array) -> Array:
