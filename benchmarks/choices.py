@@ -3,6 +3,7 @@
     python benchmarks/choices.py surveys
     python benchmarks/choices.py simulation
     python benchmarks/choices.py classes
+    python benchmarks/choices.py many
     python benchmarks/choices.py large
 
 docs/benchmarks/choices.md has the method and the results.
@@ -257,6 +258,24 @@ def classes(arguments: argparse.Namespace) -> None:
         print(name, shape, *(f"{k} {v:.4f}" for k, v in losses.items()), sep="; ", flush=True)
 
 
+def many(arguments: argparse.Namespace) -> None:
+    """Time 30 classes against 3, on 50 tasks of 100 rows and three features."""
+    times = {}
+    for n_classes, repeats in ((3, 5), (30, 1)):
+        rng, task = np.random.default_rng(0), np.repeat(np.arange(50), 100)
+        x = rng.normal(size=(len(task), 3))
+        weights = (rng.normal(size=(4, n_classes)) + 0.5 * rng.normal(size=(50, 4, n_classes)))[
+            task
+        ]
+        utilities = weights[:, 0] + np.einsum("nf,nfc->nc", x, weights[:, 1:])
+        X, y = pd.DataFrame(x).add_prefix("x").assign(task=task), rng.gumbel(utilities).argmax(1)
+        for _ in range(repeats):
+            started = time.process_time()
+            LatentMTL(task_column="task", likelihood="logistic").fit(X, y)
+            times[n_classes] = min(time.process_time() - started, times.get(n_classes, np.inf))
+    print(f"3 classes {times[3]:.2f} s, 30 {times[30]:.1f} s, ratio {times[30] / times[3]:.0f}")
+
+
 def large(arguments: argparse.Namespace) -> None:
     X, y, tastes = simulate(5000, 12, (4, 30, 0.7, 0.2, True), np.random.default_rng(0))
     started = time.process_time()
@@ -270,7 +289,7 @@ def large(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (surveys, simulation, classes, large)}
+    parts = {each.__name__: each for each in (surveys, simulation, classes, many, large)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--repeats", type=int, default=20)

@@ -4,6 +4,7 @@ import argparse
 import resource
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -91,15 +92,31 @@ def cut() -> None:
         )
 
 
+def compare(title: str, X: pd.DataFrame, y: np.ndarray, repeats: int, **settings: Any) -> None:
+    """Time fits without and with the column "group" by turns, so that both meet the same load."""
+    plain = LatentMTL(task_column="task", **settings)
+    grouped = LatentMTL(task_column="task", effects=["group"], **settings)
+    fits = partial(plain.fit, X.drop(columns="group"), y), partial(grouped.fit, X, y)
+    without, both = np.min([[seconds(each) for each in fits] for _ in range(repeats)], axis=0)
+    print(f"{title:16}{without:8.3f} s without{both:8.3f} s with{both / without:8.1f}", flush=True)
+
+
+def few() -> None:
+    """Cross 5,000 tasks of six weights with a group of three levels."""
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(5_000), 20)
+    x, group = rng.normal(size=(len(task), 5)), rng.integers(3, size=len(task))
+    weights = (0.5 * rng.normal(size=6) + 0.7 * rng.normal(size=(5_000, 6)))[task]
+    y = weights[:, 0] + (x * weights[:, 1:]).sum(1) + rng.normal(size=len(task))
+    y += 0.5 * rng.normal(size=3)[group]
+    X = pd.DataFrame(x).add_prefix("x").assign(task=task, group=group)
+    compare("defaults", X, y, 9)
+    compare("no components", X, y, 9, n_components=0)
+
+
 def nested() -> None:
-    print(f"{'tasks':>8}{'without':>10}{'with':>10}{'ratio':>8}")
     for n_tasks in (2_000, 20_000, 200_000):
         X, y = schools(n_tasks // 20, n_tasks, 10, np.random.default_rng(0))
-        plain, grouped = (LatentMTL(task_column="task", effects=each) for each in (None, ["group"]))
-        repeats = 1 if n_tasks > 20_000 else 2
-        without = seconds(lambda m=plain, X=X, y=y: m.fit(X.drop(columns="group"), y), repeats)
-        both = seconds(lambda m=grouped, X=X, y=y: m.fit(X, y), repeats)
-        print(f"{n_tasks:8,}{without:10.2f}{both:10.2f}{both / without:8.1f}", flush=True)
+        compare(f"{n_tasks:,} tasks", X, y, 5)
 
 
 def crossed() -> None:
@@ -125,7 +142,7 @@ def crossed() -> None:
 
 
 if __name__ == "__main__":
-    studies = {each.__name__: each for each in (crossed, coverage, insteval, cut, nested)}
+    studies = {each.__name__: each for each in (crossed, coverage, insteval, cut, few, nested)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=studies, default=list(studies))
     for name in parser.parse_args().only:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from latentmtl._distributed import effects as sampling
-from latentmtl._selection import held_effects
+from latentmtl._selection import held_effects, trial_rows
 from latentmtl.effects import Drift, Group, Smooth
 from tests.distributed.frames import assert_same_effects, cut, fit_both, model, with_effects
 
@@ -40,8 +40,11 @@ def test_quantiles_stand_in_for_a_column_of_many_values(monkeypatch):
     assert_allclose(found.predict(frame), expected.predict(frame), atol=1e-3 * frame["y"].std())
 
 
-def test_effects_are_held_for_the_choices_as_in_memory(monkeypatch):
+@pytest.mark.parametrize("sampled_tasks", [12, 10_000])
+def test_effects_are_held_for_the_choices_as_in_memory(monkeypatch, sampled_tasks):
     monkeypatch.setattr(held_effects, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(trial_rows, "SAMPLED_TASKS", sampled_tasks)
+    monkeypatch.setattr(trial_rows, "SAMPLED_ROWS", 0)
     frame = with_effects()
     found, expected = fit_both(
         model("auto", effects=["clerk"]), frame, cut(frame, 300), COLUMNS[:4]
