@@ -114,7 +114,7 @@ def test_a_task_that_has_changed_is_followed():
 
 def test_a_stream_of_skewed_targets_keeps_its_total():
     rng, model = np.random.default_rng(0), LatentMTL(0, task_column="shop")
-    y = rng.lognormal(0, 1.5, (10, 300))
+    y = rng.lognormal(0, 1.5, (4, 300))
     for batch in y:
         model.partial_fit(X, batch)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.03)

@@ -141,11 +141,11 @@ def searches(
 
 
 def has_far_targets(source: Source) -> bool:
-    """Say, in a quick pass, whether any y lies farther out than normal ones do."""
+    """Say, in a quick pass, whether any y lies twice as far out as normal ones do."""
     lows, highs, *quantiles = np.transpose([own for _, own in source.map(lambda tasks: _outline)])
     lower, middle, upper = np.median(quantiles, axis=1)
     reach = max(highs.max() - middle, middle - lows.min())
-    return bool(reach > 0.5 * (upper - lower) * beyond_normal(source.counts.sum()))
+    return bool(reach > (upper - lower) * beyond_normal(source.counts.sum()))
 
 
 def _outline(rows: Rows) -> Array:

@@ -132,7 +132,11 @@ class _Judge:
     @cached_property
     def is_needed(self) -> bool:
         """Whether any row can be an error. A task's own scale would hide its residual."""
-        if self.model.population.scales or len(self._columns) or has_far_targets(self.source):
+        population = self.model.population
+        if population.scales or len(self._columns):
+            return True
+        # So would the weights of a task that has no rows to spare.
+        if self.counts.min() <= 2 * population.varying.sum() and has_far_targets(self.source):
             return True
         search_for = self._searches
         parts = self._given_effects.map(lambda tasks: search_for(tasks).largest_square)
