@@ -21,33 +21,34 @@ plugins:
             show_source: false
             filters: ["!^_"]
 nav:
-  - Start:
-      - index.md
-      - lme4.md
+  - Getting started: index.md
   - Prepare data:
+      - files.md
       - data.md
       - untidy-data.md
-  - Choose the target:
-      - Likelihoods: targets.md
-      - choices.md
-  - Say how tasks relate:
-      - Priors and components: priors.md
+  - Build a model:
+      - targets.md
+      - effects.md
+      - priors.md
+      - regularization.md
       - bottleneck.md
-  - Add effects: effects.md
   - Predict and decide:
       - predict.md
       - forecasting.md
       - decisions.md
+  - Analyse a study:
+      - lme4.md
+      - contrasts.md
+      - choices.md
   - Check and explain:
       - model-selection.md
       - inspecting.md
-      - contrasts.md
-  - Scale and save:
-      - scaling.md
+  - Run in production:
       - service.md
+      - saving.md
+      - scaling.md
       - wide-data.md
       - dask.md
-      - saving.md
   - Worked examples:
       - Overview: examples/index.md
       - examples/risk.md
@@ -60,6 +61,7 @@ nav:
       - examples/growth.md
       - examples/repeated.md
   - Reference:
+      - glossary.md
       - api.md
       - mathematics.md
       - sources.md
