@@ -190,8 +190,9 @@ def _distinct(members: Iterable[Array], counts: tuple[int, int, int]) -> tuple[C
     tasks, place = factorise(task, copy=False)
     sides = [tasks]
     for level, count in zip((first, second), counts[1:], strict=True):
-        own = np.empty(len(sides[0]), np.intp)
-        own[place] = level
+        own = sides[0].copy()
+        if level is not task:
+            own[place] = level
         if level is not task and (own[place] != level).any():  # It splits the cells so far.
             keys, place = factorise(place * count + level, copy=False)
             earlier, own = np.divmod(keys, count)

@@ -17,6 +17,7 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.kept_covariance import KeptCovariance
 from latentmtl._model.population import Population
 from latentmtl._numerics.linalg import outer
+from latentmtl._numerics.products import add_product
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._solvers.loadings_error import LoadingsError, covariance_of
@@ -123,7 +124,8 @@ class FittedEffects:
         """Return what is added to the covariance of each task's weights: (K, D, D)."""
         result = EffectsPosterior.of(self.system, self.means).uncertainties[0].weights_covariance
         if population.regularization:
-            result = result + self.added_error(lambda error: error.weights)
+            for error, sign in zip(self.loadings_errors, (1.0, -1.0), strict=True):
+                add_product(result, error.weights, error.weights.swapaxes(1, 2), sign)
         if self.units is not None:
             result = self.units.covariance(result)
         if population.centring is None:

@@ -35,6 +35,14 @@ class HeldEffects:
     source: Source  # with the effects in its offset
     parameters: Array  # as in ``State``
     means: Array
+    setup: Setup  # of that fit
+
+    def has_rows_of(self, setup: Setup) -> bool:
+        """Say whether the rows were summed as this set-up would sum them, with the effects free."""
+        own = self.setup
+        is_alike = setup.specification.likelihood is own.specification.likelihood
+        is_plain = setup.centring is None and setup.scales is None and setup.dispersion == 1
+        return is_alike and is_plain and setup.table.scaling is own.table.scaling
 
 
 def may_hold(source: Source, specification: Specification) -> bool:
@@ -64,7 +72,7 @@ def hold_effects(
     means = run.state.effect_means
     held = source.given(source.layout.by_block(scaling.y_scale * means))
     with np.errstate(all="ignore"):  # The variances are only a start, so this step needs no check.
-        return HeldEffects(held, problem.m_step(run.best).effects, means)
+        return HeldEffects(held, problem.m_step(run.best).effects, means, setup)
 
 
 def _has_settled(before: Array, last: EStep) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.rows import Rows
-from latentmtl._rows.scaling import Moments, reciprocal
+from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
 from latentmtl._selection.mean_prior import learn_mean_precision
@@ -82,15 +82,7 @@ class StructureSearch:
     def choose(self) -> ChosenStructure:
         """Return the set-up that the data support."""
         specification, plan = self.specification, self.plan
-        keeps_scale = plan.covariance_type == "spherical"
-        features, response = self._moments
-        copies, profile = specification.n_predictors, None
-        scaling = scaling_of(features.repeated(copies), response, specification, keeps_scale)
-        if not (plan.is_wide or plan.in_row_space):
-            profile = self.source.profile_columns(features).repeated(copies)
-        spread = reciprocal(scaling.factor)
-        if profile is not None and specification.regularization and not keeps_scale:
-            scaling = allowing_for_tails(scaling, self.source, profile, specification)
+        scaling, spread, profile = self._units
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = None if self._has_row_effect else specification.likelihood._wider_family()
@@ -119,16 +111,23 @@ class StructureSearch:
 
     @cached_property
     def _trial(self) -> TrialRows:
-        specification, (features, response) = self.specification, self._moments
-        features = features.repeated(specification.n_predictors)
-        scaling = scaling_of(features, response, specification, keep_scale=False)
-        return TrialRows.of(
-            self.source, specification, self.plan, self.subset, scaling, self.trial_may_differ
-        )
+        given = self.source, self.specification, self.plan, self.subset
+        return TrialRows.of(*given, self._units[0], self.trial_may_differ)
 
     @cached_property
-    def _moments(self) -> tuple[Moments, Moments]:
-        return self.source.moments(self.specification.likelihood)
+    def _units(self) -> tuple[Scaling, Array, ColumnProfile | None]:
+        """The scaling, the columns' plain spreads, and their profile unless they are many."""
+        specification, plan = self.specification, self.plan
+        keeps_scale = plan.covariance_type == "spherical"
+        features, response = self.source.moments(specification.likelihood)
+        copies, profile = specification.n_predictors, None
+        scaling = scaling_of(features.repeated(copies), response, specification, keeps_scale)
+        if not (plan.is_wide or plan.in_row_space):
+            profile = self.source.profile_columns(features).repeated(copies)
+        spread = reciprocal(scaling.factor)
+        if profile is not None and specification.regularization and not keeps_scale:
+            scaling = allowing_for_tails(scaling, self.source, profile, specification)
+        return scaling, spread, profile
 
     @property
     def _has_row_effect(self) -> bool:

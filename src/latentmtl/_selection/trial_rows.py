@@ -113,9 +113,15 @@ class TrialRows:
         if setup.centring is not None:
             centres = self.whole.centres(setup.centring, setup.table.scaling)
         setup = replace(setup, subset=subset, centres=centres)
-        if setup.scales is not None and (held := self.held) is not None:
-            # The other tasks need scales too, and those are judged with the effects held.
-            if len(held.source.counts) < len(self.whole.counts):
+        if (held := self.held) is None:
+            return setup.with_rows(self.whole)
+        has_all_tasks = len(held.source.counts) == len(self.whole.counts)
+        if has_all_tasks and held.has_rows_of(setup):
+            specification = replace(setup.specification, layout=self.whole.layout)
+            table, term = held.setup.table, held.setup.term
+            return replace(setup, specification=specification, table=table, term=term)
+        if setup.scales is not None:  # The other tasks need scales, judged with the effects held.
+            if not has_all_tasks:
                 units = setup.table.scaling
                 held = hold_effects(self.whole, setup.specification, setup.plan, subset, units)
             setup = setup.with_rows(held.source)
