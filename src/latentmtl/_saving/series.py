@@ -18,6 +18,7 @@ from latentmtl._series.panel import Panel, StateSpace, moving
 from latentmtl._series.pooling import Pooling
 from latentmtl._series.shared import SharedSeries
 from latentmtl._series.starting import first_sites
+from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
 
 Saved = dict[str, Any]
@@ -36,7 +37,7 @@ def write_series(fitted: FittedSeries) -> Saved:
         "rows": {
             "X": dense(rows.X),
             "y": rows.y,
-            "counts": np.diff(series.panel.edges),
+            "counts": compact(np.diff(series.panel.edges)),
             "sample_weight": rows.sample_weight,
             "offset": rows.offset,
             "columns": rows.columns,
@@ -65,7 +66,7 @@ def write_series(fitted: FittedSeries) -> Saved:
             pooling.differs,
             pooling.is_loading,
         ),
-        "log_variances": series.log_variances,
+        "log_variances": series.log_variances[:, _needed(rules, pooling, fitted.ends is not None)],
         "step_variances": series.step_variances,
         "levels": series.levels,
         "usual_level": series.usual_level,
@@ -81,11 +82,11 @@ def write_series(fitted: FittedSeries) -> Saved:
             "noise": shared.noise,
             "own_variances": shared.own_variances,
         },
-        "volatility": fitted.volatility,
+        "volatility": compact(fitted.volatility),
         "mean_covariance": fitted.mean_covariance,
         "extra": fitted.extra,
         "n_events": fitted.n_events,
-        "ends": (ends := fitted.ends) and (ends.time, compact(ends.explained), ends.states),
+        "ends": fitted.ends and _write_ends(fitted.ends),
         "met": fitted.met,
     }
 
@@ -93,7 +94,7 @@ def write_series(fitted: FittedSeries) -> Saved:
 def read_series(saved: Saved, likelihood: Likelihood) -> FittedSeries:
     """Undo :func:`write_series`."""
     given, shared = saved["rows"], saved["shared"]
-    counts, blocks = given["counts"], tuple(map(_read_block, given["blocks"]))
+    counts, blocks = expanded(given["counts"]), tuple(map(_read_block, given["blocks"]))
     task = np.repeat(np.arange(len(counts)), counts)
     beside = given["sample_weight"], given["offset"], given["columns"], blocks
     panel = Panel(Rows(given["X"], given["y"], task, len(counts), *beside))
@@ -108,7 +109,9 @@ def read_series(saved: Saved, likelihood: Likelihood) -> FittedSeries:
         has_noise=saved["has_noise"],
         has_outliers=saved["has_outliers"],
     )
-    quadratics = saved["quadratics"]
+    quadratics, pooling = saved["quadratics"], Pooling(*saved["pooling"])
+    log_variances = np.tile(pooling.mean, (len(counts), 1))
+    log_variances[:, _needed(rules, pooling, bool(saved["ends"]))] = saved["log_variances"]
     series = Series(
         rules=rules,
         panel=panel,
@@ -116,8 +119,8 @@ def read_series(saved: Saved, likelihood: Likelihood) -> FittedSeries:
         held=np.zeros(len(task)),  # Only learning reads it, and finds it again.
         sites=Sites(*quadratics) if quadratics else first_sites(rules, panel, likelihood),
         events=_read_events(saved["events"], len(task)),
-        pooling=Pooling(*saved["pooling"]),
-        log_variances=saved["log_variances"],
+        pooling=pooling,
+        log_variances=log_variances,
         step_variances=saved["step_variances"],
         levels=saved["levels"],
         usual_level=saved["usual_level"],
@@ -135,10 +138,40 @@ def read_series(saved: Saved, likelihood: Likelihood) -> FittedSeries:
             own_variances=shared["own_variances"],
         ),
     )
-    if ends := saved["ends"]:
-        ends = Ends(ends[0], expanded(ends[1]), ends[2])
-    parts = saved["volatility"], saved["mean_covariance"], saved["extra"], saved["n_events"]
-    return FittedSeries(series, *parts, ends, saved["met"])
+    parts = (
+        expanded(saved["volatility"]),
+        saved["mean_covariance"],
+        saved["extra"],
+        saved["n_events"],
+    )
+    return FittedSeries(series, *parts, saved["ends"] and _read_ends(saved["ends"]), saved["met"])
+
+
+def _needed(rules: Rules, pooling: Pooling, is_compact: bool) -> Array:
+    """Say which of the tasks' variances to save. Only learning needs those of the weights."""
+    result = (np.arange(len(pooling.mean)) < len(rules.space.whole.names)) | (not is_compact)
+    result[-1] |= rules.has_noise
+    return result
+
+
+def _write_ends(ends: Ends) -> Saved:
+    """Keep the first state apart, since it is zero in a task whose level has never jumped."""
+    first = np.concatenate([ends.explained[:, 0], ends.states[:, :, 0]], axis=1)
+    return {
+        "time": compact(ends.time),
+        "explained": compact(np.ascontiguousarray(ends.explained[:, 1:, 1:])),
+        "states": np.ascontiguousarray(ends.states[:, :, 1:]),
+        "moved": (moved := np.flatnonzero(first.any(1))),
+        "first": first[moved],
+    }
+
+
+def _read_ends(saved: Saved) -> Ends:
+    explained = np.pad(expanded(saved["explained"]), ((0, 0), (1, 0), (1, 0)))
+    states, moved = np.pad(saved["states"], ((0, 0), (0, 0), (1, 0))), saved["moved"]
+    explained[moved, 0], states[moved, :, 0] = np.split(saved["first"], [states.shape[2]], axis=1)
+    explained[:, :, 0] = explained[:, 0]
+    return Ends(expanded(saved["time"]), explained, states)
 
 
 def _write_block(block: Block) -> Saved:
