@@ -68,6 +68,14 @@ def test_with_drift_it_is_smaller_and_forecasts_alike(likelihood, regularization
     assert_allclose(*orders, rtol=1e-7, atol=1e-9)
 
 
+def test_with_drift_and_three_years_of_weeks_it_is_under_a_fifth():
+    rng, (store, week) = np.random.default_rng(0), np.indices((60, 156)).reshape(2, -1)
+    X = pd.DataFrame({"store": store, "week": week, "x": rng.normal(size=len(week))})
+    y = rng.normal(0.1 * rng.normal(size=(60, 156)).cumsum(1).ravel() + 0.3 * X["x"], 0.3)
+    fit = model([Drift("week")], task_column="store").fit(X, y)
+    assert len(pickle.dumps(fit.compact())) < 0.2 * len(pickle.dumps(fit))
+
+
 @pytest.mark.parametrize("likelihood", ["gaussian", "logistic"])
 def test_few_levels_are_exact_with_any_task(likelihood):
     X, y = panel()
