@@ -166,11 +166,12 @@ class Asked:
             residual = dot(columns(batch.rows), by_task[own[~is_asked]])
             duals, left = batch._replace(states=states).smooth(residual[:, None])
             parts = (gaps.state_sums(design, duals[:, 0])[0] * factorised.variances[own]) @ blocks
-            for b in range(1, blocks.shape[1] if states is not None else 0):
-                carried = gaps.sweep(
-                    1, design * blocks[:, b], design, 0.0 * own, 0 * duals, np.copy(states)
-                )
-                parts[:, b] = carried[:, 0]
+            if states is not None:
+                for b in range(1, blocks.shape[1]):
+                    carried = gaps.sweep(
+                        1, design * blocks[:, b], design, 0.0 * own, 0 * duals, np.copy(states)
+                    )
+                    parts[:, b] = carried[:, 0]
             parts[:, 0] = -left[:, 0] - parts[:, 1:].sum(1)  # It has the jumps too.
             result[batch.asked] = parts[is_asked]
         return result
