@@ -57,9 +57,8 @@ class FittedSeries:
             freedom = series.pooling.freedom(last.found.slopes)
             volatility[:-2] *= optimism(freedom, np.diff(series.panel.edges))
             volatility[-1] *= optimism(last.shared.freedom, len(series.panel.times))
-        outliers, jumps = sum(
-            (each.variances > 0).sum(1) for each in (series.events, series.shared.events)
-        ).tolist()
+        counts = [(each.variances > 0).sum(1) for each in (series.events, series.shared.events)]
+        outliers, jumps = np.sum(counts, axis=0).tolist()
         return cls(
             series,
             volatility,
@@ -109,7 +108,7 @@ class FittedSeries:
                 step_variances=np.zeros(0),
             ),
             ends=ends_of(series, self.columns(effects, scaling)),
-            met=effects and self.coefficients(effects),
+            met=None if effects is None else self.coefficients(effects),
         )
 
     def mean_error(self, scaling: Scaling) -> Array:
