@@ -137,9 +137,10 @@ class VariationalModel(FittedModel):
     # Describing.
 
     def describe(self) -> Description:
+        units = None if self.effects is None else self.effects.units
         result = replace(
             describe(self.population, self.states, self.record),
-            effect_sizes=self.effects and self.effects.units and self.effects.units.on_effects,
+            effect_sizes=None if units is None else units.on_effects,
             layer_coef=None if self.layer is None else self.layer.coef,
             blocks=() if self.effects is None else self.effects.estimates,
         )

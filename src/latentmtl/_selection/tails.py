@@ -5,6 +5,7 @@ beyond the training rows. So the column x is set against its logarithm h, in a l
 beside the other columns. The line is borne out if x still has a clear slope there.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -71,16 +72,20 @@ def rate_ceilings(source: Source, profile: ColumnProfile, model: Description) ->
     is_alone[[j - 1 for j in model.between_coef]] = False
     if not (may_explode := profile.has_long_tail & is_alone & (slopes > 0)).any():
         return result
-    largest = max(part for _, part in source.map(lambda tasks: partial(_top, model.likelihood)))
+    largest = max(_of_each_part(source, partial(_top, model.likelihood)))
     room = largest - model.mean[0] - slopes @ profile.mean
     explodes = may_explode & (slopes * (profile.extremes[1] - profile.mean) > room + _FAR_ABOVE)
-    for j in np.flatnonzero(explodes & (room > 0)):
+    for j in np.flatnonzero(explodes & (room > 0)).tolist():
         rise = np.linspace(0, room, 30)
         grid = profile.mean[j] + rise / slopes[j]
         add_up = partial(_rates_beyond, model.likelihood, largest, j, grid)
-        total, count = sum(part for _, part in source.map(lambda tasks, f=add_up: f))
+        total, count = np.sum(_of_each_part(source, add_up), axis=0)
         result[j] = grid[np.argmax(count * np.exp(rise - room) >= total)]
     return result
+
+
+def _of_each_part(source: Source, function: Callable[[Rows], Any]) -> list[Any]:
+    return [part for _, part in source.map(lambda tasks: function)]
 
 
 def _rates_beyond(likelihood: Likelihood, unit: float, j: int, grid: Array, rows: Rows) -> Array:
