@@ -102,7 +102,7 @@ STUDIES = [
     Study("gaussian", 100, 1500, slope=0.5),
     Study("logistic", 100, 600),
     Study("logistic", 100, 200, slope=0.5),
-    Study("logistic", 100, 1000, item=0.5),
+    Study("logistic", 100, 400, item=0.5),
     Study("poisson", 100, 400, level=0.7),
     Study("negative_binomial", 100, 400, level=0.7),
     Study("gaussian", 10, 400, slope=0.5, regularization=0),

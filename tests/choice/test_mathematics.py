@@ -113,3 +113,11 @@ def test_most_of_the_variance_is_found_from_few_choices():
     X, y, _ = survey(n_situations=5, tastes=tastes)
     found = np.trace(chooser().fit(X, y).task_covariance_)
     assert 0.85 < found / tastes.var(0).sum() < 1.15
+
+
+def test_most_of_the_variance_is_found_from_pairs():
+    """The bound alone finds about two thirds here."""
+    tastes = np.random.default_rng(0).normal([-2.0, 2.0, 0.0], 1.5, (2000, 3))
+    X, y, _ = survey(n_situations=8, n_alternatives=2, tastes=tastes)
+    found = np.trace(chooser(0).fit(X, y).task_covariance_)
+    assert 0.88 < found / tastes.var(0).sum() < 1.12

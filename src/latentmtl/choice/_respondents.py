@@ -82,7 +82,8 @@ class Respondents:
             weights = posterior.sample(posterior.select(distinct), count, rng)[:, place, 1:]
             parts.append(statistic(error.added(weights, self.index, rng)))
         draws = np.vstack(parts)
-        ends = np.quantile(draws, [0.5 - coverage / 2, 0.5 + coverage / 2], axis=0)
+        # Of the ways to interpolate, this one covers what it says however few the draws are.
+        ends = np.quantile(draws, [0.5 - coverage / 2, 0.5 + coverage / 2], 0, method="weibull")
         return np.vstack([draws.mean(0), ends])
 
     def read(self, X: Any, argument: str) -> tuple[Array, Array]:
