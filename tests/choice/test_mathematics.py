@@ -116,7 +116,7 @@ def test_most_of_the_variance_is_found_from_few_choices():
 
 
 def test_most_of_the_variance_is_found_from_pairs():
-    """The bound alone finds about two thirds here."""
+    """The bound alone finds about three quarters here."""
     tastes = np.random.default_rng(0).normal([-2.0, 2.0, 0.0], 1.5, (2000, 3))
     X, y, _ = survey(n_situations=8, n_alternatives=2, tastes=tastes)
     found = np.trace(chooser(0).fit(X, y).task_covariance_)
