@@ -29,7 +29,7 @@ LAYERS = [
     {"_evidence"},
     {"_rows"},
     {"_numerics"},
-    {"_checks", "_text", "_warnings"},
+    {"_checks", "_part", "_text", "_warnings"},
     {"_typing"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

@@ -125,7 +125,9 @@ def test_partial_fit_ends_near_the_fit_to_all_rows(model):
     streamed = chooser()
     for batch in np.split(np.arange(len(Y)), 4):
         streamed.partial_fit(X.iloc[batch], Y[batch])
-    assert_allclose(streamed.mean_coef_, model.mean_coef_, atol=0.15)
+    later, chosen, _ = survey(n_situations=30, tastes=survey()[2], seed=1)
+    losses = [-np.log(m.predict_proba(later)[chosen == 1, 1]).mean() for m in (streamed, model)]
+    assert losses[0] < 1.03 * losses[1]
     assert np.abs(streamed.predict_proba(X) - model.predict_proba(X)).mean() < 0.02
 
 

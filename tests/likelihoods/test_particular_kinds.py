@@ -205,5 +205,5 @@ def test_a_gaussian_likelihood_saved_before_it_had_precisions():
     old = GaussianLikelihood("task")
     del old.precision_column
     restored = pickle.loads(pickle.dumps(old))
-    assert clone(restored).get_params() == {"noise": "task", "precision_column": None}
+    assert clone(restored).get_params() == GaussianLikelihood("task").get_params()
     assert repr(restored) == "GaussianLikelihood(noise='task')"

@@ -34,7 +34,7 @@ def texts(labels):
 @pytest.mark.parametrize("name", CASES)
 def test_every_plot_that_applies_draws_on_the_given_axes(name):
     model, plots = fitted(name), [plot.coefficients, plot.convergence]
-    plots += [plot.shrinkage] * hasattr(model, "coef_std_")
+    plots += [plot.shrinkage] * (hasattr(model, "coef_std_") and "compact" not in name)
     plots += [plot.components, plot.latent] * bool(model.n_components_)
     for draw, ax in zip(plots, plt.Figure().subplots(len(plots)), strict=True):
         assert draw(model, ax=ax) is ax

@@ -104,7 +104,7 @@ def test_the_gain_of_a_tied_variance_is_that_of_a_dense_normal(monkeypatch):
     rest += levels @ np.linalg.inv(setup.mean_precision[1:, 1:]) @ levels.T
     dense = [
         stats.multivariate_normal.logpdf(residual, cov=rest + variance * same * (levels @ levels.T))
-        for variance in np.append(0, np.exp(2 * curves._log_spreads))
+        for variance in np.append(0, np.exp(2 * curves.log_spreads))
     ]
     assert_allclose(curves.gains(np.arange(1, 4)), np.subtract(dense[1:], dense[0]), atol=1e-4)
 

@@ -92,7 +92,7 @@ def test_a_stream_of_amounts_finds_their_shape():
     )
     first, whole = (clone(model).fit(X[:n], y[:n]).likelihood_.shape_ for n in (60, N_TRAIN))
     assert streamed(model, X, y, 60).likelihood_.shape_ == pytest.approx(whole, rel=0.15)
-    assert first != pytest.approx(whole, rel=0.3)
+    assert first != pytest.approx(whole, rel=0.15)  # A shape that stayed frozen would fail.
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from latentmtl._data.tables import as_frame
 from latentmtl._data.values import as_array, is_missing, series_values
@@ -16,6 +15,7 @@ from latentmtl._formula.model_matrix import TermDesign
 from latentmtl._formula.syntax import ParsedFormula, parse, parse_part
 from latentmtl._formula.terms import Terms
 from latentmtl._formula.values import Categorical
+from latentmtl._part import Part
 from latentmtl._typing import Array
 from latentmtl.likelihoods._linear_parts import DISPERSION, ZERO
 
@@ -30,7 +30,7 @@ def feature_column(place: int) -> str:
     return f"feature({place})"
 
 
-class Formula(BaseEstimator):
+class Formula(Part):
     """A model in lme4's syntax, as the ``preprocessor`` of a :class:`LatentMTL`.
 
     :meth:`LatentMTL.from_formula` makes one. It takes the place of ``task_column``,

@@ -4,12 +4,11 @@ import math
 from numbers import Real
 from typing import Any
 
-from sklearn.base import BaseEstimator
-
 from latentmtl._checks import check_option
+from latentmtl._part import Part
 
 
-class PointEstimation(BaseEstimator):
+class PointEstimation(Part):
     """Penalised maximum likelihood for ``LatentMTL(inference=...)``, for wide or large data.
 
     This is section 5.2 of Zhang, Ghahramani and Yang (2008). Memory is linear in the number of

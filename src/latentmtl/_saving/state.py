@@ -1,12 +1,12 @@
 """An estimator as plain containers, arrays and public classes, and back."""
 
-import inspect
 import sys
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
 from latentmtl._model.fitted import FittedModel
+from latentmtl._part import default_arguments
 from latentmtl._saving import format1, format2, format3
 from latentmtl._saving.writer import FORMAT, write
 
@@ -34,8 +34,7 @@ def save(estimator: Any, model: FittedModel | None) -> dict[str, Any]:
 def restore(estimator: Any, state: dict[str, Any]) -> None:
     """Give an empty instance a saved state."""
     _check_format(state, type(estimator).__name__)
-    _complete_parts(state)
-    vars(estimator).update(_defaults(type(estimator)) | state["attributes"])
+    vars(estimator).update(default_arguments(type(estimator)) | state["attributes"])
     if state["fitted"]:
         estimator._schema, estimator._model = READERS[state["format"]](state["fitted"])
         vars(estimator).update(_derived(estimator))
@@ -64,22 +63,6 @@ def _check_format(state: dict[str, Any], owner: str) -> None:
 
 def _derived(estimator: Any) -> dict[str, Any]:
     return estimator._attributes(estimator._schema, estimator._model.describe())
-
-
-def _defaults(cls: type) -> dict[str, Any]:
-    """Return the arguments' defaults, which stand in for those added since a model was saved."""
-    arguments = inspect.signature(cls).parameters.values()
-    return {each.name: each.default for each in arguments if each.default is not each.empty}
-
-
-def _complete_parts(saved: Any) -> None:
-    """Give each of our priors, likelihoods, effects and settings the arguments that it predates."""
-    if isinstance(saved, BaseEstimator) and type(saved).__module__.startswith("latentmtl"):
-        vars(saved).update(_defaults(type(saved)) | vars(saved))
-        saved = vars(saved)
-    if isinstance(saved, dict | list | tuple):
-        for each in saved.values() if isinstance(saved, dict) else saved:
-            _complete_parts(each)
 
 
 def _requests(request: Any) -> dict[str, dict[str, Any]]:

@@ -120,6 +120,10 @@ def has_unequal_noise(fit: RoughFit) -> bool:
     squares, freedom = residual_squares(evidence.matrix, counts, mean, varying)
     if (has_spare := freedom > 0.5).sum() < 2:
         return False
+    # Fewer distinct rows than weights are fitted exactly, and repeats of them show no noise.
+    lacks_rank = freedom > counts - varying.sum() + 0.5
+    if np.mean((lacks_rank & (squares < 1e-4 * evidence.matrix[:, -1, -1]))[has_spare]) > 0.5:
+        return False
     freedom = freedom[has_spare]
     # Neither rounding error nor a tie between two rounded targets proves a task quiet.
     least = 1e-8 + 1e-4 * squares[has_spare].sum() / freedom.sum()

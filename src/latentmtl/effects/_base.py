@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
+from latentmtl._part import Part
 from latentmtl._rows.blocks import Block, BlockEstimate
 from latentmtl._rows.scaling import Moments, reciprocal
 from latentmtl._typing import Array
@@ -83,7 +83,7 @@ class EffectRows:
         return origin, reciprocal(spread)
 
 
-class Effect(BaseEstimator):
+class Effect(Part):
     """Base class of the effects.
 
     A subclass names its :meth:`columns`, and turns them into :meth:`blocks` of coefficients. The

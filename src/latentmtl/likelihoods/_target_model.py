@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import logit
-from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 
 from latentmtl._numerics.solvers import invert_cdf
+from latentmtl._part import Part
 from latentmtl._typing import Array
 from latentmtl.likelihoods._classes import likeliest
 from latentmtl.likelihoods._deviance import deviance, explained_deviance
 from latentmtl.likelihoods._predictor import Predictor, averaged_cdf
 
 
-class TargetModel(BaseEstimator, ABC):
+class TargetModel(Part, ABC):
     """What kind of target it is, and what a linear predictor says of it. See ``Likelihood``."""
 
     is_classifier: ClassVar[bool] = False

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
+from latentmtl._part import Part
 from latentmtl._typing import Array
 from latentmtl.priors._initial_fit import InitialFit
 from latentmtl.priors._moves import CurrentFit, Move
@@ -82,7 +82,7 @@ class Expansion:
     information: Array
 
 
-class Prior(BaseEstimator, ABC):
+class Prior(Part, ABC):
     """Base class of the priors on the latent variable s.
 
     A prior sees each task's log-likelihood as a quadratic in s, whatever the likelihood and the
