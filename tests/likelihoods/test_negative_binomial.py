@@ -28,6 +28,19 @@ def test_every_prior_learns_the_shape(prior):
     assert model.adapt(X, y, task=task + 60).likelihood_.shape_ == model.likelihood_.shape_
 
 
+@pytest.mark.parametrize("size", [1e7, 1e10, 1e13])
+def test_the_shape_of_huge_counts_is_that_of_their_rates(size):
+    rng, task = np.random.default_rng(0), np.arange(400) % 20
+    X = rng.normal(size=(400, 1))
+    rate = np.exp(0.3 * X[:, 0] + rng.normal(0, 0.4, 20)[task]) * rng.gamma(5, 0.2, 400)
+    modest, huge = (
+        LatentMTL(0, likelihood="negative_binomial").fit(X, rng.poisson(each * rate), task=task)
+        for each in (1e5, size)
+    )
+    assert huge.likelihood_.shape_ == pytest.approx(modest.likelihood_.shape_, rel=0.01)
+    assert_allclose(huge.coef_, modest.coef_, atol=0.005)
+
+
 def test_poisson_counts_give_the_poisson_fit():
     X, y, task = simulate(1e9)
     fits = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, digamma, expit, gammaln
+from scipy.special import betainc, betaln, digamma, expit, gammaln
 
 from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
@@ -15,6 +15,8 @@ from latentmtl.likelihoods._predictor import Predictor
 
 _LOG_SHAPES = (np.log(1e-3), np.log(1e5))
 _MOST_LOG_MEAN = 150.0
+_FAR_TAIL = 16.0
+"""Log-odds above which ``log(1 + exp(-t))`` is ``exp(-t)`` to seven digits."""
 
 
 class NegativeBinomialLikelihood(Likelihood):
@@ -103,10 +105,21 @@ class NegativeBinomialLikelihood(Likelihood):
             np.zeros(log_odds.shape), log_odds, variance
         )
         constant, first, second = self._on_counts(self._in_log_shape, y)
-        total, direct = y + shape, first + shape * failure
+        total = y + shape
+        value = constant + y * mean + total * failure
         slope, curvature = y + total * failure_slope, total * bend
+        if (is_far := log_odds - 1.5 * variance > _FAR_TAIL).any():
+            # Huge counts would multiply the logistic's rounding, so its tail is taken exactly.
+            tail = rate_of(0.5 * variance - log_odds)
+            far = -betaln(y + 1, shape) - np.log(total) - shape * log_odds - total * tail
+            value, slope, curvature, failure = np.where(
+                is_far,
+                np.broadcast_arrays(far, total * tail - shape, total * tail, -log_odds - tail),
+                np.broadcast_arrays(value, slope, curvature, failure),
+            )
+        direct = first + shape * failure
         statistics = direct - slope, curvature + 2 * shape * failure_slope - direct - second
-        return (constant + y * mean + total * failure, slope, curvature), statistics
+        return (value, slope, curvature), statistics
 
     _row_derivatives = expectation_and_statistics
 
