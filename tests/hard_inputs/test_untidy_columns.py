@@ -27,7 +27,7 @@ def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
 
 
-@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434])
+@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434, 2020, 2039, 2096])
 def test_no_untidy_table_is_far_worse_than_a_pooled_model(seed):
     assert max(messy.loss_ratios(messy.messy_table(seed))[:2]) <= 1.5
 
@@ -237,6 +237,16 @@ def test_a_line_that_the_tail_bears_out_is_extended(case):
     with pytest.warns(DataWarning, match="extend a straight line"):
         predicted = model.predict(far, task=0)
     assert_allclose(predicted, model.intercept_[0] + far @ model.coef_[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_an_ordinary_column_is_extended_only_if_its_slope_is_clear(slope):
+    rng, task = np.random.default_rng(1), np.repeat(np.arange(20), 5)
+    X = rng.normal(size=(100, 1))
+    y = rng.normal(size=20)[task] + slope * X[:, 0] + rng.normal(size=100)
+    with pytest.warns(DataWarning, match="straight line" if slope else "held level"):
+        predicted = fit(X, y, task).predict([[1e4]], task=0)[0]
+    assert predicted == pytest.approx(1e4 * slope, rel=0.2, abs=3 * y.std())
 
 
 @pytest.mark.parametrize("levels_off", [False, True])

@@ -57,6 +57,12 @@ def test_a_slip_in_a_feature_is_set_aside_and_named():
     assert "day=999 in task 2 (position 25)" in note(pickle.loads(pickle.dumps(model)))
 
 
+def test_a_slip_is_no_part_of_the_training_range():
+    model = fit(X.assign(day=changed(DAY, 25, 999)), Y)
+    with pytest.warns(DataWarning, match="'day' reaches 999, but in training it ran from 0 to 9"):
+        model.predict(X[:1].assign(day=999))
+
+
 def test_a_slip_that_lies_within_the_range_of_y():
     y = Y * 3.0 ** (TASK % 5)
     model = fit(X, changed(y, 2, 10 * y[2]))

@@ -18,7 +18,7 @@ from latentmtl._selection.search import BestRun, Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
-from latentmtl._selection.tails import may_level_off, rate_ceilings
+from latentmtl._selection.tails import may_level_off, rate_ceilings, without_clear_slope
 from latentmtl._selection.trial_rows import in_weight_space
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
@@ -86,14 +86,19 @@ def with_column_range(
     ceiling: Array | float = np.inf
     # A rate would explode, however straight its logarithm has been.
     holds: Array | bool = likelihood.log_link and bool(population.regularization)
+    # With time, a column may just grow.
+    is_judged = bool(population.regularization) and model.series is None
+    is_unbounded = likelihood.identity_link or likelihood.log_link
+    is_unclear = is_judged and is_unbounded and without_clear_slope(profile, found)
     if earlier is not None:
-        holds, ceiling = earlier.holds_columns, earlier.ceiling
-    elif population.regularization and model.series is None:  # With time, a column may just grow.
+        holds = earlier.holds_columns & (profile.is_skewed | likelihood.log_link)
+        ceiling = earlier.ceiling
+    elif is_judged:
         if likelihood.identity_link:
             holds = may_level_off(source, profile, found, population.scaling.y_origin)
         elif likelihood.log_link:
             ceiling = rate_ceilings(source, profile, found)
-    seen = replace(ColumnRange.of(profile, found, population, holds), ceiling=ceiling)
+    seen = replace(ColumnRange.of(profile, found, population, holds, is_unclear), ceiling=ceiling)
     return replace(model, column_range=seen)
 
 

@@ -53,7 +53,8 @@ def without_gross_errors(
     extra, seen, model = fit(source)
     if not isinstance(model, VariationalModel) or not _is_protected(model, specification):
         return extra, seen, model
-    judge = _Judge(seen, model, source.counts)
+    extremes = None if seen.profile is None else seen.profile.extremes
+    judge = _Judge(seen, model, source.counts, extremes)
     first = extra, seen, replace(model, record=replace(model.record, error_limit=judge.limit))
     if not (judge.is_needed and (suspects := judge.suspects()).any()):
         return first
@@ -65,7 +66,7 @@ def without_gross_errors(
         return result
 
     extra, seen, model = fit_without(judge.rows, suspects)
-    judge = _Judge(seen, model, source.counts)
+    judge = _Judge(seen, model, source.counts, extremes)
     rows, (errors, columns) = judge.rows, judge.errors()
     if not errors.any():
         return first
@@ -108,13 +109,14 @@ class _Judge:
     source: Source
     model: VariationalModel
     counts: Array  # (K,) before any row was set aside
+    extremes: Array | None  # (2, F) of the columns, likewise
 
     @cached_property
     def _columns(self) -> Array:
         """The features that have values farther out than normal ones."""
-        if (profile := self.source.profile) is None:
+        if (profile := self.source.profile) is None or self.extremes is None:
             return np.zeros(0, np.intp)
-        reach = np.abs(profile.extremes - profile.mean).max(0)
+        reach = np.abs(self.extremes - profile.mean).max(0)
         return np.flatnonzero(reach > profile.spread * beyond_normal(self.counts.sum()))
 
     @cached_property

@@ -34,18 +34,20 @@ class ColumnRange:
         model: Description,
         population: Population,
         holds_columns: Array | bool,
+        is_unclear: Array | bool,
     ) -> Self:
         """Set the margins by what each column can do to some task's prediction.
 
         A skewed column may go as far as doubles a rate, or moves y by a standard deviation. No
-        column may multiply a rate by more than 100.
+        column may multiply a rate by more than 100. An ordinary column whose slope ``is_unclear``
+        is held once it has gone both that far and the width of its range.
         """
         is_log = population.likelihood.log_link
         slopes = np.abs(model.coef[:, 1:]) + (
             0.0 if model.coef_std is None else model.coef_std[:, 1:]
         )
         per_unit = 1 / np.maximum(slopes.max(0), 1e-200)
-        ordinary = _WIDTHS * np.ptp(profile.extremes, axis=0)
+        ordinary = np.where(is_unclear, 1.0, _WIDTHS) * np.ptp(profile.extremes, axis=0)
         if is_log:
             narrow, ordinary = np.log(2) * per_unit, np.minimum(ordinary, np.log(100) * per_unit)
         else:
@@ -57,7 +59,7 @@ class ColumnRange:
         reach = np.where(twins, margin * reciprocal(profile.spread), np.inf).min(1, initial=np.inf)
         is_twin = np.asarray(twins.any(1))
         margin[is_twin] = reach[is_twin] * profile.spread[is_twin]
-        holds_columns = np.logical_or(is_twin, holds_columns)
+        holds_columns = is_twin | holds_columns | is_unclear
         return cls(_rounded_out(profile.extremes), margin, holds_columns)
 
     def including(self, X: Matrix) -> Self:

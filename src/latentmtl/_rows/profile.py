@@ -95,6 +95,10 @@ def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Arra
             share, task, totals = members.sum(0), np.zeros(len(X), np.intp), np.zeros((1, width))
         else:
             task, totals = rows.task[block], by_task
+            if not np.all(is_kept := share > 0):  # Rows that were set aside are no extremes.
+                X, share, task = X[is_kept], share[is_kept], task[is_kept]
+            if not len(X):
+                continue
         sums = products, powers, totals, extremes
         profile_sums(X, share, task, scaling.origin, scaling.factor, *sums)
     return products, powers, by_task, extremes

@@ -59,28 +59,71 @@ def may_level_off(
     return result
 
 
+def without_clear_slope(profile: ColumnProfile, model: Description) -> Array:
+    """Mark the ordinary columns whose slope may be noise in every task."""
+    std: Any = model.coef_std
+    is_clear = (np.abs(model.coef[:, 1:]) > _CLEAR * std[:, 1:]).any(0)
+    return ~(is_clear | profile.is_skewed | profile.is_flag) & _is_alone(profile, model)
+
+
+def _is_alone(profile: ColumnProfile, model: Description) -> Array:
+    """Mark the columns whose own slope says what they do over their range."""
+    # A twin may cancel the slope, and a slope within tasks does not span the column's range.
+    result = (np.abs(profile.correlation) > TWINS).sum(1) == 1
+    result[[j - 1 for j in model.between_coef]] = False
+    return result
+
+
 def rate_ceilings(source: Source, profile: ColumnProfile, model: Description) -> Array:
     """Return where to hold each column whose line overshoots even within the training rows.
 
     Under a log link the many small values set the slope. If that takes a typical row far above the
-    largest rate that was seen, the column is held where the line meets the mean rate of the rows
-    beyond.
+    largest rate that was seen, or less far in several tasks, the column is held where the line
+    meets the mean rate of the rows beyond.
     """
     result, slopes = np.full(len(profile.mean), np.inf), model.mean[1:]
-    # A twin may cancel the slope, and a slope within tasks does not span the column's range.
-    is_alone = (np.abs(profile.correlation) > TWINS).sum(1) == 1
-    is_alone[[j - 1 for j in model.between_coef]] = False
-    if not (may_explode := profile.has_long_tail & is_alone & (slopes > 0)).any():
+    if not (may_explode := profile.has_long_tail & _is_alone(profile, model) & (slopes > 0)).any():
         return result
     largest = max(_of_each_part(source, partial(_top, model.likelihood)))
     room = largest - model.mean[0] - slopes @ profile.mean
-    explodes = may_explode & (slopes * (profile.extremes[1] - profile.mean) > room + _FAR_ABOVE)
-    for j in np.flatnonzero(explodes & (room > 0)).tolist():
+    excess = slopes * (profile.extremes[1] - profile.mean) - room
+    for j in np.flatnonzero(may_explode & (excess > 0) & (room > 0)).tolist():
+        if excess[j] <= _FAR_ABOVE:
+            meets = profile.mean[j] + room / slopes[j]
+            if _excess_in_tasks(source, model, largest, j, meets) <= _FAR_ABOVE:
+                continue
         rise = np.linspace(0, room, 30)
         grid = profile.mean[j] + rise / slopes[j]
         add_up = partial(_rates_beyond, model.likelihood, largest, j, grid)
         total, count = np.sum(_of_each_part(source, add_up), axis=0)
         result[j] = grid[np.argmax(count * np.exp(rise - room) >= total)]
+    return result
+
+
+def _excess_in_tasks(
+    source: Source, model: Description, largest: float, j: int, meets: float
+) -> float:
+    """Add up, over the tasks, how far the logarithm of a rate goes above the ``largest`` seen.
+
+    A sound rate of ten times that has about one chance in ten, and such chances multiply. A row
+    counts as far as both its task's weights and the column's line beyond ``meets`` take it there.
+    """
+    coef, total = model.coef, np.zeros(len(model.coef))
+    above = partial(_most_above, largest, j, meets, model.mean[1 + j])
+    for tasks, part in source.map(lambda tasks: partial(above, coef[tasks])):
+        total[tasks] = np.maximum(total[tasks], part)
+    return float(total.sum())
+
+
+def _most_above(
+    largest: float, j: int, meets: float, slope: float, coef: Array, rows: Rows
+) -> Array:
+    long, row = rows.by_observation()
+    of_line = slope * (dense(rows.X[:, [j]]).ravel()[row] - meets)
+    far, result = np.flatnonzero(of_line > 0), np.zeros(len(coef))
+    X, task = dense(rows.X[np.arange(rows.X.shape[0])[row][far]]), long.observations()[1][far]
+    fitted = coef[task, 0] + (X * coef[task, 1:]).sum(1)
+    np.maximum.at(result, task, np.minimum(of_line[far], fitted - largest))
     return result
 
 
