@@ -1,5 +1,7 @@
 """Series that a plain autoregression gets wrong."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -221,3 +223,32 @@ def test_a_fit_that_cannot_have_its_memory_is_refused(monkeypatch):
     monkeypatch.setattr("latentmtl._fitting.series.memory_limit", lambda: 1e4)
     with pytest.raises(ValueError, match="Fitting 10 series with 200 rows needs about"):
         model(Drift("time")).fit(*walks())
+
+
+def of_unequal_sizes(slopes_follow, seed=1):
+    (X, task, *_), rng = grid(40, 50), np.random.default_rng(seed)
+    size, X["x"] = np.exp(1.5 * rng.normal(size=40)), rng.normal(size=2000)
+    slope = rng.normal(0.5, 0.1, 40) * (size if slopes_follow else 1.0)
+    rest = 3 + 0.15 * rng.normal(size=(40, 50)).cumsum(1).ravel() + rng.normal(0, 0.5, 2000)
+    return X, size[task] * rest + slope[task] * X["x"].to_numpy(), slope, size
+
+
+@pytest.mark.parametrize("slopes_follow", [True, False])
+def test_slopes_are_right_in_series_of_very_unequal_size(slopes_follow):
+    errors = np.empty((5, 40))
+    for seed in range(5):
+        X, y, slope, size = of_unequal_sizes(slopes_follow, seed)
+        fit = model(Drift("time")).fit(X, y)
+        assert getattr(fit.likelihood_, "scale_power_", 0) == slopes_follow
+        assert fit.mean_coef_[0] == pytest.approx(slope.mean(), rel=0.15)
+        errors[seed] = ((fit.coef_[:, 0] - slope) / fit.coef_std_[:, 0])[size.argsort()]
+    assert 0.7 < rmse(errors, 0) < 1.4
+    assert rmse(errors[:, -4:], 0) < 1.6  # The largest series.
+
+
+def test_a_large_series_that_comes_later_gets_a_slope_of_its_size():
+    X, y, slope, size = of_unequal_sizes(True)
+    is_late = X["task"] == size.argmax()
+    fit = pickle.loads(pickle.dumps(model(Drift("time")).fit(X[~is_late], y[~is_late])))
+    fit = fit.adapt(X[is_late], y[is_late])
+    assert fit.coef_[-1, 0] == pytest.approx(slope[size.argmax()], rel=0.25)

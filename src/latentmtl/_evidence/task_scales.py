@@ -33,6 +33,7 @@ class ScalePrior:
     exact_noise: float = 0.0  # the variance that a task with no residuals is taken to have
     mean_size: float = 1.0  # of ``s^power`` over the fitted tasks
     size_variance: float = 0.0  # over them, once it is divided by that mean
+    are_known: bool = False  # from the dynamics of series, so that none is inferred here
 
     def curves(self, evidence: Any, counts: Array) -> ScaleCurves:
         """Decompose evidence at unit noise, which holds no effects."""
@@ -50,6 +51,8 @@ class ScalePrior:
 
     def without_rows(self) -> Array:
         """Return the relative noise variance of a task with no rows, and its degrees of freedom."""
+        if self.are_known:
+            return np.array([1.0, np.inf])
         log_relative, freedom = as_gamma(np.zeros(1), np.array([self.law.deviation**2]))
         return np.r_[np.exp(log_relative), freedom]
 
@@ -73,6 +76,12 @@ class TaskScales:
     freedom: Array  # (K,) the degrees of freedom of that
     correction: Array  # (K,) the log-evidence with s integrated out, less that at this s
     padding: Array  # (K,) the squares from ``ScaleCurves.with_noise_if_exact``
+
+    @classmethod
+    def known(cls, prior: ScalePrior, relative: Array, counts: Array) -> "TaskScales":
+        """Take scales as given, for whitened evidence that has been multiplied by ``relative``."""
+        freedom, correction = np.full(len(counts), np.inf), 0.5 * counts * np.log(relative)
+        return cls(prior, relative, freedom, correction, np.zeros(len(counts)))
 
     def normalised(self, has_rows: Array) -> "TaskScales":
         """Let the sizes of these tasks average one."""

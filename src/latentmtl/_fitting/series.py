@@ -67,7 +67,8 @@ def fit_series(
         )
     last = learn_dynamics(rows, specification, subset, report)
     pooling = last.series.pooling.centred_on(last.series.log_variances)
-    fitted = FittedSeries.of(last._replace(series=last.series.moved(pooling=pooling)))
+    last = last._replace(series=last.series.moved(pooling=pooling))
+    fitted = FittedSeries.of(last)
     source = fitted.source()
     specification = _on_whitened(specification, last, source)
     plan = cost.plan(source, specification)
@@ -207,7 +208,7 @@ def _check_memory(panel: Panel, rules: Rules) -> None:
 
 def _on_whitened(specification: Specification, last: Step, source: Source) -> Specification:
     """Return the settings for evidence that has nothing left of the likelihood to learn."""
-    likelihood: Any = Settled(last.series.likelihood)
+    likelihood: Any = Settled(last.series.likelihood, last.series.scales)
     return replace(specification, likelihood=likelihood, layout=source.layout)
 
 

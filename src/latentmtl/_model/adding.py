@@ -4,7 +4,7 @@ This is behind ``adapt``, ``partial_fit`` and ``log_evidence``, with or without 
 """
 
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from latentmtl._em.problem import EStep, Problem
 from latentmtl._em.scales import with_inferred_scales
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, union
+from latentmtl._evidence.task_scales import TaskScales
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
+from latentmtl._model.series import FittedSeries
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._rows.scaling import reciprocal
@@ -96,18 +98,21 @@ class Addition:
 
     @classmethod
     def replacing(
-        cls, before: TaskPosteriors, effects: FittedEffects | None, source: Source
+        cls, before: TaskPosteriors, effects: FittedEffects | None, series: FittedSeries
     ) -> Self:
-        """Take the E-step on a source that has all the rows of these tasks, in their order."""
-        population, n_tasks = before.population, len(before.is_new)
+        """Take the E-step on series that have all the rows of these tasks, in their order."""
+        population, n_tasks, source = before.population, len(before.is_new), series.source()
         centres, centring = before.centres, population.centring
         if centring is not None:
             has_rows = source.counts[:, None] > 0
             centres = np.where(has_rows, source.centres(centring, population.scaling), centres)
         table = cast(SummedTable, source.table(population.scaling, False, centring, centres))
-        nothing = cast(WeightEvidence, table.evidence).weighted(np.zeros(n_tasks))
+        evidence, relative = cast(WeightEvidence, table.evidence), series.series.scales
+        if population.scales is not None and relative is not None:
+            table = replace(table, evidence=evidence.weighted(relative))
+        nothing = evidence.weighted(np.zeros(n_tasks))
         earlier = replace(before.statistics, evidence=(nothing,), counts=np.zeros(n_tasks))
-        return cls._solved(before, effects, table, earlier, centres, source.layout)
+        return cls._solved(before, effects, table, earlier, centres, source.layout, relative)
 
     @classmethod
     def of_no_rows(cls, before: TaskPosteriors, effects: FittedEffects | None) -> Self:
@@ -129,6 +134,7 @@ class Addition:
         earlier: SufficientStatistics,
         centres: Array,
         layout: Layout,
+        relative: Array | None = None,
     ) -> Self:
         population = before.population
         likelihood = for_tasks(population.likelihood, before.subset.index)
@@ -148,6 +154,11 @@ class Addition:
 
         if population.scales is None:
             run = solved(problem)
+        elif population.scales.are_known:
+            own: Any = term
+            relative = before.noise[0] if relative is None else relative
+            scales = TaskScales.known(population.scales, relative, own.sums.counts)
+            run = solved(replace(problem, term=replace(own, scales=scales)))
         else:
             relative = before.noise[0] / earlier.typical_noise
             run = with_inferred_scales(problem, population.scales, relative, solved)

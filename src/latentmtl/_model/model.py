@@ -440,7 +440,7 @@ class VariationalModel(FittedModel):
         tasks = self.posteriors(subset).with_all_known()
         rows = in_memory(source).renumbered(subset.index, len(tasks.is_new))
         series = self.series.extended(rows, self.effects)
-        return series, Addition.replacing(tasks, self.effects, series.source())
+        return series, Addition.replacing(tasks, self.effects, series)
 
     def as_new_tasks(self, subset: TaskSubset) -> TaskSubset:
         if self.population.is_flat:
@@ -455,14 +455,14 @@ class VariationalModel(FittedModel):
         tasks = self.posteriors(self.as_new_tasks(subset))
         if self.series is not None:
             alone = self.series.alone(in_memory(source))
-            return Addition.replacing(tasks, self.effects, alone.source()).bound
+            return Addition.replacing(tasks, self.effects, alone).bound
         return Addition.of(tasks, self.effects, source, are_alone=True).bound
 
     def conditional_log_evidence(self, source: Source, subset: TaskSubset) -> float:
         """Return the bound for new tasks given the fitted ones: log p(both) - log p(fitted)."""
         if self.series is not None:
             fitted = self.posteriors(self.select(np.arange(self.n_tasks)))
-            before = Addition.replacing(fitted, self.effects, self.series.source())
+            before = Addition.replacing(fitted, self.effects, self.series)
             return self._with_series_extended(source, subset)[1].bound - before.bound
         if not self.population.prior.ordered and self.effects is None:  # They are independent.
             return self.log_evidence(source, subset)

@@ -298,7 +298,8 @@ class Filtered:
             unit * self.query.unmelted(self.variance),
         )
         if not has_tails.any():
-            return replace(predictor, noise=np.array([noise, np.full(noise.shape, np.inf)]))
+            certain = np.array([noise, np.full(noise.shape, np.inf)])
+            return replace(predictor, noise=certain, noise_factor=None)
         # All branches have one noise, so that is the least, and the rest is in their variance.
         shape, least = (-1, *noise.shape), np.where(has_tails, SCALES[0], 1.0) * noise
         scales, shares = (each.reshape(-1, *[1] * noise.ndim) for each in (SCALES, SCALE_SHARES))

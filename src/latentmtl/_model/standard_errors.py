@@ -53,7 +53,9 @@ def between_covariance(population: Population, states: TaskStates, record: FitRe
     own = np.tensordot(shares, factors @ factors.swapaxes(1, 2), 1) + mixing @ latent @ mixing.T
     if population.scales is None:
         return own
-    return (1 + population.scales.size_variance) * own + _from_sizes(population, states, record)
+    is_scaled = population.scales.is_scaled
+    widening = 1 + population.scales.size_variance * np.outer(is_scaled, is_scaled)
+    return widening * own + _from_sizes(population, states, record)
 
 
 def _from_sizes(population: Population, states: TaskStates, record: FitRecord) -> Array:

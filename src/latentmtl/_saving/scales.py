@@ -23,6 +23,7 @@ def write_scales(prior: ScalePrior) -> Saved:
         "exact_noise": prior.exact_noise,
         "mean_size": prior.mean_size,
         "size_variance": prior.size_variance,
+        "are_known": prior.are_known,
     }
 
 
@@ -38,4 +39,5 @@ def read_scales(saved: Saved) -> ScalePrior:
         exact_noise=saved["exact_noise"],
         mean_size=saved["mean_size"],
         size_variance=saved["size_variance"],
+        are_known=saved.get("are_known", False),
     )

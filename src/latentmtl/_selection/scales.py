@@ -31,7 +31,7 @@ _SIGNIFICANCE = 1e-3
 """Of the test for unequal noise. What it misses is too slight to change a prediction."""
 _SLIGHT = 0.1
 """With a smaller deviation of ``log s^2``, the tasks' intervals would differ by under 5%."""
-_CLEAR_GAIN = 2.0
+CLEAR_GAIN = 2.0
 """The log-evidence that the power must earn."""
 _CLEAR_TREND = 2.5
 """In standard errors."""
@@ -160,9 +160,7 @@ class _Rows:
 
     def _extended(self, values: Array, of_effects: Any) -> Array:
         """Append the entry of any scaled effects to those of the weights, on the last axis."""
-        return (
-            np.insert(values, values.shape[-1], of_effects, -1) if self.scales_effects else values
-        )
+        return _appended(values, of_effects) if self.scales_effects else values
 
     def first(self, may_have_power: bool) -> tuple[ScalePrior, ScaleCurves]:
         """Learn the law from a fit with equal noise, with a power if that pays."""
@@ -194,12 +192,12 @@ class _Rows:
             relative = prior.scales(found).relative
         if self._follows_level(plain, curves):  # Only sizes can keep the mean of such tasks.
             return prior, found
-        if with_power > value + _CLEAR_GAIN:
+        if with_power > value + CLEAR_GAIN:
             # The centre's freedom must not count for the power.
             centre = self._centre(plain, of_plain)
             without = replace(plain, centre=centre, factor=self._factor(centre))
             value = with_best_law(without, without.curves(self.evidence, self.counts))[1]
-        return (prior, found) if with_power > value + _CLEAR_GAIN else (plain, curves)
+        return (prior, found) if with_power > value + CLEAR_GAIN else (plain, curves)
 
     def _follows_level(self, prior: ScalePrior, curves: ScaleCurves) -> bool:
         """Say whether the noisier tasks lie higher, or lower, beyond chance."""
@@ -231,7 +229,9 @@ class _Rows:
     def refitted(self, prior: ScalePrior, curves: ScaleCurves, refit: Refit) -> RoughFit:
         """Fit again under the scales that this law gives."""
         setup, run = self.fit.setup, self.fit.run
-        scales = self.with_pivot(prior.scales(curves).normalised(setup.table.counts > 0))
+        scales = prior.scales(curves).normalised(setup.table.counts > 0)
+        if prior.law.power:
+            scales = with_pivot(scales, self.fit, self._marginals(scales.prior, scales.relative))
         start = run.release().state._replace(likelihood=np.log([prior.law.noise]))
         return refit(setup.with_scales(scales), start)
 
@@ -273,46 +273,57 @@ class _Rows:
         )
         return marginal.matrix / spread[:, None, None]
 
-    @property
-    def _prior_on_mean(self) -> tuple[Array, Array]:
-        """Which mean weights the fit learns, and the precision of its prior on them."""
-        prior, state = self.fit.setup.problem.loadings_prior, self.fit.run.state
-        width = state.loadings.shape[1]
-        precision = prior.matrix(state.loadings, state.roots)[::width, ::width]
-        free = self._extended(prior.free(state.loadings.shape)[:, 0], True)
-        return free, self._extended(self._extended(precision, 0.0).T, np.eye(len(free))[-1])
-
     def _centre(self, prior: ScalePrior, relative: Array) -> Array:
         """Find the centre by generalised least squares."""
-        total, (free, precision) = self._marginals(prior, relative).sum(0), self._prior_on_mean
+        total, (free, precision) = (
+            self._marginals(prior, relative).sum(0),
+            _prior_on_mean(self.fit, self.scales_effects),
+        )
         result = np.zeros(len(free))
         result[free] = solve(
             (total[:-1, :-1] + precision)[np.ix_(free, free)], -total[-1, :-1][free]
         )
         return result
 
-    def with_pivot(self, scales: TaskScales) -> TaskScales:
-        """Regress the weights on the sizes c, as ``mean + (c - 1) slope``, and keep where c is 0.
 
-        The marginals weigh a task by ``1 / c^2``. Weighing it by ``1 / c`` makes the residuals add
-        up to zero, so that the fit's mean is that of all tasks, and not of the many small ones.
-        """
-        prior, (free, precision) = scales.prior, self._prior_on_mean
-        if (units := prior.units(scales.relative, self.fit.setup.table.counts > 0)) is None:
-            return scales
-        weights = units.size * (units.size - 1) ** np.arange(3)[:, None]
-        first, mixed, second = np.tensordot(weights, self._marginals(prior, scales.relative), 1)
-        curvature = np.block(
-            [
-                [first[:-1, :-1] + precision, mixed[:-1, :-1]],
-                [mixed[:-1, :-1], second[:-1, :-1] + precision],
-            ]
-        )
-        free, found = (
-            np.r_[free, free & self._extended(prior.is_scaled, True)],
-            np.zeros(len(curvature)),
-        )
-        slope = -np.r_[first[-1, :-1], mixed[-1, :-1]]
-        found[free] = solve(curvature[np.ix_(free, free)], slope[free])
-        pivot = np.subtract(*np.split(found, 2))[: len(prior.pivot)]
-        return replace(scales, prior=replace(prior, pivot=pivot))
+def _appended(values: Array, last: Any) -> Array:
+    return np.insert(values, values.shape[-1], last, -1)
+
+
+def _prior_on_mean(fit: RoughFit, scales_effects: bool) -> tuple[Array, Array]:
+    """Return which mean weights the fit learns, and the precision of its prior on them."""
+    prior, state = fit.setup.problem.loadings_prior, fit.run.state
+    width = state.loadings.shape[1]
+    precision = prior.matrix(state.loadings, state.roots)[::width, ::width]
+    free = prior.free(state.loadings.shape)[:, 0]
+    if not scales_effects:
+        return free, precision.T
+    return _appended(free, True), _appended(_appended(precision, 0.0).T, np.eye(len(free) + 1)[-1])
+
+
+def with_pivot(scales: TaskScales, fit: RoughFit, marginals: Array) -> TaskScales:
+    """Regress the weights on the sizes c, as ``mean + (c - 1) slope``, and keep where c is 0.
+
+    The marginals weigh a task by ``1 / c^2``. Weighing it by ``1 / c`` makes the residuals add
+    up to zero, so that the fit's mean is that of all tasks, and not of the many small ones.
+    """
+    prior, (free, precision) = scales.prior, _prior_on_mean(fit, scales.prior.scales_effects)
+    if (units := prior.units(scales.relative, fit.setup.table.counts > 0)) is None:
+        return scales
+    weights = units.size * (units.size - 1) ** np.arange(3)[:, None]
+    first, mixed, second = np.tensordot(weights, marginals, 1)
+    curvature = np.block(
+        [
+            [first[:-1, :-1] + precision, mixed[:-1, :-1]],
+            [mixed[:-1, :-1], second[:-1, :-1] + precision],
+        ]
+    )
+    is_scaled = _appended(prior.is_scaled, True) if prior.scales_effects else prior.is_scaled
+    free, found = (
+        np.r_[free, free & is_scaled],
+        np.zeros(len(curvature)),
+    )
+    slope = -np.r_[first[-1, :-1], mixed[-1, :-1]]
+    found[free] = solve(curvature[np.ix_(free, free)], slope[free])
+    pivot = np.subtract(*np.split(found, 2))[: len(prior.pivot)]
+    return replace(scales, prior=replace(prior, pivot=pivot))

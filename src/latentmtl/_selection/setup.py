@@ -97,7 +97,7 @@ class Setup:
     @property
     def scales(self) -> TaskScales | None:
         """The tasks' scales, if they have any."""
-        return self.term.scales if isinstance(self.term, NoiseTerm) else None
+        return getattr(self.term, "scales", None)
 
     def with_scales(self, scales: TaskScales) -> Self:
         """Return the same set-up with these scales for the tasks' Gaussian noise."""

@@ -19,6 +19,7 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
+from latentmtl._selection.known_scales import with_known_scales_if_they_pay
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
@@ -189,6 +190,8 @@ class StructureSearch:
         fit = self._with_mean_prior(setup, correlation)
         if may_have_scales(setup):
             fit = with_scales_if_needed(fit, self._fit)
+        elif has_tasks:
+            fit = with_known_scales_if_they_pay(fit, self._fit)
         if fit.setup.scales is not None:
             fit = self._with_mean_prior(fit.setup, correlation, fit.run.state)
         if (found := self._with_correlated_trials(fit)) is not fit:

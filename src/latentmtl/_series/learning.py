@@ -101,6 +101,13 @@ class Series:
         return size * np.exp(self.log_variances)
 
     @property
+    def scales(self) -> Array | None:
+        """Each task's variances over those of a typical one, if tasks have their own noise."""
+        if not self.rules.has_outliers:
+            return None
+        return np.exp(self.pooling.log_scales(self.log_variances))
+
+    @property
     def influence(self) -> Array:
         """How much each task's rows count in what tasks share."""
         precision = self.loadings**2 / self.step_variances

@@ -112,13 +112,17 @@ class Pooling:
         posterior = invert(curvature + np.linalg.inv(self.covariance))[0]
         return np.einsum("kij,kij->k", posterior, curvature)
 
+    def log_scales(self, log_variances: Array) -> Array:
+        """Return the part of each task's departures that all its log variances have in common."""
+        direction, precision = self._directions[:, -1], np.linalg.inv(self.covariance)
+        return self.spreads[-1] * (log_variances - self.mean) @ precision @ direction
+
     def centred_on(self, log_variances: Array) -> Self:
         """Move the mean to the average scale of these tasks, so that it describes a typical one.
 
         Among few tasks, the prior on the mean can hold it away from them all.
         """
-        direction, precision = self._directions[:, -1], np.linalg.inv(self.covariance)
-        shift = self.spreads[-1] * (log_variances.mean(0) - self.mean) @ precision @ direction
+        direction, shift = self._directions[:, -1], self.log_scales(log_variances.mean(0))
         spread = max(self.spreads[-1] - shift**2, min(self.spreads[-1], _USUAL_SPREAD / 4))
         return replace(
             self, mean=self.mean + shift * direction, spreads=np.append(self.spreads[:-1], spread)
