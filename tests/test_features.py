@@ -175,7 +175,10 @@ def save(case, model):
 
 def compact(case, model):
     later = case.X.assign(time=case.X["time"] + 1000) if "time" in case.X else case.X
-    assert_allclose(case.predictions(model.compact(), later), case.predictions(model, later))
+    rounding = 0.0 if getattr(model._model, "series", None) is None else 1e-6
+    found, expected = (case.predictions(each, later) for each in (model.compact(), model))
+    # So far ahead a mean count reaches exp(30), and its logarithm is what is rounded.
+    assert_allclose(found, expected, rtol=1e-7 + 10 * rounding, atol=rounding)
 
 
 def sample_y(case, model):

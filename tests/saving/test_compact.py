@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from latentmtl import decisions
+from latentmtl._saving.packing import packed, unpacked
 from latentmtl.effects import Drift, Group, Smooth
 from tests.draws.test_every_model import saved
 from tests.effects.panels import model, panel
@@ -30,13 +31,22 @@ def answers(fit, X, **ids):
     return [*fit.predict(X, return_std=True, **ids), fit.predict_quantile(X, 0.9, **ids)]
 
 
+def assert_alike(small, fit, X, **ids):
+    """The last states of filtered series are rounded, which may cost a millionth of a deviation."""
+    found, expected = np.array(answers(small, X, **ids)), np.array(answers(fit, X, **ids))
+    if getattr(fit._model, "series", None) is None:
+        assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
+    else:
+        assert np.abs((found - expected) / expected[1]).max() < 1e-6
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("wide")])
 def test_every_kind_of_model_predicts_as_before(name):
     fit, X, ids = saved(name)
     if "day" in getattr(X, "columns", ()):
         X = X.assign(day=X["day"] + np.timedelta64(10, "D"))
     small = served(fit)
-    assert_allclose(answers(small, X, **ids), answers(fit, X, **ids), rtol=1e-7, atol=1e-9)
+    assert_alike(small, fit, X, **ids)
     assert_allclose(small.coef_table()["shrinkage"], fit.coef_table()["shrinkage"], rtol=1e-7)
     assert "Population weights" in str(small.summary())
 
@@ -55,25 +65,25 @@ def drifting(likelihood="gaussian", regularization="auto"):
 
 @pytest.mark.parametrize(
     ("likelihood", "regularization", "share"),
-    [("gaussian", 0, 0.2), ("gaussian", "auto", 0.5), ("poisson", "auto", 1 / 3)],
+    [("gaussian", 0, 0.03), ("gaussian", "auto", 0.21), ("poisson", "auto", 0.13)],
 )
 def test_with_drift_it_is_smaller_and_forecasts_alike(likelihood, regularization, share):
     """A filtered model is itself several times smaller than one of chained blocks."""
     fit, X, _ = drifting(likelihood, regularization)
     small, later = served(fit), X[::7].assign(week=X["week"] + 52, store=X["store"] + 3)
     assert len(pickle.dumps(small)) < share * len(pickle.dumps(fit))
-    assert_allclose(answers(small, later), answers(fit, later), rtol=1e-7, atol=1e-9)
-    assert_allclose(small.explain(later), fit.explain(later), atol=1e-9)
+    assert_alike(small, fit, later)
+    assert_allclose(small.explain(later), fit.explain(later), atol=3e-7)
     orders = (decisions.order_quantity(m, later, underage=2, overage=1) for m in (small, fit))
-    assert_allclose(*orders, rtol=1e-7, atol=1e-9)
+    assert_allclose(*orders, atol=3e-7)
 
 
-def test_with_drift_and_three_years_of_weeks_it_is_under_a_fifth():
+def test_with_drift_and_three_years_of_weeks_it_is_under_a_tenth():
     rng, (store, week) = np.random.default_rng(0), np.indices((60, 156)).reshape(2, -1)
     X = pd.DataFrame({"store": store, "week": week, "x": rng.normal(size=len(week))})
     y = rng.normal(0.1 * rng.normal(size=(60, 156)).cumsum(1).ravel() + 0.3 * X["x"], 0.3)
     fit = model([Drift("week")], task_column="store").fit(X, y)
-    assert len(pickle.dumps(fit.compact())) < 0.2 * len(pickle.dumps(fit))
+    assert len(pickle.dumps(fit.compact())) < 0.1 * len(pickle.dumps(fit))
 
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "logistic"])
@@ -115,6 +125,15 @@ def test_it_refuses_with_a_remedy(call):
     fit, X, y = drifting()
     with pytest.raises(ValueError, match=r"the model that (it|compact\(\)) was called on"):
         call(fit.compact(), X[:5].assign(week=60), y[:5])
+
+
+def test_packing_loses_nothing():
+    arrays = [np.arange(24.0).reshape(2, 3, 4).T, np.zeros((0, 3), int), np.array(True)]
+    plain = {"a": (1, [None, "x\n", -np.inf, 0.1]), "b": {3: 4}, "c": np.float32(2), "d": ()}
+    found = unpacked(packed({"arrays": arrays, "plain": plain}))
+    assert repr(found["plain"]) == repr(plain)
+    for each, expected in zip(found["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(each, expected, strict=True)
 
 
 def test_wide_data_is_refused():

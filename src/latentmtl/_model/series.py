@@ -17,7 +17,7 @@ from latentmtl._rows.process import DynamicsEstimate
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._series.comovement import Comovement
-from latentmtl._series.conditioning import Asked, Ends
+from latentmtl._series.conditioning import Asked, Ends, rounded
 from latentmtl._series.events import Events
 from latentmtl._series.evidence import LocalColumns, WhitenedSource, ends_of, residuals
 from latentmtl._series.learning import Series, Sites, Step
@@ -94,8 +94,12 @@ class FittedSeries:
         return self.local.coefficients(effects.layout) if self.met is None else self.met
 
     def compact(self, effects: FittedEffects | None, scaling: Scaling) -> Self:
-        """Keep the end of the filter in place of the rows."""
+        """Keep the end of the filter in place of the rows, to the digits that a forecast needs."""
         series, none = self.series, np.zeros(0, np.intp)
+        series = series.moved(log_variances=rounded(series.log_variances, 1.0))
+        least = np.minimum(
+            series.step_variances, series.variances[:, -1] if series.rules.has_noise else 1.0
+        )
         sites, panel = Sites(*np.zeros((3, 0))), Panel(series.panel.rows.take(none))
         return replace(
             self,
@@ -107,7 +111,8 @@ class FittedSeries:
                 events=Events.none(0),
                 step_variances=np.zeros(0),
             ),
-            ends=ends_of(series, self.columns(effects, scaling)),
+            ends=ends_of(series, self.columns(effects, scaling)).rounded(least),
+            volatility=rounded(self.volatility, self.volatility),
             met=None if effects is None else self.coefficients(effects),
         )
 

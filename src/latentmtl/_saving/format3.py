@@ -32,6 +32,7 @@ from latentmtl._saving.compact import expanded, read_matrix
 from latentmtl._saving.effects import read_effects, read_reader
 from latentmtl._saving.encoding import read_encoding
 from latentmtl._saving.figures import read_figures
+from latentmtl._saving.packing import unpacked
 from latentmtl._saving.python_formula import read_preprocessor
 from latentmtl._saving.scales import read_scales
 from latentmtl._saving.series import read_series
@@ -43,6 +44,7 @@ Saved = dict[str, Any]
 
 def read(saved: Saved) -> tuple[Schema, FittedModel]:
     """Rebuild what a fit left."""
+    saved = unpacked(saved)
     read_model = _point_model if saved["model"]["kind"] == "plug_in_model" else _variational_model
     return with_any_formula(_schema(saved["schema"])), read_model(saved["model"])
 

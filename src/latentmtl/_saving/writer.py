@@ -20,6 +20,7 @@ from latentmtl._saving.effects import write_effects, write_reader
 from latentmtl._saving.encoding import write_encoding
 from latentmtl._saving.figures import write_figures
 from latentmtl._saving.mixing import without_rows
+from latentmtl._saving.packing import packed
 from latentmtl._saving.python_formula import write_preprocessor
 from latentmtl._saving.scales import write_scales
 from latentmtl._saving.series import write_series
@@ -29,7 +30,8 @@ FORMAT = 3
 
 def write(schema: Schema, model: FittedModel) -> dict[str, Any]:
     """Return all that a fit has left."""
-    return {"schema": _schema(schema), "model": _model(model)}
+    result = {"schema": _schema(schema), "model": _model(model)}
+    return packed(result) if result["model"].get("is_compact") else result
 
 
 def _schema(schema: Schema) -> dict[str, Any]:

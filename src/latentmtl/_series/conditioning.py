@@ -20,6 +20,14 @@ from latentmtl._series.panel import batches
 from latentmtl._series.shared import SharedSeries
 from latentmtl._typing import Array
 
+_KEPT_BITS = 23
+
+
+def rounded(values: Array, unit: Array | float) -> Array:
+    """Move values by under 6e-8 units, so that their last bits are zero and a file deflates."""
+    step = 2.0 ** (np.floor(np.log2(unit)) - _KEPT_BITS)
+    return np.round(values / step) * step + 0.0
+
 
 class Ends(NamedTuple):
     """The filter after each task's last row, which is all that later times need of the rows."""
@@ -27,6 +35,11 @@ class Ends(NamedTuple):
     time: Array  # (K,)
     explained: Array  # (K, S, S) as in ``KalmanFilter``
     states: Array  # (K, C, S) the means of the states, for each column that is smoothed
+
+    def rounded(self, variance: Array) -> "Ends":
+        """Drop the digits that are as nothing beside this variance of a row in each task."""
+        unit = variance[:, None, None]
+        return Ends(self.time, rounded(self.explained, unit), rounded(self.states, np.sqrt(unit)))
 
 
 class AskedBatch(NamedTuple):
