@@ -27,7 +27,7 @@ def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
 
 
-@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434, 2020, 2039, 2096])
+@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434, 2020, 2039, 2096, 3095])
 def test_no_untidy_table_is_far_worse_than_a_pooled_model(seed):
     assert max(messy.loss_ratios(messy.messy_table(seed))[:2]) <= 1.5
 
@@ -249,13 +249,15 @@ def test_an_ordinary_column_is_extended_only_if_its_slope_is_clear(slope):
     assert predicted == pytest.approx(1e4 * slope, rel=0.2, abs=3 * y.std())
 
 
+@pytest.mark.parametrize("has_twin", [False, True])
 @pytest.mark.parametrize("levels_off", [False, True])
-def test_a_rate_does_not_explode_within_the_training_rows(levels_off):
+def test_a_rate_does_not_explode_within_the_training_rows(levels_off, has_twin):
     rng, task = np.random.default_rng(13), np.repeat(np.arange(40), 25)
     X = rng.lognormal(0, 1.3, (1000, 1))
     effect = 0.6 * np.minimum(X[:, 0], 4) if levels_off else 4 * X[:, 0] / X.max()
     rate = np.exp(1 + rng.normal(0, 0.5, 40)[task] + effect)
     y = rng.poisson(rate * rng.gamma(2, 0.5, 1000))
+    X = np.c_[X, X + rng.normal(0, 0.1, X.shape)] if has_twin else X
     model = pickle.loads(pickle.dumps(fit(X, y, task, likelihood="negative_binomial")))
     with pytest.warns(DataWarning, match="levels off") if levels_off else nullcontext():
         predicted, of_new = model.predict(X, task=task), model.predict(X, task=-1)

@@ -79,29 +79,34 @@ def rate_ceilings(source: Source, profile: ColumnProfile, model: Description) ->
 
     Under a log link the many small values set the slope. If that takes a typical row far above the
     largest rate that was seen, or less far in several tasks, the column is held where the line
-    meets the mean rate of the rows beyond.
+    meets the mean rate of the rows beyond. A column's line includes the twins that rise with it,
+    and since their slopes may cancel, all of them are held or none.
     """
-    result, slopes = np.full(len(profile.mean), np.inf), model.mean[1:]
-    if not (may_explode := profile.has_long_tail & _is_alone(profile, model) & (slopes > 0)).any():
+    result, are_twins = np.full(len(profile.mean), np.inf), np.abs(profile.correlation) > TWINS
+    slopes = (profile.correlation * are_twins) @ (model.mean[1:] * profile.spread)
+    slopes, is_alone = slopes * reciprocal(profile.spread), _is_alone(profile, model)
+    may_explode = profile.has_long_tail & (slopes > 0)
+    may_explode[[j - 1 for j in model.between_coef]] = False
+    if not may_explode.any():
         return result
     largest = max(_of_each_part(source, partial(_top, model.likelihood)))
-    room = largest - model.mean[0] - slopes @ profile.mean
+    room = largest - model.mean[0] - model.mean[1:] @ profile.mean
     excess = slopes * (profile.extremes[1] - profile.mean) - room
     for j in np.flatnonzero(may_explode & (excess > 0) & (room > 0)).tolist():
-        if excess[j] <= _FAR_ABOVE:
+        if excess[j] <= _FAR_ABOVE or not is_alone[j]:
             meets = profile.mean[j] + room / slopes[j]
-            if _excess_in_tasks(source, model, largest, j, meets) <= _FAR_ABOVE:
+            if _excess_in_tasks(source, model, largest, j, meets, slopes[j]) <= _FAR_ABOVE:
                 continue
         rise = np.linspace(0, room, 30)
         grid = profile.mean[j] + rise / slopes[j]
         add_up = partial(_rates_beyond, model.likelihood, largest, j, grid)
         total, count = np.sum(_of_each_part(source, add_up), axis=0)
         result[j] = grid[np.argmax(count * np.exp(rise - room) >= total)]
-    return result
+    return np.where((are_twins & np.isinf(result)).any(1), np.inf, result)
 
 
 def _excess_in_tasks(
-    source: Source, model: Description, largest: float, j: int, meets: float
+    source: Source, model: Description, largest: float, j: int, meets: float, slope: float
 ) -> float:
     """Add up, over the tasks, how far the logarithm of a rate goes above the ``largest`` seen.
 
@@ -109,7 +114,7 @@ def _excess_in_tasks(
     counts as far as both its task's weights and the column's line beyond ``meets`` take it there.
     """
     coef, total = model.coef, np.zeros(len(model.coef))
-    above = partial(_most_above, largest, j, meets, model.mean[1 + j])
+    above = partial(_most_above, largest, j, meets, slope)
     for tasks, part in source.map(lambda tasks: partial(above, coef[tasks])):
         total[tasks] = np.maximum(total[tasks], part)
     return float(total.sum())
