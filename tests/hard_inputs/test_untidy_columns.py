@@ -27,7 +27,9 @@ def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
 
 
-@pytest.mark.parametrize("seed", [*range(12), 218, 248, 252, 314, 434, 2020, 2039, 2096, 3095])
+@pytest.mark.parametrize(
+    "seed", [*range(12), 218, 248, 252, 314, 434, 2020, 2039, 2096, 3095, 4116]
+)
 def test_no_untidy_table_is_far_worse_than_a_pooled_model(seed):
     assert max(messy.loss_ratios(messy.messy_table(seed))[:2]) <= 1.5
 

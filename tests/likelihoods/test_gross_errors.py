@@ -57,6 +57,14 @@ def test_a_slip_in_a_feature_is_set_aside_and_named():
     assert "day=999 in task 2 (position 25)" in note(pickle.loads(pickle.dumps(model)))
 
 
+def test_far_values_that_a_flag_accounts_for_stay():
+    rows = [25, 131]
+    flagged = X.assign(day=changed(DAY, rows, 999), closed=changed(0 * DAY, rows, 1))
+    model = fit(flagged, Y)
+    assert not note(model)
+    assert_allclose(model.predict(flagged)[rows], Y[rows], atol=100)
+
+
 def test_a_slip_is_no_part_of_the_training_range():
     model = fit(X.assign(day=changed(DAY, 25, 999)), Y)
     with pytest.warns(DataWarning, match="'day' reaches 999, but in training it ran from 0 to 9"):

@@ -186,8 +186,16 @@ class _Judge:
                 rows.weight == 0
             )
             is_wrong &= np.abs(rows.residual + effect) < np.abs(rows.residual)
+            is_wrong &= ~self._is_of_unseen_kind
             result, columns = result | is_wrong, np.where(is_wrong, j, columns)
         return result, columns
+
+    @property
+    def _is_of_unseen_kind(self) -> Array:
+        """Mark the rows that alone move some column, such as a flag, which may account for them."""
+        profile: Any = self.source.profile
+        least, greatest = profile.extremes
+        return np.asarray(((least != self.rows.X) & (least == greatest)).any(1))
 
     def _if_few(self, marked: Array) -> Array:
         """Unmark all rows if they are too many for slips. A code that is repeated counts once."""
