@@ -106,10 +106,6 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
             [(size, size), (3, size), mean.shape, (2, size)],
         ),
         "own_predictors": ([X, task, draw(n_tasks, size + 1)], [(count,)]),
-        "tally_sizes": (
-            [draw(count), positive(count), task, positive(n_tasks), positive(n_tasks), positive(1)],
-            [(count,), by_task, by_task],
-        ),
     }
     return {
         name: (inputs, [draw(*each) if isinstance(each, tuple) else each for each in outputs])

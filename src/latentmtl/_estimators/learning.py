@@ -1,7 +1,8 @@
 """The steps of ``LatentMTL.fit``, from its arguments to a model."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -82,29 +83,9 @@ def learn(
     specification = replace(specification, likelihood=prepared)
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
-
-        def fit(
-            rows: Source, own: Specification = specification
-        ) -> tuple[Schema, Source, FittedModel]:
-            result: Any
-            if place is None:
-                result = (
-                    schema,
-                    rows,
-                    fit_model(rows, own, estimator.inference, subset, rng, report),
-                )
-            else:
-                result = fit_offset_effect(schema, place, rows, own, subset, rng, report)
-            if not (own.regularization and own.likelihood._linear_parts):
-                return result
-            if (
-                wider := for_wider_counts(result[2].likelihood, result[2].record.diagnostics)
-            ) is None:
-                return result
-            wider = prepare(wider._to_fit(), rows, own.has_mean_intercept, names)
-            return fit(rows, replace(own, likelihood=wider, earlier=None))
-
         if series is None:
+            steps = _Steps(schema, place, names, estimator.inference, subset, rng, report)
+            fit = partial(steps.fit, specification)
             schema, source, model = without_gross_errors(fit, source, specification)
         else:  # Its filter finds its own outliers.
             schema, source, model = _fit_series(
@@ -115,6 +96,34 @@ def learn(
         as_read.profile = source.profile
         return schema, as_read, model
     return schema, source, model
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """What stays the same when a fit is made again, on fewer rows or under a wider likelihood."""
+
+    schema: Schema
+    place: int | None  # of an effect that is an offset
+    part_names: Any
+    inference: Any
+    subset: TaskSubset
+    rng: np.random.Generator
+    report: Callable[[float], None]
+
+    def fit(self, specification: Specification, rows: Source) -> tuple[Schema, Source, FittedModel]:
+        """Fit the rows. Counts with a zero part that prove overdispersed get a dispersion."""
+        schema, seen, rest = self.schema, rows, (self.subset, self.rng, self.report)
+        model: Any
+        if self.place is None:
+            model = fit_model(rows, specification, self.inference, *rest)
+        else:
+            schema, seen, model = fit_offset_effect(schema, self.place, rows, specification, *rest)
+        may_widen = specification.regularization and specification.likelihood._linear_parts
+        wider = for_wider_counts(model.likelihood, model.record.diagnostics) if may_widen else None
+        if wider is None:
+            return schema, seen, model
+        wider = prepare(wider._to_fit(), rows, specification.has_mean_intercept, self.part_names)
+        return self.fit(replace(specification, likelihood=wider, earlier=None), rows)
 
 
 def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:

@@ -70,21 +70,3 @@ def own_predictors(X: Array, task: Array, weights: Array, out: Array) -> None:
     for block in blocks(len(X), weights.shape[1]):
         own = weights.take(task[block], axis=0)
         np.add(own[:, 0], dot(X[block], own[:, 1:]), out=out[block])
-
-
-@twin(lambda residual: True)
-def tally_sizes(
-    residual: Array,
-    factor: Array,
-    task: Array,
-    unit: Array,
-    near: Array,
-    far: Array,
-    sizes: Array,
-    n_far: Array,
-    n_near: Array,
-) -> None:
-    """Measure residuals in their task's unit, and count the ``far`` and the ``near`` ones."""
-    np.multiply(np.abs(residual), factor / unit[task], out=sizes)
-    n_far += np.bincount(task[sizes > far], minlength=len(unit))
-    n_near += np.bincount(task[sizes < near[task]], minlength=len(unit))

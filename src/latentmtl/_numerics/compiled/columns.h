@@ -146,25 +146,3 @@ static Outcome own_predictors(Call *call) {
     }
     return DONE;
 }
-
-#define TALLY_SIZES "R ~R #R K K L >R >K >K"
-static Outcome tally_sizes(Call *call) {
-    const double *residual = ARGUMENT(0), *factor = ARGUMENT(1), *unit = ARGUMENT(3),
-                 *near = ARGUMENT(4);
-    const Index *task = ARGUMENT(2), step = call->arguments[1].step[0], n_rows = SIZE('R');
-    double *sizes = ARGUMENT(6), *n_far = ARGUMENT(7), *n_near = ARGUMENT(8);
-    REQUIRE(SIZE('L') == 1, WRONG_SHAPE);
-    double far = *(double *)ARGUMENT(5);
-    for (Index n = 0; n < n_rows;) {
-        Index k = task[n], above = 0, below = 0;
-        REQUIRE((size_t)k < (size_t)SIZE('K'), WRONG_INDEX);
-        double inverse = 1.0 / unit[k], limit = near[k];
-        for (; n < n_rows && task[n] == k; n++) {
-            double size = sizes[n] = fabs(residual[n]) * factor[n * step] * inverse;
-            above += size > far;
-            below += size < limit;
-        }
-        n_far[k] += above, n_near[k] += below;
-    }
-    return DONE;
-}

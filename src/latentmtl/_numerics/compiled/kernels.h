@@ -29,7 +29,6 @@ const Kernel TABLE[] = {
     KERNEL(deviation_sums, DEVIATION_SUMS),
     KERNEL(profile_sums, PROFILE_SUMS),
     KERNEL(own_predictors, OWN_PREDICTORS),
-    KERNEL(tally_sizes, TALLY_SIZES),
     KERNEL(filter_gains, FILTER_GAINS),
     KERNEL(sweep, SWEEP),
     KERNEL(later_information, LATER_INFORMATION),
