@@ -31,7 +31,7 @@ for name, candidate in {"with the effects": model, "without them": plain}.items(
     )
     print(f"  {name:18}{-scores.mean():.3f}")
 
-# In service, forecast each week and then take its sales in. The old rows are not needed.
+# In service, forecast each week and then take its sales in. Only the new rows are given.
 current, errors, covered = model, [], []
 for _, rows in X[~is_past].groupby("week"):
     truth = y[rows.index]

@@ -165,9 +165,10 @@ def count_reads(estimator, frame):
     return list(Counter(reads).values())
 
 
-def test_gaussian_data_takes_four_passes_whatever_the_iterations():
+def test_gaussian_data_takes_six_passes_whatever_the_iterations():
+    """Two of them look for gross errors."""
     rough, fine = model(tol=1.0), model("auto", prior="multinomial", tol=1e-9)
-    assert count_reads(rough, make_frame()) == count_reads(fine, make_frame()) == [4, 4, 4]
+    assert count_reads(rough, make_frame()) == count_reads(fine, make_frame()) == [6, 6, 6]
     assert fine.n_iter_ > rough.n_iter_
 
 

@@ -80,7 +80,11 @@ CASES = {
     ),
     "effects": (LatentMTL, {"effects": EFFECTS}, "raw"),
     "effects_streamed": (LatentMTL, {"effects": ["kind", Drift("day")]}, "raw"),
-    "effects_classes": (LatentMTL, {"effects": ["kind"], "likelihood": SoftmaxLikelihood()}, "raw"),
+    "effects_classes": (
+        LatentMTL,
+        {"effects": ["size"], "likelihood": SoftmaxLikelihood()},
+        "frame",
+    ),
     "compact": (LatentMTL, {"effects": ["kind", Drift("day")], "likelihood": "poisson"}, "raw"),
     "seasons": (
         LatentMTL,

@@ -318,7 +318,8 @@ class LatentMTL(ReportingEstimator):
         ----------
         X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
             The features, and the columns that the estimator's arguments name. The rows of a Dask
-            DataFrame stay on the workers; the other arguments are then Dask Series.
+            DataFrame stay on the workers, except under a ``Drift`` or a ``Season``. The other
+            arguments are then Dask Series.
         y : array-like of shape (n_rows,) or (n_rows, n_tasks)
             Targets. Each column of a 2-D y is a task, in which NaN marks an unobserved cell. A
             formula finds them in X; given ones stand for its whole left side.
