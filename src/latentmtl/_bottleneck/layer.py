@@ -56,7 +56,7 @@ class Inputs:
         if self._row is not None:
             n_rows = len(self.rows.y)
             slopes = np.column_stack([np.bincount(self._row, v, n_rows) for v in slopes.T])
-        return self.scaling.pull(self.rows.X, slopes)
+        return self.scaling.transpose_times(self.rows.X, slopes)
 
     def layer(self, weights: Array) -> Layer:
         """Express weights in the user's units."""

@@ -124,10 +124,10 @@ class Objective(Generic[Top]):
         parts = map_blocks(
             lambda batch: self._batch_slope(batch, rows, likelihood, posteriors), batches
         )
-        for batch, (slope, bend) in zip(batches, parts, strict=True):
+        for batch, (slope, of_batch) in zip(batches, parts, strict=True):
             kept = slice(None) if batch.filled is None else batch.filled
             slopes[batch.index[kept]] = slope.swapaxes(1, 2)[kept]
-            curvature += bend
+            curvature += of_batch
         return self.inputs.backward(slopes) - self.inputs.precision * point.weights, curvature
 
     def _batch_slope(
@@ -156,10 +156,10 @@ class Objective(Generic[Top]):
             spread = covariance @ design
             variance = np.einsum("kdn,kdn->kn", spread, design)
             predictor = (mean[:, None] @ design)[:, 0] + offset
-            _, slope, bend, _ = likelihood.expectation(y, predictor, variance, columns)
+            _, slope, of_rows, _ = likelihood.expectation(y, predictor, variance, columns)
             share = posterior.share[batch.tasks, None] * sample_weight
-            slope, bend = share * slope, (share * bend)[:, None]
-            slopes += slope[:, None] * mean[:, 1:, None] - bend * spread[:, 1:]
+            slope, of_rows = share * slope, (share * of_rows)[:, None]
+            slopes += slope[:, None] * mean[:, 1:, None] - of_rows * spread[:, 1:]
             second = covariance[:, 1:, 1:] + mean[:, 1:, None] * mean[:, None, 1:]
-            curvature += (second * ((steepness * bend) @ steepness.swapaxes(1, 2))).sum(0)
+            curvature += (second * ((steepness * of_rows) @ steepness.swapaxes(1, 2))).sum(0)
         return slopes * steepness, curvature

@@ -169,8 +169,10 @@ class LoadingsPrior:
         curvature = 0.5 * (expansion.moment + expansion.moment.T) + expansion.count * eye
         curvature += 2 * resistance
         if self.l1:  # Only a rescaling keeps the zeros.
-            pull = self.l1 * np.abs(mixing).sum(0)
-            transform = eye + np.diag((np.diag(gradient) - pull) / (np.diag(curvature) + 2 * pull))
+            l1_penalty = self.l1 * np.abs(mixing).sum(0)
+            transform = eye + np.diag(
+                (np.diag(gradient) - l1_penalty) / (np.diag(curvature) + 2 * l1_penalty)
+            )
         else:
             transform = eye + solve(curvature, gradient)
         result[:, self.n_known :] = mixing @ transform
@@ -182,22 +184,22 @@ def _lasso(
 ) -> Array:
     """Take accelerated proximal gradient steps, keeping only those that gain."""
     point = ahead = start
-    bent = bent_ahead = np.zeros_like(start)  # The curvature times the distance from the start.
+    curved = curved_ahead = np.zeros_like(start)  # The curvature times the distance from the start.
     best, stiffness, momentum = -(l1 * np.abs(start)).sum(), 1.0, 0
     for _ in range(_PROXIMAL_STEPS):
-        target = ahead + (gradient - bent_ahead) / (stiffness * diagonal)
+        target = ahead + (gradient - curved_ahead) / (stiffness * diagonal)
         tried = np.sign(target) * np.maximum(np.abs(target) - l1 / (stiffness * diagonal), 0.0)
-        bent_tried = curvature(tried - start)
-        value = np.vdot(gradient - 0.5 * bent_tried, tried - start) - (l1 * np.abs(tried)).sum()
+        curved_tried = curvature(tried - start)
+        value = np.vdot(gradient - 0.5 * curved_tried, tried - start) - (l1 * np.abs(tried)).sum()
         if value < best:
             stiffness *= 1.5 if momentum else 2.0
-            ahead, bent_ahead, momentum = point, bent, 0
+            ahead, curved_ahead, momentum = point, curved, 0
             continue
         momentum += 1
         carry = (momentum - 1) / (momentum + 2)
-        ahead, bent_ahead = (
+        ahead, curved_ahead = (
             tried + carry * (tried - point),
-            bent_tried + carry * (bent_tried - bent),
+            curved_tried + carry * (curved_tried - curved),
         )
-        point, bent, best = tried, bent_tried, value
+        point, curved, best = tried, curved_tried, value
     return point

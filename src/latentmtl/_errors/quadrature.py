@@ -91,9 +91,9 @@ class Quadrature:
 
         # The normal posterior of u has the covariance C = (F'AF + I)^-1, for the evidence's A.
         spread = invert(precision := sandwich(matrix[:, :-1, :-1], factor) + np.eye(order))[0]
-        pull = -(apply(matrix[:, :-1, :-1], level) + matrix[:, :-1, -1]) @ factor
+        gradient_in_u = -(apply(matrix[:, :-1, :-1], level) + matrix[:, :-1, -1]) @ factor
         # The draws take the dimensions by their spread, so the order of X's columns cannot matter.
-        centre, rank = apply(spread, pull)[..., None], np.argsort(self.spread.diagonal())
+        centre, rank = apply(spread, gradient_in_u)[..., None], np.argsort(self.spread.diagonal())
         root = np.linalg.cholesky(self._reach(spread)[:, rank[:, None], rank])
         nodes, shares = _nodes(order, count_nodes(self.spread))
         nodes = nodes[self._ranks[tasks] % len(nodes)]

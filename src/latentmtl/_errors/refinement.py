@@ -143,7 +143,7 @@ def _e_step_at(problem: Any, state: State) -> EStep:
 
 
 def _inverse(curvature: Array) -> Array:
-    """Invert a curvature, taking a direction that bends the wrong way by its size."""
+    """Invert a curvature, taking each negative eigenvalue by its absolute value."""
     size = np.sqrt(np.abs(np.diag(curvature))) + 1e-12
     values, vectors = np.linalg.eigh(curvature / np.outer(size, size))
     vectors = vectors / size[:, None]

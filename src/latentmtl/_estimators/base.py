@@ -26,9 +26,9 @@ from latentmtl._estimators.draws import target_draws
 from latentmtl._estimators.formulas import with_targets
 from latentmtl._fitting.later_errors import without_slips
 from latentmtl._model.description import Description
-from latentmtl._model.doubt import with_doubt
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
+from latentmtl._model.unseen_levels import with_unseen_variance
 from latentmtl._numerics.threads import threads
 from latentmtl._report.attributes import fitted_attributes
 from latentmtl._report.coef_table import coef_table, frame_backend
@@ -182,12 +182,15 @@ class TaskEstimator(BaseEstimator):
             check_is_fitted(self)
         likelihood, deliver = self._model.likelihood, self._deliver_warning
         query = self._schema.query(X, task, likelihood, self.unknown_task, deliver)
-        query = with_doubt(self._model, query)
+        query = with_unseen_variance(self._model, query)
         if self._schema.transform is not None:
             query = replace(query, transform=self._schema.transform)
         if (learned := self._schema.effect_offset(query)) is not None:
-            offset, doubt = added(query.offset, learned[0]), added(query.doubt, learned[1])
-            query = replace(query, offset=offset, doubt=doubt)
+            offset, variance = (
+                added(query.offset, learned[0]),
+                added(query.added_variance, learned[1]),
+            )
+            query = replace(query, offset=offset, added_variance=variance)
         if query.blocks and (message := self._model.far_time(query)):
             self._deliver_warning(message, DataWarning)
         X = self._model.features(query.X)

@@ -11,8 +11,8 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
 from latentmtl._rows.transform import BoxCox
 from latentmtl._selection import cost
-from latentmtl._selection.rivals import rough_fit
 from latentmtl._selection.specification import Specification
+from latentmtl._selection.starts import rough_fit
 from latentmtl._selection.transform import best_transform, transforms_for
 from latentmtl._series.panel import moving, sampled_tasks
 from latentmtl._tables.preparation import prepare

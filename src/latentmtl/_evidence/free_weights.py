@@ -16,8 +16,8 @@ def residual_squares(
     places, ridge = np.flatnonzero(varying), 1e-11 * np.maximum(counts, 1.0)
     point = np.ones(matrix.shape[:2])
     point[:, :-1] = weights
-    pulled, gram = apply(matrix, point), matrix[:, places[:, None], places].copy()
+    product, gram = apply(matrix, point), matrix[:, places[:, None], places].copy()
     diagonal(gram)[:] += ridge[:, None]  # The trace below then counts the rank.
-    inverse, slope = invert(gram)[0], pulled[:, places]
-    squares = dot(pulled, point) - dot(slope, apply(inverse, slope))
+    inverse, slope = invert(gram)[0], product[:, places]
+    squares = dot(product, point) - dot(slope, apply(inverse, slope))
     return squares, counts - len(places) + ridge * diagonal(inverse).sum(1)

@@ -179,5 +179,5 @@ def fix_known(quadratic: Array, known: Array) -> tuple[Array, Array, Array]:
     p = known.shape[1]
     if p == 1:
         return quadratic[:, 1:, 1:], -quadratic[:, 1:, 0], -0.5 * quadratic[:, 0, 0]
-    pulled = apply(quadratic[:, :, :p], known)
-    return quadratic[:, p:, p:], -pulled[:, p:], -0.5 * dot(pulled[:, :p], known)
+    product = apply(quadratic[:, :, :p], known)
+    return quadratic[:, p:, p:], -product[:, p:], -0.5 * dot(product[:, :p], known)

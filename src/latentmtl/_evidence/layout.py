@@ -1,8 +1,8 @@
 """Which levels meet which tasks and each other, and so which sums over the rows are needed.
 
-The linear predictor has several *sides*: side 0 is the task's weights, and side b is the block
-before it in the list. For each pair of sides, a *cell* is the rows that agree in their task and in
-both levels. No task has sums for levels that it never meets.
+The rows have several groupings: grouping 0 is by task, and grouping b by the levels of the b-th
+block. For each pair of groupings, a *cell* is the rows that agree in their task and in both levels.
+No task has sums for levels that it never meets.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,19 +25,19 @@ Pair: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells of one pair of sides."""
+    """The cells of one pair of groupings."""
 
     task: Array
-    first: Array  # the level on the first side, which on side 0 is the task
+    first: Array  # the level in the first grouping, which in grouping 0 is the task
     second: Array
-    counts: tuple[int, int, int]  # of the tasks, and of the levels on the two sides
+    counts: tuple[int, int, int]  # of the tasks, and of the levels in the two groupings
 
     def by_task(self, values: Array) -> Array:
         """Sum the cells of each task."""
         return _summed(values, self.task, self.counts[0])
 
     def by_second(self, values: Array) -> Array:
-        """Sum the cells of each level on the second side."""
+        """Sum the cells of each level of the second grouping."""
         return _summed(values, self.second, self.counts[2])
 
 
@@ -49,7 +49,7 @@ def _summed(values: Array, index: Array, count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The levels of each block, and the cells of every pair of sides but the tasks' own."""
+    """The levels of each block, and the cells of every pair of groupings but (0, 0)."""
 
     n_tasks: int
     levels: tuple[Levels, ...]
@@ -134,14 +134,14 @@ def lay_out(
 ) -> tuple[Layout, Places]:
     """Find the levels and cells of some linear predictors, and where each of those lies.
 
-    The cells with side 0 hold single predictors, and the others hold ``pairs`` of them.
+    The cells with grouping 0 hold single predictors, and the others hold ``pairs`` of them.
     """
-    levels, sides = [], [task]
+    levels, groupings = [], [task]
     for block in blocks:
         keys, place = factorise(keys_of(block, task), copy=False)
         n_terms = block.design.shape[1] // copies
         levels.append(levels_of(keys, n_terms, block.covariance_type, copies))
-        sides.append(place)
+        groupings.append(place)
     sizes, cells, places = [n_tasks, *map(len, levels)], dict[Pair, Cells](), dict[Pair, Array]()
     for a, b in list(combinations_with_replacement(range(len(sizes)), 2))[1:]:
         counts, (i, j) = (n_tasks, sizes[a], sizes[b]), pairs if a else EACH_WITH_ITSELF
@@ -152,7 +152,7 @@ def lay_out(
                 places[0, b],
             )
         else:
-            members = task[i], sides[a][i], sides[b][j]
+            members = task[i], groupings[a][i], groupings[b][j]
             cells[a, b], places[a, b] = _distinct(members, counts)
     return Layout(n_tasks, tuple(levels), cells), Places(task, places)
 
@@ -165,16 +165,16 @@ def union(
     def by_layout(places: Array, parts: Sequence[Array]) -> list[Array]:
         return np.split(places, np.cumsum([part.shape[-1] for part in parts[:-1]], dtype=int))
 
-    levels, sides = [], [list(tasks)]
+    levels, groupings = [], [list(tasks)]
     for own in zip(*(each.levels for each in layouts), strict=True):
         parts = [each.keys for each in own]
         keys, place = np.unique(np.concatenate(parts), return_inverse=True)
         levels.append(replace(own[0], keys=keys))
-        sides.append(by_layout(place, parts))
+        groupings.append(by_layout(place, parts))
     sizes, cells, places = [n_tasks, *map(len, levels)], {}, [Places(own, {}) for own in tasks]
     for a, b in layouts[0].cells:
         parts = [
-            np.array([tasks[n][own.task], sides[a][n][own.first], sides[b][n][own.second]])
+            np.array([tasks[n][own.task], groupings[a][n][own.first], groupings[b][n][own.second]])
             for n, own in enumerate(each.cells[a, b] for each in layouts)
         ]
         counts = (n_tasks, sizes[a], sizes[b])
@@ -188,14 +188,14 @@ def _distinct(members: Iterable[Array], counts: tuple[int, int, int]) -> tuple[C
     """Return the distinct triples of a task and two levels, and each triple's place among them."""
     task, first, second = members
     tasks, place = factorise(task, copy=False)
-    sides = [tasks]
+    groupings = [tasks]
     for level, count in zip((first, second), counts[1:], strict=True):
-        own = sides[0].copy()
+        own = groupings[0].copy()
         if level is not task:
             own[place] = level
         if level is not task and (own[place] != level).any():  # It splits the cells so far.
             keys, place = factorise(place * count + level, copy=False)
             earlier, own = np.divmod(keys, count)
-            sides = [each[earlier] for each in sides]
-        sides.append(own)
-    return Cells(sides[0], sides[1], sides[2], counts), place
+            groupings = [each[earlier] for each in groupings]
+        groupings.append(own)
+    return Cells(groupings[0], groupings[1], groupings[2], counts), place

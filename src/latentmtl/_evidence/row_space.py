@@ -11,13 +11,13 @@ from latentmtl._numerics.linalg import mirror
 from latentmtl._typing import Array
 
 
-def over_weights(rows: WideRows, bent: list[Array], shift: Array, constant: Array) -> Array:
+def over_weights(rows: WideRows, weighted: list[Array], shift: Array, constant: Array) -> Array:
     """Return ``[[X'B, -X'h], [-h'X, -2c]]`` for each task, given each batch's B."""
     size = rows.scaling.n_weights + 1
     result = np.zeros((rows.n_tasks, size, size))
-    for batch, design, own in zip(rows.batches, rows.designs(), bent, strict=True):
+    for batch, design, own in zip(rows.batches, rows.designs(), weighted, strict=True):
         result[batch.tasks, :-1, :-1] = design.swapaxes(1, 2) @ own
-    result[:, -1, :-1], result[:, -1, -1] = -rows.pull_by_task(shift), -2 * constant
+    result[:, -1, :-1], result[:, -1, -1] = -rows.transpose_by_task(shift), -2 * constant
     return mirror(result)
 
 
@@ -46,11 +46,11 @@ class RowEvidence:
     def matrix(self) -> Array:
         """The same evidence over the weights, laid out as in ``WeightEvidence``."""
         rows, (curvature, shift, constant) = self.rows, self.quadratics
-        bent = [
+        weighted = [
             x * curvature[b.index][..., None]
             for b, x in zip(rows.batches, rows.designs(), strict=True)
         ]
-        return over_weights(rows, bent, shift, self.constant + rows.sum_by_task(constant))
+        return over_weights(rows, weighted, shift, self.constant + rows.sum_by_task(constant))
 
     def with_values(self, values: Array) -> "RowEvidence":
         quadratics = values.reshape(self.quadratics.shape).copy()

@@ -144,10 +144,10 @@ def _in_weight_space(evidence: Any, centre: Array, factor: Array) -> tuple[Array
     matrix, point = evidence.matrix, np.append(centre, 1.0)
     factor = np.diag(factor) if factor.ndim == 1 else factor
     values, vectors = np.linalg.eigh(sandwich(matrix[:, :-1, :-1], factor))
-    pulled, is_real = matrix @ point, _is_real(values)
-    along = apply(vectors.swapaxes(1, 2), pulled[:, :-1] @ factor)
+    product, is_real = matrix @ point, _is_real(values)
+    along = apply(vectors.swapaxes(1, 2), product[:, :-1] @ factor)
     squares = np.divide(along**2, values, out=np.zeros_like(values), where=is_real)
-    return values * is_real, squares, pulled @ point, np.einsum("kii,i->k", matrix, point**2)
+    return values * is_real, squares, product @ point, np.einsum("kii,i->k", matrix, point**2)
 
 
 def _in_row_space(evidence: RowEvidence, centre: Array, factor: Array) -> tuple[Array, ...]:

@@ -122,7 +122,7 @@ class WeightEvidence:
         return total
 
     def of_cells(self, a: int, b: int, share: Array | float = 1.0) -> Array | float:
-        """Return the scale in each cell of two sides, times a share of its task."""
+        """Return the scale in each cell of two groupings, times a share of its task."""
         scale: Any = self.scale * share
         return (
             scale[self.layout.cells[a, b].task] if np.size(scale) > 1 else np.asarray(scale).item()

@@ -58,11 +58,11 @@ class WideRows:
         """Return each observation's row of the design times a matrix."""
         return self.scaling.project(self.X, weights)[self.row]
 
-    def pull(self, values: Array) -> Array:
+    def transpose_times(self, values: Array) -> Array:
         """Sum each observation's row of the design times its values, of shape (D, n_values)."""
-        return self.scaling.pull(self.X, self._by_row @ values)
+        return self.scaling.transpose_times(self.X, self._by_row @ values)
 
-    def pull_by_task(self, values: Array) -> Array:
+    def transpose_by_task(self, values: Array) -> Array:
         """Sum the design's rows times their values within each task, of shape (K, D)."""
         if self.is_narrow:
             result = np.zeros((self.n_tasks, self.scaling.n_weights))
@@ -70,7 +70,9 @@ class WideRows:
                 result[batch.tasks] = (values[batch.index][:, None] @ design)[:, 0]
             return result
         shape = (self.X.shape[0], self.n_tasks)
-        return self.scaling.pull(self.X, sparse.csr_array((values, (self.row, self.task)), shape)).T
+        return self.scaling.transpose_times(
+            self.X, sparse.csr_array((values, (self.row, self.task)), shape)
+        ).T
 
     def sum_by_task(self, values: Array) -> Array:
         """Sum values, which have observations on their first axis, within each task."""
@@ -87,10 +89,10 @@ class WideRows:
             self.store(result, batch, matrix @ gathered)
         return result
 
-    def bend(self, matrices: list[Array], second: Array, step: Array) -> Array:
+    def curvature_times(self, matrices: list[Array], second: Array, step: Array) -> Array:
         """Sum ``design' matrix design step second`` over tasks, each with its own two matrices."""
         if not self.is_narrow:
-            return self.pull_mixed(self.multiply(matrices, self.project(step)), second)
+            return self.transpose_mixed(self.multiply(matrices, self.project(step)), second)
         result = np.zeros(step.shape[::-1])
         for batch, design, matrix in zip(self.batches, self.designs(), matrices, strict=True):
             flat = design.reshape(-1, len(step))
@@ -98,11 +100,11 @@ class WideRows:
             result += values.reshape(len(flat), -1).T @ flat
         return result.T
 
-    def pull_mixed(self, values: Array, second: Array) -> Array:
-        """Do as ``pull`` does, after multiplying the values in place by their task's matrix."""
+    def transpose_mixed(self, values: Array, second: Array) -> Array:
+        """Multiply the values in place by their task's matrix, then do ``transpose_times``."""
         for batch in self.batches:
             self.store(values, batch, values[batch.index] @ second[batch.tasks])
-        return self.pull(values)
+        return self.transpose_times(values)
 
     @staticmethod
     def store(target: Array, batch: Batch, values: Array) -> None:
@@ -149,9 +151,9 @@ class WideRows:
 
     def _slope_kernels(self, variances: Array) -> list[Array]:
         metric = variances * self.scaling.factor**2
-        pulled = metric * self.scaling.origin
+        scaled_origin = metric * self.scaling.origin
         # Centring is a correction of rank two, so X stays as it is.
-        correction = self.X @ pulled - 0.5 * (pulled @ self.scaling.origin)
+        correction = self.X @ scaled_origin - 0.5 * (scaled_origin @ self.scaling.origin)
         if self._shares_rows:
             whole = dense(scale_columns(self.X, metric) @ self.X.T)
         result = []

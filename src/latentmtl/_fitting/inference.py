@@ -10,8 +10,8 @@ from latentmtl._model.fitted import FittedModel
 from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._selection import cost
-from latentmtl._selection.rivals import with_best_rival
 from latentmtl._selection.specification import Specification
+from latentmtl._selection.starts import with_best_start
 from latentmtl._selection.structure import StructureSearch
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
@@ -32,7 +32,7 @@ def fit_model(
         plan = _checked_plan(source, specification)
         if inference == "variational" or obstacle or plan.is_affordable:
             cost.check_memory(plan, source, specification)
-            specification = with_best_rival(source, specification, plan, subset)
+            specification = with_best_start(source, specification, plan, subset)
             return fit_variational(source, specification, plan, subset, rng, report)
     if obstacle or source.rows is None:
         raise ValueError(f"Point estimation cannot serve {obstacle}. Use inference='variational'.")
@@ -88,7 +88,7 @@ def fit_with_offset(
     """Fit an effect that is an offset, and then the model to the rows with that offset."""
     plan = _checked_plan(source, specification, has_offset_effect=True)
     cost.check_memory(plan, source, specification)
-    specification = with_best_rival(source, specification, plan, subset)
+    specification = with_best_start(source, specification, plan, subset)
     search = StructureSearch(source, specification, plan, subset, rng, report)
     structure = search.choose()
     fitted, shifted = learn_offset(search, structure, effect, features, may_scale)

@@ -65,7 +65,7 @@ def _at_last_times(estimate: BlockEstimate, is_last: Array) -> BlockEstimate:
 def _pairs(effects: FittedEffects, is_last: list[Array]) -> tuple[Array, Array]:
     """Return the pairs of unknowns that can meet in one observation, the lower number first.
 
-    The sides are the tasks, the blocks, and the loadings as a last one with a single level.
+    The groupings are the tasks, the blocks, and the loadings as a last one with a single level.
     """
     layout = effects.layout
     counts = [layout.n_tasks, *(int(each.sum()) for each in is_last), 1]
@@ -80,7 +80,7 @@ def _pairs(effects: FittedEffects, is_last: list[Array]) -> tuple[Array, Array]:
         to_kept[0],
         *(e.keys.real[own] for e, own in zip(layout.levels, is_last, strict=True)),
     ]
-    is_own = [True]  # Whether a side's levels are the tasks.
+    is_own = [True]  # Whether a grouping's levels are the tasks.
     for b, levels in enumerate(layout.levels, 1):
         cells = layout.cells[0, b]
         is_own.append(bool((levels.keys.real[cells.second] == cells.task).all()))

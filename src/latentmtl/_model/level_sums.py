@@ -41,7 +41,7 @@ class LevelSums:
     is_pooled: Array  # (D,)
     weights: Array  # (K, D) each task's posterior mean
     sizes: Array  # (K,) what multiplies the effects in each task
-    blocks: dict[int, BlockSums]  # by side
+    blocks: dict[int, BlockSums]  # by grouping
 
     def filled(self, coefficients: list[Array]) -> WeightEvidence:
         """Return whole evidence, given the mean coefficients."""

@@ -65,9 +65,9 @@ def predictor_of(
             applies = query.by_row(tasks.has_no_rows[None])[0]
             mean = mean - 0.5 * added + shift * applies
             variance = own * np.where(applies, factor, 1.0) + added
-        if query.doubt is not None:
-            doubt = query.doubt[:, None] if query.task is None else query.doubt
-            variance = variance + doubt / scaling.y_scale**2
+        if query.added_variance is not None:
+            unseen = query.added_variance[:, None] if query.task is None else query.added_variance
+            variance = variance + unseen / scaling.y_scale**2
         share = stratum.share * branch.regressors.responsibility
         parts.append((share, mean, variance, stratum.noise_factor))
     weights, mean, variance, on_noise = (np.array(part) for part in zip(*parts, strict=True))

@@ -230,9 +230,9 @@ def later_information(
     traces[:] = 0.0
     for k, n in _steps(edges, -1):
         own, p, decay = information[k], precision[n, None], decays[gap[n]]
-        pulled = apply(own, gains[n])
-        of_row[n] = dot(pulled, gains[n])
-        change = 0.5 * (p + p * p * of_row[n, None]) * design[n] - p * pulled
+        product = apply(own, gains[n])
+        of_row[n] = dot(product, gains[n])
+        change = 0.5 * (p + p * p * of_row[n, None]) * design[n] - p * product
         own += outer(change, design[n]) + outer(design[n], change)
         of_level[n] = own[:, 0, 0]
         traces[k] += np.einsum("kii->ki", own) * (1 - decay**2)

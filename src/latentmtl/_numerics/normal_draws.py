@@ -42,10 +42,10 @@ def fitted_draws(n_dimensions: int, at_least: int) -> Array:
         own = squares[: half.shape[1]]
         among = np.exp((half.T @ draws - 0.5 * (own[:, None] + squares)) / variance) / len(squares)
         with_normal = np.exp(-0.5 * own / (variance + 1)) / (1 + 1 / variance) ** (len(half) / 2)
-        # The draws push each other apart, and the normal pulls them in.
-        push = half * among.sum(1) - draws @ among.T
-        pull = half * with_normal * variance / (variance + 1)
-        draws = _mirrored(half + _STEP * (push - pull) / with_normal.mean())
+        # The draws repel each other, and the normal attracts them.
+        repulsion = half * among.sum(1) - draws @ among.T
+        attraction = half * with_normal * variance / (variance + 1)
+        draws = _mirrored(half + _STEP * (repulsion - attraction) / with_normal.mean())
     return draws
 
 

@@ -29,16 +29,16 @@ def conjugate_gradients(
     size = inner(gradient, direction)
     enough, is_open = reduction * size, size > 0
     for remaining in reversed(range(max_steps)):
-        bent = curvature(direction)
-        bend = inner(direction, bent)
-        is_open = is_open & (bend > 0)
+        product = curvature(direction)
+        along = inner(direction, product)
+        is_open = is_open & (along > 0)
         if not is_open.any():
             break
-        length = is_open * size / np.where(is_open, bend, 1.0)
+        length = is_open * size / np.where(is_open, along, 1.0)
         step = step + length * direction
         if not remaining:
             break
-        gradient = gradient - length * bent
+        gradient = gradient - length * product
         preconditioned = precondition(gradient)
         size, previous = inner(gradient, preconditioned), np.where(is_open, size, np.inf)
         is_open = is_open & (size > enough)

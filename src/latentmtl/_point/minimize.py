@@ -38,8 +38,8 @@ class _Round:
         self.free += ["coef"] if frozen else ["mixing", "task_feature_coef", "shared", "coef"]
 
         # The floor keeps steps finite where the likelihood has gone flat.
-        bend = problem.log_density(start)[2] + 1e-4 * problem.likelihood.max_curvature
-        totals = problem.observations.by_task(bend)
+        of_rows = problem.log_density(start)[2] + 1e-4 * problem.likelihood.max_curvature
+        totals = problem.observations.by_task(of_rows)
         from_rows = np.outer(problem.varying.power, totals)
         if problem.earlier_loss is not None:
             from_rows += problem.earlier_loss.curvature
@@ -98,14 +98,14 @@ class _Round:
         value, slope, _ = problem.log_density(weights)
         slope = -observations.sample_weight * slope
         deviation = weights.coef - mean
-        pull = self.on_deviations * deviation
-        loss = np.vdot(pull, deviation) / 2 - observations.sample_weight @ value
-        on_coef = problem.design.transpose(slope) + pull
+        of_penalty = self.on_deviations * deviation
+        loss = np.vdot(of_penalty, deviation) / 2 - observations.sample_weight @ value
+        on_coef = problem.design.transpose(slope) + of_penalty
         if problem.earlier_loss is not None:
             remembered, on_remembered = problem.earlier_loss.loss(weights.coef)
             loss += remembered.sum()
             on_coef += on_remembered
-        on_mean = self.follow * on_coef - pull
+        on_mean = self.follow * on_coef - of_penalty
 
         gradient = {"coef": on_coef}
         if "latent" in self.free:
@@ -118,9 +118,9 @@ class _Round:
             gradient["shared"] = problem.shared.contract(by_row.sum(0), products)
         for name in self.free[:-1]:
             part = getattr(weights, name)
-            pull = self.ridge[name] * part
-            loss += np.vdot(pull, part) / 2
-            gradient[name] += pull
+            of_penalty = self.ridge[name] * part
+            loss += np.vdot(of_penalty, part) / 2
+            gradient[name] += of_penalty
         return float(loss), self._pack(gradient)
 
     def promised_gain(self) -> float:

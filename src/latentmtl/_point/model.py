@@ -133,7 +133,7 @@ class PointModel:
         )
         start.coef[0] -= self._shift / self._gains[0]
         start.task_feature_coef[0, 0] -= self._shift / self._gains[0]
-        # The earlier fit was at a minimum, so its rows pulled just as hard as the penalty did.
+        # The earlier fit was at a minimum, where the gradients of its rows and penalty cancel.
         slope = penalties.on_deviations(len(start.coef)) * (problem.prior_mean(start) - start.coef)
         problem = replace(problem, earlier_loss=EarlierLoss(start.coef, slope, curvature[index].T))
         weights = _refit(problem, penalties, start)
@@ -142,8 +142,8 @@ class PointModel:
         change[:, 0] -= change[:, 1:] @ self.center[self.varying]
         coef[np.ix_(index, np.r_[True, self.varying])] += change
         latent[index] = weights.latent.T
-        bend = problem.log_density(weights)[2]
-        curvature[index] += diagonal_curvature(problem.varying, problem.observations, bend)
+        by_row = problem.log_density(weights)[2]
+        curvature[index] += diagonal_curvature(problem.varying, problem.observations, by_row)
         return replace(self, coef=coef, latent=latent, curvature=curvature)
 
     @property
@@ -204,9 +204,9 @@ def centered(X: Matrix, center: Array, shares: Array, intercept: bool) -> Featur
     return Features(X, center, None, float(intercept), np.r_[intercept, power])
 
 
-def diagonal_curvature(features: Features, observations: Observations, bend: Array) -> Array:
+def diagonal_curvature(features: Features, observations: Observations, by_row: Array) -> Array:
     """Return, task by task, the sums of the squared features times the observations' curvatures."""
-    values, center = observations.sample_weight * bend, features.center[:, None]
+    values, center = observations.sample_weight * by_row, features.center[:, None]
     raw = replace(features, center=np.zeros(len(center)), constant=1.0)
     first = LinearMap(raw, observations).transpose(values)
     result = LinearMap(replace(raw, matrix=raw.matrix * raw.matrix), observations).transpose(values)

@@ -12,10 +12,10 @@ def check_groupings(schema: Schema, source: Source, likelihood: Likelihood) -> s
     if not source.layout.has_effects:
         return None
     layout = source.layout
-    sides = by_effect(schema.effects, range(1, 1 + len(layout.levels)))
+    groupings = by_effect(schema.effects, range(1, 1 + len(layout.levels)))
     # Counts and trials have a known variance, so there a level for each row is their dispersion.
     has_known_variance = likelihood.is_discrete and not len(likelihood.parameters_)
-    for reader, own in zip(schema.effects, sides, strict=True):
+    for reader, own in zip(schema.effects, groupings, strict=True):
         if not (own and (count := len(reader.levels))):
             continue
         if is_second_bar(schema.columns, reader.effect):  # It has other terms than the tasks.

@@ -104,7 +104,7 @@ class Scaling:
         slopes = weights[int(self.intercept) :] * self.factor[:, None]
         return X @ slopes + (weights[0] - self.origin @ slopes if self.intercept else 0.0)
 
-    def pull(self, X: Matrix, values: Matrix) -> Array:
+    def transpose_times(self, X: Matrix, values: Matrix) -> Array:
         """Return ``design.T @ values`` without building the design."""
         product = (values.T @ X).T  # BLAS is quicker with the thin matrix first.
         product = product.toarray() if sparse.issparse(product) else product

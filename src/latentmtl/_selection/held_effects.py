@@ -89,6 +89,6 @@ def _takes_up_little(layout: Layout, n_rows: float) -> bool:
     if n_rows < max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * layout.edges[-1]):
         return False
     return all(
-        len(layout.cells[0, side].task) >= _TASKS_PER_LEVEL * len(levels)
-        for side, levels in enumerate(layout.levels, 1)
+        len(layout.cells[0, grouping].task) >= _TASKS_PER_LEVEL * len(levels)
+        for grouping, levels in enumerate(layout.levels, 1)
     )

@@ -60,7 +60,7 @@ class BestRun:
     n_components: int
     score: float  # the bound, less the price of the parameters
     labels: tuple[Array, ...] = ()  # each start's clusters; those of ``run`` come first
-    tried: tuple[tuple[int, float, float], ...] = ()  # the size, bound and score of each rival
+    tried: tuple[tuple[int, float, float], ...] = ()  # the size, bound and score of each one tried
 
     @property
     def n_agreeing(self) -> int:

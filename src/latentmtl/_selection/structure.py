@@ -253,14 +253,14 @@ class StructureSearch:
     def _with_chosen_slopes(self, fit: RoughFit, profile: ColumnProfile) -> RoughFit:
         """Switch off the variances that the evidence does not support, until none is left."""
         # Probabilities level off of themselves.
-        may_bend = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
-        may_bend[self._between_tasks(profile)] = False
+        may_level_off = profile.has_long_tail & (not self.specification.likelihood.is_classifier)
+        may_level_off[self._between_tasks(profile)] = False
         at_first = fit.setup.varying
         while True:
             setup, state = fit.setup, fit.run.state
-            varying = choose_varying(setup, fit.run.best, may_bend, profile.correlation)
+            varying = choose_varying(setup, fit.run.best, may_level_off, profile.correlation)
             if (varying == setup.varying).all():
-                omitted = omitted_variances(setup, fit.run.best, at_first & ~varying, may_bend)
+                omitted = omitted_variances(setup, fit.run.best, at_first & ~varying, may_level_off)
                 return replace(fit, setup=replace(setup, omitted_variances=omitted))
             start = state._replace(roots=state.roots[:, varying[setup.varying]])
             fit = self._fit(replace(setup, varying=varying), start)

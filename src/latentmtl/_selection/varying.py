@@ -37,10 +37,10 @@ _CLEAR_GAIN = 2.0
 _log_sum = np.logaddexp.reduce  # On arrays this small, SciPy's logsumexp is mostly overhead.
 
 
-def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Array) -> Array:
+def choose_varying(setup: Setup, last: EStep, may_level_off: Array, correlation: Array) -> Array:
     """Return the weights that keep their variance, after a fit with a diagonal Psi alone.
 
-    ``may_bend`` marks the features whose effect may level off in a long tail.
+    ``may_level_off`` marks the features whose effect may level off in a long tail.
     """
     varying, first = setup.varying.copy(), setup.first_slope
     slopes = first + np.flatnonzero(varying[first:])
@@ -51,7 +51,7 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     features = setup.specification.features
     are_twins = block_diag(np.eye(first), np.abs(features.apart(correlation)) > TWINS).astype(bool)
     curves = _VarianceCurves(setup, last)
-    for j in slopes[may_bend[slopes - first]].tolist():
+    for j in slopes[may_level_off[slopes - first]].tolist():
         if (varying & ~are_twins[j]).any() and abs(curves.trend_with_reach(j)) > _CLEAR_TREND:
             return varying & ~are_twins[j]
     prior = setup.specification.prior
@@ -90,7 +90,9 @@ def choose_varying(setup: Setup, last: EStep, may_bend: Array, correlation: Arra
     return varying | (setup.varying & are_twins[varying].any(0))
 
 
-def omitted_variances(setup: Setup, last: EStep, is_off: Array, may_bend: Array) -> Array | None:
+def omitted_variances(
+    setup: Setup, last: EStep, is_off: Array, may_level_off: Array
+) -> Array | None:
     """Return the posterior mean of each variance that was switched off, if there is any.
 
     Small and zero predict alike, which is why it could go, but their intervals differ. So this
@@ -99,7 +101,7 @@ def omitted_variances(setup: Setup, last: EStep, is_off: Array, may_bend: Array)
     if not is_off.any():
         return None
     curves, ties, first = _VarianceCurves(setup, last), setup.ties, setup.first_slope
-    for j in (first + np.flatnonzero(is_off[first:] & may_bend)).tolist():
+    for j in (first + np.flatnonzero(is_off[first:] & may_level_off)).tolist():
         is_off[j] = abs(curves.trend_with_reach(j)) <= _CLEAR_TREND  # Else it is a shared curve.
     columns = [np.flatnonzero(is_off & (ties == label)) for label in np.unique(ties[is_off])]
     if not columns:

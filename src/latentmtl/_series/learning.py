@@ -18,7 +18,7 @@ from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._series.events import Events, revised
 from latentmtl._series.panel import Panel, StateSpace, batches, grams, still
 from latentmtl._series.pooling import Pooling, Slopes
-from latentmtl._series.shared import Pull, SharedSeries, SharedStep
+from latentmtl._series.shared import SharedEvidence, SharedSeries, SharedStep
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
@@ -156,7 +156,7 @@ class Pass(NamedTuple):
 
 
 def smooth(series: Series, common: Array, turn: int | None) -> Pass:
-    """Filter and smooth every task. ``common`` is taken out of the features, as in ``Pull``."""
+    """Filter and smooth every task. ``common``, as in ``SharedEvidence``, leaves the features."""
     panel, space, shared = series.panel, series.rules.space, series.shared
     weights = weights_process(series.rules, panel)
     process = Process.sum([space.whole, weights])
@@ -262,8 +262,8 @@ class Step(NamedTuple):
 def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Step:
     """Improve every part. Unless it ``learns``, only m, the tasks and their variances move."""
     panel, rules, task = series.panel, series.rules, series.panel.task
-    pulls = series.influence * series.loadings
-    shares = pulls * series.loadings
+    weighted_loadings = series.influence * series.loadings
+    shares = weighted_loadings * series.loadings
     by_row = shares[task] / (series.noise + series.events.outliers)
     noise = 1 / (panel.by_time(by_row) + 1e-12)
     common = np.zeros((len(noise), series.design.shape[1]))
@@ -272,7 +272,7 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
             panel,
             series.design,
             rules.scaling.intercept,
-            pulls[task] / (series.noise + series.events.outliers),
+            weighted_loadings[task] / (series.noise + series.events.outliers),
             noise,
         )
     event_turn = None if warms_up else turn
@@ -284,12 +284,12 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
     variances = 1 / precisions.sum(0)
     prior = np.append(rules.mean_precision, 0.01)
     curvature = found.within[:-1, :-1] + np.diag(prior + 1e12 * (not learns))
-    gradient = panel.by_time(pulls[task] * found.duals)
+    gradient = panel.by_time(weighted_loadings[task] * found.duals)
     common = np.column_stack([common, np.zeros(len(noise))])
-    pull = Pull(
+    evidence = SharedEvidence(
         gradient, noise, variances, common, found.within[:-1, -1] - prior * series.mean, curvature
     )
-    of_shared = series.shared.step(pull, 3 * learns if warms_up else 1, event_turn)
+    of_shared = series.shared.step(evidence, 3 * learns if warms_up else 1, event_turn)
 
     # Give back to the tasks' variances the degrees of freedom that m has taken.
     slopes = Slopes(found.slopes.gradient.copy(), found.slopes.information)

@@ -27,7 +27,7 @@ _LEAST_RATES = np.array([0.03, 0.0])
 """Of outliers and of jumps. Holidays are about this share of days, and all tasks have them."""
 
 
-class Pull(NamedTuple):
+class SharedEvidence(NamedTuple):
     """What the tasks' rows say of m, and of the mean weights, about their present values."""
 
     gradient: Array  # (T,) in m
@@ -44,7 +44,7 @@ class SharedStep(NamedTuple):
     shared: "SharedSeries"
     change: Array  # (D,) in the mean weights
     added_covariance: Array  # what not knowing m adds to theirs
-    lost: Array  # the degrees of freedom that m takes from each variance in ``Pull``, over two
+    lost: Array  # half the degrees of freedom that m takes from each variance in ``SharedEvidence``
     lost_by_time: Array  # the same for the noise
     variance: Array  # (T,) what not knowing m adds to a row's linear predictor
     errors: Array  # (T,) the average series' squared one-step errors, standardised
@@ -64,7 +64,7 @@ class SharedSeries:
     log_variances: Array
     events: Events
     duals: Array  # (T,) the mean of m is its prior covariance times these
-    noise: Array  # as in ``Pull``, with the next
+    noise: Array  # as in ``SharedEvidence``, with the next
     own_variances: Array
 
     @classmethod
@@ -199,20 +199,20 @@ class SharedSeries:
         whole = twice._whole(given, design, np.zeros((len(is_asked), 0)))
         return result.parts[place, block], whole.information.variance[is_asked]
 
-    def step(self, pull: Pull, n_steps: int, turn: int | None) -> SharedStep:
+    def step(self, evidence: SharedEvidence, n_steps: int, turn: int | None) -> SharedStep:
         """Fit m to the average series, after so many steps in its variances.
 
         Events are revised if ``turn``, the number of this step, is given.
         """
-        root = inverse_root(pull.within_curvature)
-        change, common = root @ (root.T @ pull.within_gradient), pull.common @ root
-        result = replace(self, noise=pull.noise, own_variances=pull.variances)
+        root = inverse_root(evidence.within_curvature)
+        change, common = root @ (root.T @ evidence.within_gradient), evidence.common @ root
+        result = replace(self, noise=evidence.noise, own_variances=evidence.variances)
         given, own = result._given, self.space.own
         whole = result._whole(given, self._design, common)
         # The average series is the one whose own gradient in m is that of the tasks.
-        by_state = self._gaps(own.rates).state_sums(self.own_design, pull.gradient)[0]
-        observed = self.parts.sum(1) + by_state @ (own.mixing @ pull.variances)
-        observed += pull.noise * pull.gradient - pull.common @ change
+        by_state = self._gaps(own.rates).state_sums(self.own_design, evidence.gradient)[0]
+        observed = self.parts.sum(1) + by_state @ (own.mixing @ evidence.variances)
+        observed += evidence.noise * evidence.gradient - evidence.common @ change
 
         freedom = 0.0
         for count in range(n_steps + (turn is not None)):
@@ -245,9 +245,11 @@ class SharedSeries:
         vars(result)["_design"] = self._design
         first, states = self._design.shape[1], given.design.shape[1]
         traces = given.information.traces[0] - whole.information.traces[0, first : first + states]
-        lost = np.full(len(pull.variances), 0.5)
+        lost = np.full(len(evidence.variances), 0.5)
         is_kept = ~self.space.is_loading
-        lost[is_kept] = 0.5 * pull.variances[is_kept] * (traces[:-1] @ self.space.unloaded.mixing)
+        lost[is_kept] = (
+            0.5 * evidence.variances[is_kept] * (traces[:-1] @ self.space.unloaded.mixing)
+        )
         left = observed - result.parts.sum(1) - common @ (common.T @ duals)
         errors = whole.precision * innovations[:, 0] ** 2
         bound = np.log(whole.precision / given.precision).sum() - errors.sum()
@@ -263,7 +265,7 @@ class SharedSeries:
             added_covariance=root @ (unknown - known) @ root.T,
             lost=lost,
             lost_by_time=0.5
-            * pull.noise
+            * evidence.noise
             * (given.information.diagonal - whole.information.diagonal),
             variance=_added_variance(whole, given, result.events.outliers),
             errors=errors,

@@ -102,9 +102,9 @@ class _ResidualSums(NamedTuple):
     @classmethod
     def of(cls, evidence: WeightEvidence, mean: Array, varying: Array) -> Self:
         extended, places = np.column_stack([mean, np.ones(len(mean))]), np.flatnonzero(varying)
-        pulled = apply(evidence.matrix, extended)
+        product = apply(evidence.matrix, extended)
         information = evidence.matrix[:, places[:, None], places]
-        return cls(-pulled[:, :-1], float(np.vdot(pulled, extended)), information)
+        return cls(-product[:, :-1], float(np.vdot(product, extended)), information)
 
     def posterior(self, root: Array) -> tuple[Array, float]:
         """Return the covariance S of each task's own deviation, and the log-determinant of V.
@@ -180,8 +180,8 @@ class TaskModel:
 
         def of_covariance(weights: Array) -> Array:
             twice = (flat.T @ weights @ flat).reshape(changes.shape[1:] * 2)
-            pulled = np.tensordot(information, twice, ((1, 2), (1, 2))) @ moved
-            total = np.tensordot(moved, pulled, ((0, 1), (0, 1)))
+            weighted = np.tensordot(information, twice, ((1, 2), (1, 2))) @ moved
+            total = np.tensordot(moved, weighted, ((0, 1), (0, 1)))
             total -= (slopes @ np.tensordot(weights, slopes, 1)).sum(0)
             return 2 * root @ total @ root.T
 

@@ -159,14 +159,14 @@ class WeightMarginal:
     ) -> Callable[[Array, np.random.Generator], Array]:
         # theta = m + Psi g + F u, where g is the gradient at m and u has the covariance ``spread``.
         root = self.factor @ square_root(self.spread + excess * self.spread @ self.spread)
-        pulled = self.factor @ self.factor.T @ self.matrix[:, :-1]
+        gain = self.factor @ self.factor.T @ self.matrix[:, :-1]
 
         def draw(prior_means: Array, rng: np.random.Generator) -> Array:
             if omitted is not None:
                 sizes = np.sqrt(self.left_out(omitted, prior_means))
                 prior_means = prior_means + sizes * rng.standard_normal(sizes.shape)
             noise = rng.standard_normal((*self.spread.shape[:2], prior_means.shape[2]))
-            return prior_means - pulled[..., :-1] @ prior_means - pulled[..., -1:] + root @ noise
+            return prior_means - gain[..., :-1] @ prior_means - gain[..., -1:] + root @ noise
 
         return draw
 

@@ -131,9 +131,11 @@ class LoadingsError:
 
     @property
     def cell_covariances(self) -> dict[Pair, Array]:
-        sides = [self.weights, *self.coefficients]
+        groupings = [self.weights, *self.coefficients]
         return {
-            (a, b): product(At(sides[a], cells.first), At(sides[b].swapaxes(1, 2), cells.second))
+            (a, b): product(
+                At(groupings[a], cells.first), At(groupings[b].swapaxes(1, 2), cells.second)
+            )
             for (a, b), cells in self.evidence.layout.cells.items()
         }
 

@@ -72,9 +72,9 @@ class RowMarginal:
         rows = self.evidence.rows
         shift = rows.multiply(self.inverses, self.target[:, None])[:, 0]
         constant = self.constant - 0.5 * rows.sum_by_task(shift * self.target)
-        return over_weights(rows, self._bent_designs(), shift, constant)
+        return over_weights(rows, self._weighted_designs(), shift, constant)
 
-    def _bent_designs(self) -> list[Array]:
+    def _weighted_designs(self) -> list[Array]:
         return [r @ x for r, x in zip(self.inverses, self.evidence.rows.designs(), strict=True)]
 
     def _curvature(self, second: Array) -> Array:
@@ -82,12 +82,12 @@ class RowMarginal:
         rows, width = self.evidence.rows, second.shape[1]
         size = rows.scaling.n_weights
         result = np.zeros((size, width, size, width))
-        for batch, design, bent in zip(
-            rows.batches, rows.designs(), self._bent_designs(), strict=True
+        for batch, design, weighted in zip(
+            rows.batches, rows.designs(), self._weighted_designs(), strict=True
         ):
             for a, b in zip(*lower_triangle(width), strict=True):
-                weighted = bent * second[batch.tasks, a, b][:, None, None]
-                result[:, a, :, b] += design.reshape(-1, size).T @ weighted.reshape(-1, size)
+                scaled = weighted * second[batch.tasks, a, b][:, None, None]
+                result[:, a, :, b] += design.reshape(-1, size).T @ scaled.reshape(-1, size)
                 result[:, b, :, a] = result[:, a, :, b]
         return result.reshape(size * width, -1)
 
@@ -110,8 +110,8 @@ class RowMarginal:
         # A standardised column has about this precision in a typical task.
         typical = max(float(self.evidence.quadratics[0].sum()) / rows.n_tasks, 1e-12)
         return LoadingsBound(
-            rows.pull_mixed(self._residuals(loadings)[1], second),
-            lambda step: rows.bend(self.inverses, second, step),
+            rows.transpose_mixed(self._residuals(loadings)[1], second),
+            lambda step: rows.curvature_times(self.inverses, second, step),
             np.outer(1 / (self.psi + 1 / typical), diagonal(second).sum(0)),
             self._curvature(second) if rows.is_narrow and not regressors.covariance.size else None,
         )
@@ -141,7 +141,9 @@ class RowMarginal:
             for own, (index, inverse) in zip(result, self.by_task, strict=True):
                 X, noise = rows.X[rows.row[index]], rng.standard_normal((len(index), own.shape[1]))
                 seen = self.target[index, None] + noise / np.sqrt(curvature[index, None])
-                own += psi * rows.scaling.pull(X, inverse @ (seen - rows.scaling.project(X, own)))
+                own += psi * rows.scaling.transpose_times(
+                    X, inverse @ (seen - rows.scaling.project(X, own))
+                )
             return result
 
         return draw
@@ -208,7 +210,7 @@ class RowPosterior:
     @property
     def score(self) -> Array:
         """The marginal's mean gradient at ``W t``, of shape (K, D)."""
-        return self._rows.pull_by_task(self._dual)
+        return self._rows.transpose_by_task(self._dual)
 
     @cached_property
     def mean(self) -> Array:
@@ -232,7 +234,7 @@ class RowPosterior:
             for batch, inverse in zip(rows.batches, marginal.inverses, strict=True)
         ]
         if rows.is_narrow or not isinstance(form, forms.Spherical):
-            score = np.sum([(rows.pull_by_task(dual) ** 2).sum(0) for dual in duals.T], axis=0)
+            score = np.sum([(rows.transpose_by_task(dual) ** 2).sum(0) for dual in duals.T], axis=0)
             information = rows.quadratic_diagonal(inverses)
         else:  # Tied slopes need only their totals, which the kernels hold.
             first = int(rows.scaling.intercept)
@@ -258,7 +260,7 @@ class RowPosterior:
         for task, (index, inverse) in enumerate(marginal.by_task):
             X = rows.X[rows.row[index]]
             gain = mixing @ self._latent_root[task]
-            gain += marginal.psi[:, None] * rows.scaling.pull(X, self._dual_gain[index])
+            gain += marginal.psi[:, None] * rows.scaling.transpose_times(X, self._dual_gain[index])
             curvature = marginal.evidence.quadratics[0][index]
             yield _OneTaskPosterior(
                 rows.scaling, X, marginal.psi, inverse, curvature, self.mean[task], gain
@@ -298,14 +300,14 @@ class _OneTaskPosterior:
         scaling = self.scaling
         level = self.psi[0] if scaling.intercept else 0.0
         metric = self.psi[int(scaling.intercept) :] * scaling.factor**2
-        pulled = metric * scaling.origin
-        half = 0.5 * (level + pulled @ scaling.origin)
-        own, own_correction = scale_columns(self.X, metric).T, half - self.X @ pulled
+        scaled_origin = metric * scaling.origin
+        half = 0.5 * (level + scaled_origin @ scaling.origin)
+        own, own_correction = scale_columns(self.X, metric).T, half - self.X @ scaled_origin
         linear = scaling.project(X, np.column_stack([self.mean, self.gain]))
         variance = (linear[:, 1:] ** 2).sum(1)
         for block in blocks(X.shape[0], len(self.inverse) // 8 + 64):
             part = X[block]
-            correction = half - part @ pulled
+            correction = half - part @ scaled_origin
             cross = dense(part @ own) + correction[:, None] + own_correction
             prior = (part * part) @ metric + 2 * correction
             variance[block] += np.maximum(prior - dot(cross @ self.inverse, cross), 0.0)

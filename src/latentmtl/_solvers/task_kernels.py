@@ -55,8 +55,8 @@ def scores(
     marginal: Array, loadings: Array, regressors: Array, n_latent: int
 ) -> tuple[Array, Array]:
     """Return the marginal's mean gradient at ``W t``, and the slope of that in s."""
-    pulled = times(marginal, -with_constant(loadings))[:, :-1]
-    return apply(pulled, regressors), pulled[..., loadings.shape[1] - n_latent :]
+    slopes = times(marginal, -with_constant(loadings))[:, :-1]
+    return apply(slopes, regressors), slopes[..., loadings.shape[1] - n_latent :]
 
 
 def _weights(

@@ -36,7 +36,7 @@ class SharedUncertainty(Protocol):
 
     @property
     def cell_covariances(self) -> dict[Pair, Array]:
-        """The added covariance between each cell's two sides."""
+        """The added covariance between each cell's two groupings."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class WidenedPosterior:
 
     @cached_property
     def cell_covariances(self) -> dict[Pair, Array]:
-        """The covariance between each cell's two sides."""
+        """The covariance between each cell's two groupings."""
         first, *others = (each.cell_covariances for each in self.added)
         return {pair: sum((each[pair] for each in others), own) for pair, own in first.items()}
 

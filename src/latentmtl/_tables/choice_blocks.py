@@ -39,8 +39,8 @@ class ChoiceBlock:
     def in_weights(self, curvature: Array, shift: Array) -> tuple[Array, Array]:
         n_tasks, n_weights = len(self.tasks), self.design.shape[-1]
         stacked = self.design.reshape(n_tasks, -1, n_weights)
-        bent = (curvature @ self.design).reshape(stacked.shape)
-        return stacked.swapaxes(1, 2) @ bent, (shift.reshape(n_tasks, 1, -1) @ stacked)[:, 0]
+        weighted = (curvature @ self.design).reshape(stacked.shape)
+        return stacked.swapaxes(1, 2) @ weighted, (shift.reshape(n_tasks, 1, -1) @ stacked)[:, 0]
 
 
 def situations_by_size(situation: Array, y: Array, keys: Sequence[Array]) -> list[Array]:

@@ -59,8 +59,8 @@ class ClassBlock:
         among = (back @ curvature @ contrasts).reshape(k, n, -1)
         by_weights = columns @ outer(self.design, among).reshape(k, n, -1)
         precision = by_weights.reshape(k, width, width, n_classes, n_classes).swapaxes(2, 3)
-        pulled = (columns @ apply(back, shift)).reshape(k, -1)
-        return precision.reshape(k, pulled.shape[1], pulled.shape[1]), pulled
+        linear = (columns @ apply(back, shift)).reshape(k, -1)
+        return precision.reshape(k, linear.shape[1], linear.shape[1]), linear
 
 
 def class_orders(n_classes: int) -> Array:

@@ -1,8 +1,8 @@
 """Rows that have effects, summed by cell.
 
-Every linear predictor is ``eta = sum_a z_a' v_a`` over the sides a, where v_0 is its task's weights
+Every linear predictor is ``eta = sum_a z_a' v_a`` over groupings a, where v_0 is its task's weights
 and v_b the coefficients of its level in block b. An observation stands in the evidence as a
-quadratic ``-eta'H eta / 2 + h'eta + c`` in its predictors. So the sums for the sides a and b are
+quadratic ``-eta'H eta / 2 + h'eta + c`` in its predictors. So the sums for groupings a and b are
 those of ``H_ij z_ai z_bj'`` over the pairs i, j of predictors within an observation.
 """
 
@@ -71,8 +71,10 @@ class _Piece(NamedTuple):
 
     members: Array | slice  # their predictors; those of situations have the shape (k, size)
     task: Array
-    designs: list[Array]  # by side, a column vector for each predictor; side 0 ends in a zero
-    cells: dict[Pair, Array]  # of the predictors with side 0, and otherwise of the pairs
+    designs: list[
+        Array
+    ]  # by grouping, a column vector for each predictor; grouping 0 ends in a zero
+    cells: dict[Pair, Array]  # of the predictors with grouping 0, and otherwise of the pairs
     first: Array | None = None  # with the next, each pair's places among the predictors
     second: Array | None = None
 
@@ -203,7 +205,7 @@ class JointTable:
             quadratics = self._of_rows if first is None else self._of_situations
             found = quadratics(piece, function, *self._moments(piece, posterior))
             rows = [each.swapaxes(1, 2) for each in columns]
-            # All of an observation's predictors have one task, so its side is summed over i first.
+            # An observation's predictors have one task, so grouping 0 is summed over i first.
             weighted = np.zeros(rows[0].shape)
             add_product(At(weighted, second), found.curvature[:, None, None], At(rows[0], first))
             weighted[:, 0, -1] = -found.shift

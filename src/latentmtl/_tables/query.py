@@ -54,7 +54,7 @@ class Query:
     subset: TaskSubset
     columns: dict[str, Array]  # the likelihood's own
     blocks: tuple[Block, ...] = ()  # as in Rows
-    doubt: Array | None = None  # variance to add to each row's predictor, for what fit never saw
+    added_variance: Array | None = None  # of each row's predictor, for what fit never saw
     unseen: tuple[UnseenLevels, ...] = ()
     transform: BoxCox | None = None  # to undo, if figures are wanted in y's units
 
@@ -77,7 +77,7 @@ class Query:
             self,
             X=self.X[rows],
             offset=None if self.offset is None else self.offset[rows],
-            doubt=None if self.doubt is None else self.doubt[rows],
+            added_variance=None if self.added_variance is None else self.added_variance[rows],
             task=task,
             subset=self.subset if tasks is None else self.subset.take(tasks),
             columns={name: values[rows] for name, values in self.columns.items()},

@@ -139,9 +139,9 @@ class Smooth(Effect):
         # Second differences of the coefficients are penalised (Eilers and Marx, 1996). On uneven
         # knots their steady rise is no straight line, so it is penalised too, but less.
         count = len(self._knots) - _DEGREE - 1
-        bends = np.linalg.pinv(np.diff(np.eye(count), 2, axis=0))
-        rise = np.linspace(-1, 1, count) * np.sqrt((bends**2).sum() / count)
-        spline = BSpline(self._knots, np.column_stack([bends, rise]), _DEGREE)
+        curves = np.linalg.pinv(np.diff(np.eye(count), 2, axis=0))
+        rise = np.linspace(-1, 1, count) * np.sqrt((curves**2).sum() / count)
+        spline = BSpline(self._knots, np.column_stack([curves, rise]), _DEGREE)
         ends = self._knots[[0, -1]]
         inside, inner = np.clip(values, *ends), ends + _END_SHARE * (ends[::-1] - ends)
         # The slope at the very end rests on a few rows, so the line follows a longer stretch.

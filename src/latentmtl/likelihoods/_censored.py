@@ -18,7 +18,7 @@ from latentmtl.likelihoods._censored_gaussian import (
     check_some_are_known,
 )
 from latentmtl.likelihoods._dispersion import with_dispersion
-from latentmtl.likelihoods._optional import is_summarised, rivals_of
+from latentmtl.likelihoods._optional import is_summarised, other_starts
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._tails import expected_log_tail, of_rows
 from latentmtl.likelihoods._training_summary import TrainingSummary
@@ -116,8 +116,8 @@ class CensoredLikelihood(WrappingLikelihood):
         return super().prepared(summary)
 
     def rivals(self) -> Sequence[Self]:
-        """Censor the other likelihood's rivals."""
-        return [self._around(each) for each in rivals_of(self._inner)]
+        """Censor the wrapped likelihood's other starts."""
+        return [self._around(each) for each in other_starts(self._inner)]
 
     # Fitting.
 

@@ -128,8 +128,8 @@ class CensoredGaussianLikelihood(Likelihood):
     def update_parameters(self, sums: Array) -> Array:
         """Move the scale as far as would be exact if no row were censored."""
         slope, worth = sums
-        pull = 2 * self.regularization_
-        factor = 1 + (slope + pull) / max(worth - pull, 0.5 * worth)
+        penalty = 2 * self.regularization_
+        factor = 1 + (slope + penalty) / max(worth - penalty, 0.5 * worth)
         return self.parameters_ + 0.5 * np.log(np.clip(factor, 1e-2, 1e2))
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:

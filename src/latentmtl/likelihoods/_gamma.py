@@ -107,11 +107,11 @@ class GammaLikelihood(Likelihood):
     def update_parameters(self, sums: Array) -> Array:
         """Solve ``log(shape) - digamma(shape) = half the mean deviance``, by Newton in 1/shape."""
         target = np.clip(sums[0] / sums[1], 0.1 * self.least_noise_, 2 / _LEAST_SHAPE)
-        pull = self.regularization_ / sums[1]
-        shape = (0.5 - pull) / target
+        penalty = self.regularization_ / sums[1]
+        shape = (0.5 - penalty) / target
         for _ in range(4):
-            gap = np.log(shape) - digamma(shape) - pull / shape - target
-            shape = 1 / (1 / shape + gap / (shape + pull - shape**2 * polygamma(1, shape)))
+            gap = np.log(shape) - digamma(shape) - penalty / shape - target
+            shape = 1 / (1 / shape + gap / (shape + penalty - shape**2 * polygamma(1, shape)))
         return np.clip(np.log([shape]), *self.parameter_limits(1.0))
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:

@@ -101,13 +101,13 @@ class NegativeBinomialLikelihood(Likelihood):
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
         """Add the slope and the curvature in the logarithm of the shape."""
         shape, log_odds = self._shape, mean - self.parameters_[0]
-        failure, failure_slope, bend = LogisticLikelihood().expectation(
+        failure, failure_slope, failure_curvature = LogisticLikelihood().expectation(
             np.zeros(log_odds.shape), log_odds, variance
         )
         constant, first, second = self._on_counts(self._in_log_shape, y)
         total = y + shape
         value = constant + y * mean + total * failure
-        slope, curvature = y + total * failure_slope, total * bend
+        slope, curvature = y + total * failure_slope, total * failure_curvature
         if (is_far := log_odds - 1.5 * variance > _FAR_TAIL).any():
             # Huge counts would multiply the logistic's rounding, so its tail is taken exactly.
             tail = rate_of(0.5 * variance - log_odds)

@@ -45,14 +45,14 @@ def gradient_and_curvature(function: Callable[[Array], Array], point: Array) -> 
     size, steps = len(point), _STEP * np.eye(len(point))
     value = function(point)
     above, below = ([function(point + sign * step) for step in steps] for sign in (1, -1))
-    bends = [2 * value - up - down for up, down in zip(above, below, strict=True)]
+    second_differences = [2 * value - up - down for up, down in zip(above, below, strict=True)]
     curvature = {}
     for i, j in combinations_with_replacement(range(size), 2):
-        bend = bends[i]
+        difference = second_differences[i]
         if i != j:
             both = steps[i] + steps[j]
             along_both = 2 * value - function(point + both) - function(point - both)
-            bend = (along_both - bends[i] - bends[j]) / 2
-        curvature[i, j] = curvature[j, i] = bend / _STEP**2
+            difference = (along_both - second_differences[i] - second_differences[j]) / 2
+        curvature[i, j] = curvature[j, i] = difference / _STEP**2
     gradient = [(up - down) / (2 * _STEP) for up, down in zip(above, below, strict=True)]
     return gradient + [curvature[i, j] for i in range(size) for j in range(size)]

@@ -9,7 +9,7 @@ from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._linear_parts import PartRequest
 
 
-def rivals_of(likelihood: Likelihood) -> Sequence[Likelihood]:
+def other_starts(likelihood: Likelihood) -> Sequence[Likelihood]:
     """Return copies of a prepared likelihood that may lead to other optima.
 
     Each is fitted roughly, and replaces the likelihood if it does clearly better.

@@ -165,9 +165,9 @@ class OrdinalLikelihood(Likelihood):
         gaps, counts, first = self._gaps(), sums[2::3][:-1], int(self._has_shift)
         change = np.column_stack([np.ones((len(gaps) + 1, first)), self._in_gaps() * gaps])
         gradient, curvature = sums[::3] @ change, (change.T * sums[1::3]) @ change
-        pull = gaps / np.expm1(gaps)  # The slope of log(1 - exp(-gap)) in the log of the gap.
-        gradient[first:] += counts * pull
-        curvature[first:, first:] += np.diag(counts * pull * (pull + gaps))
+        in_gap = gaps / np.expm1(gaps)  # The slope of log(1 - exp(-gap)) in the log of the gap.
+        gradient[first:] += counts * in_gap
+        curvature[first:, first:] += np.diag(counts * in_gap * (in_gap + gaps))
         return super().update_parameters(np.append(gradient, curvature))
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:

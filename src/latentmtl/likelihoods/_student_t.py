@@ -23,7 +23,7 @@ that only outliers inform would have no limit."""
 _FENCE = 3.0
 """Tukey's "far out": this many interquartile ranges beyond a quartile."""
 _NEXT_FENCE, _WIDER, _MOST_RANGES = 30.0, 2.0, 4
-"""Each rival reaches this much further, and must find a deviation this much wider."""
+"""Each further start reaches this much further, and must find a deviation this much wider."""
 
 
 class StudentTLikelihood(Likelihood):
@@ -49,7 +49,7 @@ class StudentTLikelihood(Likelihood):
     identity_link = True
     loss_name = "mean_absolute_error"
 
-    # Two fences, and the deviation of the targets within them: ours, and then those of the rivals.
+    # Two fences, and the deviation of the targets within them: ours, then those of other starts.
     _ranges: tuple[tuple[float, float, float], ...] = ((-np.inf, np.inf, 1.0),)
 
     def __init__(self, df: float | str = "auto") -> None:
@@ -99,8 +99,8 @@ class StudentTLikelihood(Likelihood):
     def rivals(self) -> Sequence[Self]:
         """Offer wider fences: far targets may be real, in large tasks or after a rare event."""
         result = [copy(self) for _ in self._ranges[1:]]
-        for rival, own in zip(result, self._ranges[1:], strict=True):
-            rival._ranges = (own,)
+        for start, own in zip(result, self._ranges[1:], strict=True):
+            start._ranges = (own,)
         return result
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
@@ -169,15 +169,15 @@ class StudentTLikelihood(Likelihood):
 
     def update_parameters(self, sums: Array) -> Array:
         """Take a Newton step. A *share* is minus the log spread's slope in log(df * scale**2)."""
-        df, (count, log_spread, share, of_variance, bend) = self._df, sums
+        df, (count, log_spread, share, of_variance, share_slope) = self._df, sums
         half, size = 0.5 * df, len(self.parameters_)
         in_scale = (df + 1) * share - count
         direct = half * (count * (digamma(half + 0.5) - digamma(half)) - log_spread)
         in_df = direct + 0.5 * in_scale - (half + 0.5) * of_variance * _discount(df)[1]
         trigamma = count * half**2 * (polygamma(1, half + 0.5) - polygamma(1, half))
-        in_both = (df + 1) * bend - df * share
-        in_df_twice = (half + 0.5) * bend - df * share - direct - trigamma
-        curvature = np.array([[2 * (df + 1) * bend, in_both], [in_both, in_df_twice]])
+        in_both = (df + 1) * share_slope - df * share
+        in_df_twice = (half + 0.5) * share_slope - df * share - direct - trigamma
+        curvature = np.array([[2 * (df + 1) * share_slope, in_both], [in_both, in_df_twice]])
         gradient = np.array([in_scale, in_df])
         return super().update_parameters(np.append(gradient[:size], curvature[:size, :size]))
 

@@ -122,7 +122,9 @@ class _CoefficientLikelihoodScorer(_TaskScorer):
         design = scaling.design(rows.X)
         separate = Separate.of(design, rows.observations()[1], rows.n_tasks)
         needed = np.count_nonzero(units)
-        is_determined = np.linalg.matrix_rank(separate.pull(design), 1e-8, hermitian=True) >= needed
+        is_determined = (
+            np.linalg.matrix_rank(separate.transpose_times(design), 1e-8, hermitian=True) >= needed
+        )
         if not is_determined.any():
             raise ValueError(
                 f"{self!r} needs tasks whose rows determine their {needed} weights, but each of "

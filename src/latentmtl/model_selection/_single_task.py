@@ -52,7 +52,7 @@ class Separate:
         """Take weights of shape (K, D, B) to linear predictors of shape (n, B)."""
         return self.matrix @ weights.reshape(self.matrix.shape[1], -1)
 
-    def pull(self, values: Array) -> Array:
+    def transpose_times(self, values: Array) -> Array:
         """Apply the transpose."""
         return (self.matrix.T @ values).reshape(*self.shape, -1)
 
@@ -81,12 +81,16 @@ class Separate:
             # Where an outlier bends the log-likelihood upwards, its squared slope is a safe guide.
             curvature = np.where(curvature < 0, slope**2, curvature)
             objective = self.members @ (share * value) - 0.5 * _dot(penalty * weights, weights)
-            return objective, self.pull(share * slope) - penalty * weights, share * curvature
+            return (
+                objective,
+                self.transpose_times(share * slope) - penalty * weights,
+                share * curvature,
+            )
 
         weights = np.zeros((*self.shape, count))
         objective, gradient, curvature = evaluate(weights)
         for _ in range(_NEWTON_STEPS):
-            diagonal = squares.pull(curvature) + penalty
+            diagonal = squares.transpose_times(curvature) + penalty
             step = self._newton_step(curvature, penalty, diagonal, gradient)
             length = (_dot(step, gradient) > tolerance).astype(float)
             if not length.any():
@@ -105,7 +109,7 @@ class Separate:
         self, curvature: Array, penalty: Array | float, diagonal: Array, gradient: Array
     ) -> Array:
         return conjugate_gradients(
-            lambda step: self.pull(curvature * self.apply(step)) + penalty * step,
+            lambda step: self.transpose_times(curvature * self.apply(step)) + penalty * step,
             gradient,
             lambda residual: residual / diagonal,
             _CONJUGATE_STEPS,

@@ -83,8 +83,9 @@ class MarkovPrior(Prior):
         transition, eye = _stable(state), np.eye(len(state))
         moment = later - transition @ lagged - (transition @ lagged).T
         moment += transition @ earlier @ transition.T + first / _FIRST_VARIANCE
-        pull = _ridge(tasks) * _departure(transition)  # A change of basis changes the transition.
-        moment -= transition.T @ pull - pull @ transition.T
+        # A change of basis changes the transition, and so its penalty.
+        slope = _ridge(tasks) * _departure(transition)
+        moment -= transition.T @ slope - slope @ transition.T
         decay = eye - transition
         innovations = (mean[1:] - mean[:-1] @ transition.T).sum(0)
         return Expansion(
@@ -112,11 +113,11 @@ class MarkovPrior(Prior):
         chain, steps, by_step = _chain_of(evidence, state, tasks)
 
         def draw(branch: Array, shift: Array, rng: np.random.Generator) -> Array:
-            pull = np.zeros((*by_step.shape, shift.shape[2]))
-            np.add.at(pull, steps, shift)
-            flat = pull.reshape(by_step.size, shift.shape[2])
+            linear = np.zeros((*by_step.shape, shift.shape[2]))
+            np.add.at(linear, steps, shift)
+            flat = linear.reshape(by_step.size, shift.shape[2])
             errors = chain.solve(flat) + chain.draw(rng.standard_normal(flat.shape))
-            return posterior.mean[0, ..., None] + errors.reshape(pull.shape)[steps]
+            return posterior.mean[0, ..., None] + errors.reshape(linear.shape)[steps]
 
         return draw
 

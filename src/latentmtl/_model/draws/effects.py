@@ -115,10 +115,10 @@ class BlockSampler:
         errors = np.zeros((self._n_keys + 1, *known.shape[1:]))  # The last is no key's.
         errors[self._known] = known
         if len(new := self._new):
-            pull = self._with_last @ errors[new - 1] + self._with_next @ errors[new + 1]
-            flat = pull.reshape(-1, count)
+            linear = self._with_last @ errors[new - 1] + self._with_next @ errors[new + 1]
+            flat = linear.reshape(-1, count)
             drawn = self._chain.draw(rng.standard_normal(flat.shape)) - self._chain.solve(flat)
-            errors[new] = drawn.reshape(pull.shape)
+            errors[new] = drawn.reshape(linear.shape)
         return self._rows @ errors[:-1].reshape(-1, count)
 
 

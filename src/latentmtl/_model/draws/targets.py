@@ -125,7 +125,7 @@ class TargetSampler:
             )
             shift, factor = np.take_along_axis(self._rate_map, branch[None], axis=2)
             linear = shift + factor * linear
-        if self._query.doubt is not None:
+        if self._query.added_variance is not None:
             linear += self._unknown_levels(count, rng)
         return linear
 
@@ -149,7 +149,7 @@ class TargetSampler:
 
         ``predictor_of`` narrows the error of a shared rate, and checks the rate of a new task.
         """
-        query = replace(self._query, doubt=None)
+        query = replace(self._query, added_variance=None)
         normal, matched = (
             predictor_of(self._tasks, effects, query, each, self._filtered)
             for each in (False, True)
@@ -159,11 +159,11 @@ class TargetSampler:
         return both.T.reshape(-1, len(factor), 2).transpose(2, 0, 1)
 
     def _unknown_levels(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw the errors whose variance is ``doubt``. A column's unseen levels share theirs."""
+        """Draw the errors of ``added_variance``. A column's unseen levels share theirs."""
         noise = rng.standard_normal((self._query.X.shape[0], count))
         for unseen in self._query.unseen:
             noise[unseen.rows] = rng.standard_normal(count)
-        return (np.sqrt(np.asarray(self._query.doubt))[:, None] * noise)[self._row_of_X]
+        return (np.sqrt(np.asarray(self._query.added_variance))[:, None] * noise)[self._row_of_X]
 
     def _noise_variance(self, drawn: WeightDraws, rng: np.random.Generator) -> Array:
         """Draw each row's Gaussian noise variance, whose error the rows of a task share."""

@@ -120,8 +120,8 @@ class BorderedSystem:
         inner, last = np.split(values, [len(self.system.is_with_tasks)])
         if not len(last):
             return self.system.times(inner)
-        pulled = self.system.times(inner) + self.border @ last
-        return np.concatenate([pulled, inner @ self.border + self.corner @ last])
+        product = self.system.times(inner) + self.border @ last
+        return np.concatenate([product, inner @ self.border + self.corner @ last])
 
     def solve_from(self, right: Array, start: Array, tolerance: float) -> Array:
         """Solve the whole system. Across a cut, this leaves about ``tolerance`` in the bound."""

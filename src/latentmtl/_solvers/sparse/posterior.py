@@ -64,7 +64,7 @@ class EffectUncertainty:
 
     @cached_property
     def cell_covariances(self) -> dict[Pair, Array]:
-        """The covariance between each cell's two sides."""
+        """The covariance between each cell's two groupings."""
         with_weights = {p: product(self.branch.factor, own) for p, own in self.with_own.items()}
         return with_weights | self.among
 

@@ -216,10 +216,10 @@ class JointSystem:
     def covariances(self) -> Covariances:
         """The covariances under the factorisation: zero where a link is cut."""
         found = self._pattern.split(self.factorisation.inverse_entries())
-        cells, sides = self.layout.cells, range(1, 1 + len(self.priors))
+        cells, groupings = self.layout.cells, range(1, 1 + len(self.priors))
         with_own = []
         for g, branch in enumerate(self.branches):
-            own = {(0, b): found["crossed", g, b] for b in sides}
+            own = {(0, b): found["crossed", g, b] for b in groupings}
             if isinstance(scale := branch.root_share, np.ndarray):
                 own = {
                     pair: each / scale[cells[pair].task, None, None] for pair, each in own.items()
@@ -228,8 +228,8 @@ class JointSystem:
         return Covariances(
             with_own,
             {(a, b): found["among", a, b] for a, b in cells if a},
-            [found["prior", b] for b in sides],
-            [found["link", b].reshape(self.priors[b - 1].link.shape) for b in sides],
+            [found["prior", b] for b in groupings],
+            [found["link", b].reshape(self.priors[b - 1].link.shape) for b in groupings],
         )
 
     def prior_traces(self) -> list[float]:

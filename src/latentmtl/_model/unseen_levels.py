@@ -9,14 +9,14 @@ from latentmtl._tables.query import Query, UnseenLevels
 from latentmtl._typing import Array
 
 
-def with_doubt(model: FittedModel, query: Query) -> Query:
+def with_unseen_variance(model: FittedModel, query: Query) -> Query:
     """Take each unseen level for one more draw from the population of its column's levels.
 
     The query's X is as it was read, and has not passed through ``model.features``.
     """
     if not query.unseen or model.likelihood._has_alternatives:  # Those have no one predictor.
         return query
-    doubt = np.zeros(query.X.shape[0])
+    by_row = np.zeros(query.X.shape[0])
     for unseen in query.unseen:
         if (count := len(unseen.known)) > 1:
             own = query.take(unseen.rows)
@@ -30,8 +30,8 @@ def with_doubt(model: FittedModel, query: Query) -> Query:
             # The expected sum of squares of the levels about their mean, given the rows.
             scatter = np.maximum(squares - total**2 / count + variance, 0.0)
             added = scatter / (count - 1) * (1 + 1 / count)
-            doubt[unseen.rows] += added.reshape(len(added), -1).mean(1)
-    return replace(query, doubt=doubt)
+            by_row[unseen.rows] += added.reshape(len(added), -1).mean(1)
+    return replace(query, added_variance=by_row)
 
 
 def _at_level(query: Query, unseen: UnseenLevels, level: Array) -> Query:

@@ -11,30 +11,30 @@ from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
-from latentmtl.likelihoods._optional import rivals_of
+from latentmtl.likelihoods._optional import other_starts
 
 _MOST_ITERATIONS = 100
 _CLEAR_GAIN = 5.0
-"""What a rival must add to the bound, since rough fits of one optimum differ a little."""
+"""What another start must add to the bound, since rough fits of one optimum differ a little."""
 
 
-def with_best_rival(
+def with_best_start(
     source: Source, specification: Specification, plan: Plan, subset: TaskSubset
 ) -> Specification:
-    """Fit the likelihood and its rivals roughly, with no components, and keep the best."""
-    rivals = [
-        replace(specification, likelihood=each) for each in rivals_of(specification.likelihood)
+    """Fit the likelihood roughly from each start, with no components, and keep the best."""
+    starts = [
+        replace(specification, likelihood=each) for each in other_starts(specification.likelihood)
     ]
-    if not rivals:
+    if not starts:
         return specification
     best, most = specification, rough_fit(source, specification, plan, subset)[0]
-    for rival in rivals:
+    for start in starts:
         try:
-            bound, has_stalled = rough_fit(source, rival, plan, subset)
+            bound, has_stalled = rough_fit(source, start, plan, subset)
         except (FloatingPointError, np.linalg.LinAlgError):  # Its units suit none of the rows.
             continue
         if bound > most + _CLEAR_GAIN and not has_stalled:
-            best, most = rival, bound
+            best, most = start, bound
     return best
 
 
