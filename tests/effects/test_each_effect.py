@@ -137,6 +137,15 @@ def test_a_curve_bends_as_far_as_the_data_do_and_goes_on_straight():
     assert_allclose(np.diff(bent.predict(beyond), 2), 0, atol=1e-9)
 
 
+def test_a_curve_does_not_jump_at_a_value_that_many_rows_have():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(1200) < 0.6, 3.0, rng.uniform(0, 6, 1200))
+    X, y = pd.DataFrame({"task": np.arange(1200) % 10, "x": x}), rng.normal(np.sin(2 * x), 0.3)
+    near = pd.DataFrame({"task": 0, "x": np.linspace(2.8, 3.2, 401)})
+    slope = np.diff(model([Smooth("x")]).fit(X, y).predict(near)) / 0.001
+    assert_allclose(slope, 2 * np.cos(2 * near["x"][1:]), atol=0.6)
+
+
 def test_rows_that_crowd_at_the_end_do_not_decide_the_line_beyond_it():
     X, y = curve(np.sin)
     X.loc[::2, "x"] = 6 - X["x"][::2] / 1000

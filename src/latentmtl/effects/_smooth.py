@@ -191,6 +191,9 @@ class Smooth(Effect):
 
 def _knots(values: Array, shares: Array) -> Array:
     """Place knots half by where the rows are and half evenly, and repeat the ends."""
+    count = min(_MOST_KNOTS, len(values))
+    # Knots that pile up at a value which many rows have would let the curve jump there.
+    shares = np.minimum(shares, 1 / count)
     ranks = shares.cumsum() - shares / 2 + values / np.ptp(values)
-    wanted = np.linspace(ranks[0], ranks[-1], min(_MOST_KNOTS, len(values)))
+    wanted = np.linspace(ranks[0], ranks[-1], count)
     return np.pad(np.interp(wanted, ranks, values), _DEGREE, mode="edge")
