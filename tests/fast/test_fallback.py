@@ -4,8 +4,10 @@ import importlib
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import latentmtl
 from latentmtl import LatentMTL
 from latentmtl._numerics import compiled
 from latentmtl.datasets import make_tasks
@@ -43,3 +45,24 @@ def test_the_switch_without_kernels(monkeypatch):
     monkeypatch.setenv("LATENTMTL_FAST", "yes")
     with pytest.raises(ValueError, match="LATENTMTL_FAST='yes'"):
         fit()
+
+
+@pytest.mark.parametrize(
+    ("sets", "mode", "status"),
+    [
+        ({"baseline": {}, "avx2": {}}, "auto", "in use (avx2)"),
+        ({"baseline": {}}, "never", "not in use, since LATENTMTL_FAST=never"),
+        ({}, "auto", "not in use, since they cannot be loaded (no compiler)"),
+        ({}, "always", "not in use, since they cannot be loaded (no compiler)"),
+    ],
+)
+def test_show_versions_says_whether_the_kernels_serve(monkeypatch, capsys, sets, mode, status):
+    monkeypatch.setattr(compiled, "INSTRUCTION_SETS", sets)
+    monkeypatch.setattr(compiled, "_fastest", {} if sets else None)
+    monkeypatch.setattr(compiled, "_failure", "no compiler")
+    monkeypatch.setenv("LATENTMTL_FAST", mode)
+    latentmtl.show_versions()
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].split() == ["latentmtl", latentmtl.__version__]
+    assert lines[1] == f"compiled kernels  {status}"
+    assert ["numpy", np.__version__] in [line.split() for line in lines]

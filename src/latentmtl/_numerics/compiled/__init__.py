@@ -54,6 +54,15 @@ def kernels() -> dict[str, Kernel] | None:
     return _fastest if mode == "always" else None
 
 
+def status() -> str:
+    """Say whether the kernels serve, or why they do not."""
+    if _fastest is None:
+        return f"not in use, since they cannot be loaded ({_failure})"
+    if kernels() is None:
+        return "not in use, since LATENTMTL_FAST=never"
+    return f"in use ({next(reversed(INSTRUCTION_SETS))})"
+
+
 def twin(pays: Callable[[Any], bool]) -> Callable[[Kernel], Kernel]:
     """Let the kernel of the same name stand in for a function, where it pays.
 
