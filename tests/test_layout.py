@@ -10,8 +10,9 @@ import latentmtl
 
 LAYERS = [
     {"__init__"},
+    {"plot"},
     {"forecasting"},
-    {"plot", "model_selection", "datasets", "choice"},
+    {"model_selection", "datasets", "choice"},
     {"contrasts", "decisions"},
     {"_estimators"},
     {"_report", "_saving", "_distributed"},

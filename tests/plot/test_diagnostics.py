@@ -106,3 +106,17 @@ def test_segments_get_a_curve_each():
     assert_allclose(sorted(np.polyfit(*line.get_data(), 1)[0] for line in lines), [-2, 2], atol=0.1)
     with pytest.raises(ValueError, match="feature='x' is not a column"):
         plot.curves(model, X, y, "x", task=task)
+
+
+def test_curves_leave_out_the_rows_that_lack_the_feature():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"task": np.arange(120) % 6, "x": rng.normal(size=120)})
+    y, is_known = rng.normal(X["x"] + X["task"]), np.arange(120) % 7 > 0
+    X["x"] = X["x"].where(is_known)
+    model = LatentMTL(0, task_column="task").fit(X, y)
+    found, expected = (
+        plot.curves(model, X, y, "x"),
+        plot.curves(model, X[is_known], y[is_known], "x"),
+    )
+    for line, wanted in zip(found.lines, expected.lines, strict=True):
+        assert_allclose(line.get_xydata(), wanted.get_xydata())

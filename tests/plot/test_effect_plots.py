@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from latentmtl import plot
 from latentmtl.effects import Boosted, Drift, Smooth
+from latentmtl.forecasting import forecast
 from tests.effects.panels import model, panel
 
 figure = pytest.importorskip("matplotlib.figure")
@@ -68,3 +69,17 @@ def test_refusals(fitted):
         plot.effect(fit, "week")
     with pytest.raises(ValueError, match="a model with a time"):
         plot.forecast(model(None).fit(X[["task", "z"]], y), X, y)
+
+
+@pytest.mark.parametrize("total", [False, True])
+def test_a_horizon_continues_the_line_of_the_past(fitted, ax, total):
+    full, X, y = fitted
+    fit = model([Drift("time")]).fit(X[["task", "time"]], y)
+    ahead, chosen = forecast(fit, 3), X["task"].iloc[0]
+    plot.forecast(fit, X, y, horizon=3, tasks=1 if total else [chosen], total=total, ax=ax)
+    ahead = ahead if total else ahead[ahead["task"] == chosen]
+    expected = ahead.groupby("time")["mean"].sum()
+    assert_allclose(ax.lines[0].get_ydata()[-3:], expected)
+    assert list(ax.lines[0].get_xdata()[-3:]) == list(expected.index)
+    with pytest.raises(ValueError, match=r"also reads \['z', 'rater'\]"):
+        plot.forecast(full, X, y, horizon=3, ax=ax)

@@ -240,3 +240,10 @@ def test_bad_calls_are_refused():
 )
 def test_numbers(value, text):
     assert number(value) == text
+
+
+@pytest.mark.parametrize(("transform", "scale"), [("log", "log y"), (0.5, "(y**0.5 - 1) / 0.5")])
+def test_the_summary_names_a_transformed_scale(transform, scale):
+    X, y = pd.DataFrame({"task": np.arange(40) % 4}), np.random.default_rng(0).gamma(9, size=40)
+    model = LatentMTL(task_column="task", target_transform=transform).fit(X, y)
+    assert f"are those of {scale}\n" in str(model.summary())

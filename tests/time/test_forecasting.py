@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from latentmtl import LatentMTL
+from latentmtl.decisions import order_quantity
 from latentmtl.effects import Drift, Season
-from latentmtl.forecasting import backtest, forecast, forecast_scores
+from latentmtl.forecasting import backtest, forecast, forecast_scores, future_rows
 from latentmtl.model_selection import TimeSplit
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
@@ -48,10 +49,28 @@ def test_the_next_times_follow_the_calendar(name):
     found = forecast(fit, 5)
     assert found["time"].tolist() == 3 * times[15:].tolist()
     future = shops(times[15:])[0]
+    assert future_rows(fit, 5).to_dict("list") == future.to_dict("list")
     assert_allclose(found["mean"], fit.predict(future))
     assert_allclose(
         found[["q0.05", "q0.5", "q0.95"]], fit.predict_quantile(future, [0.05, 0.5, 0.95])
     )
+
+
+@pytest.mark.parametrize("style", ["%Y Q%q", "%YQ%q", "%Y-q%q", "Q%q %Y"])
+def test_quarters_as_text_are_their_first_days(style):
+    X, y = shops(CALENDARS["quarters"])
+    written = X.assign(date=X["date"].dt.to_period("Q").dt.strftime(style))
+    pd.testing.assert_frame_equal(*(forecast(model().fit(each, y), 2) for each in (written, X)))
+
+
+def test_future_rows_are_those_of_the_forecast():
+    X, y = shops(CALENDARS["months"])
+    fit = model().fit(pl.DataFrame(X.to_dict("list")), y)
+    orders = order_quantity(fit, future_rows(fit, 2), underage=3, overage=1)
+    assert_allclose(orders, forecast(fit, 2, quantiles=[0.75])["q0.75"])
+    by_argument = LatentMTL(0, effects=[Drift("date")]).fit(X[["date"]], y, task=X["shop"])
+    with pytest.raises(ValueError, match="with its ids in a task_column"):
+        future_rows(by_argument, 2)
 
 
 def test_polars_arrays_and_one_series():

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from latentmtl._data.ids import read_ids
-from latentmtl._data.text_dates import TextDates, explain_dates, read_dates
+from latentmtl._data.text_dates import TextDates, explain_dates, quarter_as_month, read_dates
 from latentmtl._data.text_numbers import explain_text
 from latentmtl._data.values import (
     as_array,
@@ -93,7 +93,7 @@ def _from_text(values: Array, name: str, date_order: str | None) -> TextDates:
     """Read dates of which some or all are text, as in a spreadsheet that was partly typed."""
     cells = values.tolist()
     places = {cell: j for j, cell in enumerate(dict.fromkeys(cells))}
-    texts = list(map(str, places))
+    texts = [quarter_as_month(str(cell)) for cell in places]
     if (found := read_dates(texts, date_order)) is not None:
         return replace(found, days=found.days[[places[cell] for cell in cells]])
     if explanation := explain_dates(texts, date_order) or explain_text(values):

@@ -17,6 +17,7 @@ _ORDERS = {"day first": "%d %m %y", "month first": "%m %d %y", "year first": "%y
 _NEEDS_ORDER = re.compile(r"\D*(\d\d?)[-/. ] ?(-?\d\d?)[-/. ] ?(?:\d\d)?(-?\d\d?)(?!\d)")
 _YEAR_AND_TERM = re.compile(r"\s*\d{4}\W\d\s*")
 """2023-2 is as likely a quarter or a term as a month."""
+_QUARTER = re.compile(r"\s*(?:(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4}))\s*", re.IGNORECASE)
 _FILLERS = (dt.datetime(4, 1, 1), dt.datetime(8, 3, 2))
 """What comes out differently under these two defaults is not in the text."""
 _YEARS = range(1678, 2262)
@@ -51,6 +52,13 @@ def read_dates(texts: Sequence[str], order: str | None = None) -> TextDates | No
     readings = [_in_order(texts, each) for each in (list(_ORDERS) if is_open else [order])]
     possible = [each for each in readings if each is not None]
     return possible[0] if len(possible) == 1 else None
+
+
+def quarter_as_month(text: str) -> str:
+    """Turn 2024 Q2 or Q2-2024 into 2024-04, and leave any other text as it is."""
+    if (found := _QUARTER.fullmatch(text)) is None:
+        return text
+    return f"{found[1] or found[4]}-{3 * int(found[2] or found[3]) - 2:02}"
 
 
 def _in_order(texts: Sequence[str], order: str | None) -> TextDates | None:

@@ -23,7 +23,7 @@ from latentmtl._distributed import is_dask, predict_lazily, refuse_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.draws import target_draws
-from latentmtl._estimators.formulas import with_targets
+from latentmtl._estimators.formulas import rows_to_score, with_targets
 from latentmtl._fitting.later_errors import without_slips
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
@@ -458,7 +458,7 @@ class TaskEstimator(BaseEstimator):
             The columns that ``fit`` had.
         y : array-like of shape (n_rows,) or (n_rows, n_tasks)
             The true targets. A 2-D y is scored over its observed cells, as in long form. A
-            model from a formula finds them in X.
+            model from a formula finds them in X, and leaves out incomplete rows as ``fit`` does.
         sample_weight : array-like of shape (n_rows,), default=None
             Weights of the rows.
         task : array-like of shape (n_rows,) or scalar, default=None
@@ -469,10 +469,11 @@ class TaskEstimator(BaseEstimator):
         float
             Higher is better.
         """
+        check_is_fitted(self)
         if is_dask(X, y, sample_weight, task):
-            check_is_fitted(self)
             refuse_dask_choices(self._model.likelihood, X, y, sample_weight, task)
             return _distributed.score(self, X, y, sample_weight, task)
+        X, y, sample_weight = rows_to_score(self, X, y, sample_weight)
         likelihood, *arguments = self._predicted_and_true(X, y, sample_weight, task)
         return likelihood.score(*arguments)
 

@@ -23,6 +23,7 @@ from latentmtl._formula.translation import Translation, model_frame, response_le
 from latentmtl._model.fitted import FittedModel
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
+from latentmtl._warnings import DataWarning, warn
 from latentmtl.likelihoods import (
     BinomialLikelihood,
     Likelihood,
@@ -80,6 +81,22 @@ def complete_rows(formula: Formula, X: Any, y: Any, *others: Any) -> list[Any]:
     return _in_rows(
         formula._complete_rows(formula_frame(X), with_response=y is None), X, y, *others
     )
+
+
+def rows_to_score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """Leave out, with a warning, the rows that any formula of the model would not have fitted."""
+    if not isinstance(formula := estimator._schema.columns.preprocessor, Formula):
+        return [X, y, sample_weight]
+    complete = complete_rows(formula, X, y, sample_weight)
+    if not (n_kept := length(complete[0])):
+        raise ValueError("Every row has a missing value in a column of the formula. Fill them in.")
+    if n_left_out := length(X) - n_kept:
+        warn(
+            f"{n_left_out:,} of {length(X):,} rows are left out of the score, since they have "
+            "missing values.",
+            DataWarning,
+        )
+    return complete
 
 
 def _without_zero_weights(X: Any, y: Any, sample_weight: Any) -> list[Any]:

@@ -65,6 +65,7 @@ def _overview(fit: Report) -> Section:
         ("prior", f"{_call(fit.prior)}, {size}" if found.prior else "none"),
         ("likelihood", _call(found.likelihood)),
         *_event_rows(fit),
+        *_transform_rows(fit),
         *_likelihood_rows(found.likelihood_attributes),
         ("inference", f"{method.name}, {progress}"),
         *method.details,
@@ -85,6 +86,16 @@ def _call(part: object) -> str:
 def _event_rows(fit: Report) -> list[tuple[str, str]]:
     text = f"{one_line(fit.event)}: the weights move its log-odds"
     return [] if fit.event is None else [("event", text)]
+
+
+def _transform_rows(fit: Report) -> list[tuple[str, str]]:
+    if (transform := fit.schema.transform) is None:
+        return []
+    y = f"(y + {transform.shift:.4g})" if transform.shift else "y"
+    scale = (
+        f"({y}**{transform.power:g} - 1) / {transform.power:g}" if transform.power else f"log {y}"
+    )
+    return [("transform", f"the weights, effects and noise are those of {scale}")]
 
 
 def _likelihood_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:

@@ -58,6 +58,7 @@ def curves(
         Targets. A model from a formula finds them in X.
     feature : str or int
         A column of X. A formula or a preprocessor carries it into every term that is made of it.
+        Rows in which it is missing are left out.
     tasks : array-like, default=None
         Some of ``tasks_``. By default they are spread from the lowest fitted level to the highest.
     max_tasks : int, default=4
@@ -84,8 +85,12 @@ def curves(
             "one column as y, and its name as task=."
         )
     place = rows.place(feature)
-    if is_missing(rows.column(place)).any():
-        raise ValueError(f"feature={feature!r} has missing values. Drop those rows.")
+    if (is_gap := is_missing(rows.column(place))).all():
+        raise ValueError(f"feature={feature!r} has only missing values. Name another column.")
+    if is_gap.any():
+        kept = rows.kept[~is_gap]
+        y, task = (take_rows(each, kept) if np.ndim(each) else each for each in (y, task))
+        rows = Observed.of(model, take_rows(X, kept), y, task, "plot.curves")
     maker, labels = _CurveMaker(model, rows, place, task), fit.description.labels
     if tasks is None and labels is not None:
         lines, caption = _of_segments(maker, labels, coverage)

@@ -1,14 +1,15 @@
 """Some tasks' past, and the forecast of their future."""
 
+from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from latentmtl._checks import check_flag, check_probability
 from latentmtl._data.arguments import given_ids
 from latentmtl._data.effect_values import as_given
-from latentmtl._data.effects import by_effect
+from latentmtl._data.effects import EffectReader, by_effect
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_labels
 from latentmtl._data.tables import length, take_rows
 from latentmtl._data.targets import check_length
@@ -19,6 +20,7 @@ from latentmtl._typing import Array
 from latentmtl.decisions._arguments import column_of
 from latentmtl.decisions._totals import summed
 from latentmtl.effects import Season
+from latentmtl.forecasting import future_rows
 from latentmtl.plot import _canvas
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ def forecast(
     X: Any,
     y: Any,
     *,
+    horizon: int | None = None,
     tasks: Any = 3,
     total: bool = False,
     by: Any = None,
@@ -51,6 +54,9 @@ def forecast(
         Rows of the past and of the future.
     y : array-like of shape (n_rows,)
         Their targets, with NaN where they are not yet known.
+    horizon : int, default=None
+        Also draws so many steps after the last time that the model has seen. X then needs only the
+        past. A model with features needs the future's rows in X instead.
     tasks : int or list, default=3
         The ids of the tasks to draw, or how many: from the lowest to the highest in level.
     total : bool, default=False
@@ -91,20 +97,30 @@ def forecast(
     is_total, reach = total or by is not None, coverage / 2 * _FAN
     ids, levels = split.ids or given_ids(task, X, False), np.r_[0.5 - reach, 0.5 + reach]
     row_tasks = None if task is None or ids is None else ids.labels[ids.codes]
+    row_ids = ids or one_task(len(y))
     if is_total:
         ids = None if by is None else read_ids(column_of(X, "by", by)[1], f"by={by!r}")
     ids, ax = ids or one_task(len(y)), _canvas.axes(ax)
+    future = None if horizon is None else _Future.of(model, horizon, reader, time.max())
+
+    def predicted(some: Any, own: Any, time: Array, y: Array) -> tuple[Array, ...]:
+        """Return the times, the targets, the means and the bands' ends of one line."""
+        if is_total:
+            times, moment = np.unique(time, return_inverse=True)
+            mean, ends = summed(model, model._query(some, own), moment, levels, 1000, 0)
+            return times, np.bincount(moment, y), mean, ends
+        ends = model.predict_quantile(some, levels, task=own).T
+        return time, y, model.predict(some, task=own), ends
+
     for number, code in enumerate(_chosen(ids, tasks, y)):
         rows = np.flatnonzero(ids.codes == code)
         rows = rows[np.argsort(time[rows], kind="stable")]
-        some, own = take_rows(X, rows), None if row_tasks is None else row_tasks[rows]
-        if is_total:
-            times, moment = np.unique(time[rows], return_inverse=True)
-            mean, ends = summed(model, model._query(some, own), moment, levels, 1000, 0)
-            targets = np.bincount(moment, y[rows])
-        else:
-            times, targets, mean = time[rows], y[rows], model.predict(some, task=own)
-            ends = model.predict_quantile(some, levels, task=own).T
+        own = None if row_tasks is None else row_tasks[rows]
+        parts = [predicted(take_rows(X, rows), own, time[rows], y[rows])]
+        if future is not None and len(ahead := future.rows_of(row_ids.labels[row_ids.codes[rows]])):
+            unknown = np.full(len(ahead), np.nan)
+            parts.append(predicted(take_rows(future.X, ahead), None, future.time[ahead], unknown))
+        times, targets, mean, ends = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
         x, colour = as_given(times, reader.kinds[name]), f"C{number}"
         for lower, upper in zip(*np.split(ends, 2), strict=True):
             ax.fill_between(x, lower, upper, color=colour, alpha=0.13, lw=0)
@@ -120,6 +136,31 @@ def forecast(
     ax.set_ylabel(f"{'total' if is_total else 'target'}, prediction and {coverage:.0%} interval")
     _canvas.legend(ax)
     return ax
+
+
+@dataclass(frozen=True)
+class _Future:
+    """Each task's next steps, and which of them lie beyond the rows that were given."""
+
+    X: Any
+    time: Array
+    ids: Ids
+    is_later: Array
+
+    @classmethod
+    def of(cls, model: Any, horizon: int, reader: EffectReader, last: float) -> Self:
+        X, columns = future_rows(model, horizon), model._schema.columns
+        if others := [name for name in columns.names if name not in X.columns]:
+            raise ValueError(
+                f"The model also reads {others}, whose future it cannot know. Leave out horizon, "
+                "and give X the future's rows, with NaN in y."
+            )
+        split = model._schema.read_unlabelled(X, model._model.likelihood)
+        time = np.asarray(reader.rows(split.for_effects, length(X))[1].time)
+        return cls(X, time, split.ids or one_task(len(time)), time > last)
+
+    def rows_of(self, tasks: Array) -> Array:
+        return np.flatnonzero(np.isin(self.ids.labels, tasks)[self.ids.codes] & self.is_later)
 
 
 def _chosen(ids: Ids, tasks: Any, y: Array) -> list[int]:
