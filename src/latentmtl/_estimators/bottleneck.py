@@ -13,7 +13,8 @@ from latentmtl._data.linear_parts import part_names
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
-from latentmtl._estimators.base import TaskEstimator
+from latentmtl._estimators.describing import DescriptionMixin
+from latentmtl._estimators.predicting import PredictionMixin
 from latentmtl._model.description import Description
 from latentmtl._model.layer import Layer
 from latentmtl._model.model import VariationalModel
@@ -33,7 +34,7 @@ _BYTES_PER_ENTRY = 128
 """Working memory for each entry of a task's matrix over the output weights, copies included."""
 
 
-class BottleneckMTL(TransformerMixin, TaskEstimator):
+class BottleneckMTL(TransformerMixin, PredictionMixin, DescriptionMixin):
     """Tasks that share a few learned nonlinear features: Heskes' bottleneck network.
 
     Task k predicts ``intercept_[k] + coef_[k] @ tanh(layer_coef_ @ x + layer_intercept_)``. The

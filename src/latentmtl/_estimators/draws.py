@@ -1,7 +1,6 @@
 """Joint draws of weights and of targets, from a user's arguments."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,9 +10,7 @@ import numpy as np
 from latentmtl._checks import check_flag, check_number
 from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.settings import generator
-from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.memory import memory_limit
-from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 
 _USABLE_MEMORY = 0.5
@@ -81,18 +78,6 @@ def target_draws(
     )
     has_labels = noise and classes is not None
     result = np.empty((*shape, n_samples), classes.dtype if has_labels else float)
-    for run, values in target_runs(estimator, model, query, n_samples, noise, rng):
+    for run, values in model.target_sampler(query).runs(n_samples, noise, rng):
         result[..., run] = classes[values.astype(np.intp)] if has_labels else values
     return result
-
-
-def target_runs(
-    estimator: Any,
-    model: VariationalModel,
-    query: Query,
-    n_samples: int,
-    noise: bool,
-    rng: np.random.Generator,
-) -> Iterator[tuple[slice, Array]]:
-    """Yield a few draws at a time in the units of y, as ``TargetSampler.runs`` lays them out."""
-    return model.target_sampler(query).runs(n_samples, noise, rng)

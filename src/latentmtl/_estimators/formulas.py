@@ -142,7 +142,7 @@ def fit_formula(
     X, y, sample_weight = _in_rows(variables.rows, X, y, sample_weight)
     frame, sample_weight = formula_frame(X), targets.read_weights(sample_weight, length(X))
     passed, is_restricted = _named_elsewhere(estimator), settings.is_reml(estimator.regularization)
-    is_unregularised = is_restricted or estimator.regularization == 0
+    is_unregularised = settings.is_unregularised(estimator.regularization)
     needs_tasks = not is_unregularised or _relates_tasks(estimator)
     found = translate(formula, frame, variables, passed, sample_weight, is_restricted, needs_tasks)
 
@@ -238,15 +238,13 @@ def _with_settings(estimator: Any, found: Translation, likelihood: Likelihood) -
         # Components, where they are asked for, express the correlations of a single bar.
         correlated = "full" if estimator.n_components == 0 else "auto"
         form = correlated if weights.is_correlated else "diag"
-    result = object.__new__(type(estimator))
-    result.__dict__ = vars(estimator) | {
-        "likelihood": likelihood,
-        "preprocessor": FormulaFeatures(weights.names[1:]),
-        "task_column": found.task_column,
-        "shared_features": np.flatnonzero(~weights.varies[1:]).tolist(),
-        "offset_column": OFFSET if found.has_offset else None,
-        "fit_intercept": weights.has_intercept,
-        "covariance_type": form,
-        "effects": [*found.effects, *settings.resolve_effects(estimator.effects)],
-    }
-    return result
+    return estimator._copy(
+        likelihood=likelihood,
+        preprocessor=FormulaFeatures(weights.names[1:]),
+        task_column=found.task_column,
+        shared_features=np.flatnonzero(~weights.varies[1:]).tolist(),
+        offset_column=OFFSET if found.has_offset else None,
+        fit_intercept=weights.has_intercept,
+        covariance_type=form,
+        effects=[*found.effects, *settings.resolve_effects(estimator.effects)],
+    )

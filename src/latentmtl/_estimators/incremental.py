@@ -34,7 +34,7 @@ _NO_POINT_ESTIMATION = (
 
 def has_partial_fit(estimator: Any) -> bool:
     """Hide ``partial_fit`` under point estimation, since scikit-learn looks for it by name."""
-    if estimator.inference not in ("auto", "variational"):
+    if settings.asks_for_points(estimator.inference):
         raise AttributeError(_NO_POINT_ESTIMATION)
     return True
 
@@ -43,8 +43,7 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
     """Carry out ``partial_fit``. The estimator changes only in the last step."""
     refuse_dask("partial_fit", X, y, sample_weight, task, instead=", or use adapt")
     if not estimator.__sklearn_is_fitted__():
-        first = object.__new__(type(estimator))
-        first.__dict__ = vars(estimator) | {"_declared_classes": classes}
+        first = estimator._copy(_declared_classes=classes)
         first.fit(X, y, sample_weight, task=task)
         del first._declared_classes
         _check_classes(classes, first._schema)
@@ -150,7 +149,7 @@ def earlier_fit(
         return None
     before, model = estimator._schema, estimator._model
     reason = "it cannot serve point estimation"
-    if isinstance(model, VariationalModel) and estimator.inference in ("auto", "variational"):
+    if isinstance(model, VariationalModel) and not settings.asks_for_points(estimator.inference):
         if (changed := _changed(model, before, schema, specification)) is None:
             return model
         reason = f"{changed} changed since the last fit"

@@ -4,38 +4,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from latentmtl import _distributed
-from latentmtl._checks import check_flag
 from latentmtl._data.effects import fitted_effects
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental
 from latentmtl._estimators.base import likelihood_of
-from latentmtl._estimators.draws import weight_draws
+from latentmtl._estimators.classifying import ProbabilityMixin
+from latentmtl._estimators.describing import DescriptionMixin
 from latentmtl._estimators.formulas import fit_formula, formula_settings
 from latentmtl._estimators.learning import learn
-from latentmtl._estimators.statistics import ReportingEstimator
+from latentmtl._estimators.predicting import PredictionMixin
+from latentmtl._estimators.statistics import StatisticsMixin
+from latentmtl._estimators.weights import WeightsMixin
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description
 from latentmtl._point import PointEstimation
 from latentmtl._report.attributes import ON_REQUEST, requested_attribute
-from latentmtl._rows.class_scaling import by_class
-from latentmtl._typing import Array
 from latentmtl.likelihoods import Likelihood
-from latentmtl.likelihoods._classes import probabilities
 from latentmtl.priors import Prior
 
-_MAX_COVARIANCE_ORDER = 10_000
 
-
-def _is_classifier(estimator: Any) -> bool:
-    if not likelihood_of(estimator).is_classifier:
-        raise AttributeError("Probabilities of labels need likelihood='logistic'.")
-    return True
-
-
-class LatentMTL(ReportingEstimator):
+class LatentMTL(PredictionMixin, ProbabilityMixin, DescriptionMixin, StatisticsMixin, WeightsMixin):
     """Many small linear models that learn from each other.
 
     Task k has the weights ``mean + B z_k + mixing @ s_k + e_k``. The prior on s says how tasks
@@ -201,8 +190,6 @@ class LatentMTL(ReportingEstimator):
     """
 
     __metadata_request__partial_fit: ClassVar = {"task": True}
-    __metadata_request__predict_proba: ClassVar = {"task": True}
-    __metadata_request__decision_function: ClassVar = {"task": True}
 
     def __init__(
         self,
@@ -397,120 +384,3 @@ class LatentMTL(ReportingEstimator):
             "target_shift_": schema.transform.shift if schema.transform else 0.0,
             "effects_": effects,
         }
-
-    def _n_classes(self) -> int:
-        check_is_fitted(self)
-        return 0 if self._schema.classes is None else len(self._schema.classes)
-
-    @available_if(_is_classifier)
-    def decision_function(self, X: Any, *, task: Any = None, integrate: bool = True) -> Array:
-        """Return the logit of ``predict_proba``.
-
-        Parameters
-        ----------
-        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
-            The columns that ``fit`` had.
-        task : array-like of shape (n_rows,) or scalar, default=None
-            Task ids, for a model without a ``task_column``.
-        integrate : bool, default=True
-            Whether to average over the task's weights. False plugs in the most probable ones,
-            which under clusters are those of the most probable cluster.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) or (n_rows, n_tasks)
-            The log-odds of the second class. With more than two classes, their log-probabilities
-            on a further axis.
-        """
-        check_flag("integrate", integrate)
-        if _distributed.is_dask(X, task):
-            names = "log_odds" if self._n_classes() == 2 else None
-            return _distributed.predict_lazily(
-                self, "decision_function", X, task, names, integrate=integrate
-            )
-        query = self._query(X, task)
-        return self._model.predict(query, integrate)
-
-    @available_if(_is_classifier)
-    def predict_proba(self, X: Any, *, task: Any = None, integrate: bool = True) -> Array:
-        """Return probabilities, averaged over the posterior of the weights.
-
-        Parameters
-        ----------
-        X : data frame, array-like or sparse matrix of shape (n_rows, n_columns)
-            The columns that ``fit`` had.
-        task : array-like of shape (n_rows,) or scalar, default=None
-            Task ids, for a model without a ``task_column``.
-        integrate : bool, default=True
-            Whether to average over the task's weights. False plugs in the most probable ones,
-            which under clusters are those of the most probable cluster.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes) or (n_rows, n_tasks)
-            A column for each of ``classes_`` or, after a fit on a 2-D y, for each task. More than
-            two classes in a 2-D y give the shape (n_rows, n_tasks, n_classes).
-        """
-        check_flag("integrate", integrate)
-        if _distributed.is_dask(X, task):
-            return _distributed.predict_lazily(
-                self, "predict_proba", X, task, None, integrate=integrate
-            )
-        odds = self.decision_function(X, task=task, integrate=integrate)
-        result = probabilities(odds, self._n_classes())
-        return result[..., 1].copy() if result.shape[2:] == (2,) else result
-
-    def coef_covariance(self, task: Any) -> Array:
-        """Return the posterior covariance of one task's weights.
-
-        Parameters
-        ----------
-        task : scalar
-            One of ``tasks_``.
-
-        Returns
-        -------
-        ndarray of shape (n_weights, n_weights)
-            The intercept comes first, if the model has one. With three classes or more, each
-            weight stands once for each class, as in ``summary()``.
-        """
-        model = self._posterior("coef_covariance")
-        levels = self._fit_report().levels if self._schema.columns.named_groups else None
-        order = model.population.scaling.n_weights + len(levels or ())
-        if order > _MAX_COVARIANCE_ORDER:
-            raise ValueError(
-                f"The covariance of {order:,} weights needs {order**2 / 2**27:.1f} GiB; the limit "
-                f"is {_MAX_COVARIANCE_ORDER:,} weights. Use coef_std_ or sample_coef."
-            )
-        index = self._schema.known([task])[0]
-        found = levels.task_covariance(model, index) if levels else model.covariance(index)
-        return found[-order:, -order:]
-
-    def sample_coef(self, n_samples: int, *, tasks: Any = None, random_state: Any = None) -> Array:
-        """Draw the weights of some tasks jointly from the posterior.
-
-        Within one draw, the tasks share the errors of the population's mean, of their groups and
-        times, and of what the prior ties together. So draws can be compared between tasks.
-
-        Parameters
-        ----------
-        n_samples : int
-            The number of draws.
-        tasks : array-like, default=None
-            Task ids; by default all of ``tasks_``. An unseen one is drawn from the population, as
-            far as ``unknown_task`` allows, with the task features of a fitted task at random.
-        random_state : int, RandomState or Generator, default=None
-            Seeds the draws.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_tasks, n_weights)
-            The intercept comes first, if the model has one. Three classes or more add an axis
-            before the last.
-        """
-        draws = weight_draws(self, n_samples, tasks, random_state)
-        population = self._posterior("sample_coef").population
-        if (n_classes := population.predictors.copies) > 1:
-            has_intercepts = population.scaling.intercept
-            return by_class(draws, n_classes, has_intercepts)[..., int(not has_intercepts) :]
-        return draws[..., int(not population.scaling.intercept) :]

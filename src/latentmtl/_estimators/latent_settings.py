@@ -46,12 +46,13 @@ def check_settings(estimator: Any, prior: Prior) -> None:
 
 def level_rules(estimator: Any, likelihood: Likelihood) -> LevelRules:
     """Say what may be done with a column of labels."""
-    obstacle = None if estimator.inference in ("auto", "variational") else "point estimation"
+    obstacle = "point estimation" if settings.asks_for_points(estimator.inference) else None
+    is_unregularised = settings.is_unregularised(estimator.regularization)
     return LevelRules(
         has_constant=bool(estimator.fit_intercept),
         obstacle=obstacle,
         needs_own_weights=likelihood._has_alternatives,
-        fixed=estimator.shared_features if estimator.regularization in (0, "reml") else None,
+        fixed=estimator.shared_features if is_unregularised else None,
     )
 
 
@@ -98,7 +99,6 @@ def _may_vary(estimator: Any, schema: Schema) -> Array:
     names = schema.columns.feature_names
     may_vary = np.ones(len(names), bool)
     may_vary[list(schema.columns.feature_map.gaps)] = False
-    may_vary[list(schema.columns.locate_features("shared_features", estimator.shared_features))] = (
-        False
-    )
+    shared = schema.columns.locate_features("shared_features", estimator.shared_features)
+    may_vary[list(shared)] = False
     return may_vary

@@ -47,7 +47,7 @@ def learn(
     likelihood = settings.resolve_likelihood(estimator.likelihood)
     check_settings(estimator, prior)
     name, rng = type(estimator).__name__, settings.generator(estimator.random_state)
-    if estimator.inference not in ("auto", "variational") and _distributed.is_dask(X):
+    if settings.asks_for_points(estimator.inference) and _distributed.is_dask(X):
         raise ValueError(
             f"inference={estimator.inference!r} needs the rows in memory, but X is a Dask "
             "DataFrame. Use inference='variational', or X.compute()."
@@ -128,9 +128,7 @@ class _Steps:
 
 def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:
     """Say whether series may have dynamics of their own. Those need priors, and one predictor."""
-    has_priors = estimator.regularization == "auto" or not (
-        settings.is_reml(estimator.regularization) or estimator.regularization == 0
-    )
+    has_priors = not settings.is_unregularised(estimator.regularization)
     has_one_predictor = not (
         likelihood.is_classifier or likelihood._has_alternatives or part_requests_of(likelihood)
     )
@@ -139,7 +137,7 @@ def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:
         has_priors
         and has_one_predictor
         and not has_known_errors
-        and estimator.inference in ("auto", "variational")
+        and not settings.asks_for_points(estimator.inference)
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
+from latentmtl._estimators import settings
 from latentmtl._fitting.inference import fit_with_offset
 from latentmtl._model.fitted import FittedModel
 from latentmtl._rows.rows import Rows
@@ -26,7 +27,7 @@ def offset_effect_place(schema: Schema, inference: Any) -> int | None:
             f"effects holds {effects[places[0]]!r} and {effects[places[1]]!r}, but a model can "
             "have only one such shared function. Keep one."
         )
-    if places and inference not in ("auto", "variational"):
+    if places and settings.asks_for_points(inference):
         raise ValueError("Point estimation cannot serve effects. Use inference='variational'.")
     return places[0] if places else None
 

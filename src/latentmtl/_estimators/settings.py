@@ -72,6 +72,16 @@ def is_reml(regularization: Any) -> bool:
     return isinstance(regularization, str) and regularization == "reml"
 
 
+def is_unregularised(regularization: Any) -> bool:
+    """Say whether the setting asks for maximum likelihood, plain or restricted."""
+    return regularization in (0, "reml")
+
+
+def asks_for_points(inference: Any) -> bool:
+    """Say whether the setting asks for point estimation. "auto" may still come to that."""
+    return inference not in ("auto", "variational")
+
+
 def check_common(estimator: Any, prior: priors.Prior, has_reml: bool = False) -> None:
     """Check the settings that every estimator has, alone and together."""
     check_number("n_components", estimator.n_components, 0, integer=True, auto=True)

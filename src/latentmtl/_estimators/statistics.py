@@ -23,7 +23,7 @@ from latentmtl._typing import Array
 Found = TypeVar("Found")
 
 
-class ReportingEstimator(TaskEstimator):
+class StatisticsMixin(TaskEstimator):
     """Works its figures out when they are asked for, from the sums that the model keeps."""
 
     def _attribute(self, name: str, find: Callable[[Report, str], Found]) -> Found:

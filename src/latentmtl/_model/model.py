@@ -461,7 +461,7 @@ class VariationalModel(FittedModel):
     def conditional_log_evidence(self, source: Source, subset: TaskSubset) -> float:
         """Return the bound for new tasks given the fitted ones: log p(both) - log p(fitted)."""
         if self.series is not None:
-            fitted = self.posteriors(self.select(np.arange(self.n_tasks)))
+            fitted = self.all_posteriors()
             before = Addition.replacing(fitted, self.effects, self.series)
             return self._with_series_extended(source, subset)[1].bound - before.bound
         if not self.population.prior.ordered and self.effects is None:  # They are independent.

@@ -18,7 +18,6 @@ from scipy.linalg import block_diag, null_space
 
 from latentmtl._data.text_levels import MISSING
 from latentmtl._numerics.rank import independent_columns
-from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.designs import (
     DesignTerm,
     PopulationDesign,
@@ -27,6 +26,7 @@ from latentmtl._report.designs import (
     kronecker,
     task_design,
 )
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.population_table import PopulationTerms, population_terms
 from latentmtl._report.report import Report
 from latentmtl._report.wald_tests import JointTest
@@ -51,8 +51,8 @@ class _Product:
     @cached_property
     def variables(self) -> list[Variable]:
         """In the order of the contrasts' rows, of which the last variable runs fastest."""
-        sides = self.features.variables, self.tasks.variables
-        return [each for side in sides for each in sorted(side, key=lambda own: own.label)]
+        both = self.features.variables, self.tasks.variables
+        return [each for part in both for each in sorted(part, key=lambda own: own.label)]
 
     @cached_property
     def n_levels(self) -> dict[str, int]:

@@ -1,19 +1,17 @@
 """Every task's weights as one long frame."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from latentmtl._data.tables import make_frame
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.report import Report
 from latentmtl._typing import Array
 
 
 def coef_table(fit: Report, coverage: float) -> Any:
     """Return a row for each task and weight, as a frame of the kind that the user fitted on."""
-    backend = frame_backend(fit.schema.columns.backend)
     found, present, levels = fit.description, fit.present, fit.levels
     levels.check_size(8 * len(levels) * len(found.coef))
 
@@ -36,7 +34,7 @@ def coef_table(fit: Report, coverage: float) -> Any:
         "shrinkage": flat(fit.model.shrinkage(), 1.0),
         "n_rows": np.repeat(fit.counts, len(names)),
     }
-    return make_frame(columns, backend)
+    return frame_like_input(fit, columns)
 
 
 def interval_std(fit: Report, given_population: Array) -> Array:
@@ -49,19 +47,3 @@ def interval_std(fit: Report, given_population: Array) -> Array:
     error[fit.design.units == 0] = np.nan
     is_certain = (given_population < 0.1 * error) | (given_population == 0)
     return np.where(is_certain, np.hypot(given_population, error), given_population)
-
-
-def frame_backend(fitted_on: str | None) -> str:
-    """Name the installed library of frames that is nearest to the one used in fit."""
-    for name in ("polars", "pandas") if fitted_on == "polars" else ("pandas", "polars"):
-        if find_spec(name) is not None:
-            return name
-    raise ImportError(
-        "The result is a data frame, which needs pandas or polars. Install one with "
-        "`pip install pandas`, or use summary(), coef_ and coef_std_, which need neither."
-    )
-
-
-def frame_like_input(fit: Report, columns: dict[str, Array]) -> Any:
-    """Return the columns as a frame of the kind that the user fitted on."""
-    return make_frame(columns, frame_backend(fit.schema.columns.backend))

@@ -1,11 +1,8 @@
 """Each row's linear predictor, split into parts that add up to it."""
 
-from typing import Any
-
 import numpy as np
 
 from latentmtl._data.effects import by_effect
-from latentmtl._data.tables import as_frame, make_frame
 from latentmtl._report.report import Report
 from latentmtl._tables.query import Query, linear_predictor
 from latentmtl._text import task_names
@@ -56,13 +53,3 @@ def _predictors(fit: Report, query: Query, weights: Array) -> Array:
         return linear_predictor(query.X, query.task, weights)
     by_class = fit.design.by_class(weights).swapaxes(0, 1)
     return np.column_stack([linear_predictor(query.X, query.task, own) for own in by_class])
-
-
-def frame_like(columns: dict[str, Array], X: Any, backend: str) -> Any:
-    """Return a frame of the kind that X is, and with its index, so that the two can be joined."""
-    given = as_frame(X)
-    if given is not None and given.implementation.is_pandas():
-        return make_frame(columns, "pandas").set_axis(X.index)
-    return make_frame(
-        columns, "polars" if given is not None and given.implementation.is_polars() else backend
-    )

@@ -46,7 +46,7 @@ def check_ignored_tasks(
 def _count_far(
     likelihood: Likelihood, features: Callable[[Matrix], Matrix], coef: Array, rows: Rows
 ) -> Array:
-    """Count each task's rows that are far off, and where the log-likelihood bends upwards."""
+    """Count each task's rows that are far off, and where the log-likelihood is convex."""
     long, _, fitted = fitted_observations(features, coef, rows)
     task = long.observations()[1]
     likelihood = likelihood.with_columns(long.columns)

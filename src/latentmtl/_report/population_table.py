@@ -13,7 +13,7 @@ from latentmtl._model.figures import FitFigures
 from latentmtl._model.model import VariationalModel
 from latentmtl._numerics.linalg import solve
 from latentmtl._numerics.rank import independent_columns
-from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.level_weights import MOST_JOINT, LevelWeights
 from latentmtl._report.report import Report
 from latentmtl._report.wald_tests import Estimates, WaldTests

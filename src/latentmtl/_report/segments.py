@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, ndtri
 
-from latentmtl._data.tables import make_frame
 from latentmtl._errors.segments import segment_labels, segment_means, segment_variances
-from latentmtl._report.coef_table import frame_backend
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.layout import Section
 from latentmtl._report.report import Report
 from latentmtl._rows.feature_map import FeatureMap
@@ -47,7 +46,7 @@ def segment_table(fit: Report, coverage: float) -> Any:
         "lower": estimate - reach,
         "upper": estimate + reach,
     }
-    return make_frame(columns, frame_backend(fit.schema.columns.backend))
+    return frame_like_input(fit, columns)
 
 
 def entropy_note(memberships: Array, n_groups: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from latentmtl._data.effects import by_effect, fitted_effects
 from latentmtl._model.figures import FitFigures, VarianceLimits
 from latentmtl._model.model import VariationalModel
-from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.report import Report
 from latentmtl._rows.blocks import BlockEstimate
 from latentmtl._significance.directions import Directions

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._checks import check_number, check_probability
 from latentmtl._data.arguments import count_rows
 from latentmtl._data.roles import RolePlaces, locate
 from latentmtl._data.tables import as_frame, as_table, make_frame
 from latentmtl._distributed import refuse_dask
+from latentmtl._estimators.base import check_model
 from latentmtl._estimators.latent import LatentMTL
 from latentmtl._estimators.settings import generator
 from latentmtl._numerics.linalg import dense
-from latentmtl._report.coef_table import frame_backend
+from latentmtl._report.frames import frame_backend
 from latentmtl._typing import Array
 from latentmtl._warnings import DataWarning, warn
 from latentmtl.choice._spread import SpreadError
@@ -36,12 +36,7 @@ class Respondents:
     @classmethod
     def of(cls, model: Any, tasks: Any, purpose: str) -> Self:
         """Check the model, and find the tasks: by default all."""
-        if not isinstance(model, LatentMTL):
-            raise TypeError(
-                f"{purpose} needs a fitted LatentMTL, but got {type(model).__name__}. From a "
-                "search, pass its best_estimator_."
-            )
-        check_is_fitted(model)
+        check_model(model, purpose, LatentMTL)
         if not isinstance(model.likelihood_, ChoiceLikelihood):
             raise ValueError(
                 f"{purpose} needs a model of choices, but this one has {model.likelihood_!r}. Fit "

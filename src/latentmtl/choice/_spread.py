@@ -39,7 +39,7 @@ class SpreadError:
         deviations = standardised - centres[:, used] / factor[used]
 
         revealed, hidden = deviations.T @ deviations / n_tasks, np.zeros((len(used), len(used)))
-        for own in model.posteriors(model.select(np.arange(n_tasks))):
+        for own in model.all_posteriors():
             shares, gaps = own.regressors.responsibility / n_tasks, own.mean[:, used] - standardised
             hidden += np.tensordot(shares, own.covariance, 1)[np.ix_(used, used)]
             hidden += (gaps.T * shares) @ gaps

@@ -8,9 +8,9 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._estimators.statistics import ReportingEstimator
+from latentmtl._estimators.base import check_model
+from latentmtl._estimators.latent import LatentMTL
 from latentmtl._report.designs import PopulationDesign, as_values, feature_design, task_design
 from latentmtl._report.level_weights import MOST_JOINT
 from latentmtl._report.population_table import PopulationTerms, population_terms
@@ -36,12 +36,7 @@ class ReferenceGrid:
     @classmethod
     def of(cls, model: Any, factor: Any, by: Any, at: Any, purpose: str) -> Self:
         """Check the arguments that name columns."""
-        if not isinstance(model, ReportingEstimator):
-            raise TypeError(
-                f"model is a {type(model).__name__}, but must be a fitted LatentMTL. For a "
-                "pipeline pass pipeline[-1], and for a search its best_estimator_."
-            )
-        check_is_fitted(model)
+        check_model(model, purpose, LatentMTL)
         fit = model._fit_report()
         if fit.design.n_classes:
             raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._checks import check_option, check_probability
-from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.population_table import event_column
 from latentmtl._report.wald_tests import METHODS, Estimates
 from latentmtl._typing import Array

@@ -4,27 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._checks import check_number, check_probability
 from latentmtl._data.ids import read_ids
 from latentmtl._data.roles import locate
 from latentmtl._data.tables import as_frame, as_table, take_column
 from latentmtl._data.values import as_series, is_missing, series_values
-from latentmtl._distributed import refuse_dask
-from latentmtl._estimators.base import TaskEstimator
 from latentmtl._typing import Array
-
-
-def check_model(model: Any, purpose: str, *data: Any) -> None:
-    """Refuse anything but a fitted estimator of ours, and rows that are not in memory."""
-    if not isinstance(model, TaskEstimator):
-        raise TypeError(
-            f"model is a {type(model).__name__}, but {purpose} needs a fitted LatentMTL or "
-            "BottleneckMTL. For a pipeline pass pipeline[-1], and for a search its best_estimator_."
-        )
-    check_is_fitted(model)
-    refuse_dask(purpose, *data)
 
 
 def interval_levels(coverage: float, n_samples: int) -> list[float]:

@@ -11,12 +11,14 @@ from scipy import sparse
 
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.tables import as_frame, as_table, length, take_rows
+from latentmtl._distributed import refuse_dask
+from latentmtl._estimators.base import check_model
 from latentmtl._estimators.settings import generator
 from latentmtl._formula import Formula
-from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.frames import frame_like_input
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
-from latentmtl.decisions._arguments import Groups, check_model, interval_levels, place_of
+from latentmtl.decisions._arguments import Groups, interval_levels, place_of
 from latentmtl.decisions._sums import GroupSums
 
 
@@ -77,7 +79,8 @@ def effect_table(
     >>> bool(week["lower"][0] < 73 < week["upper"][0])
     True
     """
-    check_model(model, "effect_table", X, task)
+    check_model(model, "effect_table")
+    refuse_dask("effect_table", X, task)
     levels, rng = interval_levels(coverage, n_samples), generator(random_state)
     posterior = model._posterior("effect_table").with_error_of_the_mean()
     if posterior.population.predictors.observation != "row":

@@ -6,9 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from latentmtl._data.values import as_series, series_values
+from latentmtl._distributed import refuse_dask
+from latentmtl._estimators.base import check_model
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
-from latentmtl.decisions._arguments import check_model, column_of
+from latentmtl.decisions._arguments import column_of
 
 _NEAR = 0.02
 """Between levels this close in standard deviations, a continuous quantile is as good as linear."""
@@ -52,7 +54,8 @@ def order_quantity(
     >>> decisions.order_quantity(model, X[:2], underage=3, overage=1)
     array([ 3., 23.])
     """
-    check_model(model, "order_quantity", X, task)
+    check_model(model, "order_quantity")
+    refuse_dask("order_quantity", X, task)
     if model._schema.classes is not None:
         raise ValueError(
             "order_quantity needs a model of amounts or counts, but this one predicts labels. For "

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._estimators.base import check_model
 from latentmtl._estimators.draws import check_size
 from latentmtl._estimators.settings import generator
-from latentmtl._report.coef_table import frame_like_input
-from latentmtl.decisions._arguments import check_model, interval_levels
+from latentmtl._report.frames import frame_like_input
+from latentmtl.decisions._arguments import interval_levels
 
 _ROUNDING = 1e-10
 """Weights that differ by less than this share of their size are tied."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from latentmtl._estimators.draws import target_runs
 from latentmtl._model.model import VariationalModel
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
@@ -32,8 +31,7 @@ class GroupSums:
 
     @property
     def _n_classes(self) -> int:
-        classes = self.estimator._schema.classes
-        return 0 if classes is None else len(classes)
+        return self.estimator._n_classes()
 
     @property
     def _n_groups(self) -> int:
@@ -73,7 +71,7 @@ class GroupSums:
                 )
             adder = _adder(group * is_in, weight * is_in, count)
             result = np.empty((count, width, n_samples))
-            for run, values in target_runs(self.estimator, model, query, n_samples, noise, rng):
+            for run, values in model.target_sampler(query).runs(n_samples, noise, rng):
                 if noise and width > 1:
                     values = values[..., None, :] == np.arange(width)[:, None]
                 sums = adder @ values.reshape(group.size, -1)

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._distributed import refuse_dask
+from latentmtl._estimators.base import check_model
 from latentmtl._estimators.settings import generator
-from latentmtl._report.coef_table import frame_like_input
+from latentmtl._report.frames import frame_like_input
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
-from latentmtl.decisions._arguments import Groups, check_model, interval_levels
+from latentmtl.decisions._arguments import Groups, interval_levels
 from latentmtl.decisions._sums import GroupSums
 
 
@@ -62,7 +64,8 @@ def totals(
     >>> decisions.totals(model, data.data, by="task").columns.tolist()
     ['task', 'mean', 'lower', 'upper']
     """
-    check_model(model, "totals", X, task)
+    check_model(model, "totals")
+    refuse_dask("totals", X, task)
     levels, query = interval_levels(coverage, n_samples), model._query(X, task)
     groups = Groups.of(model, X, by, task, query.shape)
     mean, (lower, upper) = summed(model, query, groups.codes, levels, n_samples, random_state)

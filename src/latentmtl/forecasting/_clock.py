@@ -8,8 +8,8 @@ import numpy as np
 
 from latentmtl._data.effects import EffectReader, by_effect
 from latentmtl._data.tables import make_frame
-from latentmtl._estimators.base import TaskEstimator
-from latentmtl._report.coef_table import frame_backend
+from latentmtl._estimators.base import check_model
+from latentmtl._report.frames import frame_backend
 from latentmtl._typing import Array
 from latentmtl.effects import Season
 from latentmtl.effects._time import DAYS_IN_YEAR, TimeEffect, on_local_clock
@@ -41,8 +41,7 @@ class Clock:
     @classmethod
     def of(cls, model: Any, purpose: str) -> Self:
         """Read it off a fitted model."""
-        if not isinstance(model, TaskEstimator):
-            raise TypeError(f"{purpose} needs a LatentMTL, but got {type(model).__name__}.")
+        check_model(model, purpose)
         fit = model._fit_report()
         readers, backend = fit.schema.effects, frame_backend(fit.schema.columns.backend)
         effects = [each.effect for each in readers]

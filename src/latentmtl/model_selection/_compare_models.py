@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
-from sklearn.utils.validation import check_is_fitted
 
 from latentmtl._checks import check_flag
+from latentmtl._estimators.base import check_model
 from latentmtl._estimators.latent import LatentMTL
 from latentmtl._model.model import VariationalModel
-from latentmtl._report.coef_table import frame_like_input
 from latentmtl._report.criteria import Criteria, criteria
+from latentmtl._report.frames import frame_like_input
 from latentmtl._report.population_table import PopulationTerms
 from latentmtl._report.report import Report
 from latentmtl._report.variance_table import correlations, deviations
@@ -35,13 +35,9 @@ class _Candidate:
 
     @classmethod
     def of(cls, name: Any, estimator: Any) -> "_Candidate":
-        if not isinstance(estimator, LatentMTL):
-            raise TypeError(
-                f"The model {name!r} is a {type(estimator).__name__}, but must be a fitted "
-                "LatentMTL. For a search, pass its best_estimator_."
-            )
-        check_is_fitted(estimator)
-        fit, purpose = estimator._fit_report(), f"compare_models, for {name!r},"
+        purpose = f"compare_models, for {name!r},"
+        check_model(estimator, purpose, LatentMTL)
+        fit = estimator._fit_report()
         return cls(str(name), fit, fit.model.with_posterior(purpose), criteria(fit, purpose))
 
     @property

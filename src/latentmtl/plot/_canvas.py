@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from latentmtl._estimators.base import TaskEstimator
+from latentmtl._estimators.base import check_model
 from latentmtl._report.report import Report
 from latentmtl._text import counted, one_line, task_names
 from latentmtl._typing import Array
@@ -19,12 +18,7 @@ MAX_LABELS = 40
 
 def read(model: Any) -> Report:
     """Return what there is to plot, or say why there is nothing."""
-    if not isinstance(model, TaskEstimator):
-        raise TypeError(
-            f"model is a {type(model).__name__}, but must be a fitted LatentMTL or BottleneckMTL. "
-            "For a pipeline pass pipeline[-1], and for a search its best_estimator_."
-        )
-    check_is_fitted(model)
+    check_model(model, "A plot")
     return model._fit_report()
 
 
