@@ -277,6 +277,19 @@ def test_a_response_is_transformed_back_or_refused(pups):
             marginal_means(fitted(f"{left} ~ sex + (1 | Litter)", pups), "sex", scale="response")
 
 
+@pytest.mark.parametrize(("power", "function"), [("log", "log"), (0.5, "sqrt")])
+def test_a_target_transform_is_undone_as_a_left_side_is(pups, power, function):
+    right = "~ sex + (1 | Litter)"
+    model = LatentMTL.from_formula(f"weight {right}", target_transform=power).fit(pups)
+    other, figures = fitted(f"{function}(weight) {right}", pups), ["estimate", "std", "lower"]
+    for table in [marginal_means] + [pairwise] * (power == "log"):
+        found, expected = (table(each, "sex", scale="response") for each in (model, other))
+        assert_allclose(found[figures], expected[figures], rtol=1e-4)
+    if power != "log":
+        with pytest.raises(ValueError, match=r"cannot undo target_transform=0\.5"):
+            pairwise(model, "sex", scale="response")
+
+
 def test_polars_in_gives_polars_out(pups):
     pl = pytest.importorskip("polars")
     model = fitted(R["pups"]["formula"], pl.DataFrame(pups.to_dict("list")))

@@ -9,6 +9,7 @@ from scipy.special import expit
 from latentmtl._checks import check_option
 from latentmtl._formula import Formula
 from latentmtl._report.report import Report
+from latentmtl._rows.transform import BoxCox
 from latentmtl._typing import Array
 
 
@@ -62,7 +63,27 @@ def scale_of(fit: Report, scale: str, of_pairs: bool) -> Scale:
             "scale='response' needs one mean of y for each linear predictor, by a log or logit "
             f"link, which {likelihood!r} does not have. Use scale='link', or predict."
         )
-    return _of_response(formula, of_pairs) if isinstance(formula, Formula) else SAME
+    of_formula = _of_response(formula, of_pairs) if isinstance(formula, Formula) else SAME
+    if fit.schema.transform is None:
+        return of_formula
+    if of_formula is not SAME:
+        raise ValueError(
+            "scale='response' cannot undo both the formula's left side and target_transform. Fit "
+            "with one of them, or use scale='link'."
+        )
+    return _of_transform(fit.schema.transform, of_pairs)
+
+
+def _of_transform(transform: BoxCox, of_pairs: bool) -> Scale:
+    """Undo ``target_transform``. Only the plain logarithm turns a difference into a ratio."""
+    if not (transform.power or transform.shift):
+        return _EXP
+    if of_pairs:
+        raise ValueError(
+            f"scale='response' cannot undo target_transform={transform.name!r}, with a shift of "
+            f"{transform.shift:g}, in a difference. Use scale='link', or decisions.effect_table."
+        )
+    return Scale(transform.inverse, lambda z: np.exp(-transform.log_slope(z)))
 
 
 def _of_response(formula: Formula, of_pairs: bool) -> Scale:

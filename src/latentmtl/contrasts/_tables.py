@@ -42,7 +42,7 @@ def marginal_means(
         covariate needs them to stand in ``factor`` or ``by``. Elsewhere they are averaged over.
     scale : {"link", "response"}, default="link"
         "response" transforms the means and their limits back through a log or logit link, or
-        through the logarithm or root on a formula's left side.
+        through ``target_transform`` or the logarithm or root on a formula's left side.
     coverage : float, default=0.95
         The probability of each interval from ``lower`` to ``upper``.
     method : {"auto", "satterthwaite", "kenward-roger"}, default="auto"

@@ -113,4 +113,6 @@ def _mean_name(fit: Report, scale: str) -> str:
         return f"log of mean {name}" if is_link else f"mean {name}"
     if not likelihood.identity_link:
         return "linear predictor"
+    if fit.schema.transform is not None:
+        return f"mean of transformed {name}" if is_link else name
     return f"mean {name}" if is_link else name.partition("(")[2][:-1]
