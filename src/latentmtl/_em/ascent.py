@@ -56,6 +56,14 @@ class Ascent:
         self._best = None
         return self
 
+    def after(self, objectives: list[float], is_done: bool) -> "Ascent":
+        """Count the steps of another method as this run's. They may have left nothing to gain."""
+        for objective in objectives:
+            self.objectives.append(objective)
+            self._report(objective)
+        self._gains += [0.0, 0.0] * is_done
+        return self
+
     def advance(self, tolerance: float, max_iter: int) -> "Ascent":
         """Iterate until little is left to gain, or ``max_iter`` iterations have run in all."""
         with np.errstate(all="ignore"):

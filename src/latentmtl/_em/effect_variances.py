@@ -4,7 +4,7 @@ Plain EM moves a variance slowly when most levels have few rows. This is a Newto
 marginal likelihood, with the average information of Gilmour, Thompson and Cullis (1995).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -13,12 +13,10 @@ from scipy.linalg import block_diag
 
 from latentmtl._evidence.levels import Levels, Precision
 from latentmtl._numerics.products import product
-from latentmtl._numerics.solvers import bounded_newton_step
+from latentmtl._numerics.solvers import DIFFERENCE, bounded_newton_step, two_derivatives
 from latentmtl._solvers.marginals import Marginals
 from latentmtl._solvers.sparse.posterior import EffectsPosterior
 from latentmtl._typing import Array
-
-_STEP = 1e-5
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def newton_step(
             slopes.append(0.5 * (change.log_determinant - square - trace))
         under_prior.append(np.einsum("lwi,lwj->ij", columns, levels.covariance_times(own, columns)))
         of_correlations.append(levels.correlation_curvature(own, coefficients[b], found.levels[b]))
-        of_penalty.append(strength * _two_derivatives(levels.penalty, own))
+        of_penalty.append(strength * two_derivatives(levels.penalty, own))
         if noise is not None:
             by_block[b][..., -1] = system.priors[b].times(coefficients[b])
     changes[: system.n_own, -1] = 0.0 if noise is None else noise.own_means
@@ -93,18 +91,9 @@ def newton_step(
 def _precision_changes(levels: Levels, parameters: Array) -> list[Precision]:
     """Differentiate the precision in each parameter."""
     result = []
-    for step in _STEP * np.eye(len(parameters)):
+    for step in DIFFERENCE * np.eye(len(parameters)):
         above: Any = levels.precision(parameters + step)
         below: Any = levels.precision(parameters - step)
-        slopes = ((a - b) / (2 * _STEP) for a, b in zip(above, below, strict=True))
+        slopes = ((a - b) / (2 * DIFFERENCE) for a, b in zip(above, below, strict=True))
         result.append(Precision(*slopes))
     return result
-
-
-def _two_derivatives(function: Callable[[Array], float], point: Array) -> Array:
-    """Return the first and second derivative in each entry."""
-    steps = _STEP * np.eye(len(point))
-    above, below = (np.array([function(point + step) for step in each]) for each in (steps, -steps))
-    return np.array(
-        [(above - below) / (2 * _STEP), (above + below - 2 * function(point)) / _STEP**2]
-    )

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._numerics.linalg import cholesky, packed_places, solve
+from latentmtl._numerics.linalg import cholesky, lower_triangle, outer, packed_places, solve
 from latentmtl._numerics.solvers import conjugate_gradients
 from latentmtl._typing import Array
 
@@ -100,6 +100,10 @@ class CovarianceForm(ABC):
         """Return a root of this form with about these standard deviations."""
 
     @abstractmethod
+    def directions(self, root: Array) -> Array:
+        """Return a change of the root for each free entry of Psi."""
+
+    @abstractmethod
     def penalty(self, root: Array) -> float:
         """Return minus the regulariser."""
 
@@ -178,6 +182,9 @@ class Diagonal(CovarianceForm):
 
     def root(self, deviations: Array) -> Array:
         return np.sqrt(self._tie(deviations**2))
+
+    def directions(self, root: Array) -> Array:
+        return np.eye(self.n_parameters)[:, self.ties] * np.copysign(1.0, root)
 
     def penalty(self, root: Array) -> float:
         if not self.strength:
@@ -260,6 +267,11 @@ class Full(CovarianceForm):
 
     def root(self, deviations: Array) -> Array:
         return np.diag(deviations)
+
+    def directions(self, root: Array) -> Array:
+        # Along the principal axes, the lower triangle reaches every Psi and rotates none.
+        (left, _, right), (rows, columns) = np.linalg.svd(root), lower_triangle(len(root))
+        return outer(left.T[rows], right[columns])
 
     def penalty(self, root: Array) -> float:
         if not self.strength:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentmtl._em.ascent import Ascent
+from latentmtl._em.scoring import can_score, scored
 from latentmtl._fitting.building import build_model
 from latentmtl._model.column_range import ColumnRange
 from latentmtl._model.details import target_sums
@@ -14,7 +15,7 @@ from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
-from latentmtl._selection.search import BestRun, Search
+from latentmtl._selection.search import BestRun, Search, with_mean_only
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
@@ -132,7 +133,10 @@ def find_best_run(
         (h, float(bound - units), float(score - units)) for h, bound, score in best.tried
     )
     best = search.replicated(best)
-    run, warnings = search.finish(best.run), _about_seeds(best)
+    run, warnings = best.run, _about_seeds(best)
+    # Newton's steps on all tasks do as well from a rough start. EM's steps are cheaper on a sample.
+    if not (trial.sample is not None and trial.held is None and can_score(run.problem, run.state)):
+        run = search.finish(run)
     if trial.has_other_rows:
         shared, setup = trial.shared(setup, run.state), trial.for_all(setup, subset)
         run = _resumed(shared, setup, rng, report)
@@ -192,8 +196,12 @@ def _resumed(
             if setup.term.has_task_state:  # A crude start for the tasks would spoil the rest.
                 settling = Ascent(setup.problem.frozen(setup.term), start, report)
                 start = settling.advance(_SETTLED * len(setup.problem.tasks), 10).state
+            problem = setup.problem if size else with_mean_only(setup.problem)
+            if not setup.plan.in_row_space and can_score(problem, start):
+                limits = search.tolerance, specification.max_iter
+                return search.finish(scored(problem, start, *limits, report))
             if size:
-                return search.finish(Ascent(setup.problem, start, report))
+                return search.finish(Ascent(problem, start, report))
             return replace(search, start=start).run()
     return search.run()
 

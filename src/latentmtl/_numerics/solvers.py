@@ -7,7 +7,10 @@ from scipy.special import ndtri
 
 from latentmtl._typing import Array
 
+DIFFERENCE = 1e-5
+"""The step of a central difference."""
 _MAX_ROOT_STEPS = 200
+_LEAST_DAMPING = 1e-8
 
 
 def conjugate_gradients(
@@ -124,3 +127,37 @@ def stall_threshold(tolerance: float) -> float:
     A step can overshoot what is left to gain, so the threshold is well above the tolerance.
     """
     return max(10 * tolerance, 0.01)
+
+
+def damped_newton(
+    function: Callable[[Array], float],
+    derivatives: Callable[[Array], tuple[Array, Array]],
+    point: Array,
+    tolerance: float,
+) -> Array:
+    """Maximise a function that may be flat or convex in some directions, as Marquardt did.
+
+    ``derivatives`` returns the gradient and minus the Hessian.
+    """
+    value, damping = function(point), _LEAST_DAMPING
+    for _ in range(_MAX_ROOT_STEPS):
+        gradient, curvature = derivatives(point)
+        values, vectors = np.linalg.eigh(curvature)
+        values, slopes = np.abs(values), gradient @ vectors
+        while True:
+            step = slopes / (values + damping * values.max())
+            if not step @ slopes > 2 * tolerance:
+                return point
+            if (tried := function(point + vectors @ step)) > value:
+                break
+            damping *= 4
+        point, value, damping = point + vectors @ step, tried, max(damping / 4, _LEAST_DAMPING)
+    return point
+
+
+def two_derivatives(function: Callable[[Array], float], point: Array) -> Array:
+    """Return the first and second derivative in each entry."""
+    steps = DIFFERENCE * np.eye(len(point))
+    above, below = (np.array([function(point + step) for step in each]) for each in (steps, -steps))
+    second = (above + below - 2 * function(point)) / DIFFERENCE**2
+    return np.array([(above - below) / (2 * DIFFERENCE), second])

@@ -106,8 +106,7 @@ class Search:
 
     def finish(self, run: Ascent) -> Ascent:
         """Take a rough run to the tolerance that was asked for."""
-        specification = self.specification
-        tolerance = specification.tol * max(1.0, self.problem.size / 1000)
+        specification, tolerance = self.specification, self.tolerance
         if specification.layout.has_effects:
             # With priors on them, the blocks' variances trade off along long, flat ridges.
             tolerance *= 100 if specification.regularization else 1
@@ -134,6 +133,11 @@ class Search:
             return Ascent(problem, run.release().state, self.report)
         run.problem = problem  # Nothing was cut, so the objective is the same.
         return run
+
+    @property
+    def tolerance(self) -> float:
+        """How much of the objective a finished run may leave."""
+        return self.specification.tol * max(1.0, self.problem.size / 1000)
 
     @property
     def _rough_tolerance(self) -> float:

@@ -130,6 +130,12 @@ class NoiseTerm:
         freedom = self.sums.counts.sum() - 2 * self.prior_power
         return float(0.5 * freedom * np.expm1(updated[0] - state[0]))
 
+    def log_noise_score(self, state: Array, squares: float) -> float:
+        """Return the log-likelihood's slope in the state, given the standardised squares."""
+        if self.scales is not None:
+            squares += np.sum(self.scales.padding / self._variances(state))
+        return float(0.5 * (squares - self.sums.counts.sum()))
+
     def penalty(self, state: Array) -> float:
         return -self.prior_power * self._log_noise(state)
 
