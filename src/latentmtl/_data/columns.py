@@ -344,11 +344,9 @@ class ColumnLayout:
         return as_matrix(self._ordinary(table), names)
 
     def _task_features(self, table: Any, surprises: Surprises) -> Array:
-        encoding, places, first = (
-            self.task_encoding,
-            self.places.task_features,
-            len(surprises.levels),
-        )
+        encoding = self.task_encoding
+        places = self.places.task_features
+        first = len(surprises.levels)
         if encoding is None or not encoding.reads(table):
             return self._numbers(table, places)
         values = encoding.encode(table, places, surprises)

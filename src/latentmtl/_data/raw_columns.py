@@ -83,10 +83,8 @@ class AmountColumn:
             surprises.warnings.append(_new_gaps(self.name, is_gap, "the training mean"))
 
     def _values(self, column: Any) -> Array:
-        cells, is_coded = (
-            read_cells(column, self.name, self.date_order),
-            self.kind in (DAYS, MONTHS),
-        )
+        cells = read_cells(column, self.name, self.date_order)
+        is_coded = self.kind in (DAYS, MONTHS)
         if not isinstance(cells, Labels):
             if cells.kind in ("dates" if is_coded else self.kind, "gaps"):
                 return cells.values

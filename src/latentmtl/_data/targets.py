@@ -58,10 +58,8 @@ def read_target(y: Any, n_rows: int, owner: str, is_long: bool) -> Target:
         raise ValueError(f"y={y!r} is not valid. Give the column itself, as in frame[{y!r}].")
     frame, series, names = as_frame(y), as_series(y), None
     if frame is not None and frame.columns:
-        values, names = (
-            _stack([series_values(column) for column in frame.iter_columns()]),
-            frame.columns,
-        )
+        values = _stack([series_values(column) for column in frame.iter_columns()])
+        names = frame.columns
     elif series is not None:
         values, names = series_values(series), None if series.name in (None, "") else [series.name]
     else:

@@ -35,10 +35,8 @@ class _Deviances(NamedTuple):
 def score(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any) -> float:
     """Return what the estimator's ``score`` would return for the rows in memory."""
     check_labelled(X, y, sample_weight, task)
-    likelihood, partitions = (
-        estimator._model.likelihood,
-        Partitions.zipped(X, y, sample_weight, task),
-    )
+    likelihood = estimator._model.likelihood
+    partitions = Partitions.zipped(X, y, sample_weight, task)
     served = for_workers(estimator)
     parts = with_weight(partitions, partial(_read, _checked_sums), served)[1]
     if all(agrees for agrees, _ in parts):

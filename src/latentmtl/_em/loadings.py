@@ -197,9 +197,7 @@ def _lasso(
             continue
         momentum += 1
         carry = (momentum - 1) / (momentum + 2)
-        ahead, curved_ahead = (
-            tried + carry * (tried - point),
-            curved_tried + carry * (curved_tried - curved),
-        )
+        ahead = tried + carry * (tried - point)
+        curved_ahead = curved_tried + carry * (curved_tried - curved)
         point, curved, best = tried, curved_tried, value
     return point

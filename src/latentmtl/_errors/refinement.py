@@ -241,10 +241,8 @@ class _LogPosterior:
     @cached_property
     def _prior_curvature(self) -> Array:
         """That in the parameters and, if the spread has a prior, in S. Steps hardly change it."""
-        size, count = (
-            self.problem.term.n_learned,
-            len(self._changes) * bool(self.problem.form.strength),
-        )
+        size = self.problem.term.n_learned
+        count = len(self._changes) * bool(self.problem.form.strength)
         log_prior = self._log_prior(self.start)
         found = gradient_and_curvature(
             lambda s: log_prior(np.r_[np.zeros(size), s]), np.zeros(count)

@@ -163,10 +163,8 @@ class TaskEstimator(BaseEstimator):
         if self._schema.transform is not None:
             query = replace(query, transform=self._schema.transform)
         if (learned := self._schema.effect_offset(query)) is not None:
-            offset, variance = (
-                added(query.offset, learned[0]),
-                added(query.added_variance, learned[1]),
-            )
+            offset = added(query.offset, learned[0])
+            variance = added(query.added_variance, learned[1])
             query = replace(query, offset=offset, added_variance=variance)
         if query.blocks and (message := self._model.far_time(query)):
             self._deliver_warning(message, DataWarning)

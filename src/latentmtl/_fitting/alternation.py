@@ -69,10 +69,8 @@ class _Residuals:
     def newton_step(self) -> tuple[Array, Array, Array]:
         """Each row's working residual, its precision, and its leverage."""
         rows, likelihood, predictor = self.rows, self.model.likelihood, self._predictor
-        (mean, variance), rule = (
-            predictor.moments(),
-            evidence_rule(likelihood.with_columns(rows.columns)),
-        )
+        mean, variance = predictor.moments()
+        rule = evidence_rule(likelihood.with_columns(rows.columns))
         slope, curvature = rule._working_terms(rows.y, mean, variance, predictor.noise[0])
         if not likelihood.identity_link:
             curvature = np.maximum(curvature, np.abs(slope) / _LONGEST_STEP)

@@ -64,10 +64,8 @@ class RowSearch:
         long, row, residual, precision = self.residuals(rows)
         task: Any = long.task
         weight = np.ones(len(row)) if long.sample_weight is None else long.sample_weight
-        squares, few = (
-            residual**2 * precision / self.noise[task],
-            most_slips(self.total) + REFERENCE,
-        )
+        squares = residual**2 * precision / self.noise[task]
+        few = most_slips(self.total) + REFERENCE
         is_far = (weight == 0) | (weight * squares > _LEADING_SHARE * self.counts[task])
         is_far[_largest(squares, few + 1)] = True
         summaries = []

@@ -257,12 +257,10 @@ class _Judge:
     @cached_property
     def _studentised(self) -> Array:
         """Return the size of each residual, over its deviation under a fit without that row."""
-        rows, scaling, ratio, left = (
-            self.rows,
-            self.model.population.scaling,
-            self._ratio,
-            self._left,
-        )
+        rows = self.rows
+        scaling = self.model.population.scaling
+        ratio = self._ratio
+        left = self._left
         noise, is_seen = self.model.states.noise[0, rows.task], rows.weight > 0
         factor = np.where(is_seen, left * (left + ratio), 1 + ratio)
         noise = np.where(is_seen, self._noise_without_each(noise), noise)

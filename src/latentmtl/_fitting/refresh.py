@@ -49,10 +49,8 @@ def refreshed(
     specification = for_predictors(specification, source, are_pairs=old.covariance_type != "full")
     plan, subset = cost.plan(source, specification), model.select(np.arange(model.n_tasks))
     found = find_best_run(source, specification, plan, subset, rng, report)
-    prior, size = (
-        specification.prior,
-        found.run.state.loadings.shape[1] - found.run.problem.known.shape[1],
-    )
+    prior = specification.prior
+    size = found.run.state.loadings.shape[1] - found.run.problem.known.shape[1]
     if prior.memberships and repr(prior) == repr(old.prior) and size == model.mixing.shape[1]:
         # Clusters keep their labels, unless the new ones are clearly better.
         found.run.release()

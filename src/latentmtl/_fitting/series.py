@@ -96,10 +96,8 @@ def learn_dynamics(
 ) -> Step:
     """Learn the dynamics under a working prior on the weights, and return the last step."""
     panel = Panel.of(rows)[0]
-    rules, plain = (
-        _rules(panel, specification),
-        LocalSource(replace(panel.rows, blocks=still(panel.rows.blocks))),
-    )
+    rules = _rules(panel, specification)
+    plain = LocalSource(replace(panel.rows, blocks=still(panel.rows.blocks)))
     _check_memory(panel, rules)
     nothing: Any = SummedTable(plain.counts, rules.scaling, cast(Any, None))
     likelihood = specification.likelihood
@@ -182,11 +180,9 @@ def _has_line(panel: Panel) -> bool:
 
 def _check_memory(panel: Panel, rules: Rules) -> None:
     """Refuse a fit whose arrays cannot fit, before the large ones are allocated."""
-    n_tasks, n_weights, width = (
-        panel.rows.n_tasks,
-        len(rules.may_vary),
-        LocalColumns.of(panel).starts[-1],
-    )
+    n_tasks = panel.rows.n_tasks
+    n_weights = len(rules.may_vary)
+    width = LocalColumns.of(panel).starts[-1]
     n_variances = len(rules.space.whole.names) + n_weights + 1
     of_rows = len(panel.task) * (_BYTES_IN_ROW + 24 * n_weights) + 48 * n_tasks * n_variances**2
     of_levels = _BYTES_IN_CELL * n_tasks * float(width) ** 2

@@ -137,11 +137,9 @@ class StoredSource(Source):
         centring: Centring | None = None,
         centres: Array | None = None,
     ) -> Table:
-        scaling, old, stored = (
-            self.predictors.units(scaling),
-            self._model.population.scaling,
-            self._evidence,
-        )
+        scaling = self.predictors.units(scaling)
+        old = self._model.population.scaling
+        stored = self._evidence
         # This takes [weights, 1] in the new units to the same in the old.
         change = block_diag(scaling.converted(np.eye(scaling.n_weights), old).T, 1.0)
         change[0, -1] = (scaling.y_origin - old.y_origin) / old.y_scale * old.intercept

@@ -41,10 +41,8 @@ def taken_in(
         return refresh(model, 1.0) if is_due else model
     source, measured = model.source(rows), model.population.predictors.measured(rows)
     model = _with_new_columns(model, measured.X)
-    addition, history = (
-        model.added(source, subset),
-        cast(History, model.history).including(measured),
-    )
+    addition = model.added(source, subset)
+    history = cast(History, model.history).including(measured)
     model = model.with_added(addition, source)
     has_parameters = len(model.likelihood.parameters_) > 0
     if has_parameters:

@@ -172,10 +172,8 @@ class Addition:
     @property
     def population(self) -> Population:
         """The population, whose likelihood may have learned of these tasks."""
-        before, theirs = (
-            self.before.population,
-            self.problem.term.likelihood_at(self.last.state.likelihood),
-        )
+        before = self.before.population
+        theirs = self.problem.term.likelihood_at(self.last.state.likelihood)
         likelihood = with_tasks(before.likelihood, self.before.subset.index, theirs)
         return before if likelihood is before.likelihood else replace(before, likelihood=likelihood)
 

@@ -128,10 +128,8 @@ def _covariance(
         both = in_system[np.column_stack([rows[some], columns[some]]).ravel()]
         given_loadings[some] = system.factorisation.covariances(both, 2)[:, 0, 1]
     # The task's own posterior already has the covariance of its weights given the coefficients.
-    own, among = (
-        factor @ system.branches[0].spread[0] @ factor.T,
-        used[columns[used] < of_tasks.shape[0]],
-    )
+    own = factor @ system.branches[0].spread[0] @ factor.T
+    among = used[columns[used] < of_tasks.shape[0]]
     given_loadings[among] -= own.reshape(-1, len(factor))[rows[among], columns[among] % len(factor)]
 
     def shifts(error: LoadingsError) -> Array:

@@ -363,10 +363,8 @@ class VariationalModel(FittedModel):
 
     def evaluate(self, query: Query, function: RowSummary, for_mean: bool = False) -> Array:
         """Apply the function to blocks, so that memory does not grow with rows times branches."""
-        is_new, n_branches = (
-            query.subset.index >= self.n_tasks,
-            len(self.store.base.responsibilities),
-        )
+        is_new = query.subset.index >= self.n_tasks
+        n_branches = len(self.store.base.responsibilities)
         n_scales = len(self.population.prior.scale_mixture_along(self.mixing[:1])[0])
         if (scales := self.population.scales) is not None and scales.size_variance:
             n_scales *= N_STRATA

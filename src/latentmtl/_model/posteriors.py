@@ -69,11 +69,9 @@ class TaskPosteriors:
     @cached_property
     def centres(self) -> Array:
         """The tasks' centres or, for a new task, what its task features say of them."""
-        subset, centring, result = (
-            self.subset,
-            self.population.centring,
-            self._states.centres.copy(),
-        )
+        subset = self.subset
+        centring = self.population.centring
+        result = self._states.centres.copy()
         if subset.centres is not None:
             result[self.is_new] = subset.centres[self.is_new]
         elif centring is not None:

@@ -117,10 +117,8 @@ def softmax_log_odds(tasks: TaskPosteriors, effects: FittedEffects | None, query
             own, is_real = block.tasks, block.sample_weight > 0
             mean, root = block.utilities(posterior.mean[own], posterior.covariance[own])
             if of_effects is not None:
-                mean, root = (
-                    mean + of_effects[0],
-                    square_root(covariance_of(root, root) + of_effects[1]),
-                )
+                mean = mean + of_effects[0]
+                root = square_root(covariance_of(root, root) + of_effects[1])
             chances = mean_softmax(mean + block.offset, root) * responsibility[own]
             result[block.places[is_real]] += chances[is_real]
     return predictors.log_odds(rows, result)
@@ -133,10 +131,8 @@ def _in_utilities(
     population = tasks.population
     own, of_effects = population.predictors.by_predictor(rows.observations()[1], rows.blocks)
     design, task = population.scaling.design(rows.X), tasks.subset.index[own]
-    mean, with_loadings = (
-        np.sum(effects.parts(of_effects, task), 0),
-        bool(population.regularization),
-    )
+    mean = np.sum(effects.parts(of_effects, task), 0)
+    with_loadings = bool(population.regularization)
     for block in blocks:
         places, size = block.places.ravel(), block.places.shape[-1]
         some, known = [each.take(places) for each in of_effects], tasks.marginals.known[own[places]]

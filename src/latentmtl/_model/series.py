@@ -298,10 +298,8 @@ class Filtered:
         if not self.fitted.series.rules.has_noise:
             return predictor
         unit, has_tails = self.scaling.y_scale**2, self.query.unmelted(self.has_tails)
-        noise, variance = (
-            unit * self.query.unmelted(self.noise),
-            unit * self.query.unmelted(self.variance),
-        )
+        noise = unit * self.query.unmelted(self.noise)
+        variance = unit * self.query.unmelted(self.variance)
         if not has_tails.any():
             certain = np.array([noise, np.full(noise.shape, np.inf)])
             return replace(predictor, noise=certain, noise_factor=None)

@@ -44,10 +44,8 @@ class Gaps(NamedTuple):
 
     def totals(self, values: Array) -> Array:
         """Sum over each series' rows."""
-        result, has_rows = (
-            np.zeros((len(self.edges) - 1, *values.shape[1:])),
-            np.diff(self.edges) > 0,
-        )
+        result = np.zeros((len(self.edges) - 1, *values.shape[1:]))
+        has_rows = np.diff(self.edges) > 0
         result[has_rows] = np.add.reduceat(values, self.edges[:-1][has_rows])
         return result
 

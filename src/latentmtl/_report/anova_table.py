@@ -124,10 +124,8 @@ class _Hypotheses:
     def _contrasts(self, stratum: Stratum) -> tuple[Array, Array]:
         """Return its rows over the population's terms, and the parts that the data leave open."""
         of_tasks = stratum & {term.label for term in self.tasks.terms}
-        features, tasks = (
-            self.features.contrasts(stratum - of_tasks),
-            self.tasks.contrasts(of_tasks),
-        )
+        features = self.features.contrasts(stratum - of_tasks)
+        tasks = self.tasks.contrasts(of_tasks)
         weights, moves = self._weights(features), tasks @ self.tasks.to_model
         rows = self.population.combinations(
             weights.repeat(len(moves), 0), np.tile(moves, (len(weights), 1))

@@ -88,10 +88,8 @@ class PopulationDesign:
         """
         result = np.zeros((count, len(self.to_model)))
         usual = self.means | {name: own[0] for name, own in self.levels.items()}
-        averaged, columns_by_factors = (
-            self.levels.keys() - settings.keys(),
-            defaultdict[Any, list[int]](list),
-        )
+        averaged = self.levels.keys() - settings.keys()
+        columns_by_factors = defaultdict[Any, list[int]](list)
         for term in self.terms:
             columns_by_factors[tuple(v for v in term.reads if v in averaged)] += term.columns
         for others, columns in columns_by_factors.items():

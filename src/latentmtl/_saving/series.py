@@ -27,12 +27,10 @@ Saved = dict[str, Any]
 def write_series(fitted: FittedSeries) -> Saved:
     """Write the rows and their dynamics."""
     series, rows = fitted.series, fitted.series.panel.rows
-    rules, pooling, shared, scaling = (
-        series.rules,
-        series.pooling,
-        series.shared,
-        series.rules.scaling,
-    )
+    rules = series.rules
+    pooling = series.pooling
+    shared = series.shared
+    scaling = series.rules.scaling
     return {
         "rows": {
             "X": dense(rows.X),

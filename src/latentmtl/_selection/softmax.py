@@ -8,10 +8,8 @@ from latentmtl._tables.source import Source
 
 def for_predictors(specification: Specification, source: Source, are_pairs: bool) -> Specification:
     """Complete the settings for a source. ``are_pairs`` marks choices between two."""
-    specification, n_classes = (
-        replace(specification, layout=source.layout),
-        source.predictors.copies,
-    )
+    specification = replace(specification, layout=source.layout)
+    n_classes = source.predictors.copies
     if n_classes > 1:
         return _for_classes(specification, n_classes)
     return (

@@ -126,10 +126,8 @@ def _filter_of(
     gaps = Gaps.of(
         panel.edges[tasks.start : tasks.stop + 1] - rows.start, panel.time[rows], space.whole.rates
     )
-    own, slopes = (
-        series.shared.own_design[panel.moment[rows]],
-        space.slopes.design(panel.inputs[rows]),
-    )
+    own = series.shared.own_design[panel.moment[rows]]
+    slopes = space.slopes.design(panel.inputs[rows])
     variances = series.variances[tasks, : len(space.whole.names)] @ space.whole.mixing.T
     noise = series.noise[rows] + events.outliers[rows]
     return KalmanFilter(

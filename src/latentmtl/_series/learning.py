@@ -168,11 +168,9 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
 
     def work(batch: tuple[slice, slice]) -> tuple[Array, ...]:
         tasks, rows = batch
-        edges, task, moment = (
-            panel.edges[tasks.start : tasks.stop + 1] - rows.start,
-            panel.task[rows],
-            panel.moment[rows],
-        )
+        edges = panel.edges[tasks.start : tasks.stop + 1] - rows.start
+        task = panel.task[rows]
+        moment = panel.moment[rows]
         gaps, features = Gaps.of(edges, panel.time[rows], process.rates), series.design[rows]
         design = np.hstack(
             [

@@ -51,10 +51,8 @@ def importances(
         ``attribute``, ``importance``, ``lower`` and ``upper``. The importances sum to one.
     """
     respondents = Respondents.of(model, tasks, "importances")
-    features, groups = (
-        respondents.read(X, "X")[0],
-        respondents.attributes(attributes, with_gaps=True),
-    )
+    features = respondents.read(X, "X")[0]
+    groups = respondents.attributes(attributes, with_gaps=True)
     values = [(own, _extreme_rows(features[:, own])) for own in groups.values()]
     if all(len(rows) == 1 for _, rows in values):
         raise ValueError("No attribute varies in X, so none has a range. Give several products.")

@@ -63,12 +63,10 @@ class GroupSums:
             # A choice depends on all of its situation's rows, whatever their groups.
             if not is_in.all() and model.population.predictors.observation == "row":
                 rows = np.flatnonzero(is_in.reshape(len(is_in), -1).any(1))
-                query, group, weight, is_in = (
-                    query.take(rows),
-                    group[rows],
-                    weight[rows],
-                    is_in[rows],
-                )
+                query = query.take(rows)
+                group = group[rows]
+                weight = weight[rows]
+                is_in = is_in[rows]
             adder = _adder(group * is_in, weight * is_in, count)
             result = np.empty((count, width, n_samples))
             for run, values in model.target_sampler(query).runs(n_samples, noise, rng):

@@ -135,11 +135,9 @@ def _by_months(local: Array, ahead: Array) -> Array | None:
     def first_days(months: Array) -> Array:
         return months.astype("datetime64[D]").astype(float)
 
-    since, until, later = (
-        days - first_days(months),
-        first_days(months + 1) - days,
-        months[-1] + ahead,
-    )
+    since = days - first_days(months)
+    until = first_days(months + 1) - days
+    later = months[-1] + ahead
     time_of_day, last_days = local[-1] - days[-1], first_days(later + 1) - 1
     if (until == 1).all():
         return last_days + time_of_day

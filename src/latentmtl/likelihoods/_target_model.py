@@ -266,10 +266,8 @@ def cantelli_limits(
 
 def mixture_quantile(likelihood: TargetModel, predictor: Predictor, level: float) -> Array:
     """Invert the likelihood's distribution function, averaged over the predictor."""
-    cdf, (low, high) = (
-        likelihood._averaged_cdf(predictor),
-        cantelli_limits(likelihood, predictor, level),
-    )
+    cdf = likelihood._averaged_cdf(predictor)
+    low, high = cantelli_limits(likelihood, predictor, level)
     if likelihood.non_negative and not likelihood.is_discrete:  # Zero may have a probability.
         rows = np.flatnonzero(low == 0)
         high[rows[cdf(low[rows], rows) >= level]] = 0.0

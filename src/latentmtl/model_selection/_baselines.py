@@ -201,10 +201,8 @@ class _Fold:
     @classmethod
     def of(cls, seen: Sample, held_out: Sample, rng: np.random.Generator) -> "_Fold":
         model, rows = seen.estimator._model, held_out.long()
-        likelihood, classes = (
-            model.likelihood.with_columns(rows.columns),
-            seen.estimator._schema.classes,
-        )
+        likelihood = model.likelihood.with_columns(rows.columns)
+        classes = seen.estimator._schema.classes
         fit = softmax_baselines if likelihood._has_alternatives else _ridge_baselines
         baselines, penalties = zip(*fit(seen, held_out, _PENALTIES, _INNER_FOLDS, rng), strict=True)
         predicted = np.array([held_out.predict(model), *baselines])
@@ -258,10 +256,8 @@ def _ridge_baselines(
         _Data(pooled, scaled, offset, zeros, columns),
         _Data(design, scaled, offset, task, columns),
     ):
-        ridge, train = (
-            _Ridge(likelihood, unit, intercept, data.task.max() + 1),
-            data.take(is_train),
-        )
+        ridge = _Ridge(likelihood, unit, intercept, data.task.max() + 1)
+        train = data.take(is_train)
         best = ridge.tune(train, inner, penalties)
         result.append((ridge.predict(train, data.take(~is_train), best)[:, 0], float(best[0])))
     return result

@@ -123,10 +123,8 @@ def check_prior(
             "they are not. Compare it with other priors by evidence_scorer."
         )
     scaling, likelihood = population.scaling, population.likelihood
-    prior, codes = (
-        TaskPrior.of(posterior, posterior.with_centres(sample.subset, rows)),
-        rows.observations()[1],
-    )
+    prior = TaskPrior.of(posterior, posterior.with_centres(sample.subset, rows))
+    codes = rows.observations()[1]
     separate = Separate.of(scaling.design(rows.X), codes, rows.n_tasks)
     offset, penalty = scaling.offset(rows.offset), max(weak_penalty(likelihood), _MIN_PENALTY)
     standardised = StandardisedLikelihood(likelihood, scaling.y_scale)

@@ -77,10 +77,8 @@ class _RidgeLogit:
 
     def predict(self, train: Rows, test: Rows, penalties: Array) -> list[Array]:
         """Return the test rows' log-odds under each penalty, which must rise."""
-        predictors, scaling = (
-            cast(SoftmaxPredictors, self.population.predictors),
-            self.population.scaling,
-        )
+        predictors = cast(SoftmaxPredictors, self.population.predictors)
+        scaling = self.population.scaling
         table = predictors.table(train, scaling)
         weights, result = np.tile(self.centre, (train.n_tasks, 1)), []
         for penalty in penalties[::-1]:

@@ -45,10 +45,8 @@ def effect(model: Any, effect: Any, *, coverage: float = 0.9, ax: "Axes | None" 
     fit = _canvas.read(model)
     check_probability("coverage", coverage)
     place = _find(fit, effect)
-    reader, estimates = (
-        fit.schema.effects[place],
-        by_effect(fit.schema.effects, fit.description.blocks),
-    )
+    reader = fit.schema.effects[place]
+    estimates = by_effect(fit.schema.effects, fit.description.blocks)
     if (rows := reader.effect.grid(estimates[place])) is None:
         raise ValueError(
             f"plot.effect cannot draw {reader.effect.name}, which is no one curve. Use "

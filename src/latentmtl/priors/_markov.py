@@ -53,10 +53,8 @@ class MarkovPrior(Prior):
         """Smooth the chain, in which a step with no task has no evidence."""
         chain, steps, shift = _chain_of(evidence, state, tasks)
         size = len(state)
-        mean, (covariance, cross) = (
-            chain.solve(shift.reshape(-1, 1)).reshape(shift.shape),
-            chain.covariances,
-        )
+        mean = chain.solve(shift.reshape(-1, 1)).reshape(shift.shape)
+        covariance, cross = chain.covariances
         bound = evidence.constant.sum() + 0.5 * (
             np.vdot(mean, shift) - chain.log_determinant - size * np.log(_FIRST_VARIANCE)
         )
