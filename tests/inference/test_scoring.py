@@ -41,7 +41,7 @@ def on_a_sample(monkeypatch):
         ({"n_components": 2, "task_features": ["size"], "shared_features": ["x1"]}, False),
         ({"n_components": 0, "covariance_type": "full", "task_features": ["size"]}, False),
         ({"n_components": 0, "covariance_type": "full", "regularization": 0}, False),
-        ({"n_components": 1, "covariance_type": "spherical"}, False),
+        ({"n_components": 0, "covariance_type": "spherical", "fit_mean": False}, False),
     ],
     ids=str,
 )
@@ -63,10 +63,10 @@ def test_it_ends_where_em_does_without_a_step_of_em(monkeypatch, on_a_sample, se
 
 
 def test_em_takes_over_from_a_step_that_loses(monkeypatch, on_a_sample):
-    """With no mean, a component is so far from normal that the first step overshoots."""
+    """One variance suits these slopes so badly that the first step goes far too far."""
     X, y = table()
     X = X.drop(columns="size")
-    settings = {"covariance_type": "spherical", "fit_mean": False, "random_state": 0}
+    settings = {"covariance_type": "spherical", "random_state": 0}
     by_em = LatentMTL(1, task_column="task", **settings).fit(X, y)
     monkeypatch.setattr(scoring, "FEWEST_TASKS", 0)
     on_a_sample.clear()
