@@ -252,3 +252,15 @@ def test_a_large_series_that_comes_later_gets_a_slope_of_its_size():
     fit = pickle.loads(pickle.dumps(model(Drift("time")).fit(X[~is_late], y[~is_late])))
     fit = fit.adapt(X[is_late], y[is_late])
     assert fit.coef_[-1, 0] == pytest.approx(slope[size.argmax()], rel=0.25)
+
+
+def test_new_series_may_lie_far_below_all_fitted_ones():
+    X, task, time, rng = grid(8, 20)
+    y = (10 + task) * (1 + 0.3 * np.sin(time / 2)) + rng.normal(0, 0.1, 160)
+    fit = model(Drift("time")).fit(X, y)
+    for lower in (y - 100, y - 100 * (task > 2)):
+        assert -np.inf < fit.log_evidence(X, lower) < fit.log_evidence(X, y)
+    more = pd.concat([X.assign(task=task + 8), X.assign(task=task + 16)])
+    adapted = fit.adapt(more, np.tile(y, 2) - 100)
+    assert rmse(adapted.predict(X), y) < 0.2
+    assert rmse(adapted.predict(more), np.tile(y, 2) - 100) < 0.5 * y.std()

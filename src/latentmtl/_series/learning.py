@@ -28,7 +28,7 @@ _MOST_INFLUENCE = 4.0
 would otherwise hold the shared series at zero."""
 _LONGEST_MOVE = 2.0
 """How far a row's quadratic may reach from the mean at which it is made, in standardised units."""
-_LEAST_LOADING = 0.05
+LEAST_LOADING = 0.05
 _DAMPING = 0.8
 
 
@@ -97,7 +97,7 @@ class Series:
     @cached_property
     def variances(self) -> Array:
         """Those of each task's components and noise. A loading errs in proportion to its mean."""
-        size = np.maximum(self.loadings, _LEAST_LOADING)[:, None] ** (2 * self.pooling.is_loading)
+        size = np.maximum(self.loadings, LEAST_LOADING)[:, None] ** (2 * self.pooling.is_loading)
         return size * np.exp(self.log_variances)
 
     @property

@@ -9,7 +9,15 @@ from latentmtl._rows.process import Process
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._series.events import Events
-from latentmtl._series.learning import Rules, Series, Sites, Step, step, weights_process
+from latentmtl._series.learning import (
+    LEAST_LOADING,
+    Rules,
+    Series,
+    Sites,
+    Step,
+    step,
+    weights_process,
+)
 from latentmtl._series.panel import Panel, joined
 from latentmtl._series.pooling import LOG_VARIANCES, Pooling
 from latentmtl._series.shared import SharedSeries
@@ -87,6 +95,17 @@ def first_estimates(rules: Rules, panel: Panel, likelihood: Likelihood, held: Ar
     )
 
 
+def _levels_beside(first: Series, earlier: Series) -> Array:
+    """Measure new tasks' levels as an earlier fit did, but keep their loadings above zero.
+
+    Far beyond the fitted levels they would all be zero, and the shared series have no evidence.
+    """
+    levels, slope = first.levels + first.usual_level - earlier.usual_level, earlier.mean[-1]
+    if (is_far := 1 + slope * levels < LEAST_LOADING).any():
+        levels[is_far] = (LEAST_LOADING - 1) / slope
+    return levels
+
+
 def resumed(first: Series, earlier: Series, tasks: Array) -> Series:
     """Give first estimates what an earlier fit has found. ``tasks`` are its places among theirs."""
     pooling, panel = earlier.pooling, first.panel
@@ -94,7 +113,7 @@ def resumed(first: Series, earlier: Series, tasks: Array) -> Series:
     step_variances = first.step_variances * np.median(
         earlier.step_variances / first.step_variances[tasks]
     )
-    levels = first.levels + first.usual_level - earlier.usual_level
+    levels = _levels_beside(first, earlier)
     has_rows = np.diff(earlier.panel.edges) > 0
     for own, known in (
         (log_variances, earlier.log_variances),
@@ -142,7 +161,7 @@ def alone(series: Series, rows: Rows) -> Step:
         log_variances=np.clip(
             series.pooling.mean + first.log_variances - first.pooling.mean, *LOG_VARIANCES
         ),
-        levels=first.levels + first.usual_level - series.usual_level,
+        levels=_levels_beside(first, series),
         mean=series.mean,
         shared=replace(first.shared, log_variances=series.shared.log_variances),
     )
