@@ -1,11 +1,13 @@
 """The base of priors, likelihoods, effects and settings, which may be saved on their own."""
 
 import inspect
+from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
 
+@cache
 def default_arguments(cls: type) -> dict[str, Any]:
     """Return the arguments' defaults, which stand in for those added since an object was saved."""
     arguments = inspect.signature(cls).parameters.values()

@@ -103,7 +103,7 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         "deviation_sums": ([X, share, X[0]], [(2, size)]),
         "profile_sums": (
             [X, share, task, draw(size), draw(size)],
-            [(size, size), (3, size), mean.shape, (2, size)],
+            [(size, size), (2, size), mean.shape, (2, size)],
         ),
         "own_predictors": ([X, task, draw(n_tasks, size + 1)], [(count,)]),
     }

@@ -14,6 +14,7 @@ from latentmtl._data.tables import finite_numbers, take_column, take_columns
 from latentmtl._data.tallies import SAMPLE_ROWS, Tally, resemblance
 from latentmtl._data.text_levels import MISSING, in_order, levels_of
 from latentmtl._rows.feature_map import FeatureMap
+from latentmtl._rows.scaling import Moments
 from latentmtl._selection.cost import MEMORY_LIMIT, WIDE_FROM
 from latentmtl._typing import Array, Matrix
 
@@ -62,8 +63,7 @@ class Encoding:
     @classmethod
     def of_numbers(cls, names: Sequence[Any], X: Matrix, sample_weight: Array | None) -> "Encoding":
         """Describe finite numbers, which stay as they are."""
-        share = np.ones(X.shape[0]) if sample_weight is None else sample_weight
-        means, found = share @ X / (share.sum() or 1.0), {}
+        means, found = Moments.of(X, sample_weight).mean if X.shape[0] else np.zeros(len(names)), {}
         if X.shape[0] and not sparse.issparse(X):
             for j in np.flatnonzero((X[:5] % 1 == 0).all(0)).tolist():
                 found[names[j]] = resemblance(names[j], X[:: 1 + len(X) // SAMPLE_ROWS, j])

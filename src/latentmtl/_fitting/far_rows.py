@@ -10,6 +10,7 @@ from latentmtl._fitting.training_rows import feature_map, fitted_observations
 from latentmtl._model.fitted import FittedModel
 from latentmtl._numerics.linalg import dense
 from latentmtl._numerics.tails import REFERENCE, beyond_normal, standing_apart
+from latentmtl._numerics.threads import blocks, map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array, Matrix
@@ -56,8 +57,12 @@ class RowSearch:
 
     def largest_square(self, rows: Rows) -> float:
         """Return the largest squared residual, over its noise variance."""
-        long, _, residual, precision = self.residuals(rows)
-        return float(np.max(residual**2 * precision / self.noise[long.task], initial=0.0))
+
+        def work(block: Any) -> float:
+            long, _, residual, precision = self.residuals(rows.take(block))
+            return float(np.max(residual**2 * precision / self.noise[long.task], initial=0.0))
+
+        return max(map_blocks(work, blocks(len(rows.y), 2 * rows.y[:1].size)), default=0.0)
 
     def far_rows(self, rows: Rows) -> tuple[dict[str, Array], Array]:
         """Return the fields of ``FarRows``, with the medians and ``n_other`` apart."""
@@ -148,9 +153,10 @@ def has_far_targets(source: Source) -> bool:
 
 def _outline(rows: Rows) -> Array:
     """Return the extremes of y, and the quantiles that a normal's mean and deviation give."""
-    y = rows.observations()[2]
-    quantiles = np.quantile(y[:: 1 + len(y) // _MOST_SORTED], [0.16, 0.5, 0.84])
-    return np.r_[y.min(), y.max(), quantiles]
+    y = rows.y if rows.task is not None else rows.observations()[2]
+    some = np.sort(y[:: 1 + len(y) // _MOST_SORTED])
+    places = np.array([0.16, 0.5, 0.84]) * (len(some) - 1)
+    return np.concatenate([[y.min(), y.max()], np.interp(places, np.arange(len(some)), some)])
 
 
 def _largest(sizes: Array, count: int) -> Array:

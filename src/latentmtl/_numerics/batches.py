@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +18,25 @@ class Batch:
     """Tasks whose observations fill the rows of one padded array."""
 
     tasks: Array  # (k,) a task cut into pieces appears once for each
-    index: Array  # (k, n) observations; padding repeats the row's last one
-    filled: Array | None  # (k, n) False for padding; None when there is none
+    starts: Array  # (k,) of their observations, once those are in the order of their tasks
+    sizes: Array  # (k,)
+    length: int  # n
+    order: Array | None  # as from ``sort_by_task``
+
+    @cached_property
+    def filled(self) -> Array | None:
+        """False for padding, of shape (k, n); None when there is none."""
+        is_full = self.sizes.min() == self.length
+        return None if is_full else np.arange(self.length) < self.sizes[:, None]
+
+    @cached_property
+    def index(self) -> Array:
+        """The observations, of shape (k, n). Padding repeats the row's last one."""
+        steps = np.arange(self.length)
+        if self.filled is not None:
+            steps = np.minimum(steps, self.sizes[:, None] - 1)
+        index = self.starts[:, None] + steps
+        return index if self.order is None else self.order[index]
 
 
 def factorise(keys: Array, copy: bool = True) -> tuple[Array, Array]:
@@ -73,10 +91,7 @@ def batches(
         size = int(sizes[members].max())
         for block in blocks(len(members), size * max(width, size * has_kernels)):
             chosen = members[block]
-            steps, last = np.arange(size), sizes[chosen, None] - 1
-            filled = None if last.min() == size - 1 else steps <= last
-            index = starts[chosen, None] + (steps if filled is None else np.minimum(steps, last))
-            yield Batch(tasks[chosen], index if order is None else order[index], filled)
+            yield Batch(tasks[chosen], starts[chosen], sizes[chosen], size, order)
 
 
 def _size_classes(sizes: Array, pad_freely: bool) -> list[Array]:

@@ -36,7 +36,7 @@ def profile_sums(
 ) -> None:
     """Add to the standardised columns' weighted sums, and widen the extremes of X itself.
 
-    ``powers`` has rows for the fourth and third powers and for the absolute values.
+    ``powers`` has rows for the fourth and third powers.
     """
     share = np.full(len(X), share)
     for block in blocks(len(X), 4 * X.shape[1]):
@@ -53,7 +53,6 @@ def profile_sums(
         powers[1] += dot(weighted, squares)
         squares *= columns
         powers[0] += dot(weighted, squares)
-        powers[2] += np.abs(weighted, out=weighted).sum(1)
 
 
 def _add_by_task(totals: Array, task: Array, values: Array) -> None:

@@ -84,7 +84,7 @@ class ColumnProfile:
 def column_sums(scaling: Scaling, rows: Rows) -> tuple[Array, Array, Array, Array]:
     """Return sums of products, of other powers and within tasks, and the columns' extremes."""
     n_rows, width = rows.X.shape
-    products, powers = np.zeros((width, width)), np.zeros((3, width))
+    products, powers = np.zeros((width, width)), np.zeros((2, width))
     by_task, extremes = np.zeros((rows.n_tasks, width)), no_extremes(width)
     for block in blocks(n_rows, width if rows.task is not None else width + rows.n_tasks):
         X = dense(rows.X[block])

@@ -118,6 +118,8 @@ class Scaling:
 
     def directions(self, weights: Array) -> Array:
         """Express differences of weights, on the last axis, in the user's units."""
+        if weights.size > self.n_weights**3:  # For many short rows, BLAS beats NumPy's own loops.
+            return weights @ self.directions(np.eye(self.n_weights))
         result = np.zeros((*weights.shape[:-1], len(self.factor) + 1))
         np.multiply(
             weights[..., int(self.intercept) :], self.factor * self.y_scale, result[..., 1:]

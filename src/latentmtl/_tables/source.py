@@ -134,7 +134,7 @@ class Source(ABC):
         sums = partial(
             _column_sums, self.predictors, Scaling(mean, reciprocal(spread), False, 0.0, 1.0)
         )
-        products, powers = np.zeros((len(mean), len(mean))), np.zeros((3, len(mean)))
+        products, powers = np.zeros((len(mean), len(mean))), np.zeros((2, len(mean)))
         by_task, extremes = np.zeros((len(self.counts), len(mean))), no_extremes(len(mean))
         for tasks, part in self.map(lambda tasks: sums):
             products += part[0]
@@ -142,7 +142,7 @@ class Source(ABC):
             by_task[tasks] += part[2]
             extremes = widened_extremes(extremes, part[3])
         total, task_means = self.counts.sum(), by_task * reciprocal(self.counts)[:, None]
-        kurtosis, skewness = powers[:2] / total
+        kurtosis, skewness = powers / total
         between = by_task.T @ task_means / total
         self.profile = ColumnProfile(
             mean,

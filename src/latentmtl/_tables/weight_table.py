@@ -1,7 +1,7 @@
 """Narrow rows in memory, laid out so that a pass over them is a few matrix products."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,12 +31,21 @@ class _Rectangle:
     columns: dict[str, Array]
 
 
+def _shared_batches(n_rows: int, n_tasks: int, width: int, longest: int) -> Iterator[Batch]:
+    """Cut the cells of a 2-D y into rectangles, whose tasks have one run of rows in common."""
+    for block in blocks(n_rows, 4 * width):
+        length = min(block.stop, n_rows) - block.start
+        for some in blocks(n_tasks, min(longest, n_rows) * width):
+            tasks = np.arange(n_tasks)[some]
+            yield Batch(tasks, np.array([block.start]), np.array([length]), length, None)
+
+
 class WeightTable:
     """Rows that sum into one matrix for each task.
 
-    Dense designs are kept from the second pass on, so Gaussian data is never copied whole, and
-    sparse data is dense only a block at a time. In long form, ``centres`` of shape (K, D) are
-    subtracted from each task's design.
+    Rectangles and their dense designs are kept from the second pass on, so Gaussian data is never
+    copied whole, and sparse data is dense only a block at a time. In long form, ``centres`` of
+    shape (K, D) are subtracted from each task's design.
     """
 
     def __init__(self, rows: Rows, scaling: Scaling, centres: Array | None = None) -> None:
@@ -45,24 +54,27 @@ class WeightTable:
         width = scaling.n_weights + 1
         longest = max(1, BLOCK_SIZE // (4 * width))
         if rows.task is None:
-            self._rectangles = [
-                self._shared_rectangle(
-                    np.arange(rows.n_tasks)[tasks], np.arange(len(rows.y))[block]
-                )
-                for block in blocks(len(rows.y), 4 * width)
-                for tasks in blocks(rows.n_tasks, min(longest, len(rows.y)) * width)
-            ]
+            self._batches = list(_shared_batches(len(rows.y), rows.n_tasks, width, longest))
         else:
-            self._rectangles = [
-                self._long_rectangle(batch)
-                for batch in batches(rows.task, rows.n_tasks, width, longest)
-            ]
-        self._tasks = np.hstack([rectangle.tasks for rectangle in self._rectangles])
+            self._batches = list(batches(rows.task, rows.n_tasks, width, longest))
+        self._tasks = np.hstack([batch.tasks for batch in self._batches])
         self._is_cut = np.bincount(self._tasks).max() > 1
+        self._rectangles: dict[int, _Rectangle] = {}
         self._designs: dict[tuple[int, ...], Array] = {}
 
-    def _long_rectangle(self, batch: Batch) -> _Rectangle:
-        return self._finish(batch.tasks, batch.index, self.rows.y[batch.index], batch.filled)
+    def _rectangle(self, number: int, keep: bool) -> _Rectangle:
+        if number in self._rectangles:
+            return self._rectangles[number]
+        batch = replace(self._batches[number])  # A copy, so that only this keeps its index.
+        if self.rows.task is None:
+            rectangle = self._shared_rectangle(batch.tasks, batch.index[0])
+        else:
+            rectangle = self._finish(
+                batch.tasks, batch.index, self.rows.y[batch.index], batch.filled
+            )
+        if keep:
+            self._rectangles[number] = rectangle
+        return rectangle
 
     def _shared_rectangle(self, tasks: Array, index: Array) -> _Rectangle:
         y = np.ascontiguousarray(self.rows.y[index[0] : index[-1] + 1, tasks].T)
@@ -114,7 +126,8 @@ class WeightTable:
         size = self.scaling.n_weights + 1
         matrix = np.zeros((self.rows.n_tasks, size, size))
 
-        def work(part: _Rectangle) -> tuple[Array | None, Array]:
+        def work(number: int) -> tuple[Array | None, Array]:
+            part = self._rectangle(number, keep=moments is not None)
             design = self._design(part, keep=moments is not None)
             if moments is None:
                 mean = variance = np.zeros(1)
@@ -131,8 +144,8 @@ class WeightTable:
             return summed if self._is_cut else None, totals
 
         by_rectangle = []
-        results = map_blocks(work, self._rectangles)
-        for part, (summed, totals) in zip(self._rectangles, results, strict=True):
+        results = map_blocks(work, range(len(self._batches)))
+        for part, (summed, totals) in zip(self._batches, results, strict=True):
             by_rectangle.append(totals)
             if summed is not None and (part.tasks[1:] == part.tasks[:-1]).any():
                 np.add.at(matrix, part.tasks, summed)

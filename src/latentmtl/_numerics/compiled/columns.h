@@ -66,10 +66,10 @@ static Outcome profile_sums(Call *call) {
     const double *origin = ARGUMENT(3), *factor = ARGUMENT(4);
     double *products_out = ARGUMENT(5), *powers_out = ARGUMENT(6), *by_task = ARGUMENT(7);
     double *extremes = ARGUMENT(8);
-    REQUIRE(SIZE('P') == 3 && SIZE('E') == 2, WRONG_SHAPE);
+    REQUIRE(SIZE('P') == 2 && SIZE('E') == 2, WRONG_SHAPE);
     Lanes *by_row, *products, *powers, *low, *high, share[VECTORS], column[VECTORS];
     ALLOCATE(
-        {&by_row, VECTORS * width}, {&products, width * width}, {&powers, 3 * width}, {&low, width},
+        {&by_row, VECTORS * width}, {&products, width * width}, {&powers, 2 * width}, {&low, width},
         {&high, width}
     );
     EACH(j, width) low[j] = splat(extremes[j]), high[j] = splat(extremes[width + j]);
@@ -84,7 +84,7 @@ static Outcome profile_sums(Call *call) {
         read_shares(share, call->arguments + 1, start, count);
         EACH(j, width) {
             read_column(column, call->arguments, j, start, count);
-            Lanes fourth = {0}, third = {0}, size = {0}, lowest = low[j], highest = high[j];
+            Lanes fourth = {0}, third = {0}, lowest = low[j], highest = high[j];
             EACH(v, VECTORS) {
                 lowest = at_most(lowest, column[v]);
                 highest = at_least(highest, column[v]);
@@ -93,10 +93,9 @@ static Outcome profile_sums(Call *call) {
                 Lanes cube = column[v] * x * x;
                 fourth += cube * x;
                 third += cube;
-                size += absolute(column[v]);
             }
             low[j] = lowest, high[j] = highest;
-            powers[j] += fourth, powers[width + j] += third, powers[2 * width + j] += size;
+            powers[j] += fourth, powers[width + j] += third;
             add_products(products + j * width, j + 1, 1.0, column, 1, by_row, width, VECTORS);
             const double *weighted = (double *)column;
             for (Index run = 0, n = 0; run < n_runs; run++) {
@@ -110,7 +109,7 @@ static Outcome profile_sums(Call *call) {
     }
     mirror(products, width);
     EACH(entry, width * width) products_out[entry] += total(products[entry]);
-    EACH(entry, 3 * width) powers_out[entry] += total(powers[entry]);
+    EACH(entry, 2 * width) powers_out[entry] += total(powers[entry]);
     EACH(j, width) EACH(w, LANES) {
         if (low[j][w] < extremes[j]) extremes[j] = low[j][w];
         if (high[j][w] > extremes[width + j]) extremes[width + j] = high[j][w];
