@@ -50,6 +50,7 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     small = [0.1 * draw(count, size) for _ in range(2)]
     listed = rng.permutation(n_tasks + 2)[:n_tasks]
     moments = draw(n_tasks + 2, size), np.vstack([covariance] * 3)[: n_tasks + 2]
+    short = [design, positive(*by_row), draw(*by_row), factor]
     cases = {  # The inputs, and the shapes of the outputs.
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
@@ -91,6 +92,15 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         "sum_quadratics": (
             [design, *terms, positive(*by_row) if n_latent else 1.0, listed],
             [(n_tasks + 2, size + 1, size + 1)],
+        ),
+        "short_fits": (
+            [*short, draw(size, width)],
+            [(n_tasks, width, width), (*by_row, width), by_row],
+        ),
+        "short_marginals": (short, [(n_tasks, (size + 1) * (size + 2) // 2)]),
+        "short_psi_sums": (
+            [*short, draw(size, width), definite(width)],
+            [(order,), (order, order)],
         ),
         "logistic_terms": (
             [*_spline_by_cell(), 1.0 * (draw(count) > 0), draw(count) ** 5, draw(count) ** 8],

@@ -1,4 +1,4 @@
-"""Choices made on a sample of the tasks, or in the rows' space, lead to the same model."""
+"""Choices made on a sample of the tasks lead to the same model."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from latentmtl import LatentMTL
 from latentmtl._em.problem import Problem
-from latentmtl._selection import cost, held_effects, trial_rows
+from latentmtl._selection import held_effects, trial_rows
 from latentmtl.datasets import make_tasks
 from latentmtl.likelihoods import GaussianLikelihood
 
@@ -71,28 +71,6 @@ def test_a_sample_holds_the_large_tasks_and_those_with_a_rare_flag(monkeypatch):
     sample(monkeypatch, 100)
     model = LatentMTL(0).fit(np.column_stack([x, flag]), y, task=task)
     assert_allclose(np.r_[model.coef_[:8, 0], model.coef_[8:14, 1]], slopes[:14], atol=0.6)
-
-
-@pytest.mark.parametrize(
-    ("likelihood", "size", "is_between"), [("gaussian", 1, True), ("logistic", 0, False)]
-)
-def test_the_rows_space_leads_to_the_same_model(monkeypatch, e_steps, likelihood, size, is_between):
-    X, y, task = make_tasks(
-        n_tasks=40, n_samples=5 + np.arange(40) % 4, n_features=14, n_components=1,
-        likelihood=likelihood, as_frame=False, return_X_y=True, random_state=0,
-    )  # fmt: skip
-    if is_between:  # The first slope is steep within tasks, and flat between them.
-        y += 3 * X[:, 0] + np.random.default_rng(0).normal(0, 3, 40)[task]
-        X[:, 0] += 10 * (task % 3)
-    usual = LatentMTL(size, likelihood=likelihood, tol=1e-7).fit(X, y, task=task)
-    monkeypatch.setattr(cost, "_is_quicker_by_rows", lambda *arguments: True)
-    e_steps.clear()
-    found = clone(usual).fit(X, y, task=task)
-    assert (e_steps[0][1], e_steps[-1][1]) == ("RowEvidence", "WeightEvidence")
-    assert (found._model.population.centring is not None) == is_between
-    assert found.lower_bound_ == pytest.approx(usual.lower_bound_, abs=0.05)
-    assert_allclose(found.coef_, usual.coef_, atol=5e-3)
-    assert_allclose(found.coef_std_, usual.coef_std_, atol=5e-3)
 
 
 @pytest.mark.parametrize("grouping", ["nested", "crossed", "many_levels", "unequal_noise"])

@@ -12,8 +12,6 @@ from latentmtl._numerics.threads import BLOCK_SIZE, blocks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
-MOST_NARROW_FEATURES = 126
-
 
 def scale_columns(X: Matrix, factors: Array) -> Matrix:
     """Multiply each column by a number, keeping a sparse matrix sparse."""
@@ -36,9 +34,7 @@ class WideRows:
     @cached_property
     def batches(self) -> list[Batch]:
         """The observations of each task, in rectangles."""
-        # Narrow rows keep each batch's design, which is then to fit in a core's cache.
-        least_width = 2 * self.scaling.n_weights if self.is_narrow else 0
-        return list(batches(self.task, self.n_tasks, least_width, has_kernels=True))
+        return list(batches(self.task, self.n_tasks, 0, has_kernels=True))
 
     @cached_property
     def _by_row(self) -> Matrix:
@@ -64,11 +60,6 @@ class WideRows:
 
     def transpose_by_task(self, values: Array) -> Array:
         """Sum the design's rows times their values within each task, of shape (K, D)."""
-        if self.is_narrow:
-            result = np.zeros((self.n_tasks, self.scaling.n_weights))
-            for batch, design in zip(self.batches, self.designs(), strict=True):
-                result[batch.tasks] = (values[batch.index][:, None] @ design)[:, 0]
-            return result
         shape = (self.X.shape[0], self.n_tasks)
         return self.scaling.transpose_times(
             self.X, sparse.csr_array((values, (self.row, self.task)), shape)
@@ -91,14 +82,7 @@ class WideRows:
 
     def curvature_times(self, matrices: list[Array], second: Array, step: Array) -> Array:
         """Sum ``design' matrix design step second`` over tasks, each with its own two matrices."""
-        if not self.is_narrow:
-            return self.transpose_mixed(self.multiply(matrices, self.project(step)), second)
-        result = np.zeros(step.shape[::-1])
-        for batch, design, matrix in zip(self.batches, self.designs(), matrices, strict=True):
-            flat = design.reshape(-1, len(step))
-            values = matrix @ (flat @ step).reshape(*batch.index.shape, -1) @ second[batch.tasks]
-            result += values.reshape(len(flat), -1).T @ flat
-        return result.T
+        return self.transpose_mixed(self.multiply(matrices, self.project(step)), second)
 
     def transpose_mixed(self, values: Array, second: Array) -> Array:
         """Multiply the values in place by their task's matrix, then do ``transpose_times``."""
@@ -126,15 +110,8 @@ class WideRows:
             ]
         return self._cache["designs"]  # type: ignore[return-value]
 
-    @property
-    def is_narrow(self) -> bool:
-        """Whether the weights are few enough for dense designs, and matrices over them."""
-        return self.X.shape[1] <= MOST_NARROW_FEATURES
-
     def kernels(self, variances: Array) -> list[Array]:
         """Return ``design Psi design'`` for each batch, given Psi's diagonal."""
-        if self.is_narrow:
-            return [(design * variances) @ design.swapaxes(1, 2) for design in self.designs()]
         level = variances[0] if self.scaling.intercept else 0.0
         slopes = variances[int(self.scaling.intercept) :]
         largest = slopes.max(initial=0.0)
@@ -169,9 +146,6 @@ class WideRows:
 
     def quadratic_diagonal(self, matrices: list[Array]) -> Array:
         """Return the diagonal of ``design' matrix design``, summed over tasks."""
-        if self.is_narrow:
-            pairs = zip(self.designs(), matrices, strict=True)
-            return np.sum([np.einsum("knd,knd->d", x, matrix @ x) for x, matrix in pairs], axis=0)
         n_rows, scaling = self.X.shape[0], self.scaling
         summed = sparse.csr_array((n_rows, n_rows))
         for batch, matrix in zip(self.batches, matrices, strict=True):

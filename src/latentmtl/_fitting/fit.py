@@ -20,7 +20,6 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
 from latentmtl._selection.tails import may_level_off, rate_ceilings, without_clear_slope
-from latentmtl._selection.trial_rows import in_weight_space
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
@@ -118,14 +117,11 @@ def find_best_run(
     trial, setup = structure.trial, structure.setup.with_form(plan.covariance_type)
     may_be_correlated, earlier = _may_be_correlated(setup), specification.earlier
     if earlier is not None:
-        setup = trial.for_all(setup, subset) if trial.is_a_stand_in else setup
+        setup = trial.for_all(setup, subset) if trial.has_other_rows else setup
         if may_be_correlated and earlier.population.covariance_type == "full":
             setup = setup.with_form("full")
         run = _resumed(SharedParameters.of_model(earlier), setup, rng, report)
         return FinishedRun(run, setup, structure.found_dispersion)
-    if may_be_correlated and trial.by_rows:  # A full Psi needs the weights' space.
-        structure = structure.for_all(subset)
-        trial = structure.trial
 
     setup, search, best = _best_form(structure, plan.covariance_type, rng, report)
     units = setup.table.counts.sum() * np.log(setup.table.scaling.y_scale)
@@ -140,10 +136,6 @@ def find_best_run(
     if trial.has_other_rows:
         shared, setup = trial.shared(setup, run.state), trial.for_all(setup, subset)
         run = _resumed(shared, setup, rng, report)
-    elif trial.by_rows:
-        setup = trial.for_all(setup, subset)
-        moved = Ascent(replace(run.problem, term=setup.term), in_weight_space(run.best), report)
-        moved.objectives, moved.converged, run = run.objectives, run.converged, moved
     return FinishedRun(run, setup, structure.found_dispersion, warnings, candidates)
 
 

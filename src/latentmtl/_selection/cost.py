@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentmtl._evidence.centring import Centring
+from latentmtl._evidence.interface import Table
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Scaling
 from latentmtl._selection.specification import Specification
+from latentmtl._tables.short_table import ShortTable
 from latentmtl._tables.source import Source
+from latentmtl._typing import Array
 
 WIDE_FROM = 128
 """Data is wide if it has more varying features than this and than a task's mean count of rows."""
@@ -22,8 +27,10 @@ features too, since it ranks them better: see docs/benchmarks/text.md.
 """
 _MOST_ENTRIES = 2**24
 """Of all tasks' matrices over many shared weights. A fit holds some ten such arrays of 128 MiB."""
-_ROW_SPACE_OVERHEAD, _FEWEST_WEIGHTS_BY_ROWS = 3e6, 32
-"""With less work or fewer weights, the quicker convergence in the weights' space decides."""
+_FEWEST_ENTRIES = 20_000
+"""With fewer in all tasks' matrices over the weights, a pass over short tasks can save nothing."""
+_FEWEST_SUMMED_ONCE = 30
+"""Gaussian rows are summed only once, and with fewer weights the sums are as quick as any rows."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,25 @@ class Plan:
     work: float
     memory: float
     budget: float = AFFORDABLE_WORK
-    tries_by_rows: bool = False  # whether the runs before the last are cheaper in the rows' space
+    has_short_tasks: bool = False  # whether narrow data iterates with matrices over the rows
 
     @property
     def is_affordable(self) -> bool:
         """Whether ``inference="auto"`` should take it."""
         return self.memory <= MEMORY_LIMIT and (self.work <= self.budget or not self.is_wide)
+
+    def table(
+        self,
+        source: Source,
+        scaling: Scaling,
+        centring: Centring | None = None,
+        centres: Array | None = None,
+    ) -> Table:
+        """Do as ``Source.table`` does, in the space of this plan."""
+        if not self.has_short_tasks or source.rows is None or source.layout.has_effects:
+            return source.table(scaling, self.in_row_space, centring, centres)
+        offsets = None if centring is None or centres is None else centring.offsets(centres)
+        return ShortTable(source.rows, scaling, offsets)
 
 
 def suits_weight_space(n_tasks: int, n_weights: int) -> bool:
@@ -86,27 +106,30 @@ def plan(source: Source, specification: Specification) -> Plan:
             is_text = not is_exact and (share_rows or specification.may_vary.sum() > TEXT_FROM)
             budget = 0.0 if is_text else AFFORDABLE_WORK
             return Plan(form, is_wide, True, row_work, row_memory, budget)
-    tries_by_rows = (
+    has_short_tasks = (
         source.rows is not None
         and form != "full"
         and not (specification.is_restricted or source.layout.has_effects)
         and n_weights <= WIDE_FROM
-        and _is_quicker_by_rows(source.rows, n_weights)
+        and _are_short(source.rows, n_weights - 1, is_exact)
     )
     # Many narrow tasks take memory in proportion to their rows, which the user already holds.
     is_wide = is_wide or n_weights > 8 * WIDE_FROM
-    return Plan(form, is_wide, False, work, memory, tries_by_rows=tries_by_rows)
+    return Plan(form, is_wide, False, work, memory, has_short_tasks=has_short_tasks)
 
 
-def _is_quicker_by_rows(rows: Rows, n_weights: float) -> bool:
-    """Compare the time of an iteration in the two spaces, in units of a nanosecond or so."""
-    by_weights = 0.6 * rows.n_tasks * n_weights**3
-    if by_weights < _ROW_SPACE_OVERHEAD or n_weights < _FEWEST_WEIGHTS_BY_ROWS:
+def _are_short(rows: Rows, n_weights: float, is_exact: bool) -> bool:
+    """Say whether an iteration is quicker with matrices over the tasks' rows.
+
+    Timed, it is so up to as many rows as weights, or half as many where the evidence is exact. A
+    task of n rows costs ``n^2 (n + weights)``, so a few long ones outweigh many that are short.
+    """
+    if rows.n_tasks * n_weights**2 < _FEWEST_ENTRIES:
         return False
-    sizes = np.bincount(rows.observations()[1]).astype(float)
-    # Each row's kernel with the others, its share of an inverse, and the loadings' gradient steps.
-    for_each_row = 0.5 * sizes * n_weights + sizes**2 + 20 * n_weights + 600
-    return bool(_ROW_SPACE_OVERHEAD + sizes @ for_each_row < by_weights)
+    if is_exact and n_weights < _FEWEST_SUMMED_ONCE:
+        return False
+    sizes, even = np.bincount(rows.observations()[1]).astype(float), n_weights / (1 + is_exact)
+    return bool(sizes**2 @ (sizes + n_weights) < rows.n_tasks * even**2 * (even + n_weights))
 
 
 def check_memory(chosen: Plan, source: Source, specification: Specification) -> None:

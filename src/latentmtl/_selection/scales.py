@@ -18,6 +18,7 @@ from latentmtl._evidence.free_weights import residual_squares
 from latentmtl._evidence.row_space import RowEvidence
 from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
 from latentmtl._evidence.scale_law import with_best_law
+from latentmtl._evidence.short_tasks import ShortEvidence
 from latentmtl._evidence.task_scales import ScalePrior, TaskScales
 from latentmtl._numerics.linalg import dot, solve
 from latentmtl._selection.setup import Setup
@@ -112,7 +113,7 @@ def has_unequal_noise(fit: RoughFit) -> bool:
     """
     evidence, counts = beside_effects(fit.setup.term, fit.run.best, False)
     varying, mean = fit.setup.varying, fit.run.state.loadings[:, 0]
-    if isinstance(evidence, RowEvidence):  # Few of its tasks have rows to spare.
+    if isinstance(evidence, ShortEvidence):  # Few of its tasks have rows to spare.
         spare = np.flatnonzero(counts > varying.sum())
         if len(spare) < 2:
             return False

@@ -105,9 +105,7 @@ class Setup:
 
     def with_rows(self, source: Source) -> Self:
         """Return the same choices for other rows of these tasks, in the space of the plan."""
-        table = source.table(
-            self.table.scaling, self.plan.in_row_space, self.centring, self.centres
-        )
+        table = self.plan.table(source, self.table.scaling, self.centring, self.centres)
         specification = replace(self.specification, layout=source.layout)
         return self.with_table(tempered(table, self.dispersion), specification)
 

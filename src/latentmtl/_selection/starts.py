@@ -44,7 +44,7 @@ def rough_fit(
     """Return the bound in the user's units, and whether the run stalled, which discredits it."""
     specification = replace(specification, max_iter=_MOST_ITERATIONS, tol=0.0)
     scaling = standardise(source, specification, keep_scale=plan.covariance_type == "spherical")
-    setup = Setup.of(source.table(scaling, plan.in_row_space), specification, plan, subset)
+    setup = Setup.of(plan.table(source, scaling), specification, plan, subset)
     count, rng = float(source.counts.sum()), np.random.default_rng(0)
     run = Search(setup.problem, specification, count, rng, lambda _: None).without_components
     has_stalled = not run.converged and len(run.objectives) < _MOST_ITERATIONS

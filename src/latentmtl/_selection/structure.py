@@ -60,11 +60,11 @@ class ChosenStructure:
     def for_all(self, subset: TaskSubset) -> "ChosenStructure":
         """Return the same choices and start for all the rows, in place of the trial ones."""
         trial = self.trial
-        if not trial.is_a_stand_in:
+        if not trial.has_other_rows:
             return self
         setup = trial.for_all(self.setup, subset)
         start = self.start and trial.shared(self.setup, self.start).start(setup)
-        whole = TrialRows(trial.whole, trial.whole, subset, None, by_rows=False)
+        whole = TrialRows(trial.whole, trial.whole, subset, None)
         return replace(self, setup=setup, start=start, trial=whole)
 
 
@@ -88,7 +88,7 @@ class StructureSearch:
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = None if self._has_row_effect else specification.likelihood._wider_family()
         judge = replace(self._on_trial, likelihood=wider or specification.likelihood)
-        table = self._trial.table(scaling, plan.in_row_space)
+        table = plan.table(self._trial.part, scaling)
         setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
         fit = None
         if profile is not None:
@@ -104,9 +104,8 @@ class StructureSearch:
             fit = with_scales_if_needed(fit or self._fit(setup), self._fit)
         if fit is None:
             return ChosenStructure(setup, None, self._trial)
-        if (scales := fit.setup.scales) is not None and (
-            self._trial.by_rows or (self._trial.held and scales.prior.law.power)
-        ):  # Own units need the weights' space, and may scale the effects.
+        if (scales := fit.setup.scales) is not None and self._trial.held and scales.prior.law.power:
+            # Own units may scale the effects.
             return replace(self, trial_may_differ=False).choose()
         return ChosenStructure(fit.setup, fit.run.state, self._trial)
 
@@ -229,7 +228,8 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
-        table, centres = self._trial.centred_table(scaling, centring, centres)
+        centres = centres if self._trial.sample is None else centres[self._trial.sample]
+        table = self.plan.table(self._trial.part, scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
         setup = replace(setup, centring=centring, centres=centres, mean_precision=None)
         start = None

@@ -1,21 +1,16 @@
 """The rows on which a fit tries out its choices, which may be cheaper than those that it keeps.
 
 Choosing the varying columns and the components takes many runs of EM. Of very many tasks, a sample
-settles those choices. Where tasks have far fewer rows than weights, the runs are cheaper in the
-rows' space. Effects may be held at a first estimate. Whichever it is, the model is then finished on
-all rows, in the space of its plan.
+settles those choices. Effects may be held at a first estimate. Either way, the model is then
+finished on all rows.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from latentmtl._em.problem import EStep
-from latentmtl._evidence.centring import Centring
-from latentmtl._evidence.interface import Table
 from latentmtl._evidence.layout import Layout
-from latentmtl._numerics.linalg import dense
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.held_effects import HeldEffects, hold_effects, may_hold
@@ -24,7 +19,7 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._solvers.marginals import State
 from latentmtl._tables.query import TaskSubset
-from latentmtl._tables.source import LocalSource, Source
+from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 
 SAMPLED_TASKS, SAMPLED_ROWS = 10_000, 100_000
@@ -35,13 +30,12 @@ _FEWEST_GROUPS = 100
 
 @dataclass(frozen=True)
 class TrialRows:
-    """All of a source's tasks or a sample of them, in the space where EM is cheapest."""
+    """All of a source's tasks or a sample of them."""
 
     whole: Source
     part: Source
     subset: TaskSubset  # of the part
     sample: Array | None  # the places of its tasks, unless it has them all
-    by_rows: bool  # whether it is in the rows' space, though the model will not be
     held: HeldEffects | None = None  # if the part has its effects as an offset
 
     @classmethod
@@ -56,9 +50,8 @@ class TrialRows:
     ) -> Self:
         """Choose the rows. A sample leans on the source's profile, if that has been made.
 
-        ``may_differ`` allows the rows' space and held effects, which are found in these units.
+        ``may_differ`` allows held effects, which are found in these units.
         """
-        by_rows = plan.tries_by_rows and may_differ
         sample = None if specification.prior.ordered else _informative_tasks(source)
         rows, held = source, None
         if may_differ and may_hold(source, specification):
@@ -66,18 +59,13 @@ class TrialRows:
             if part is not None and sample is not None and may_hold(part, specification):
                 held = hold_effects(part, specification, plan, subset.take(sample), scaling)
                 held = replace(held, means=np.zeros(0))  # They are those of the sample's levels.
-                return cls(source, held.source, subset.take(sample), sample, by_rows, held)
+                return cls(source, held.source, subset.take(sample), sample, held)
             held = hold_effects(source, specification, plan, subset, scaling)
             rows = held.source
         # Effects that cannot be held have too few rows for a sample.
         if sample is None or rows.layout.has_effects or (part := rows.of_tasks(sample)) is None:
-            return cls(source, rows, subset, None, by_rows, held)
-        return cls(source, part, subset.take(sample), sample, by_rows, held)
-
-    @property
-    def is_a_stand_in(self) -> bool:
-        """Whether the model must be finished on other rows, or in another space."""
-        return self.by_rows or self.has_other_rows
+            return cls(source, rows, subset, None, held)
+        return cls(source, part, subset.take(sample), sample, held)
 
     @property
     def has_other_rows(self) -> bool:
@@ -90,22 +78,6 @@ class TrialRows:
         if self.held is None:
             return found
         return replace(found, effects=(self.held.parameters, self.held.means))
-
-    def table(self, scaling: Scaling, in_row_space: bool) -> Table:
-        """Standardise the rows and lay them out."""
-        return self.part.table(scaling, in_row_space or self.by_rows)
-
-    def centred_table(
-        self, scaling: Scaling, centring: Centring, centres: Array
-    ) -> tuple[Table, Array]:
-        """Take all tasks' centres. Return the rows with those subtracted, and their own centres."""
-        centres = centres if self.sample is None else centres[self.sample]
-        if not self.by_rows or self.part.rows is None:
-            return self.part.table(scaling, False, centring, centres), centres
-        long, features = self.part.rows.melted(), centring.columns - 1
-        X = dense(long.X).copy()
-        X[:, features] -= (centres * reciprocal(scaling.factor[features]))[long.task]
-        return LocalSource(replace(long, X=X)).table(scaling, True), centres
 
     def for_all(self, setup: Setup, subset: TaskSubset) -> Setup:
         """Return the same choices for all the tasks, in the space of the plan."""
@@ -126,16 +98,6 @@ class TrialRows:
                 held = hold_effects(self.whole, setup.specification, setup.plan, subset, units)
             setup = setup.with_rows(held.source)
         return setup.with_rows(self.whole)
-
-
-def in_weight_space(last: EStep) -> State:
-    """Return the state of an E-step in the rows' space, with any evidence in it summed by task."""
-    if last.refit.evidence is last.evidence:  # It is exact, and so no part of the state.
-        return last.state
-    evidence: list[Any] = last.evidence
-    parameters = last.state.likelihood[: -sum(len(each.values) for each in evidence)]
-    summed = [each.matrix.ravel() for each in evidence]
-    return last.state._replace(likelihood=np.concatenate([parameters, *summed]))
 
 
 def _informative_tasks(source: Source) -> Array | None:

@@ -45,6 +45,20 @@ def second_moments(regressors: Regressors, block: slice) -> Array:
     return result.reshape(len(mean) ** 2, -1)
 
 
+def bound_of_sums(summed: Array, loadings: Array) -> LoadingsBound:
+    """Take the sums over tasks of each entry of the marginal's matrix times each of ``E[t t']``."""
+    size, width = len(loadings) + 1, loadings.shape[1]
+    summed = summed.reshape(size, size, width, width)
+    gradient = -np.einsum("ijab,jb->ia", summed[:-1], with_constant(loadings))
+    matrix = summed[:-1, :-1].transpose(0, 2, 1, 3).reshape(loadings.size, loadings.size)
+    return LoadingsBound(
+        gradient,
+        lambda step: (matrix @ step.ravel()).reshape(step.shape),
+        matrix.diagonal().reshape(loadings.shape),
+        matrix,
+    )
+
+
 @dataclass(frozen=True)
 class WeightMarginal:
     """Evidence about the prior mean ``W t``, and the covariance of u given it."""
@@ -129,15 +143,7 @@ class WeightMarginal:
         summed = self._kept.get("sum")
         if summed is None or width > 1 or (regressors.responsibility != 1).any():
             summed = reduce(add, map_blocks(work, self.blocks))
-        summed = summed.T.reshape(size, size, width, width)
-        gradient = -np.einsum("ijab,jb->ia", summed[:-1], with_constant(loadings))
-        matrix = summed[:-1, :-1].transpose(0, 2, 1, 3).reshape(loadings.size, loadings.size)
-        return LoadingsBound(
-            gradient,
-            lambda step: (matrix @ step.ravel()).reshape(step.shape),
-            matrix.diagonal().reshape(loadings.shape),
-            matrix,
-        )
+        return bound_of_sums(summed.T, loadings)
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "WeightPosterior":
         return WeightPosterior(self, loadings, regressors)

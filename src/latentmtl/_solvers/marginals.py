@@ -1,6 +1,7 @@
 """The evidence with each task's own deviation integrated out, by the solver that suits it.
 
 - Narrow data has a matrix over the weights for each task: ``dense.py``.
+- Narrow tasks with fewer rows than weights have one over their rows: ``short_tasks.py``.
 - Wide data has one over each task's rows: ``row_space.py``.
 - Effects tie the tasks together, so ``sparse/`` first finds the posterior of their coefficients.
   At its mean the evidence is of the first kind, and priors see nothing new.
@@ -19,10 +20,12 @@ from latentmtl._evidence.interface import Evidence, LoadingsBound, Marginal
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior, Regressors, fix_known
 from latentmtl._evidence.layout import Layout
 from latentmtl._evidence.row_space import RowEvidence
+from latentmtl._evidence.short_tasks import ShortEvidence
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._solvers.dense import WeightMarginal
 from latentmtl._solvers.loadings_error import LoadingsError
 from latentmtl._solvers.row_space import RowMarginal
+from latentmtl._solvers.short_tasks import ShortMarginal
 from latentmtl._solvers.sparse.means import Border, BorderedSystem
 from latentmtl._solvers.sparse.posterior import EffectsPosterior, EffectUncertainty
 from latentmtl._solvers.sparse.system import Branch, JointSystem
@@ -31,7 +34,11 @@ from latentmtl._typing import Array
 
 _LEAST_RESPONSIBILITY = 1e-8
 
-_SOLVERS: dict[type, Any] = {WeightEvidence: WeightMarginal, RowEvidence: RowMarginal}
+_SOLVERS: dict[type, Any] = {
+    WeightEvidence: WeightMarginal,
+    ShortEvidence: ShortMarginal,
+    RowEvidence: RowMarginal,
+}
 
 
 class State(NamedTuple):

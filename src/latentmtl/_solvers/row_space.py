@@ -20,7 +20,6 @@ from latentmtl._numerics.linalg import (
     dense,
     diagonal,
     dot,
-    lower_triangle,
     outer,
     square_root,
     whitener,
@@ -77,20 +76,6 @@ class RowMarginal:
     def _weighted_designs(self) -> list[Array]:
         return [r @ x for r, x in zip(self.inverses, self.evidence.rows.designs(), strict=True)]
 
-    def _curvature(self, second: Array) -> Array:
-        """Return the curvature in the loadings as a matrix, given each task's ``E[t t']``."""
-        rows, width = self.evidence.rows, second.shape[1]
-        size = rows.scaling.n_weights
-        result = np.zeros((size, width, size, width))
-        for batch, design, weighted in zip(
-            rows.batches, rows.designs(), self._weighted_designs(), strict=True
-        ):
-            for a, b in zip(*lower_triangle(width), strict=True):
-                scaled = weighted * second[batch.tasks, a, b][:, None, None]
-                result[:, a, :, b] += design.reshape(-1, size).T @ scaled.reshape(-1, size)
-                result[:, b, :, a] = result[:, a, :, b]
-        return result.reshape(size * width, -1)
-
     def _residuals(self, loadings: Array) -> tuple[Array, Array]:
         """Return the matrix that takes t to each observation's residual, and R times it."""
         residual = -self.evidence.rows.project(loadings)
@@ -113,7 +98,6 @@ class RowMarginal:
             rows.transpose_mixed(self._residuals(loadings)[1], second),
             lambda step: rows.curvature_times(self.inverses, second, step),
             np.outer(1 / (self.psi + 1 / typical), diagonal(second).sum(0)),
-            self._curvature(second) if rows.is_narrow and not regressors.covariance.size else None,
         )
 
     def posterior(self, loadings: Array, regressors: Regressors) -> "RowPosterior":
@@ -233,7 +217,7 @@ class RowPosterior:
             inverse * responsibility[batch.tasks, None, None]
             for batch, inverse in zip(rows.batches, marginal.inverses, strict=True)
         ]
-        if rows.is_narrow or not isinstance(form, forms.Spherical):
+        if not isinstance(form, forms.Spherical):
             score = np.sum([(rows.transpose_by_task(dual) ** 2).sum(0) for dual in duals.T], axis=0)
             information = rows.quadratic_diagonal(inverses)
         else:  # Tied slopes need only their totals, which the kernels hold.

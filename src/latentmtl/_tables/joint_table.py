@@ -21,6 +21,7 @@ from latentmtl._evidence.layout import (
     Places,
     lay_out,
 )
+from latentmtl._evidence.row_kernels import standardised
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.linalg import dense, sandwich
 from latentmtl._numerics.products import At, add_product, product
@@ -29,7 +30,6 @@ from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.widened import WidenedPosterior
 from latentmtl._tables.predictors import OnePredictor
-from latentmtl._tables.row_kernels import standardised
 from latentmtl._tables.situations import covariance_root, from_reference, situation_quadratics
 from latentmtl._tables.statistics import TaskTotals
 from latentmtl._typing import Array

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from latentmtl._evidence.interface import RowFunction, RowSums, with_task_numbers
 from latentmtl._evidence.moments import WeightMoments
+from latentmtl._evidence.row_kernels import row_moments, standardised, sum_quadratics
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.batches import Batch, batches
 from latentmtl._numerics.threads import BLOCK_SIZE, blocks, map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
-from latentmtl._tables.row_kernels import row_moments, standardised, sum_quadratics
 from latentmtl._tables.statistics import summed_in_rectangle
 from latentmtl._typing import Array
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentmtl._evidence.interface import Evidence, Table
 from latentmtl._evidence.own_units import OwnUnits
+from latentmtl._evidence.short_tasks import ShortEvidence
 from latentmtl._evidence.task_scales import ScalePrior, TaskScales
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
@@ -77,8 +78,13 @@ class NoiseTerm:
 
     @cached_property
     def _in_own_units(self) -> Evidence:
-        evidence: Any = self.sums.evidence[0]
-        return evidence if self.units is None else self.units.evidence(evidence)
+        return self.sums.evidence[0] if self.units is None else self.units.evidence(self._summed)
+
+    @property
+    def _summed(self) -> Any:
+        """The evidence in the form that a model keeps."""
+        (evidence,) = self.sums.evidence
+        return evidence.summed if isinstance(evidence, ShortEvidence) else evidence
 
     def _log_noise(self, state: Array) -> float:
         return max(float(state[0]), self.log_floor) if self.known is None else self.known
@@ -147,7 +153,7 @@ class NoiseTerm:
 
     def sufficient_statistics(self, state: Array) -> SufficientStatistics:
         return SufficientStatistics(
-            self.sums.evidence,
+            (self._summed,),
             self.sums.counts,
             np.r_[self._log_noise(state), np.maximum(state[1:], self.log_floor)],
         )

@@ -5,6 +5,7 @@
 #include "products.h"
 #include "tasks.h"
 #include "rows.h"
+#include "short.h"
 #include "softmax.h"
 #include "columns.h"
 #include "series.h"
@@ -24,6 +25,9 @@ const Kernel TABLE[] = {
     KERNEL(standardised, STANDARDISED),
     KERNEL(row_moments, ROW_MOMENTS),
     KERNEL(sum_quadratics, SUM_QUADRATICS),
+    KERNEL(short_fits, SHORT_FITS),
+    KERNEL(short_marginals, SHORT_MARGINALS),
+    KERNEL(short_psi_sums, SHORT_PSI_SUMS),
     KERNEL(logistic_terms, LOGISTIC_TERMS),
     KERNEL(softmax_terms, SOFTMAX_TERMS),
     KERNEL(deviation_sums, DEVIATION_SUMS),
