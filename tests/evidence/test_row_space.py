@@ -51,7 +51,7 @@ def long_data(likelihood="gaussian"):
 )
 def test_the_fits_agree(fit_in, monkeypatch, prior, likelihood, covariance_type):
     if likelihood == "task_noise":  # The scales rest on rough fits, which take other paths.
-        monkeypatch.setattr(Search, "_rough_tolerance", 1e-10)
+        monkeypatch.setattr(Search, "rough_tolerance", 1e-10)
     prior, size = (MultinomialPrior(False), 2) if prior == "clusters" else (prior, 1)
     X, y, task = long_data(likelihood.replace("task_noise", "gaussian"))
     weight = 1.0 + np.arange(len(y)) % 2

@@ -39,7 +39,7 @@ def are_short(monkeypatch):
 
 @pytest.fixture
 def both_fits(monkeypatch, are_short):
-    monkeypatch.setattr(Search, "_rough_tolerance", 1e-4)  # The priors are learned from rough fits.
+    monkeypatch.setattr(Search, "rough_tolerance", 1e-4)  # The priors are learned from rough fits.
 
     def fit(model, *arguments, **keywords):
         for is_short in (False, True):

@@ -174,6 +174,8 @@ class TaskIndex:
 
     def find(self, labels: Array) -> Array:
         """Return each label's place, or -1 for one that is not known."""
+        if labels is self.labels:  # as in a fit
+            return np.arange(len(labels))
         if len(labels) and kind_of(labels) != kind_of(self.labels):
             raise ValueError(
                 f"The model was fitted with task ids that are {kind_of(self.labels)}, such as "

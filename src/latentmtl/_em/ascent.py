@@ -16,10 +16,18 @@ class Ascent:
 
     A step that lowers the objective is discarded, so a run also stops when no step gains. It has
     ``converged`` only if the plain EM step then changes next to nothing, as at a stationary point.
+    ``starts_near`` says that the start is the optimum of nearly the same problem, so that the
+    directions in which EM is slow have been walked already.
     """
 
-    def __init__(self, problem: Problem, start: State, report: Callable[[float], None]) -> None:
-        self.problem, self._report = problem, report
+    def __init__(
+        self,
+        problem: Problem,
+        start: State,
+        report: Callable[[float], None],
+        starts_near: bool = False,
+    ) -> None:
+        self.problem, self._report, self._starts_near = problem, report, starts_near
         with np.errstate(all="ignore"):
             self._accept(problem.e_step(start))
         self._shapes = [part.shape for part in self.state]
@@ -79,7 +87,7 @@ class Ascent:
         if before + last < resolved or last < 0.01 * min(resolved, before):
             return True
         # While the gains fall steeply, their ratio foretells the next one.
-        is_steep = before < 0.2 * earlier < np.inf
+        is_steep = before < 0.2 * earlier if earlier < np.inf else self._starts_near
         return is_steep and last < tolerance and last * last < 0.01 * tolerance * before
 
     def _iterate(self) -> None:

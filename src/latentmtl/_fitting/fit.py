@@ -135,7 +135,7 @@ def find_best_run(
         run = search.finish(run)
     if trial.has_other_rows:
         shared, setup = trial.shared(setup, run.state), trial.for_all(setup, subset)
-        run = _resumed(shared, setup, rng, report)
+        run = _resumed(shared, setup, rng, report, starts_near=True)
     return FinishedRun(run, setup, structure.found_dispersion, warnings, candidates)
 
 
@@ -178,6 +178,7 @@ def _resumed(
     setup: Setup,
     rng: np.random.Generator,
     report: Callable[[float], None],
+    starts_near: bool = False,
 ) -> Ascent:
     """Finish one run from another fit's parameters, or at least with as many components."""
     size, start = shared.n_components, shared.start(setup)
@@ -192,9 +193,8 @@ def _resumed(
             if not setup.plan.in_row_space and can_score(problem, start):
                 limits = search.tolerance, specification.max_iter
                 return search.finish(scored(problem, start, *limits, report))
-            if size:
-                return search.finish(Ascent(problem, start, report))
-            return replace(search, start=start).run()
+            run = Ascent(problem, start, report, starts_near)
+            return search.finish(run.advance(search.rough_tolerance, specification.max_iter))
     return search.run()
 
 

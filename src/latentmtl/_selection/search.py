@@ -140,12 +140,12 @@ class Search:
         return self.specification.tol * max(1.0, self.problem.size / 1000)
 
     @property
-    def _rough_tolerance(self) -> float:
+    def rough_tolerance(self) -> float:
         return max(self.specification.tol, 0.05 + 5e-4 * len(self.problem.tasks))
 
     def _roughly(self, problem: Problem, start: State) -> Ascent:
         run = Ascent(problem, start, self.report)
-        return run.advance(self._rough_tolerance, self.specification.max_iter)
+        return run.advance(self.rough_tolerance, self.specification.max_iter)
 
     @cached_property
     def without_components(self) -> Ascent:
@@ -201,7 +201,7 @@ class Search:
         if best is not None:
             best.run.release()
         run = self._roughly(self.problem, self._start(size, attempt))
-        run = improve(run, self._rough_tolerance, self.specification.max_iter, self.rng)
+        run = improve(run, self.rough_tolerance, self.specification.max_iter, self.rng)
         labels = (run.best.latent.weights.argmax(0),) if self.problem.prior.memberships else ()
         earlier = () if best is None else best.labels
         if best is not None and best.run.objective >= run.objective:
