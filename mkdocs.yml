@@ -51,15 +51,13 @@ nav:
       - dask.md
   - Worked examples:
       - Overview: examples/index.md
-      - examples/risk.md
-      - examples/demand.md
+      - examples/repeated.md
+      - examples/growth.md
+      - examples/forecast.md
+      - examples/camera.md
       - examples/newspapers.md
       - examples/experiments.md
-      - examples/forecast.md
       - examples/text.md
-      - examples/camera.md
-      - examples/growth.md
-      - examples/repeated.md
   - Reference:
       - glossary.md
       - api.md

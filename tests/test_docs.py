@@ -9,11 +9,13 @@ from pathlib import Path
 from textwrap import dedent
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(?P<language>[^\n]*)\n(?P<code>.*?)^ *```", re.M | re.S)
+NUMBER = re.compile(r"-?\d+\.?\d*")
 NEEDS_REAL_DATA = {"demand.py", "text.py", "conjoint.ipynb", "camera.py", "forecast.py"}
 MODULES = ["", ".priors", ".likelihoods", ".model_selection", ".datasets", ".plot", ".choice"]
 MODULES += [".decisions", ".effects", ".contrasts", ".forecasting"]
@@ -26,6 +28,27 @@ def name_of(page):
 def blocks(page):
     found = FENCE.finditer(page.read_text(encoding="utf-8"))
     return [dedent(block["code"]) for block in found if block["language"] == "python"]
+
+
+def blocks_and_outputs(page):
+    """Return each block of Python, and any block of text that directly follows it."""
+    found = list(FENCE.finditer(page.read_text(encoding="utf-8")))
+    shown = {each.start() - 2: each["code"] for each in found if each["language"] == "text"}
+    code = [each for each in found if each["language"] == "python"]
+    return [(dedent(each["code"]), shown.get(each.end())) for each in code]
+
+
+def agree(printed, shown):
+    """Whether the words are the same, and the numbers to 1% or to one in the last digit shown."""
+    # Rounding error can change the number of iterations.
+    printed, shown = (re.sub(r"\d+ iterations?", "", text) for text in (printed, shown))
+    if NUMBER.sub(" 0 ", printed).split() != NUMBER.sub(" 0 ", shown).split():
+        return False
+    found, wanted = (NUMBER.findall(text.replace(",", "")) for text in (printed, shown))
+    return all(
+        float(a) == pytest.approx(float(b), rel=0.01, abs=1.01 / 10 ** len(b.partition(".")[2]))
+        for a, b in zip(found, wanted, strict=True)
+    )
 
 
 def prose(page):
@@ -52,10 +75,21 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=name_of)
-def test_code_blocks_run(page):
+def test_code_blocks_run_and_print_what_is_shown(page, capsys):
     namespace = {"__name__": "__main__"}
-    for block in blocks(page):
-        exec(compile(block, name_of(page), "exec"), namespace)
+    with pd.option_context("display.width", 100, "display.max_columns", 20):
+        for block, shown in blocks_and_outputs(page):
+            exec(compile(block, name_of(page), "exec"), namespace)
+            printed = capsys.readouterr().out
+            assert shown is None or agree(printed, shown), f"Run docs/refresh.py:\n{printed}"
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_same"),
+    [("a  1.21 500.", True), ("a 1.2 504.", True), ("a 1.24 500.", False), ("b 1.20 500.", False)],
+)
+def test_outputs_may_differ_only_in_their_last_digits(printed, is_same):
+    assert agree(printed, "a 1.20 500.") == is_same
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -131,4 +131,7 @@ def test_public_modules_show_only_what_they_export():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{path}{text}\n" for path, text in shown().items()), "utf-8")
+    # A name stays pinned when the docs stop showing it, since programs still use it.
+    names = shown().keys() | pinned().keys()
+    lines = [f"{path}{text}\n" for path, text in signatures().items() if path in names]
+    PINNED.write_text("".join(lines), "utf-8")

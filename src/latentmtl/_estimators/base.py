@@ -232,6 +232,13 @@ class TaskEstimator(BaseEstimator):
         -------
         estimator
             The fitted copy.
+
+        Notes
+        -----
+        For Gaussian data, adapting in two steps gives about the same as adapting in one. Other
+        likelihoods keep earlier rows only approximately. A loaded model with a crossed ``Group``,
+        whose tasks have their own noise or clusters, adapts only nearly as the saved one did: to a
+        tenth of a prediction's standard deviation.
         """
         check_is_fitted(self)
         if self._model.is_compact:  # It refuses, and says why.
@@ -263,6 +270,12 @@ class TaskEstimator(BaseEstimator):
         -------
         estimator
             The fitted copy. This model is left as it is.
+
+        Notes
+        -----
+        The states of series are rounded, which moves a forecast by under a millionth of its
+        standard deviation. In a grouping of more than 64 coefficients, the standard deviation of a
+        task at a level that it never met is approximate, to about 1%.
         """
         check_is_fitted(self)
         with threads(self.n_jobs):

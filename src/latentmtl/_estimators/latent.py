@@ -179,6 +179,17 @@ class LatentMTL(PredictionMixin, ProbabilityMixin, DescriptionMixin, StatisticsM
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X had them.
 
+    Notes
+    -----
+    Task ids may be strings, UUIDs, intervals, whole numbers of any type, dates or categoricals.
+    ``3.0`` is task 3, and the text "2024-01-31" finds the task of that date. Fractions, ``float32``
+    from 2**24 up, and a mixture of kinds are refused, as is another kind after the fit than in it.
+    The model never changes your arrays or keeps a view of them.
+
+    A ``preprocessor`` gets ``sample_weight`` if its own ``fit`` has that argument, which a
+    ``Pipeline`` or a ``ColumnTransformer`` does not. Under ``warm_start``, the Laplace and
+    Dirichlet process priors keep only the number of components.
+
     Examples
     --------
     >>> from latentmtl import LatentMTL
@@ -359,6 +370,13 @@ class LatentMTL(PredictionMixin, ProbabilityMixin, DescriptionMixin, StatisticsM
         -------
         self
             The estimator.
+
+        Notes
+        -----
+        The first call also fixes the units of task features, and one that was constant in it is
+        left out, with a warning. An ordinary feature that was constant gets a weight as soon as it
+        moves. Reading ``coef_`` or ``summary()`` after a call takes time for every task, but
+        predicting does not.
         """
         incremental.take_in(self, X, y, sample_weight, task, classes)
         return self

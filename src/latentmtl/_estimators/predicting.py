@@ -236,6 +236,12 @@ class PredictionMixin(TaskEstimator):
         See Also
         --------
         latentmtl.decisions : Totals, orders, effects and ranks from these draws.
+
+        Notes
+        -----
+        With ``regularization`` 0 or "reml", the draws take the population's mean as known, as
+        ``predict`` does. They are wider than they need be under the Dirichlet process, and for sums
+        over several unseen levels of one text column.
         """
         return target_draws(self, X, task, n_samples, noise, random_state)
 

@@ -47,6 +47,22 @@ class Formula(Part):
     ----------
     feature_names_in_ : ndarray
         The columns of the training frame. Later frames need only those that the formula uses.
+
+    Notes
+    -----
+    Text, categorical and Boolean columns get treatment contrasts, and only a grouping may bring new
+    levels to ``predict``. As in R, splines and summaries learn from all rows of the frame, before
+    incomplete rows are left out. Aliased columns are dropped, with a warning. Under
+    ``likelihood="binomial"`` the response may be a proportion, whose trials are the
+    ``sample_weight``.
+
+    The task of ``a:b`` is named "1:2" for the labels 1 and 2. A second bar on the tasks' grouping g
+    that a diagonal covariance cannot express is called "g.1". A double bar applies to the columns
+    as given, whereas ``covariance_type="diag"`` applies to centred ones. The terms of a zero part
+    are not checked for separation.
+
+    Standard errors come from the observed information, and a gamma's shape from maximum likelihood.
+    Without a bar they can therefore differ by a few percent from those of R's ``glm``.
     """
 
     # These are saved as they are, so they are plain containers.

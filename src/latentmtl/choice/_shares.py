@@ -52,6 +52,11 @@ def shares(
         ``product``, ``share``, ``lower`` and ``upper``. A product is named by a column "product"
         that is not an attribute, or else by a pandas index, or else by its position.
 
+    Notes
+    -----
+    A level that ``fit`` did not see is refused here, although ``predict`` takes it as the average
+    level.
+
     Examples
     --------
     >>> import pandas as pd

@@ -46,6 +46,10 @@ class DispersionLikelihood(LikelihoodWithPart):
         What each feature adds to it, and their names. A category's first level has zero.
     dispersion_task_std_ : float
         The standard deviation between tasks of that logarithm.
+
+    Notes
+    -----
+    The tests of a Gaussian model with such features are z tests, with no degrees of freedom.
     """
 
     _part_name = DISPERSION

@@ -72,6 +72,17 @@ class GaussianLikelihood(Likelihood):
         The standard deviation of ``log s``.
     scale_power_ : float
         Near 1 for amounts, whose weights grow with their noise, and 0 for scores.
+
+    Notes
+    -----
+    "auto" keeps one noise if no task has more rows than varying weights, on wide data, under point
+    estimation, and where skewed noise could make equal tasks look unequal. Where tasks have scales,
+    shared features keep one weight in y's units. Effects grow with the task if that fits better,
+    and their tables then describe a task of average size.
+
+    "auto" and "task" also set aside rows that can only be slips: at most three rows or 1%, where a
+    repeated code counts once. ``adapt`` and ``partial_fit`` do so only if most of the task's rows
+    in the same call are ordinary, since a task may have changed. ``adapt`` on Dask keeps every row.
     """
 
     scale_free = True

@@ -31,6 +31,11 @@ class OrdinalLikelihood(Likelihood):
     ----------
     thresholds_ : ndarray of shape (n_classes - 1,)
         Where the linear predictor makes it an even chance that y is above each of ``classes_``.
+
+    Notes
+    -----
+    ``classes_`` has the ratings that occur in ``fit``, at most 101. ``adapt`` and ``score`` refuse
+    others.
     """
 
     is_classifier = True

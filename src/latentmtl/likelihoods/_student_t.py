@@ -44,6 +44,12 @@ class StudentTLikelihood(Likelihood):
         The degrees of freedom.
     scale_ : float
         The noise's scale. Its standard deviation is ``scale_ * sqrt(df_ / (df_ - 2))``.
+
+    Notes
+    -----
+    All tasks share one scale, so a task that lies far from the others can be ignored whole, with a
+    warning. ``lower_bound_`` is an approximation, and not a strict bound. If a stream's first batch
+    has no outliers, it takes some hundreds of rows to learn that there are any.
     """
 
     identity_link = True

@@ -282,6 +282,10 @@ class ZeroInflatedLikelihood(_WithZeroPart):
     Notes
     -----
     The other likelihood's fitted attributes, such as ``shape_``, are here too.
+
+    The zero part has at most 127 features, and intervals take its slopes as known. Poisson counts
+    that turn out overdispersed are fitted again as negative binomial, except with
+    ``regularization=0``. If y has no extra zeros, the fit is that of the other likelihood.
     """
 
 

@@ -33,6 +33,17 @@ class MarkovPrior(Prior):
     ----------
     transition_ : ndarray of shape (n_components, n_components)
         A.
+
+    Notes
+    -----
+    Integer ids are one step apart if they differ by one, and ordered categories if they are
+    neighbours. For dates, a step is the most months or days that divide every gap, and for closer
+    timestamps it is the shortest gap. After the fit, a date between two steps takes the nearer one.
+    Plain strings are refused, since "week10" sorts before "week2".
+
+    ``mean_coef_`` is where the weights return to in the long run, which for a trend may lie outside
+    the tasks seen. ``TaskKFold`` tests interpolation; to test forecasts, pass splits whose test
+    tasks come last.
     """
 
     ordered = True
