@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import connected_components
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.text_levels import MISSING
-from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._formula import Formula
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
@@ -34,7 +33,6 @@ def check_data(
 ) -> tuple[str, ...]:
     """Return a message for each fault that the training rows show under the fitted model."""
     of_groupings = check_groupings(schema, source, model.likelihood)
-    source = with_effects_as_offset(source, model)
     sums = np.zeros((3, len(source.counts)))
     for tasks, part in source.map(
         lambda tasks: partial(_task_sums, has_labels=model.likelihood.is_classifier)

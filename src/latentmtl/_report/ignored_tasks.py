@@ -7,7 +7,11 @@ import numpy as np
 from scipy.special import bdtrc
 
 from latentmtl._data.schema import Schema
-from latentmtl._fitting.training_rows import feature_map, fitted_observations
+from latentmtl._fitting.training_rows import (
+    feature_map,
+    fitted_observations,
+    with_effects_as_offset,
+)
 from latentmtl._model.fitted import FittedModel
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.source import Source
@@ -25,7 +29,7 @@ def check_ignored_tasks(
     """Warn if most rows of some tasks are gross outliers, and chance does not explain it."""
     if not (model.likelihood.identity_link and len(model.likelihood.parameters_)):
         return None
-    n_far = np.zeros(len(n_rows))
+    source, n_far = with_effects_as_offset(source, model), np.zeros(len(n_rows))
     count = partial(_count_far, model.likelihood, feature_map(source, model))
     for tasks, part in source.map(lambda tasks: partial(count, coef[tasks])):
         n_far[tasks] += part

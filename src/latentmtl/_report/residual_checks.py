@@ -4,6 +4,7 @@ import numpy as np
 
 from latentmtl._data.schema import Schema
 from latentmtl._fitting.far_rows import UNEXPLAINED, FarRows, has_far_targets, searches
+from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.population import SetAside
@@ -24,6 +25,7 @@ def check_far_targets(
     # A series finds its own outliers.
     if noise is None or getattr(model, "series", None) or not has_far_targets(source):
         return None
+    source = with_effects_as_offset(source, model)
     rows = FarRows.of(source, searches(source, model, description.coef, noise + 1e-300, None))
     far = rows.in_minority(rows.with_far_targets(rows.weight > 0, _CHANCE), source.counts)
     distance = np.abs(rows.y - rows.medians[0]) * far
