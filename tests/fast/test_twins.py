@@ -51,6 +51,10 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     listed = rng.permutation(n_tasks + 2)[:n_tasks]
     moments = draw(n_tasks + 2, size), np.vstack([covariance] * 3)[: n_tasks + 2]
     short = [design, positive(*by_row), draw(*by_row), factor]
+    centre, entries = draw(n_tasks, order), rng.integers(order, size=(2, 4))
+    placing = definite(order), centre, rng.permutation(order), rng.integers(3, size=n_tasks)
+    shares = rng.dirichlet(np.full(n_rows, 0.03), n_tasks)
+    at_nodes = design, draw(n_tasks, order, n_rows), shares, centre, definite(order)
     cases = {  # The inputs, and the shapes of the outputs.
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
@@ -109,6 +113,14 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
         "softmax_terms": (
             [draw(n_tasks, size) ** 5, draw(n_tasks, size, order), draw(order, 8 * n_rows)],
             [by_task, mean.shape, square],
+        ),
+        "place_nodes": (
+            [*placing, draw(3, order, n_rows), mean, factor],
+            [(n_tasks, order, n_rows), design.shape, by_row],
+        ),
+        "node_sums": (
+            [*at_nodes, covariance, factor, 1.0 * (draw(size) < 1), *entries],
+            [mean.shape, square, (n_tasks, size, 4), (order, order), (4, 4)],
         ),
         "deviation_sums": ([X, share, X[0]], [(2, size)]),
         "profile_sums": (

@@ -33,20 +33,20 @@ class KnownWeights:
     setup: Setup
     state: State
 
-    def at(self, likelihood: Likelihood, tasks: Array, weights: Array) -> tuple[Array, Array]:
+    def at(self, likelihood: Likelihood, tasks: slice, weights: Array) -> tuple[Array, Array]:
         """Evaluate some consecutive tasks at S sets of weights each, of shape (k, D, S).
 
         Returns the values, (k, S), and their slopes in the weights and then in the likelihood's P
         parameters, (k, D + P, S).
         """
-        setup, size, point = self.setup, weights.shape[1], likelihood.parameters_
+        setup, (count, size, n_sets) = self.setup, weights.shape
         moved = [
             shifted(likelihood, each) for each in _STEP * np.eye(count_row_parameters(likelihood))
         ]
         layout = replace(self.source.layout, cells={}, patterns={})
-        offsets = np.zeros((len(self.source.counts), size))
+        offsets = np.zeros((count, size))
         if setup.centring is not None:
-            offsets = setup.centring.offsets(setup.centres)
+            offsets = setup.centring.offsets(setup.centres[tasks])
         evaluate = _Evaluation(
             [likelihood, *moved],
             self.source.predictors,
@@ -56,15 +56,25 @@ class KnownWeights:
             self.state.effect_means,
         )
 
-        def function_for(own: Array) -> partial[Array]:
-            chosen = np.flatnonzero((own >= tasks[0]) & (own <= tasks[-1]))
-            codes = own[chosen]
-            return partial(evaluate, chosen, codes, weights[codes - tasks[0]], offsets[codes])
+        def among(own: Array) -> tuple[Array, Array | slice]:
+            """Return which of a part's tasks are wanted, and their places among those."""
+            chosen = np.flatnonzero((own >= tasks.start) & (own < tasks.stop))
+            places = own[chosen] - tasks.start
+            return chosen, slice(None) if np.array_equal(places, np.arange(count)) else places
 
-        sums = np.zeros((len(tasks), 1 + size + len(point), weights.shape[2]))
+        def function_for(own: Array) -> partial[tuple[Array, Array]]:
+            chosen, places = among(own)
+            return partial(evaluate, chosen, own[chosen], weights[places], offsets[places])
+
+        value = np.zeros((count, n_sets))
+        slope = np.zeros((count, size + len(likelihood.parameters_), n_sets))
         for own, part in self.source.map(function_for):
-            sums[own[(own >= tasks[0]) & (own <= tasks[-1])] - tasks[0]] += part / setup.dispersion
-        return sums[:, 0], sums[:, 1:]
+            places = among(own)[1]
+            value[places] += part[0]
+            slope[places] += part[1]
+        value /= setup.dispersion
+        slope /= setup.dispersion
+        return value, slope
 
 
 @dataclass(frozen=True)
@@ -80,13 +90,14 @@ class _Evaluation:
 
     def __call__(
         self, chosen: Array, codes: Array, weights: Array, centres: Array, rows: Rows
-    ) -> Array:
-        """Return the chosen tasks' values above their slopes. ``codes`` are places in the model."""
+    ) -> tuple[Array, Array]:
+        """Return the chosen tasks' values and their slopes. ``codes`` are places in the model."""
         (count, size, n_sets), scaling = weights.shape, self.scaling
-        result = np.zeros((count, 1 + size + len(self.likelihoods[0].parameters_), n_sets))
+        values = np.zeros((count, n_sets))
+        slopes = np.zeros((count, size + len(self.likelihoods[0].parameters_), n_sets))
         rows = (rows if count == rows.n_tasks else rows.of_tasks(chosen)).melted()
         if not len(rows.y):
-            return result
+            return values, slopes
         task, of_effects = self.predictors.by_predictor(rows.observations()[1], rows.blocks)
         parts = self.layout.parts(self.effects, self.effect_means, of_effects, codes[task])
         offset = np.reshape(sum(parts, scaling.offset(rows.offset)), (-1, 1))
@@ -110,14 +121,14 @@ class _Evaluation:
         def work(sets: slice) -> None:
             predictor = design @ flat[:, sets] + offset
             value, slope = first(predictor)
-            result[:, 0, sets] = by_task @ value
-            result[:, 1 : 1 + size, sets] = (by_weight @ slope).reshape(count, size, -1)
+            values[:, sets] = by_task @ value
+            slopes[:, :size, sets] = (by_weight @ slope).reshape(count, size, -1)
             in_parameters = [
                 (summing @ (other(predictor)[0] - value)).reshape(count, -1, value.shape[1]) / _STEP
                 for other, summing in zip(moved, by_parameter, strict=True)
             ]
             if in_parameters:
-                result[:, 1 + size :, sets] = np.concatenate(in_parameters, axis=1)
+                slopes[:, size:, sets] = np.concatenate(in_parameters, axis=1)
 
         run_blocks(work, blocks(n_sets, len(task)))
-        return result
+        return values, slopes

@@ -5,10 +5,7 @@ likelihood is integrated over u on nodes that its normal posterior places: Gauss
 one or two dimensions, and fixed draws in more. The derivatives are in the known loadings W, in the
 likelihood's parameters, and in some entries of a symmetric T that takes F to ``F exp(T)``.
 
-Every derivative is an average over the posterior. Plain averages would be lost in the nodes' error
-wherever the rows say much or little, so each has a control variate that makes it exact for a
-quadratic log-likelihood. These come from Stein's identity: the log posterior's gradient h in u has
-``E[h] = 0`` and ``E[h f(u)'] = -E[df/du]'``.
+Every derivative is an average over the posterior, which ``node_kernels.py`` takes.
 """
 
 from dataclasses import dataclass, replace
@@ -22,9 +19,10 @@ from scipy.special import chdtri
 
 from latentmtl._em.problem import EStep, Problem
 from latentmtl._errors.known_weights import KnownWeights
+from latentmtl._errors.node_kernels import node_sums, place_nodes
 from latentmtl._evidence.interface import RowTerms
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import apply, diagonal, invert, outer, sandwich, transpose
+from latentmtl._numerics.linalg import apply, invert, sandwich, transpose
 from latentmtl._solvers.marginals import State, normal_factor
 from latentmtl._solvers.sparse.means import summed_information
 from latentmtl._typing import Array
@@ -42,8 +40,6 @@ where w is this over the root of those dimensions, which wastes as many draws in
 _STEP = 1e-5
 _N_SETS = 127
 """Tasks have different sets of draws, so that their errors do not add up."""
-_FAINT = 0.05
-"""Where the rows say less than this share of what the prior says, the draws show only noise."""
 _FLOATS, _MOST_PASSES = 2**19, 16
 """Tasks are taken in blocks of about that many floats, unless there would be more blocks."""
 
@@ -76,87 +72,57 @@ class Quadrature:
         factor = normal_factor(state, self.problem.varying, free.shape[1])
         n_floats = n_tasks * (size + len(self.entries[0])) * count_nodes(self.spread)
         n_blocks = min(n_tasks, _MOST_PASSES, 1 + n_floats // _FLOATS)
+        length = -(-n_tasks // n_blocks)
         found = (
-            self._of_tasks(state, factor, tasks, is_normal)
-            for tasks in np.array_split(np.arange(n_tasks), n_blocks)
+            self._of_tasks(state, factor, slice(start, start + length), is_normal)
+            for start in range(0, n_tasks, length)
         )
         return Derivatives._make(map(sum, zip(*found, strict=True)))
 
-    def _of_tasks(self, state: State, factor: Array, tasks: Array, is_normal: bool) -> Derivatives:
+    def _of_tasks(self, state: State, factor: Array, own: slice, is_normal: bool) -> Derivatives:
         """Arrays have the tasks on their first axis and the nodes on their last."""
-        known, expected = self.problem.known[tasks], self._curvature[tasks]
-        evidence: WeightEvidence = self.last.evidence_given_effects[0]
-        (size, order), matrix, (a, b) = factor.shape, evidence.matrix[tasks], self.entries
+        known, expected = self.problem.known[own], self._curvature[own]
+        matrix = self.last.evidence_given_effects[0].matrix[own]
+        (size, order), (count, n_slopes), (a, b) = factor.shape, expected.shape[:2], self.entries
         level = known @ state.loadings[:, : known.shape[1]].T
 
         # The normal posterior of u has the covariance C = (F'AF + I)^-1, for the evidence's A.
-        spread = invert(precision := sandwich(matrix[:, :-1, :-1], factor) + np.eye(order))[0]
-        gradient_in_u = -(apply(matrix[:, :-1, :-1], level) + matrix[:, :-1, -1]) @ factor
+        padded = np.vstack([factor, np.zeros(order)])
+        spread = invert(precision := sandwich(matrix, padded) + np.eye(order))[0]
+        centre = apply(spread, -apply(matrix, np.column_stack([level, np.ones(count)])) @ padded)
         # The draws take the dimensions by their spread, so the order of X's columns cannot matter.
-        centre, rank = apply(spread, gradient_in_u)[..., None], np.argsort(self.spread.diagonal())
-        root = np.linalg.cholesky(self._reach(spread)[:, rank[:, None], rank])
         nodes, shares = _nodes(order, count_nodes(self.spread))
-        nodes = nodes[self._ranks[tasks] % len(nodes)]
-        u = centre + root[:, rank.argsort()] @ nodes
-        likelihood = self.problem.term.likelihood_at(state.likelihood)
-        value, slope = self.rows.at(likelihood, tasks, level[..., None] + factor @ u)
+        u, weights = (np.empty((count, height, len(shares))) for height in (order, size))
+        logs, ranking = np.empty((count, len(shares))), np.argsort(self.spread.diagonal())
+        placing = self._reach(spread), centre, ranking, self._ranks[own] % len(nodes), nodes
+        place_nodes(*placing, level, factor, u, weights, logs)
+        value, slope = self.rows.at(self.problem.term.likelihood_at(state.likelihood), own, weights)
 
-        # p(y) = |root| sum_nodes share p(y | u) exp((z'z - u'u) / 2). The terms weigh the averages.
-        logs = np.nan_to_num(value, nan=-np.inf) - 0.5 * (u * u).sum(1)
+        # p(y) is the sum over nodes of share p(y | u) exp(logs). The terms weigh the averages.
         if is_normal:
-            logs = -0.5 * (precision @ (u - centre) * (u - centre)).sum(1)
-        logs += np.log(shares) + 0.5 * (nodes * nodes).sum(1)
+            away = u - centre[..., None]
+            value = 0.5 * (u * u - precision @ away * away).sum(1)
+        logs += np.log(shares) + np.where(np.isnan(value), -np.inf, value)
         largest = logs.max(1, keepdims=True)
-        share = np.exp(logs - largest)[:, None]
-        total = share.sum(2, keepdims=True)
+        share = np.exp(logs - largest)
+        total = share.sum(1, keepdims=True)
         share /= total
-        slope = np.where(share > 1e-30, slope, 0.0)  # What counts for nothing may have overflowed.
 
-        def mean(values: Array) -> Array:
-            return (values @ transpose(share))[..., 0]
-
-        def covariance(left: Array, right: Array) -> Array:
-            return (share * (left - mean(left)[..., None])) @ transpose(right)
-
-        # The expected curvature A is Cov(slope, h) along F. What the normal posterior's misses
-        # there scales the rows' curvatures alike, and the rest is a change of low rank.
-        factor = np.pad(factor, ((0, slope.shape[1] - size), (0, 0)))
-        h, along = factor.T @ slope - u, expected @ factor
-        missed = covariance(slope + along @ u, h)
-        excess = (missed * factor).sum((1, 2)) / ((along * factor).sum((1, 2)) + _FAINT)
-        expected[:, :size, :size] *= 1 + excess[:, None, None]
-        missed[:, :size] -= excess[:, None, None] * along[:, :size]
-        back = np.linalg.solve(factor.T @ along + _FAINT * np.eye(order), transpose(along))
-        change = (missed - 0.5 * transpose(back) @ factor.T @ missed) @ back
-        expected = expected + change + transpose(change)
-
-        # Louis (1982) for the prior mean and the parameters, with u moving by -G' as they do:
-        # the score is slope - G h, and the information (I - GF') A (I - FG') + GG' - Var(score).
-        gain = along @ spread
-        score, passed = slope - gain @ h, np.eye(len(factor)) - gain @ factor.T
-        information = passed @ expected @ transpose(passed) + gain @ transpose(gain)
-        information -= covariance(score, score)
-
-        # T has the score uu' - I. With r = u - centre + C h, which is zero for a quadratic,
-        # E[u] = centre + E[r] and E[uu'] = centre centre' + C + E[r (u + centre)'].
-        rest, centre, plain = u - centre + spread @ h, centre[..., 0], u[:, a] * u[:, b]
-        first, reach = centre + mean(rest), u + centre[..., None]
-        second = outer(centre, centre) + spread + (share * rest) @ transpose(reach)
-        second = 0.5 * (second + transpose(second))
-        # A change in T reweighs the nodes by its score, and moves h by 2 T u.
-        crossed = 2 * gain[..., a] * first[:, None, b] - covariance(score, plain)
-        among = (2 * np.eye(order)[b[:, None], a] * second[:, a[:, None], b]).sum(0)
-        moved = (second + outer(first, centre))[:, a[:, None], b]
-        among -= 2 * (spread[:, b[:, None], a] * moved).sum(0)
-        among -= covariance(plain, rest[:, a] * reach[:, b]).sum(0)
+        score, information = np.empty((count, n_slopes)), np.empty(expected.shape)
+        crossed = np.empty((count, n_slopes, len(a)))
+        scatter, among = np.empty((order, order)), np.empty((len(a), len(a)))
+        is_weight, padded = np.arange(n_slopes) < size, np.zeros((n_slopes, order))
+        padded[is_weight] = factor
+        given = slope, u, share, centre, spread, expected, padded, 1.0 * is_weight, a, b
+        node_sums(*given, score, information, crossed, scatter, among)
 
         # A loading multiplies one of the task's regressors, and a parameter their first, a one.
-        is_parameter = np.tile(np.arange(known.shape[1]) == 0, (len(factor) - size, 1))
+        is_parameter = np.tile(np.arange(known.shape[1]) == 0, (n_slopes - size, 1))
         free = np.vstack([self.free, is_parameter])
-        crossed = np.einsum("kdp,kt->dtp", crossed, known)[free]
+        crossed = np.tensordot(known, crossed, (0, 0)).swapaxes(0, 1)[free]
         return Derivatives(
-            float((np.log(total[..., 0]) + largest).sum() + np.log(diagonal(root)).sum()),
-            np.r_[(mean(score).T @ known)[free], (second - np.eye(order)).sum(0)[a, b]],
+            float((np.log(total) + largest).sum()),
+            np.r_[(score.T @ known)[free], scatter[a, b]],
             np.block(
                 [
                     [summed_information(information, known, free), crossed],

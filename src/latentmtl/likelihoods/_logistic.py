@@ -73,9 +73,8 @@ class LogisticLikelihood(Likelihood):
         """Return the Bernoulli log-likelihood and its derivatives."""
         odds = np.exp(-np.abs(predictor))  # of the rarer class. One exponential serves all three.
         likelier = 1 / (1 + odds)
-        rarer = odds * likelier
         value = y * predictor - np.maximum(predictor, 0.0) - np.log1p(odds)
-        return value, y - np.where(predictor > 0, likelier, rarer), rarer * likelier
+        return value, y - np.maximum(odds, predictor > 0) * likelier, odds * likelier * likelier
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return the log-odds' linear approximation about zero."""

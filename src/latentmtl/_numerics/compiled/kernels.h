@@ -2,11 +2,13 @@
 
 #include "lanes.h"
 #include "matrices.h"
+#include "views.h"
 #include "products.h"
 #include "tasks.h"
 #include "rows.h"
 #include "short.h"
 #include "softmax.h"
+#include "nodes.h"
 #include "columns.h"
 #include "series.h"
 
@@ -30,6 +32,8 @@ const Kernel TABLE[] = {
     KERNEL(short_psi_sums, SHORT_PSI_SUMS),
     KERNEL(logistic_terms, LOGISTIC_TERMS),
     KERNEL(softmax_terms, SOFTMAX_TERMS),
+    KERNEL(place_nodes, PLACE_NODES),
+    KERNEL(node_sums, NODE_SUMS),
     KERNEL(deviation_sums, DEVIATION_SUMS),
     KERNEL(profile_sums, PROFILE_SUMS),
     KERNEL(own_predictors, OWN_PREDICTORS),
