@@ -261,9 +261,8 @@ def test_a_rate_does_not_explode_within_the_training_rows(levels_off, has_twin):
     y = rng.poisson(rate * rng.gamma(2, 0.5, 1000))
     X = np.c_[X, X + rng.normal(0, 0.1, X.shape)] if has_twin else X
     model = pickle.loads(pickle.dumps(fit(X, y, task, likelihood="negative_binomial")))
-    with pytest.warns(DataWarning, match="levels off") if levels_off else nullcontext():
-        predicted, of_new = model.predict(X, task=task), model.predict(X, task=-1)
-    assert 0.3 < predicted.max() / rate.max() < 10
+    predicted, of_new = model.predict(X, task=task), model.predict(X, task=-1)
+    assert 0.3 < predicted.max() / rate.max() < 5
     assert np.median(of_new) == pytest.approx(np.median(rate), rel=0.5)
 
 

@@ -92,7 +92,7 @@ def build_model(
         if problem.prior.ordered:
             record = replace(record, warnings=dormant_periods(table, last))
         else:
-            correction = new_task_correction(population, table, problem, last)
+            correction = new_task_correction(population, source, table, problem, last)
             population = replace(population, new_task_correction=correction)
     return VariationalModel(population, TaskStore.of(states), record, effects)
 

@@ -13,13 +13,14 @@ from latentmtl._model.column_range import ColumnRange
 from latentmtl._model.details import target_sums
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
+from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search, with_mean_only
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
-from latentmtl._selection.tails import may_level_off, rate_ceilings, without_clear_slope
+from latentmtl._selection.tails import may_level_off, without_clear_slope
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
@@ -82,8 +83,7 @@ def with_column_range(
     profile, likelihood, population = source.profile, model.likelihood, model.population
     if profile is None or likelihood.is_classifier:
         return model
-    found = model.describe()
-    ceiling: Array | float = np.inf
+    found, ceiling = model.describe(), population.rate_ceiling
     # A rate would explode, however straight its logarithm has been.
     holds: Array | bool = likelihood.log_link and bool(population.regularization)
     # With time, a column may just grow.
@@ -92,14 +92,16 @@ def with_column_range(
     is_unclear = is_judged and is_unbounded and without_clear_slope(profile, found)
     if earlier is not None:
         holds = earlier.holds_columns & (profile.is_skewed | likelihood.log_link)
-        ceiling = earlier.ceiling
-    elif is_judged:
-        if likelihood.identity_link:
-            holds = may_level_off(source, profile, found, population.scaling.y_origin)
-        elif likelihood.log_link:
-            ceiling = rate_ceilings(source, profile, found)
-    seen = replace(ColumnRange.of(profile, found, population, holds, is_unclear), ceiling=ceiling)
-    return replace(model, column_range=seen)
+        if ceiling is not None:
+            ceiling = RateCeiling.of(profile, np.isfinite(ceiling.reach), ceiling.top)
+    elif is_judged and is_unbounded:
+        levels_off = may_level_off(source, profile, found, population.scaling.y_origin)
+        if likelihood.log_link:
+            ceiling = RateCeiling.of(profile, levels_off).including(source, likelihood, found.coef)
+        else:
+            holds = levels_off
+    seen = ColumnRange.of(profile, found, population, holds, is_unclear)
+    return replace(model, column_range=seen, population=replace(population, rate_ceiling=ceiling))
 
 
 def find_best_run(

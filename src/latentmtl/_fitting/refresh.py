@@ -61,7 +61,8 @@ def refreshed(
     if not is_exact and len(run.best.latent.weights) > 1:
         run = _by_branch(found, source, model.states.responsibilities, report)
     new = build_model(run, found.setup)
-    n_rows, as_before = float(source.counts.sum()), ("dispersion", "new_task_correction")
+    n_rows = float(source.counts.sum())
+    as_before = ("dispersion", "new_task_correction", "rate_ceiling")
     new = replace(
         new,
         population=replace(new.population, **{name: getattr(old, name) for name in as_before}),

@@ -25,7 +25,6 @@ class ColumnRange:
     extremes: Array  # (2, F)
     margin: Array  # (F,)
     holds_columns: Array | bool  # where a value beyond the margin is replaced by the limit
-    ceiling: Array | float = np.inf  # a limit within the range, where a rate would explode there
 
     @classmethod
     def of(
@@ -71,7 +70,6 @@ class ColumnRange:
     def check(self, X: Matrix) -> Extrapolation | None:
         """Find values beyond the margins."""
         low, high = self.extremes[0] - self.margin, self.extremes[1] + self.margin
-        high = np.minimum(high, self.ceiling)
         least, greatest = column_extremes(X)
         is_far = (least < low) | (greatest > high)
         if not is_far.any():

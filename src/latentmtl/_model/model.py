@@ -387,12 +387,26 @@ class VariationalModel(FittedModel):
 
     def predict(self, query: Query, integrate: bool = True) -> Array:
         if not isinstance(predictors := self.population.predictors, SoftmaxPredictors):
-            return super().predict(query, integrate)
+            if integrate or self.population.rate_ceiling is None:
+                return super().predict(query, integrate)
+            return self._plugged_in_rates(query)
         query.likelihood_for_rows(self.likelihood)._check_rows(query.task, None)
         if integrate:
             return prediction.softmax_log_odds(self.posteriors(query.subset), self.effects, query)
         weights = self.modal_weights(query.subset)
         return predictors.plugged_in(query.as_rows(), weights, sum(self.block_parts(query)))
+
+    def _plugged_in_rates(self, query: Query) -> Array:
+        """Predict from the most probable weights, which are levelled off as the others are."""
+        weights, ceiling = self.modal_weights(query.subset), self.population.rate_ceiling
+        assert ceiling is not None
+
+        def moments(rows: Query) -> tuple[Array, Array]:
+            linear = sum(self.block_parts(rows, weights), rows.linear(weights))[None]
+            return linear, np.zeros(linear.shape)
+
+        found = Predictor.known(ceiling.applied(query, moments(query), moments)[0][0])
+        return query.likelihood_for_rows(self.likelihood).predictive_moments(found)[0]
 
     # Adding rows.
 
@@ -410,10 +424,12 @@ class VariationalModel(FittedModel):
         """Return the model that holds those posteriors."""
         (store, effects), seen = addition.kept(), self.column_range
         seen = seen and seen.including(source.extremes())
-        as_fitted = self.as_fitted or self
+        as_fitted, population = self.as_fitted or self, addition.population
+        if (ceiling := population.rate_ceiling) is not None:
+            ceiling = ceiling.including(source, population.likelihood)
         return replace(
             self,
-            population=addition.population,
+            population=replace(population, rate_ceiling=ceiling),
             store=store,
             effects=effects,
             column_range=seen,

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -38,6 +39,26 @@ def predictor_of(
     query: Query,
     matches_rates: bool = True,
     filtered: Filtered | None = None,
+) -> Predictor:
+    """Return the rows' linear predictors. ``matches_rates`` treats them as a log link needs."""
+    result = _straight(tasks, effects, query, matches_rates, filtered)
+    if not matches_rates or (ceiling := tasks.population.rate_ceiling) is None:
+        return result
+
+    def moments(rows: Query) -> tuple[Array, Array]:
+        found = _straight(tasks, effects, rows, True, None)
+        return found.mean, found.variance
+
+    mean, variance = ceiling.applied(query, (result.mean, result.variance), moments)
+    return replace(result, mean=mean, variance=variance)
+
+
+def _straight(
+    tasks: TaskPosteriors,
+    effects: FittedEffects | None,
+    query: Query,
+    matches_rates: bool,
+    filtered: Filtered | None,
 ) -> Predictor:
     """Apply each branch's posterior to the rows, and add the share of any effects and series."""
     population, scaling, parts = tasks.population, tasks.population.scaling, []

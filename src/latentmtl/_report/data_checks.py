@@ -163,12 +163,6 @@ def extrapolation_message(far: Extrapolation, names: Array) -> str:
     outcome = "Those predictions extend a straight line far beyond the data"
     if far.held is not None:
         outcome = "Its effect may not go on growing, so it is held level near that range"
-    if far.seen[0] <= far.value <= far.seen[1]:
-        return (
-            f"Column {one_line(names[far.feature], 40)!r} reaches {far.value:.4g}, where its "
-            "weight would give a rate far above any in training, so it is held at a lower value. "
-            "Its effect levels off: give its logarithm."
-        )
     return (
         f"Column {one_line(names[far.feature], 40)!r} reaches {far.value:.4g}, but in training it "
         f"ran from {far.seen[0]:.4g} to {far.seen[1]:.4g}. {outcome}. Check its units or, if it "

@@ -21,6 +21,7 @@ from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import FitRecord, Population, SetAside
+from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._point import PointModel
@@ -113,7 +114,6 @@ def _variational_model(saved: Saved) -> VariationalModel:
             extremes=seen["extremes"],
             margin=seen["margin"],
             holds_columns=seen["holds_columns"],
-            ceiling=seen.get("ceiling", float("inf")),
         ),
         history=history
         and History(
@@ -183,6 +183,8 @@ def _population(saved: Saved) -> Population:
         omitted_variances=saved.get("omitted_variances"),
         dispersion=saved["dispersion"],
         new_task_correction=saved["new_task_correction"],
+        rate_ceiling=(ceiling := saved.get("rate_ceiling"))
+        and RateCeiling(top=ceiling["top"], centre=ceiling["centre"], reach=ceiling["reach"]),
         scales=saved.get("scales") and read_scales(saved["scales"]),
     )
 

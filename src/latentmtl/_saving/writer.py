@@ -99,7 +99,6 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "extremes": seen.extremes,
             "margin": seen.margin,
             "holds_columns": seen.holds_columns,
-            "ceiling": seen.ceiling,
         },
         "history": history
         and {
@@ -166,6 +165,8 @@ def _population(population: Population) -> dict[str, Any]:
         },
         "dispersion": population.dispersion,
         "new_task_correction": population.new_task_correction,
+        "rate_ceiling": (ceiling := population.rate_ceiling)
+        and {"top": ceiling.top, "centre": ceiling.centre, "reach": ceiling.reach},
         "scales": population.scales and write_scales(population.scales),
     }
 
