@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -26,6 +27,7 @@ OLDEST = (
     "distributed/test_later_rows.py::test_score[gaussian",
     "distributed/test_predict.py",
     "distributed/test_refusals.py",
+    "effects/test_trees.py",
     "evidence/test_linear_algebra.py",
     "evidence/test_row_space.py::test_the_fits_agree[normal-gaussian",
     "fast/test_fallback.py",
@@ -44,6 +46,7 @@ OLDEST = (
     "test_bottleneck.py::test_names_its_output",
     "test_bottleneck.py::test_sparse_rows",
     "test_estimator.py::test_fitted_attributes",
+    "test_floors.py",
     "test_public_api.py",
     "test_sklearn.py::test_estimator_checks[gaussian",
     "test_sklearn.py::test_estimator_checks[logistic-check_classifier",
@@ -54,9 +57,30 @@ OLDEST = (
 )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Under ``-m oldest``, do not even import the files that have no such test."""
+    if config.option.markexpr != "oldest" or not collection_path.match("test_*.py"):
+        return None
+    name = collection_path.relative_to(Path(__file__).parent).as_posix()
+    return None if name.startswith(tuple(each.partition("::")[0] for each in OLDEST)) else True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the modules and the tests, which last for the whole run."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("oldest"):
+            raise pytest.UsageError(f"List {item.nodeid} in OLDEST, or CI will not import it.")
         if item.nodeid.removeprefix("tests/").startswith(OLDEST):
             item.add_marker(pytest.mark.oldest)
 

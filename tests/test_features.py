@@ -1,11 +1,15 @@
 """The table of priors, likelihoods, effects and operations.
 
 Every likelihood meets every effect, and the priors take turns so that each meets all of both. Each
-such model goes through every operation, which either works or is refused as ``REFUSALS`` says.
+operation on such a model either works or is refused as ``REFUSALS`` says. The operations that cost
+as much as a fit take turns too, so that each meets every likelihood, effect and prior. With
+``LATENTMTL_EVERY_CELL=1``, every model goes through them all.
+
 Other tests hold each feature against an independent answer; this one is about their meeting.
 """
 
 import copy
+import os
 import pickle
 from dataclasses import dataclass
 
@@ -40,6 +44,9 @@ LIKELIHOODS = kinds.LIKELIHOODS | {
     "choices": ChoiceLikelihood("own"),
     "zeros": ZeroInflatedLikelihood("poisson", []),
     "dispersion": GaussianLikelihood(dispersion_features=["x"]),
+    "tweedie": "tweedie",
+    "beta": "beta",
+    "weibull": "weibull",
 }
 EFFECTS = {
     "plain": ([], []),
@@ -53,9 +60,15 @@ MODELS = [
     for i, likelihood in enumerate(LIKELIHOODS)
     for j, effect in enumerate(EFFECTS)
 ]
-# A fit on Dask is slow, so each likelihood has one, and the priors and effects take turns.
-ON_DASK = {MODELS[len(EFFECTS) * i + i % 4] for i in range(len(LIKELIHOODS))}
-MODELS += [("normal", "gaussian", form) for form in ("point", "wide", "formula")]
+OTHER_FORMS = [("normal", "gaussian", form) for form in ("point", "wide", "formula")]
+# The models that go through each costly operation.
+TURNS = {
+    "partial_fit": MODELS[::2] + OTHER_FORMS,
+    "warm_start": MODELS[1::2] + OTHER_FORMS,
+    "log_evidence": MODELS[::2] + OTHER_FORMS,
+    "tables": MODELS[1::2] + OTHER_FORMS,
+    "on_dask": [MODELS[len(EFFECTS) * i + i % 4] for i in range(len(LIKELIHOODS))],
+}
 
 POSTERIOR = "needs a posterior, but .* point estimation. Fit it with inference='variational'"
 # The features that meet, the operations, and a pattern for the reason and then the remedy.
@@ -123,6 +136,13 @@ def targets(kind, predictor, rng):
     }
     own["dispersion"] = own["gaussian"]
     own["zeros"] = own["poisson"] * (np.arange(len(noisy)) % 5 > 0)
+    if kind == "tweedie":  # A Poisson number of gamma amounts.
+        root = np.exp(predictor / 2)
+        return rng.gamma(2.0 * rng.poisson(3 * root), root), None
+    if kind == "beta":
+        return rng.beta(20 * expit(predictor) + 0.5, 20 * expit(-predictor) + 0.5), None
+    if kind == "weibull":
+        return np.exp(predictor) * rng.weibull(3, len(predictor)), None
     return (own[kind], None) if kind in own else kinds.draw(kind, predictor, rng)
 
 
@@ -213,6 +233,11 @@ def explain(case, model):
     assert np.corrcoef(own.sum(1), case.truth)[0, 1] > 0.6
 
 
+def score(case, model):
+    X, y = case.late
+    assert model.score(X, y) > model.score(X.assign(x=-X["x"]), y)
+
+
 def on_dask(case, model):
     dask, dd = pytest.importorskip("dask"), pytest.importorskip("dask.dataframe")
     X, y = case.early
@@ -233,6 +258,7 @@ OPERATIONS = [
     log_evidence,
     tables,
     explain,
+    score,
     on_dask,
 ]
 
@@ -244,7 +270,22 @@ def refusal(features, operation):
     return None
 
 
-@pytest.mark.parametrize("features", MODELS, ids="-".join)
+def has_turn(features, operation):
+    if operation not in TURNS or os.environ.get("LATENTMTL_EVERY_CELL"):
+        return True
+    return features in TURNS[operation]
+
+
+@pytest.mark.parametrize("operation", TURNS)
+def test_an_operation_that_takes_turns_meets_every_feature(operation):
+    def served(models):
+        models = [each for each in models if not refusal(each, "fit")]
+        return {name for each in models if not refusal(each, operation) for name in each}
+
+    assert served(TURNS[operation]) >= served(MODELS)
+
+
+@pytest.mark.parametrize("features", MODELS + OTHER_FORMS, ids="-".join)
 def test_each_cell_works_or_is_refused_with_a_remedy(features):
     case = case_of(*features)
     if pattern := refusal(features, "fit"):
@@ -257,5 +298,5 @@ def test_each_cell_works_or_is_refused_with_a_remedy(features):
         if pattern := refusal(features, operation.__name__):
             with pytest.raises((ValueError, TypeError, AttributeError), match=pattern):
                 operation(case, model)
-        elif operation is not on_dask or features in ON_DASK:
+        elif has_turn(features, operation.__name__):
             operation(case, model)

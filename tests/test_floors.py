@@ -26,8 +26,6 @@ from latentmtl import LatentMTL
 from latentmtl.priors import NormalPrior
 from tests.hard_inputs.cases import simulate
 
-pytestmark = pytest.mark.oldest
-
 ROOT = Path(__file__).parents[1]
 PATIENCE = 60  # Seconds. Only a thread that has failed leaves another to wait so long.
 

@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -38,8 +39,16 @@ ROOT = Path(latentmtl.__file__).parent
 FILES = sorted(str(path.relative_to(ROOT)) for path in ROOT.rglob("*.py"))
 
 
+@cache
+def statements(file):
+    """Return a file's imports, wherever they stand, and its classes."""
+    tree = ast.parse((ROOT / file).read_text(encoding="utf-8"))
+    found = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return found, [node.name for node in tree.body if isinstance(node, ast.ClassDef)]
+
+
 def imports(file):
-    for node in ast.walk(ast.parse((ROOT / file).read_text(encoding="utf-8"))):
+    for node in statements(file)[0]:
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -60,8 +69,7 @@ def test_a_part_imports_only_from_below(part):
 
 
 def test_no_two_classes_share_a_name():
-    trees = [ast.parse((ROOT / file).read_text(encoding="utf-8")) for file in FILES]
-    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    names = [name for file in FILES for name in statements(file)[1]]
     assert {name for name in names if names.count(name) > 1} == set()
 
 

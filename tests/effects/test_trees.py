@@ -10,8 +10,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from latentmtl import LatentMTL
 from latentmtl.effects import Boosted, BoostedTrees
 
-pytestmark = pytest.mark.oldest
-
 
 def rows(seed, n_codes):
     """Numbers and codes in turn, of which the last two columns have gaps that matter."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -154,6 +155,7 @@ class _StoryParser(HTMLParser):
             self.stories[-1].text.append(data)
 
 
+@cache  # Both subsets come from the same files, and parsing them all takes seconds.
 def _read_modapte(path: Path) -> list[_Story]:
     parser = _StoryParser()
     parser.feed(path.read_text(encoding="latin-1"))
