@@ -99,8 +99,8 @@ def test_gradient_agrees_with_finite_differences(case, monkeypatch):
 def test_needs_both_the_bottleneck_and_the_prior():
     X, y, X_test, y_test, layer = outlets(300, 10, 20)
     model = network(n_init="auto").fit(X, y)
-    rivals = [network(prior=None, n_init="auto"), LatentMTL(task_column="outlet", random_state=0)]
-    errors = [error(rival.fit(X, y), X_test, y_test) for rival in rivals]
+    others = [network(prior=None, n_init="auto"), LatentMTL(task_column="outlet", random_state=0)]
+    errors = [error(other.fit(X, y), X_test, y_test) for other in others]
 
     # Separate ridge regressions, even with the penalty that suits the test rows best.
     rows, targets, new_rows, new_targets = (
@@ -284,8 +284,8 @@ HARD = {
 @pytest.mark.parametrize("prior", ["normal", None])
 @pytest.mark.parametrize("case", HARD)
 @pytest.mark.filterwarnings("ignore:Each of the 400 tasks has one row")
-def test_hard_inputs_fit(small, case, prior):
-    X, y = HARD[case](*small[1:3])
+def test_hard_inputs_fit(case, prior):
+    X, y = HARD[case](*outlets()[:2])
     model = network(prior=prior, tol=0.1).fit(X, y)
     assert np.isfinite(model.predict_interval(X)).all()
     assert error(model, X, y) <= np.var(y) + 1e-12

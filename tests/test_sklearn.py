@@ -10,7 +10,6 @@ from sklearn import metrics
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.datasets import make_regression
 from sklearn.inspection import permutation_importance
 from sklearn.isotonic import IsotonicRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
@@ -23,7 +22,7 @@ from latentmtl import LatentMTL, UnseenTaskWarning
 from latentmtl.likelihoods import LogisticLikelihood, PoissonLikelihood
 from latentmtl.model_selection import WithinTaskKFold
 from latentmtl.priors import DirichletProcessPrior
-from tests.hard_inputs.cases import LIKELIHOODS, simulate
+from tests.hard_inputs.cases import simulate
 
 CV = WithinTaskKFold(3, task_column="store", random_state=0)
 SCORES = {
@@ -48,37 +47,20 @@ def folds(model, X, y):
         yield clone(model).fit(X.iloc[train], y[train]), test
 
 
-@pytest.fixture
-def valid_check_data(monkeypatch):
-    """Mend a place where scikit-learn's checks break the promises of an estimator's tags."""
-
-    def positive_regression(**arguments):
-        X, y = make_regression(**arguments)
-        return X, np.abs(y)
-
-    def mend(estimator, name):
-        # This check alone ignores the tag positive_only.
-        if name == "check_regressor_multioutput" and estimator.likelihood == "poisson":
-            monkeypatch.setattr(estimator_checks, "make_regression", positive_regression)
-
-    return mend
-
-
 @pytest.mark.filterwarnings("ignore::latentmtl.SingleTaskWarning")
 @pytest.mark.filterwarnings("ignore:These columns are aliased")
 @pytest.mark.parametrize(
     ("estimator", "check"),
     [
         pytest.param(estimator, check, id=f"{likelihood}-{check.func.__name__}")
-        for likelihood in LIKELIHOODS
+        for likelihood in ("gaussian", "logistic")  # likelihoods/ has the checks of other targets.
         for estimator, check in estimator_checks.estimator_checks_generator(
             LatentMTL(likelihood=likelihood)
         )
     ],
 )
-def test_estimator_checks(estimator, check, valid_check_data, monkeypatch):
+def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Without it, one check skips itself.
-    valid_check_data(estimator, check.func.__name__)
     check(estimator)
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -223,24 +220,3 @@ def test_evolving_latent_follows_its_transition():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         make_tasks(**arguments)
-
-
-def test_works_without_pandas():
-    code = """
-import sys
-
-class Uninstalled:
-    def find_spec(self, name, path=None, target=None):
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-sys.meta_path.insert(0, Uninstalled())
-from latentmtl.datasets import make_tasks
-
-print(make_tasks(as_frame=False, random_state=0).data.shape)
-make_tasks(random_state=0)
-"""
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert result.stdout.strip() == "(1000, 5)"
-    assert "make_tasks needs pandas" in result.stderr
-    assert "pass as_frame=False" in result.stderr

@@ -25,7 +25,7 @@ def positive_regression(**arguments):
     ("estimator", "check"),
     [
         pytest.param(estimator, check, id=f"{likelihood}-{check.func.__name__}")
-        for likelihood in ("negative_binomial", "student_t", "gamma", "ordinal")
+        for likelihood in ("poisson", "negative_binomial", "student_t", "gamma", "ordinal")
         for estimator, check in estimator_checks.estimator_checks_generator(
             LatentMTL(0, likelihood=likelihood)
         )

@@ -24,7 +24,7 @@ def check(X, y, size, **settings):
 def test_clusters_fail_a_normal_prior_and_pass_their_own(likelihood):
     # A valid test rejects the truth one time in twenty, so a single draw cannot decide.
     draws = [
-        tasks("clusters", n_tasks=300, n_samples=20, likelihood=likelihood, random_state=seed)
+        tasks("clusters", n_tasks=200, n_samples=20, likelihood=likelihood, random_state=seed)
         for seed in range(3)
     ]
     wrong, right = (

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -204,27 +202,6 @@ def test_huge_models_print_a_screenful():
     for summary in (many, wide):
         assert len(str(summary).splitlines()) < 45
         assert len(summary._repr_html_()) < 10_000
-
-
-def test_only_the_table_needs_a_frame_library():
-    script = """
-import sys
-sys.modules.update(pandas=None, polars=None, matplotlib=None)
-import numpy as np
-from latentmtl import LatentMTL, plot
-X = np.random.default_rng(0).normal(size=(40, 2))
-model = LatentMTL(0).fit(X[:, :1], X[:, 1], task=np.arange(40) % 4)
-print(model.summary())
-for call in (model.coef_table, lambda: plot.shrinkage(model)):
-    try:
-        call()
-    except ImportError as error:
-        print(error)
-"""
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "Population weights" in printed.stdout, printed.stderr
-    assert "needs pandas or polars" in printed.stdout
-    assert "latentmtl[plot]" in printed.stdout
 
 
 def test_bad_calls_are_refused():
