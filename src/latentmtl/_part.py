@@ -1,16 +1,18 @@
 """The base of priors, likelihoods, effects and settings, which may be saved on their own."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
+_signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
 
-@cache
+
 def default_arguments(cls: type) -> dict[str, Any]:
     """Return the arguments' defaults, which stand in for those added since an object was saved."""
-    arguments = inspect.signature(cls).parameters.values()
+    arguments = _signature(cls).parameters.values()
     return {each.name: each.default for each in arguments if each.default is not each.empty}
 
 

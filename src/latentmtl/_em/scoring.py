@@ -40,7 +40,7 @@ def can_score(problem: Problem, state: State) -> bool:
     is_gaussian = problem.term.log_noise_slope(state.likelihood, state.likelihood) is not None
     has_plain_prior = problem.is_normal(state) and not problem.loadings_prior.l1
     has_independent_tasks = not problem.layout.has_effects and problem.restriction is None
-    return is_gaussian and has_plain_prior and has_independent_tasks and problem.varying.any()
+    return is_gaussian and has_plain_prior and has_independent_tasks and any(problem.varying)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Expansion:
         factor = normal_factor(state, problem.varying, known.shape[1])
         covariance, size = factor @ factor.T, len(factor)
         # Triangular, so that it has no more columns than there are weights that vary.
-        root = np.linalg.qr(factor[problem.varying].T, mode="r").T
+        root = np.linalg.qr(factor[problem.varying].T).R.T
         marginal = WeightMarginal.of_evidence(evidence, root, problem.varying)
         extended = with_constant(state.loadings[:, : known.shape[1]])
 

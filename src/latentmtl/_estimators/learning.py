@@ -84,7 +84,7 @@ def learn(
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
         if series is None:
-            steps = _Steps(schema, place, names, estimator.inference, subset, rng, report)
+            steps = _FitSettings(schema, place, names, estimator.inference, subset, rng, report)
             fit = partial(steps.fit, specification)
             schema, source, model = without_gross_errors(fit, source, specification)
         else:  # Its filter finds its own outliers.
@@ -99,7 +99,7 @@ def learn(
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _FitSettings:
     """What stays the same when a fit is made again, on fewer rows or under a wider likelihood."""
 
     schema: Schema

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from latentmtl._numerics.linalg import apply, dot, invert, outer, transpose
+from latentmtl._numerics.linalg import apply, dot, invert, outer
 from latentmtl._typing import Array
 
 
@@ -168,10 +168,6 @@ class Regressors:
         result = outer(self.mean, self.mean)
         result[:, self.n_known :, self.n_known :] += self.covariance
         return result
-
-    def spread(self, gain: Array) -> Array:
-        """Return the covariance of ``gain @ s``, given a matrix for each task."""
-        return gain @ self.covariance @ transpose(gain)
 
 
 def fix_known(quadratic: Array, known: Array) -> tuple[Array, Array, Array]:

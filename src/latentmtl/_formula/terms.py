@@ -35,7 +35,7 @@ def is_bar(node: Node) -> bool:
 
 def expand(node: Node, steps_so_far: int = 0) -> Terms:
     """Multiply out one side of a formula, or of a bar."""
-    state = _Expansion(steps_so_far)
+    state = _TermExpansion(steps_so_far)
     terms = sorted(state.terms(node).values(), key=len)
     return Terms(
         node.text,
@@ -50,7 +50,7 @@ def expand(node: Node, steps_so_far: int = 0) -> Terms:
 
 
 @dataclass
-class _Expansion:
+class _TermExpansion:
     n_steps: int
     has_intercept: bool = True
     variables: dict[str, Node] = field(default_factory=dict)

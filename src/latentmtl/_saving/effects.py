@@ -44,7 +44,7 @@ def read_reader(saved: Saved) -> EffectReader:
         levels,
         dict(saved["kinds"]),
         saved["n_blocks"],
-        dict(saved.get("date_orders", ())),
+        dict(saved["date_orders"]),
     )
 
 
@@ -103,7 +103,7 @@ def read_effects(saved: Saved, copies: int) -> FittedEffects:
         levels_of(level if time is None else level + 1j * time, n_terms, covariance_type, copies)
         for level, time, n_terms, covariance_type in saved["levels"]
     )
-    known, kept = expanded(saved["known"]), saved.get("covariances")
+    known, kept = expanded(saved["known"]), saved["covariances"]
     sizes = [len(known), *map(len, levels)]
     cells = {
         (a, b): Cells(task, first, second, (sizes[0], sizes[a], sizes[b]))
@@ -114,7 +114,7 @@ def read_effects(saved: Saved, copies: int) -> FittedEffects:
         WeightEvidence(matrix, layout=layout, sums=dict(zip(cells, sums, strict=True)))
         for matrix, sums in saved["evidence"] or [(np.zeros((0, 0, 0)), [])]
     ]
-    if (pooled := saved.get("level_sums")) is not None:
+    if (pooled := saved["level_sums"]) is not None:
         shared = pooled["pooled_features"], pooled["task_weights"], expanded(pooled["task_sizes"])
         for j, branch in enumerate(pooled["branches"]):
             blocks = {b: BlockSums(x, level, expanded(task)) for b, x, level, task in branch}

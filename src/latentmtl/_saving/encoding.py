@@ -31,7 +31,7 @@ def read_encoding(saved: Saved | None) -> Encoding | None:
     if saved is None:
         return None
     names, means, raw = saved["names"], saved["means"], dict[int, RawColumn]()
-    orders = dict(saved.get("date_orders", ()))
+    orders = dict(saved["date_orders"])
     for j, kind, n_gaps in saved["amounts"]:
         raw[j] = AmountColumn(names[j], kind, float(means[j]), n_gaps, orders.get(j))
     for j, levels, has_base in saved["levels"]:
@@ -42,6 +42,6 @@ def read_encoding(saved: Saved | None) -> Encoding | None:
         raw=dict(sorted(raw.items())),
         has_constant=saved["has_constant"],
         grouped={name: LevelColumn(name, tuple(own), False) for name, own in saved["grouped"]},
-        names_groups=saved.get("names_groups", True),
+        names_groups=saved["names_groups"],
         resemblances=dict(saved["resemblances"]),
     )

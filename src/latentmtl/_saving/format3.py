@@ -70,7 +70,7 @@ def _schema(saved: Saved) -> Schema:
             feature_names=columns["feature_names"],
             encoding=read_encoding(columns["encoding"]),
             task_encoding=read_encoding(columns["task_encoding"]),
-            weight_unit=columns.get("weight_unit", 1.0),
+            weight_unit=columns["weight_unit"],
         ),
         layout=saved["layout"],
         tasks=TaskIndex(
@@ -82,14 +82,14 @@ def _schema(saved: Saved) -> Schema:
                 origin=timeline["origin"],
                 step=timeline["step"],
                 categories=timeline["categories"],
-                code=timeline.get("code"),
+                code=timeline["code"],
             ),
         ),
         classes=saved["classes"],
         task_feature_origin=saved["descriptor_origin"],
         task_feature_factor=saved["descriptor_factor"],
         warnings=saved["warnings"],
-        transform=saved.get("transform") and BoxCox(*saved["transform"]),
+        transform=saved["transform"] and BoxCox(*saved["transform"]),
         effects=tuple(map(read_reader, saved["effects"])),
         offset_reader=saved["offset_reader"] and OffsetReader(*saved["offset_reader"]),
     )
@@ -105,9 +105,9 @@ def _variational_model(saved: Saved) -> VariationalModel:
         store=TaskStore.of(states),
         effects=effects
         and replace(effects, units=population.own_units(states.statistics, states.noise)),
-        as_fitted=read_figures(figures) if (figures := saved.get("as_fitted")) else None,
-        is_compact=saved.get("is_compact", False),
-        series=saved.get("series") and read_series(saved["series"], population.likelihood),
+        as_fitted=saved["as_fitted"] and read_figures(saved["as_fitted"]),
+        is_compact=saved["is_compact"],
+        series=saved["series"] and read_series(saved["series"], population.likelihood),
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(
@@ -120,7 +120,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             n_fitted=history["n_fitted"],
             n_summed=history["n_summed"],
             origin=history["origin"],
-            sums=history["sums"][-4:],  # Format 2 had a row before those.
+            sums=history["sums"],
             parameter_sums=history["parameter_sums"],
         ),
         record=FitRecord(
@@ -131,9 +131,9 @@ def _variational_model(saved: Saved) -> VariationalModel:
             n_tasks=record["n_tasks"],
             warnings=record["warnings"],
             candidates=record["candidates"],
-            log_jacobian=record.get("log_jacobian", 0.0),
-            error_limit=record.get("error_limit", float("inf")),
-            set_aside=SetAside(*record["set_aside"]) if record.get("set_aside") else None,
+            log_jacobian=record["log_jacobian"],
+            error_limit=record["error_limit"],
+            set_aside=record["set_aside"] and SetAside(*record["set_aside"]),
             details=FitDetails(
                 is_restricted=record["is_restricted"],
                 free=record["free"],
@@ -180,12 +180,12 @@ def _population(saved: Saved) -> Population:
             on_task_features=centring["on_task_features"],
             error=centring["error"],
         ),
-        omitted_variances=saved.get("omitted_variances"),
+        omitted_variances=saved["omitted_variances"],
         dispersion=saved["dispersion"],
         new_task_correction=saved["new_task_correction"],
-        rate_ceiling=(ceiling := saved.get("rate_ceiling"))
+        rate_ceiling=(ceiling := saved["rate_ceiling"])
         and RateCeiling(top=ceiling["top"], centre=ceiling["centre"], reach=ceiling["reach"]),
-        scales=saved.get("scales") and read_scales(saved["scales"]),
+        scales=saved["scales"] and read_scales(saved["scales"]),
     )
 
 
@@ -250,7 +250,7 @@ def _point_model(saved: Saved) -> PlugInModel:
             center=point["center"],
             scale=point["scale"],
             curvature=point["curvature"],
-            sharing=point.get("sharing", "correlation" if calibration else "joint"),
+            sharing=point["sharing"],
             calibration=calibration
             and Calibration(
                 slope_gain=calibration["slope_gain"],

@@ -39,5 +39,5 @@ def read_scales(saved: Saved) -> ScalePrior:
         exact_noise=saved["exact_noise"],
         mean_size=saved["mean_size"],
         size_variance=saved["size_variance"],
-        are_known=saved.get("are_known", False),
+        are_known=saved["are_known"],
     )

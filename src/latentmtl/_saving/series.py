@@ -191,7 +191,7 @@ def _read_block(saved: Saved) -> Block:
     dynamics = None
     if saved["processes"]:
         own, shared, slopes = (Process(*each) for each in saved["processes"])
-        dynamics = Dynamics(own, shared, slopes, saved["has_level"], saved.get("trend_share", 1.0))
+        dynamics = Dynamics(own, shared, slopes, saved["has_level"], saved["trend_share"])
     names = ("design", "level", "per_task", "time", "covariance_type")
     return Block(**{name: saved[name] for name in names}, dynamics=dynamics)
 

@@ -204,11 +204,6 @@ class WeightPosterior:
         """The mean of g, of shape (K, D)."""
         return self._scores[0]
 
-    @property
-    def score_gain(self) -> Array:
-        """The slope of g in s, of shape (K, D, H)."""
-        return self._scores[1]
-
     def _arguments(self, block: slice) -> tuple[Array, ...]:
         """Return what defines some tasks' posteriors, as the kernels take it."""
         marginal, t = self.marginal, self.regressors

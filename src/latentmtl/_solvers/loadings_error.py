@@ -74,11 +74,6 @@ class LoadingsError:
         return cls(branch.evidence, branch.factor, known, loadings.free, root, response @ root)
 
     @property
-    def covariance(self) -> Array:
-        """That of the free loadings."""
-        return self.root @ self.root.T
-
-    @property
     def log_volume(self) -> float:
         """What integrating the loadings out adds to the log-likelihood at their best values."""
         return float(np.linalg.slogdet(np.sqrt(2 * np.pi) * self.root)[1])
