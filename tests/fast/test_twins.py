@@ -58,6 +58,7 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     cases = {  # The inputs, and the shapes of the outputs.
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
+        "cholesky_roots": ([covariance], [square]),
         "sandwiches": ([covariance, draw(size, order)], [among]),
         "listed_products": (
             [

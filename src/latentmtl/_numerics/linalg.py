@@ -165,6 +165,12 @@ def inverses(matrices: Array, out: Array, log_determinant: Array) -> None:
     mirror(gram(root, out=out))
 
 
+@twin(are_small)
+def cholesky_roots(matrices: Array, out: Array) -> None:
+    """Write lower Cholesky factors. An indefinite matrix gives NaN, or raises ``LinAlgError``."""
+    out[:] = np.linalg.cholesky(matrices)
+
+
 def cholesky(matrix: Array) -> Array:
     """Do as ``np.linalg.cholesky`` does for one matrix, with a tenth of the overhead."""
     factor, failed = lapack.dpotrf(matrix, lower=True)

@@ -13,7 +13,7 @@ from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.compiled import are_small, kernels
+from latentmtl._numerics.compiled import fill_vectors, kernels
 from latentmtl._numerics.linalg import (
     diagonal,
     packed,
@@ -244,7 +244,7 @@ class WeightPosterior:
     def mean(self) -> Array:
         if "mean" in self._by_products:
             return self._by_products["mean"]
-        if are_small(self.marginal.evidence.matrix) and kernels():  # They find both in one pass.
+        if fill_vectors(self.marginal.evidence.matrix) and kernels():  # They find both at once.
             return self._moments[0]
         return self.regressors.mean @ self.loadings.T + self.score @ self._psi
 

@@ -7,7 +7,7 @@ given t. ``regressors`` is the mean of t, and ``latent`` the covariance of its l
 
 import numpy as np
 
-from latentmtl._numerics.compiled import are_small, twin
+from latentmtl._numerics.compiled import are_small, fill_vectors, twin
 from latentmtl._numerics.linalg import (
     apply,
     diagonal,
@@ -30,7 +30,7 @@ def with_constant(loadings: Array) -> Array:
     return result
 
 
-@twin(are_small)
+@twin(fill_vectors)
 def integrate(
     matrix: Array,
     scale: Array | float,
@@ -73,7 +73,7 @@ def _inflated(covariance: Array, inflation: float) -> Array:
     return covariance + inflation * (covariance @ covariance) if inflation else covariance
 
 
-@twin(are_small)
+@twin(fill_vectors)
 def posterior_moments(
     marginal: Array,
     spread: Array,

@@ -24,23 +24,30 @@ class ChoiceBlock:
     places: Array  # rows of X
     design: Array  # (k, n, m, D)
 
-    def utilities_at(self, weights: Array) -> Array:
+    @property
+    def taken(self) -> Array:
+        return np.zeros(self.design.shape[2])  # In training rows, it is the reference.
+
+    def _utilities_at(self, weights: Array) -> Array:
+        """Take S sets of weights, (k, D, S), to utilities, (k, n, m, S), without the offset."""
         stacked = self.design.reshape(len(self.tasks), -1, self.design.shape[-1])
         return (stacked @ weights).reshape(*self.design.shape[:-1], -1)
 
     def utilities(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
         n_others, n_weights = self.design.shape[-2:]
         if n_others > n_weights:  # The weights then span fewer dimensions than the utilities.
-            root = self.utilities_at(square_root(covariance))
+            root = self._utilities_at(square_root(covariance))
         else:
-            root = covariance_root(self.utilities_at(covariance) @ self.design.swapaxes(-1, -2))
-        return self.utilities_at(mean[..., None])[..., 0], root
+            root = covariance_root(self._utilities_at(covariance) @ self.design.swapaxes(-1, -2))
+        return self._utilities_at(mean[..., None])[..., 0], root
 
-    def in_weights(self, curvature: Array, shift: Array) -> tuple[Array, Array]:
+    def in_weights(self, curvature: Array, slope: Array) -> tuple[Array, Array]:
         n_tasks, n_weights = len(self.tasks), self.design.shape[-1]
         stacked = self.design.reshape(n_tasks, -1, n_weights)
-        weighted = (curvature @ self.design).reshape(stacked.shape)
-        return stacked.swapaxes(1, 2) @ weighted, (shift.reshape(n_tasks, 1, -1) @ stacked)[:, 0]
+        share = self.sample_weight[..., None]
+        weighted = (curvature * share[..., None] @ self.design).reshape(stacked.shape)
+        slope = (slope * share).reshape(n_tasks, 1, -1)
+        return stacked.swapaxes(1, 2) @ weighted, (slope @ stacked)[:, 0]
 
 
 def situations_by_size(situation: Array, y: Array, keys: Sequence[Array]) -> list[Array]:

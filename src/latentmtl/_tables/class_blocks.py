@@ -1,66 +1,78 @@
 """Situations whose alternatives are classes, with weights laid out as in ``ClassScaling``."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from latentmtl._numerics.batches import batches
-from latentmtl._numerics.linalg import apply, outer, transpose
+from latentmtl._numerics.linalg import outer, transpose
 from latentmtl._numerics.threads import BLOCK_SIZE
 from latentmtl._rows.class_scaling import ClassScaling
 from latentmtl._rows.rows import Rows
-from latentmtl._tables.situations import SituationBlock, covariance_root, padded_weights
+from latentmtl._tables.situations import (
+    SituationBlock,
+    covariance_root,
+    from_reference,
+    padded_weights,
+)
 from latentmtl._typing import Array
 
 
 @dataclass(frozen=True)
 class ClassBlock:
-    """A ``SituationBlock`` that holds one standardised row for all of a situation's classes."""
+    """A ``SituationBlock`` that holds one standardised row for all of a situation's classes.
+
+    The first class is every row's reference, so the contrasts are taken once for each task.
+    """
 
     tasks: Array
     sample_weight: Array
     observation: Array  # (k, n)
-    classes: Array  # (k, n, C) with the reference first
+    taken: Array  # (k, n, C - 1)
     design: Array  # (k, n, P) for P weights in each class
 
     @property
     def offset(self) -> Array:
-        return np.zeros(self.classes[..., 1:].shape)
+        return np.zeros(self.taken.shape)
 
     @property
     def places(self) -> Array:
-        return self.observation[..., None] * self.classes.shape[-1] + self.classes
+        n_classes = self.taken.shape[-1] + 1
+        return self.observation[..., None] * n_classes + np.arange(n_classes)
 
-    @cached_property
-    def _contrasts(self) -> Array:
-        """Return the matrices, (k, n, C - 1, C), that measure classes from the reference."""
-        indicators = np.eye(self.classes.shape[-1])[self.classes]
-        return indicators[..., 1:, :] - indicators[..., :1, :]
-
-    def utilities_at(self, weights: Array) -> Array:
-        k, _, width = self.design.shape
-        by_class = self.design @ weights.reshape(k, width, -1)
-        return self._contrasts @ by_class.reshape(*self.classes.shape, -1)
+    @property
+    def _has_few_weights(self) -> bool:
+        """Whether a row's products of two columns are fewer than of a column and two classes."""
+        return bool(self.design.shape[-1] <= self.taken.shape[-1] ** 2)
 
     def utilities(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
-        (k, n, width), n_classes = self.design.shape, self.classes.shape[-1]
-        # With both classes on the last axis, the loops over them are long ones.
-        by_weights = covariance.reshape(k, width, n_classes, width, n_classes).swapaxes(2, 3)
-        half = (self.design @ by_weights.reshape(k, width, -1)).reshape(k, n, width, -1)
-        among = (self.design[:, :, None] @ half).reshape(k, n, n_classes, n_classes)
-        contrasts = self._contrasts
-        root = covariance_root(contrasts @ among @ transpose(contrasts))
-        return self.utilities_at(mean[..., None])[..., 0], root
+        (k, n, width), size = self.design.shape, self.taken.shape[-1]
+        # With both classes on the last axes, the loops over them are long ones.
+        pairs = covariance.reshape(k, width, size + 1, width, size + 1).swapaxes(2, 3)
+        pairs = pairs[..., 1:, :] - pairs[..., :1, :]
+        pairs = pairs[..., 1:] - pairs[..., :1]
+        if self._has_few_weights:
+            among = outer(self.design, self.design).reshape(k, n, -1) @ pairs.reshape(
+                k, -1, size**2
+            )
+        else:
+            half = (self.design @ pairs.reshape(k, width, -1)).reshape(k, n, width, -1)
+            among = self.design[:, :, None] @ half
+        by_class = mean.reshape(k, width, -1)
+        root = covariance_root(among.reshape(k, n, size, size))
+        return self.design @ (by_class[..., 1:] - by_class[..., :1]), root
 
-    def in_weights(self, curvature: Array, shift: Array) -> tuple[Array, Array]:
-        (k, n, width), contrasts = self.design.shape, self._contrasts
-        back, columns, n_classes = transpose(contrasts), transpose(self.design), contrasts.shape[-1]
-        among = (back @ curvature @ contrasts).reshape(k, n, -1)
-        by_weights = columns @ outer(self.design, among).reshape(k, n, -1)
-        precision = by_weights.reshape(k, width, width, n_classes, n_classes).swapaxes(2, 3)
-        linear = (columns @ apply(back, shift)).reshape(k, -1)
-        return precision.reshape(k, linear.shape[1], linear.shape[1]), linear
+    def in_weights(self, curvature: Array, slope: Array) -> tuple[Array, Array]:
+        (k, n, width), size = self.design.shape, self.taken.shape[-1]
+        weighted, flat = self.design * self.sample_weight[..., None], curvature.reshape(k, n, -1)
+        if self._has_few_weights:
+            pairs = transpose(outer(weighted, self.design).reshape(k, n, -1)) @ flat
+        else:
+            pairs = transpose(weighted) @ outer(self.design, flat).reshape(k, n, -1)
+        contrast = from_reference(size + 1)
+        pairs = contrast.T @ pairs.reshape(k, width, width, size, size) @ contrast
+        slope = (transpose(weighted) @ slope @ contrast).reshape(k, -1)
+        return pairs.swapaxes(2, 3).reshape(k, slope.shape[1], -1), slope
 
 
 def class_orders(n_classes: int) -> Array:
@@ -69,10 +81,10 @@ def class_orders(n_classes: int) -> Array:
 
 
 def class_blocks(rows: Rows, scaling: ClassScaling) -> list[SituationBlock]:
-    """Lay out the observations. The class in y is each one's reference."""
+    """Lay out the observations."""
     (long, row), n_classes = rows.by_observation(), scaling.n_classes
-    task, width = long.observations()[1], n_classes * scaling.n_weights
-    orders = class_orders(n_classes)
+    task, n_columns = long.observations()[1], scaling.of_one_class.n_weights
+    width = n_classes**2 + n_columns * min(n_columns, n_classes**2)
     result: list[SituationBlock] = []
     for batch in batches(task, rows.n_tasks, width, max(1, BLOCK_SIZE // width)):
         design = scaling.of_one_class.design(rows.X[row[batch.index].ravel()])
@@ -80,7 +92,7 @@ def class_blocks(rows: Rows, scaling: ClassScaling) -> list[SituationBlock]:
             batch.tasks,
             padded_weights(batch, long, batch.index),
             batch.index,
-            orders[long.y[batch.index].astype(np.intp)],
+            long.y[batch.index][..., None] == np.arange(1, n_classes),
             design.reshape(*batch.index.shape, design.shape[1]),
         )
         result.append(block)

@@ -2,8 +2,8 @@
 
 In a *situation* one of several *alternatives* is taken: a product from a shelf, or a class from
 all the classes. Only differences between their predictors, the *utilities*, matter. So one
-alternative is the *reference*, and the m others are measured from it. In training rows the
-reference is the one that was taken.
+alternative is the *reference*, and the m others are measured from it. The likelihood gives the
+reference's log-probability. That of another alternative is larger by its utility.
 
 The function that a table sums gets the utilities' mean, of shape (..., m), and a root of their
 covariance, (..., m, r). Its slope has the shape (..., m), and its curvature (..., m, m).
@@ -19,7 +19,7 @@ from latentmtl._evidence.interface import RowFunction, RowSums
 from latentmtl._evidence.moments import WeightMoments
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.batches import Batch
-from latentmtl._numerics.linalg import apply, diagonal, dot
+from latentmtl._numerics.linalg import apply, cholesky_roots, diagonal, dot
 from latentmtl._numerics.threads import map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
@@ -45,14 +45,15 @@ class SituationBlock(Protocol):
     def places(self) -> Array:
         """Where each alternative's prediction belongs, of shape (k, n, 1 + m), reference first."""
 
-    def utilities_at(self, weights: Array) -> Array:
-        """Take S sets of weights, (k, D, S), to utilities, (k, n, m, S), without the offset."""
+    @property
+    def taken(self) -> Array:
+        """Marks which other alternative was taken, if any. It broadcasts to (k, n, m)."""
 
     def utilities(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
         """Return the utilities' mean and root under these k tasks' weights, without the offset."""
 
-    def in_weights(self, curvature: Array, shift: Array) -> tuple[Array, Array]:
-        """Sum each task's quadratics in the utilities into A and b of one in its weights."""
+    def in_weights(self, curvature: Array, slope: Array) -> tuple[Array, Array]:
+        """Sum each task's derivatives in the utilities, weighted, into those in its weights."""
 
 
 def padded_weights(batch: Batch, rows: Rows, index: Array) -> Array:
@@ -65,7 +66,9 @@ def covariance_root(covariance: Array) -> Array:
     """Return Cholesky factors, also where alternatives are alike. The input is overwritten."""
     variances = diagonal(covariance)
     variances += 1e-10 * np.abs(variances).max(-1, keepdims=True) + 1e-14
-    return np.linalg.cholesky(covariance)
+    root, stacked = np.empty(covariance.shape), (-1, *covariance.shape[-2:])
+    cholesky_roots(covariance.reshape(stacked), root.reshape(stacked))
+    return root
 
 
 def from_reference(size: int) -> Array:
@@ -111,15 +114,17 @@ class SituationTable:
             weights, covariance = posterior.mean, posterior.covariance
 
         def work(block: SituationBlock) -> Array:
-            mean, root = block.utilities(weights[block.tasks], covariance[block.tasks])
-            curvature, shift, constant = situation_quadratics(
-                function, mean, root, block.offset, block.sample_weight
-            )
-            precision, shift = block.in_weights(curvature, shift)
-            summed = np.empty((len(shift), size + 1, size + 1))
-            summed[:, :-1, :-1] = precision
-            summed[:, -1, :-1] = summed[:, :-1, -1] = -shift
-            summed[:, -1, -1] = -2 * constant.sum(1)
+            own, spread = weights[block.tasks], covariance[block.tasks]
+            mean, root = block.utilities(own, spread)
+            value, slope, curvature, _ = function(np.ones(1), mean + block.offset, root, {})
+            value = dot(value + dot(mean, block.taken), block.sample_weight)
+            curvature, slope = block.in_weights(curvature, slope + block.taken)
+            # As in ``row_quadratics``, but for all of a task's situations at once.
+            at_mean, summed = apply(curvature, own), np.empty((len(own), size + 1, size + 1))
+            summed[:, :-1, :-1] = curvature
+            summed[:, -1, :-1] = summed[:, :-1, -1] = -(slope + at_mean)
+            summed[:, -1, -1] = dot(own, 2 * slope + at_mean) - 2 * value
+            summed[:, -1, -1] -= np.einsum("kij,kij->k", curvature, spread)
             return summed
 
         matrix = np.zeros((n_tasks, size + 1, size + 1))

@@ -87,3 +87,9 @@ def are_small(matrices: Any) -> bool:
     """Say whether a stack of matrices is best worked on side by side, in vector registers."""
     count, order = matrices.shape[:2]
     return bool(order <= (MAX_ORDER if count > 2 else MAX_ORDER // 4))
+
+
+def fill_vectors(matrices: Any) -> bool:
+    """Say the same of a kernel that skips the zeros in Psi's root, and so pays for larger ones."""
+    count, order = matrices.shape[:2]
+    return are_small(matrices) or bool(count >= 6 and order <= 2 * MAX_ORDER)

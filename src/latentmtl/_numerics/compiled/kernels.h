@@ -1,8 +1,8 @@
 /* All kernels, for vectors of LANES floats, in a table called TABLE. */
 
 #include "lanes.h"
-#include "matrices.h"
 #include "views.h"
+#include "matrices.h"
 #include "products.h"
 #include "tasks.h"
 #include "rows.h"
@@ -17,6 +17,7 @@
 const Kernel TABLE[] = {
     KERNEL(inverse_roots, FACTORISE),
     KERNEL(inverses, FACTORISE),
+    KERNEL(cholesky_roots, CHOLESKY_ROOTS),
     KERNEL(sandwiches, SANDWICHES),
     KERNEL(listed_products, LISTED_PRODUCTS),
     KERNEL(integrate, INTEGRATE),

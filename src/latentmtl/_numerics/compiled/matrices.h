@@ -57,6 +57,24 @@ static Outcome factorise(Call *call, int wants_inverse) {
 static Outcome inverse_roots(Call *call) { return factorise(call, 0); }
 static Outcome inverses(Call *call) { return factorise(call, 1); }
 
+#define CHOLESKY_ROOTS "KVV >KVV"
+static Outcome cholesky_roots(Call *call) {
+    Index order = SIZE('V');
+    View square = view_of(order, order), root = square;
+    ALLOCATE(NEED(square), NEED(root));
+    EACH_GROUP(first, used, SIZE('K')) {
+        READ(square, 0);
+        EACH(i, order) { /* The upper triangle becomes the root's transpose, row by row. */
+            Lanes *row = &AT(square, i, i), *above = &AT(square, 0, i);
+            add_products(row, order - i, -1.0, above, order, above, order, i);
+            Lanes inverse = 1.0 / square_root(row[0]);
+            EACH(j, order - i) AT(root, i + j, i) = row[j] *= inverse;
+        }
+        WRITE(1, root);
+    }
+    return DONE;
+}
+
 #define SANDWICHES "KSS ST >KTT"
 static Outcome sandwiches(Call *call) {
     Index size = SIZE('S'), width = SIZE('T');

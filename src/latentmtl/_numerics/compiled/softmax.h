@@ -24,7 +24,12 @@ static Outcome softmax_terms(Call *call) {
     double *value = ARGUMENT(3), *shares = ARGUMENT(4), *curvature = ARGUMENT(5);
     double each = 0.5 / SIZE('H');
     Lanes *draws, *spread, *others, *sums;
-    ALLOCATE({&draws, rank * n_half}, {&spread, n_half}, {&others, n_vectors * size}, {&sums, size});
+    View products = view_of(size, size);
+    ALLOCATE(
+        {&draws, rank * n_half}, {&spread, n_half}, {&others, n_vectors * size}, {&sums, size},
+        NEED(products)
+    );
+    View by_draw = {others, n_vectors, size, size, 1};
     EACH(v, rank * n_half) draws[v] = load((double *)ARGUMENT(2) + v * LANES);
     EACH(n, SIZE('N')) {
         const double *mean = (double *)ARGUMENT(0) + n * size;
@@ -55,10 +60,9 @@ static Outcome softmax_terms(Call *call) {
         value[n] = -each * total(log_totals);
         EACH(i, size) shares[n * size + i] = each * total(sums[i]);
         double *matrix = curvature + n * size * size;
+        find_product(products, ZEROS, -each, flipped(by_draw), by_draw, 1);
         EACH(i, size) {
-            clear(sums, i + 1);
-            add_products(sums, i + 1, -each, others + i, size, others, size, n_vectors);
-            EACH(j, i + 1) matrix[i * size + j] = matrix[j * size + i] = total(sums[j]);
+            EACH(j, i + 1) matrix[i * size + j] = matrix[j * size + i] = total(AT(products, i, j));
             matrix[i * size + i] += shares[n * size + i];
         }
     }
