@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from latentmtl._evidence.interface import with_task_numbers
 from latentmtl._evidence.layout import Layout
-from latentmtl._model.effects import on_coefficients
+from latentmtl._numerics.batches import Batch, batches
 from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling
@@ -102,33 +101,54 @@ class _Evaluation:
         parts = self.layout.parts(self.effects, self.effect_means, of_effects, codes[task])
         offset = np.reshape(sum(parts, scaling.offset(rows.offset)), (-1, 1))
 
-        # Both matrices have a row for each linear predictor. The design has a column for each
-        # weight of each task, so that one product gives all predictors at all sets of weights.
-        in_task = sparse.csr_array(
-            (np.ones(len(task)), task, np.arange(len(task) + 1)), (len(task), count)
-        )
-        design = on_coefficients(in_task, scaling.design(rows.X) - centres[task])
-        by_task, by_weight, flat = in_task.T, design.T, weights.reshape(count * size, n_sets)
+        design = scaling.design(rows.X) - centres[task]
         rows = replace(rows, columns=with_task_numbers(rows.columns, codes[task]))
-        designs = row_designs(self.likelihoods[0].with_columns(rows.columns))
-        by_parameter = [
-            on_coefficients(in_task, np.broadcast_to(each, (len(task), each.shape[-1]))).T
-            for each in designs
+        in_parameters = [
+            np.broadcast_to(each, (len(task), each.shape[-1]))
+            for each in row_designs(self.likelihoods[0].with_columns(rows.columns))
         ]
+        groups = list(batches(task, count, 0))
+        by_task, by_weight, *by_parameter = (
+            _TaskColumns(groups, each, count)
+            for each in (np.ones((len(task), 1)), design, *in_parameters)
+        )
         own = [StandardisedLikelihood(each, scaling.y_scale) for each in self.likelihoods]
         first, *moved = (self.predictors.log_density(each, rows) for each in own)
 
         def work(sets: slice) -> None:
-            predictor = design @ flat[:, sets] + offset
+            predictor = by_weight.times(weights[..., sets]) + offset
             value, slope = first(predictor)
-            values[:, sets] = by_task @ value
-            slopes[:, :size, sets] = (by_weight @ slope).reshape(count, size, -1)
-            in_parameters = [
-                (summing @ (other(predictor)[0] - value)).reshape(count, -1, value.shape[1]) / _STEP
-                for other, summing in zip(moved, by_parameter, strict=True)
+            values[:, sets] = by_task.transpose_times(value)[:, 0]
+            of_parameters = [
+                columns.transpose_times(other(predictor)[0] - value) / _STEP
+                for other, columns in zip(moved, by_parameter, strict=True)
             ]
-            if in_parameters:
-                slopes[:, size:, sets] = np.concatenate(in_parameters, axis=1)
+            np.concatenate([by_weight.transpose_times(slope), *of_parameters], 1, slopes[..., sets])
 
         run_blocks(work, blocks(n_sets, len(task)))
         return values, slopes
+
+
+class _TaskColumns:
+    """A matrix with a row for each linear predictor, in which every task has its own columns."""
+
+    def __init__(self, groups: list[Batch], matrix: Array, n_tasks: int) -> None:
+        self._groups, self._shape, self._n_tasks = groups, matrix.shape, n_tasks
+        self._parts = [matrix.take(each.index, axis=0) for each in groups]
+        for each, part in zip(groups, self._parts, strict=True):
+            if each.filled is not None:
+                part[~each.filled] = 0.0
+
+    def times(self, weights: Array) -> Array:
+        """Take S sets of weights for each task, (k, D, S), to the predictors, (n, S)."""
+        result = np.empty((self._shape[0], weights.shape[2]))
+        for each, part in zip(self._groups, self._parts, strict=True):
+            each.store(result, part @ weights[each.tasks])
+        return result
+
+    def transpose_times(self, values: Array) -> Array:
+        """Sum the columns times S values for each predictor within each task, to (k, D, S)."""
+        result = np.zeros((self._n_tasks, self._shape[1], values.shape[1]))
+        for each, part in zip(self._groups, self._parts, strict=True):
+            result[each.tasks] = part.swapaxes(1, 2) @ values.take(each.index, axis=0)
+        return result

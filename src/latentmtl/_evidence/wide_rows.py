@@ -77,7 +77,7 @@ class WideRows:
             gathered = values[batch.index]
             if batch.filled is not None:
                 gathered *= batch.filled[..., None]
-            self.store(result, batch, matrix @ gathered)
+            batch.store(result, matrix @ gathered)
         return result
 
     def curvature_times(self, matrices: list[Array], second: Array, step: Array) -> Array:
@@ -87,16 +87,8 @@ class WideRows:
     def transpose_mixed(self, values: Array, second: Array) -> Array:
         """Multiply the values in place by their task's matrix, then do ``transpose_times``."""
         for batch in self.batches:
-            self.store(values, batch, values[batch.index] @ second[batch.tasks])
+            batch.store(values, values[batch.index] @ second[batch.tasks])
         return self.transpose_times(values)
-
-    @staticmethod
-    def store(target: Array, batch: Batch, values: Array) -> None:
-        """Write a batch's values to its observations, leaving out the padding."""
-        if batch.filled is None:
-            target[batch.index] = values
-        else:
-            target[batch.index[batch.filled]] = values[batch.filled]
 
     def designs(self) -> list[Array]:
         """Return each batch's rows of the design, of shape (k, n, D), with zeros as padding."""

@@ -38,6 +38,13 @@ class Batch:
         index = self.starts[:, None] + steps
         return index if self.order is None else self.order[index]
 
+    def store(self, target: Array, values: Array) -> None:
+        """Write values of shape (k, n, ...) to their observations, leaving out the padding."""
+        if self.filled is None:
+            target[self.index] = values
+        else:
+            target[self.index[self.filled]] = values[self.filled]
+
 
 def factorise(keys: Array, copy: bool = True) -> tuple[Array, Array]:
     """Return ``np.unique(keys, return_inverse=True)``, without sorting compact integers.

@@ -160,7 +160,7 @@ class RowPosterior:
         slope = linear[:, self.regressors.n_known :]
         result = np.empty_like(slope)
         for batch in self._rows.batches:
-            self._rows.store(result, batch, slope[batch.index] @ self._latent_root[batch.tasks])
+            batch.store(result, slope[batch.index] @ self._latent_root[batch.tasks])
         return result
 
     @cached_property
@@ -188,7 +188,7 @@ class RowPosterior:
         ):
             # K - K R K equals K R / w, which has no cancellation and needs no matrix product.
             own = dot(kernel, inverse) / marginal.evidence.quadratics[0][batch.index]
-            self._rows.store(result, batch, own)
+            batch.store(result, own)
         return np.maximum(result, 0.0) + (self._whitened(self._fitted) ** 2).sum(1)
 
     @property

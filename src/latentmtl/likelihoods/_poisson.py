@@ -12,7 +12,7 @@ from latentmtl._numerics.solvers import invert_cdf
 from latentmtl._numerics.threads import blocks
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
-from latentmtl.likelihoods._counts import draw_counts, rate_moments, rate_of
+from latentmtl.likelihoods._counts import draw_counts, on_counts, rate_moments, rate_of
 from latentmtl.likelihoods._negative_binomial import NegativeBinomialLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._target_model import cantelli_limits
@@ -57,7 +57,7 @@ class PoissonLikelihood(Likelihood):
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood, which has a closed form."""
         rate = rate_of(mean + 0.5 * variance)
-        return y * mean - rate - gammaln(y + 1), y - rate, np.maximum(rate, 1e-9)
+        return y * mean - rate - on_counts(_log_factorial, y), y - rate, np.maximum(rate, 1e-9)
 
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return the logarithm of the count plus a half."""
@@ -131,6 +131,10 @@ class PoissonLikelihood(Likelihood):
         if self._of_new_counts is not None:
             return self._of_new_counts.sample(predictor, rng)
         return draw_counts(predictor, rng)
+
+
+def _log_factorial(counts: Array) -> Array:
+    return gammaln(counts + 1)
 
 
 def _cumulative(count: Array, mean: Array, variance: Array) -> Array:

@@ -3,8 +3,8 @@
 
 #define SHORT_TASKS "KDN KN KN DV"
 
-/* Some tasks' rows. Row i of `work` is laid out for `eliminate`, and its `extra` columns are what
- * gets whitened. `design` and `varied` = F' design have a column for each row. */
+/* Some tasks' rows. Row i of `work` is that of B = I + S K S, and then of the `extra` columns that
+ * get whitened. `design` and `varied` = F' design have a column for each row. */
 typedef struct {
     Factor factor;
     Index extra, width;
@@ -16,12 +16,12 @@ typedef struct {
     {&own.target, n_rows}, {&own.kernel, n_rows * n_rows}, {&own.work, n_rows * own.width}
 
 static int start_short(ShortTasks *own, Call *call, Index extra) {
-    own->extra = extra, own->width = 2 * SIZE('N') + extra;
+    own->extra = extra, own->width = SIZE('N') + extra;
     if (SIZE('S') < 0) SIZE('S') = SIZE('D') + 1;
     return read_factor(&own->factor, call, ARGUMENT(3));
 }
 
-/* Read a group, and fill in the kernel K and B = I + S K S. */
+/* Read a group, and fill in the kernel K and B. */
 static void read_short(ShortTasks *own, const Call *call, Index first, Index used) {
     Index n_rows = SIZE('N'), order = SIZE('V');
     read_tasks(own->design, ARGUMENT(0), SIZE('D') * n_rows, first, used);
@@ -30,13 +30,31 @@ static void read_short(ShortTasks *own, const Call *call, Index first, Index use
     EACH(a, order) {
         mix_rows(own->varied + a * n_rows, n_rows, own->factor.columns + a, own->design, n_rows);
     }
+    View varied = {own->varied, order, n_rows, n_rows, 1};
+    View kernel = {own->kernel, n_rows, n_rows, n_rows, 1};
+    find_product(kernel, ZEROS, 1.0, flipped(varied), varied, 1);
     EACH(i, n_rows) {
-        Lanes *row = own->kernel + i * n_rows;
-        clear(row, i + 1);
-        add_products(row, i + 1, 1.0, own->varied + i, n_rows, own->varied, n_rows, order);
-        EACH(j, i + 1) own->work[j * own->width + i] = own->scale[i] * row[j] * own->scale[j];
+        EACH(j, i + 1) {
+            own->work[j * own->width + i] = own->scale[i] * AT(kernel, i, j) * own->scale[j];
+        }
         own->work[i * own->width + i] += 1.0;
     }
+}
+
+/* Take the work's [B | extra] to [G' | G^-1 extra]. */
+static void whiten(ShortTasks *own, Index n_rows) {
+    Index width = own->width;
+    EACH(i, n_rows) {
+        Lanes *row = own->work + i * width, *above = own->work + i;
+        if (i) add_products(row + i, width - i, -1.0, above, width, above, width, i);
+        Lanes inverse = 1.0 / square_root(row[i]);
+        for (Index j = i; j < width; j++) row[j] *= inverse;
+    }
+}
+
+/* Some of the extra columns. */
+INLINE View extra_columns(const ShortTasks *own, Index n_rows, Index start, Index count) {
+    return (View){own->work + n_rows + start, n_rows, count, own->width, 1};
 }
 
 /* Find X W, with a column for each row, and put the residuals in the first extra columns. */
@@ -49,17 +67,6 @@ static void find_residuals(ShortTasks *own, const Call *call, Lanes *level) {
             Lanes residual = -own->scale[i] * level[t * n_rows + i];
             own->work[i * own->width + n_rows + t] = t ? residual : residual + own->target[i];
         }
-    }
-}
-
-/* The lower triangle of `sign` Y'Y, added to `out`, for `size` columns of the work from `start`. */
-INLINE void
-add_gram(Lanes *out, double sign, const ShortTasks *own, Index start, Index size, Index n_rows) {
-    const Lanes *columns = own->work + n_rows + start;
-    EACH(i, size) {
-        add_products(
-            out + i * size, i + 1, sign, columns + i, own->width, columns, own->width, n_rows
-        );
     }
 }
 
@@ -83,8 +90,18 @@ static Outcome short_fits(Call *call) {
             crossed[i * own.width + j] = own.scale[i] * own.kernel[i * n_rows + j];
         }
         clear(quadratic, n_regressors * n_regressors);
-        quadratic[0] = eliminate(own.work, n_rows, own.extra);
-        add_gram(quadratic, 1.0, &own, 0, n_regressors, n_rows);
+        whiten(&own, n_rows);
+        Lanes product = splat(1.0);
+        EACH(i, n_rows) {
+            product *= own.work[i * own.width + i];
+            if (i % 8 == 7 || i == n_rows - 1) {
+                EACH(w, LANES) quadratic[0][w] += 2.0 * log(product[w]);
+                product = splat(1.0);
+            }
+        }
+        View whitened = extra_columns(&own, n_rows, 0, n_regressors);
+        View gram = {quadratic, n_regressors, n_regressors, n_regressors, 1};
+        ADD_LOWER(gram, 1.0, flipped(whitened), whitened);
         mirror(quadratic, n_regressors);
         EACH(t, n_regressors) {
             Lanes *column = level + t * n_rows;
@@ -108,23 +125,21 @@ static Outcome short_marginals(Call *call) {
     Index n_rows = SIZE('N'), size = SIZE('D') + 1;
     ShortTasks own;
     REQUIRE(2 * SIZE('P') == size * (size + 1) && start_short(&own, call, size), WRONG_SHAPE);
-    Lanes *packed;
-    ALLOCATE(NEEDS_OF_SHORT(own), {&packed, SIZE('P')});
-    Lanes *columns = own.work + n_rows;
+    View gram = view_of(size, size);
+    ALLOCATE(NEEDS_OF_SHORT(own), NEED(gram));
+    View columns = extra_columns(&own, n_rows, 0, size);
     EACH_GROUP(first, used, SIZE('K')) {
         read_short(&own, call, first, used);
         EACH(i, n_rows) {
-            Lanes *row = columns + i * own.width;
+            Lanes *row = &AT(columns, i, 0);
             EACH(j, size - 1) row[j] = own.scale[i] * own.design[j * n_rows + i];
             row[size - 1] = -own.target[i];
         }
-        eliminate(own.work, n_rows, own.extra);
-        clear(packed, SIZE('P'));
-        EACH(i, size) {
-            Lanes *row = packed + i * (i + 1) / 2;
-            add_products(row, i + 1, 1.0, columns + i, own.width, columns, own.width, n_rows);
-        }
-        write_tasks(ARGUMENT(4), packed, SIZE('P'), first, used);
+        whiten(&own, n_rows);
+        find_product(gram, ZEROS, 1.0, flipped(columns), columns, 1);
+        Lanes *packed = gram.data;
+        EACH(i, size) EACH(j, i + 1) *packed++ = AT(gram, i, j);
+        write_tasks(ARGUMENT(4), gram.data, SIZE('P'), first, used);
     }
     return DONE;
 }
@@ -134,48 +149,38 @@ static Outcome short_psi_sums(Call *call) {
     Index n_rows = SIZE('N'), order = SIZE('V'), n_regressors = SIZE('T');
     ShortTasks own;
     REQUIRE(n_regressors && start_short(&own, call, n_regressors + order), WRONG_SHAPE);
-    Lanes *level, *second, *u, *weighted, *evidence, *row, *excess, *curvature;
+    View second = view_of(n_regressors, n_regressors), u = view_of(n_regressors, order);
+    View weighted = u, evidence = view_of(order, order), moments = evidence, curvature = evidence;
+    Lanes *level, *excess, ones = splat(1.0);
     ALLOCATE(
-        NEEDS_OF_SHORT(own), {&level, n_regressors * n_rows},
-        {&second, n_regressors * n_regressors}, {&u, n_regressors * order},
-        {&weighted, n_regressors * order}, {&evidence, order * order}, {&row, order},
-        {&excess, order}, {&curvature, order * order}
+        NEEDS_OF_SHORT(own), NEED(second), NEED(u), NEED(weighted), NEED(evidence), NEED(moments),
+        NEED(curvature), {&level, n_regressors * n_rows}, {&excess, order}
     );
-    Lanes *residuals = own.work + n_rows, *columns = residuals + n_regressors, ones = splat(1.0);
+    View residuals = extra_columns(&own, n_rows, 0, n_regressors);
+    View columns = extra_columns(&own, n_rows, n_regressors, order);
     EACH_GROUP(first, used, SIZE('K')) {
         read_short(&own, call, first, used);
         find_residuals(&own, call, level);
-        EACH(i, n_rows) EACH(a, order) {
-            columns[i * own.width + a] = own.scale[i] * own.varied[a * n_rows + i];
-        }
-        EACH(a, order) clear(evidence + a * order, a + 1);
-        add_gram(evidence, 1.0, &own, n_regressors, order, n_rows);
-        eliminate(own.work, n_rows, own.extra);
+        EACH_ENTRY(i, a, columns) AT(columns, i, a) = own.scale[i] * own.varied[a * n_rows + i];
+        find_product(evidence, ZEROS, 1.0, flipped(columns), columns, 1);
+        whiten(&own, n_rows);
 
-        /* u is linear in t, with the slope in row t of `u`. */
-        read_tasks(second, ARGUMENT(5), n_regressors * n_regressors, first, used);
-        EACH(entry, n_regressors * n_regressors) {
-            second[entry] *= load_some((double *)&ones, used, 0.0);
-        }
-        clear(u, n_regressors * order);
-        EACH(t, n_regressors) {
-            add_products(
-                u + t * order, order, 1.0, residuals + t, own.width, columns, own.width, n_rows
-            );
-        }
-        multiply(weighted, second, u, n_regressors, n_regressors, order, order);
-        EACH(a, order) {
-            clear(row, a + 1);
-            add_products(row, a + 1, -1.0, columns + a, own.width, columns, own.width, n_rows);
-            EACH(b, a + 1) row[b] *= second[0];
-            add_products(row, a + 1, 1.0, u + a, order, weighted, order, n_regressors);
-            excess[a] += row[a];
-            row[a] += second[0];
-            EACH(b, a + 1) curvature[a * order + b] += evidence[a * order + b] * row[b];
+        /* u is linear in t, with its slope in each regressor as a row of `u`. */
+        READ(second, 5);
+        Lanes is_real = load_some((double *)&ones, used, 0.0), share = is_real * second.data[0];
+        EACH_ENTRY(s, t, second) AT(second, s, t) *= is_real;
+        SET_PRODUCT(u, flipped(residuals), columns);
+        SET_PRODUCT(weighted, second, u);
+        find_product(moments, ZEROS, 1.0, flipped(columns), columns, 1);
+        EACH(a, order) EACH(b, a + 1) {
+            Lanes moment = -share * AT(moments, a, b);
+            EACH(t, n_regressors) moment += AT(u, t, a) * AT(weighted, t, b);
+            if (a == b) excess[a] += moment, moment += share;
+            AT(curvature, a, b) += AT(evidence, a, b) * moment;
         }
     }
-    mirror(curvature, order);
+    mirror(curvature.data, order);
     EACH(a, order) ((double *)ARGUMENT(6))[a] = total(excess[a]);
-    EACH(entry, order * order) ((double *)ARGUMENT(7))[entry] = total(curvature[entry]);
+    EACH(entry, order * order) ((double *)ARGUMENT(7))[entry] = total(curvature.data[entry]);
     return DONE;
 }
