@@ -44,6 +44,8 @@ from latentmtl.likelihoods._poisson import OVERDISPERSED
 
 _FEWEST_TASKS = 3
 """With fewer tasks, the evidence cannot say what varies between them."""
+_FOR_DISPERSION = 100
+"""The wider family's tolerance, over the model's. Only its dispersion is kept, and as a start."""
 _LEAST_GAIN, _MOST_LEAK = 0.05, 3.0
 """The log-evidence a task that centring must gain, and the most that a lagged target gains."""
 
@@ -268,7 +270,11 @@ class StructureSearch:
     def _under_own_likelihood(self, fit: RoughFit) -> ChosenStructure:
         """Go back from the wider family, and allow for the dispersion that it has found."""
         setup, specification = fit.setup, self._on_trial
-        run = self._search(setup).finish(fit.run)
+        search = self._search(setup)
+        if not specification.layout.has_effects:  # Else the tolerance is as loose already.
+            tol = _FOR_DISPERSION * specification.tol
+            search = replace(search, specification=replace(search.specification, tol=tol))
+        run = search.finish(fit.run)
         state, wider = run.state, setup.term.likelihood_at(run.state.likelihood)
         total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
         found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
