@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from latentmtl import LatentMTL
 from latentmtl._em.problem import Problem
@@ -74,19 +75,21 @@ def test_both_solvers_reach_one_model(both_fits, kind, settings):
     X, y, task = table(kind)
     model = LatentMTL(**{"likelihood": kind, "tol": 1e-7, "random_state": 0} | settings)
     weight = np.arange(len(y)) % 5 // 2 + (np.arange(len(y)) > 20)
+    if settings.get("likelihood") == "student_t":  # It would fit repeated rows exactly.
+        weight = np.minimum(weight, 1)
     dense, short = both_fits(model, X, y, weight, task=task)
     assert_agree(dense, short)
     assert_agree(*(each.adapt(X[:30], y[:30], task=task[:30]) for each in (dense, short)))
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "poisson"])
-def test_the_first_step_is_the_same(both_fits, kind):
-    """It is plain EM. Later ones extrapolate, in other coordinates."""
+@pytest.mark.parametrize("kind", ["gaussian", "logistic"])
+def test_the_steps_are_the_same(both_fits, kind):
+    """They part only once an extrapolation gives a row a negative curvature, which is floored."""
     X, y, task = table(kind)
-    model = LatentMTL(0, likelihood=kind, regularization=0, covariance_type="diag", max_iter=1)
-    with pytest.warns(Warning):
+    model = LatentMTL(0, likelihood=kind, regularization=0, covariance_type="diag", max_iter=3)
+    with pytest.warns(ConvergenceWarning):
         dense, short = both_fits(model, sparse.csr_array(X), y, task=task)
-    assert short.lower_bounds_[0] == pytest.approx(dense.lower_bounds_[0], abs=1e-5)
+    assert_allclose(short.lower_bounds_, dense.lower_bounds_, atol=1e-5)
 
 
 def test_columns_are_centred_within_tasks(both_fits):

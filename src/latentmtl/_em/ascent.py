@@ -41,7 +41,7 @@ class Ascent:
         self.converged = False
         # The variances before and after the latest M-step.
         self.last_step = _variances_of(self.state), _variances_of(self.state)
-        self._extrapolator = Anderson(_metric(self.state))
+        self._forget_steps()
         self._gains = [np.inf] * 3
         self._stretch = 1.0
         self._plain_loss = 0.0  # By how much the last plain step lowered the objective.
@@ -120,23 +120,28 @@ class Ascent:
 
     def _proposals(self, plain: State) -> Iterator[State]:
         """Yield ever safer successors of the best state; the caller stops at the first to gain."""
-        here, there = _flatten(self.state), _flatten(plain)
         if self.problem.is_far_step(self.state, plain):
-            self._extrapolator = Anderson(_metric(self.state))
-        extrapolated = self._extrapolator.propose(here, there)
-        if extrapolated is not None:
+            self._forget_steps()
+        start = self.state
+        step = _flatten(self._digest(plain)) - _flatten(self._digest(start))
+        if (extrapolated := self._extrapolator.propose(step, plain)) is not None:
             yield self._unflatten(extrapolated)
             # Extrapolation aims at any fixed point. Near a saddle, a longer plain step escapes.
             self._stretch *= 2
-            yield self._unflatten(here + self._stretch * (there - here))
+            yield _moved(start, plain, self._stretch)
             self._stretch = 1.0
         yield plain
         # A quadratic approximation of the likelihood can overshoot. A short step in it alone gains.
         for length in (0.5, 0.2, 0.05):
-            yield self._unflatten(here + length * (there - here))
-        step = _flatten(self.state._replace(likelihood=plain.likelihood)) - here
+            yield _moved(start, plain, length)
         for length in (0.5, 0.1, 0.01, 1e-3, 1e-5):
-            yield self._unflatten(here + length * step)
+            yield _moved(start, start._replace(likelihood=plain.likelihood), length)
+
+    def _forget_steps(self) -> None:
+        self._extrapolator = Anderson(self._edges[-1], _metric(self._digest(self.state)))
+
+    def _digest(self, state: State) -> State:
+        return state._replace(likelihood=self.problem.term.digest(state.likelihood))
 
     def _unflatten(self, values: Array) -> State:
         pieces = zip(self._edges, self._edges[1:], self._shapes, strict=False)
@@ -148,8 +153,12 @@ def _variances_of(state: State) -> State:
     return state._replace(likelihood=np.zeros(0))
 
 
+def _moved(start: State, end: State, length: float) -> State:
+    return State(*(here + length * (there - here) for here, there in zip(start, end, strict=True)))
+
+
 def _flatten(state: State) -> Array:
-    return np.concatenate([part.ravel() for part in state])
+    return np.concatenate(state, axis=None)
 
 
 def _metric(start: State) -> Array:

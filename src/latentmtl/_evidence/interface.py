@@ -152,6 +152,10 @@ class Evidence(Protocol):
         """The numbers that define it, flat."""
 
     @property
+    def digest(self) -> Array:
+        """A few linear functions of those, flat, that show where a step has changed them."""
+
+    @property
     def magnitude(self) -> float:
         """Size of the terms that cancel in the bound, which sets its rounding error."""
 

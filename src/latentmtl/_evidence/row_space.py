@@ -37,6 +37,10 @@ class RowEvidence:
         return self.quadratics.reshape(-1)
 
     @property
+    def digest(self) -> Array:
+        return self.values
+
+    @property
     def magnitude(self) -> float:
         return float(
             np.abs(self.quadratics[2]).sum() + (self.quadratics[1] ** 2 / self.quadratics[0]).sum()

@@ -16,8 +16,13 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.threads import run_blocks
 from latentmtl._typing import Array
 
-_LEAST_CURVATURE = 1e-9
-"""A row's target is its shift over its curvature, which padding and extrapolation take to zero."""
+_FARTHEST_PEAK = 1e6
+"""Of a row's quadratic, in standardised units. With a slope and next to no curvature, as an outlier
+or an extrapolation may have, its square would swamp the digits of the bound."""
+
+
+def _floored(curvature: Array, shift: Array) -> Array:
+    return np.maximum(curvature, np.abs(shift) * (1 / _FARTHEST_PEAK) + 1e-30)
 
 
 class Rectangle(NamedTuple):
@@ -41,6 +46,11 @@ class ShortRows:
     n_tasks: int
     n_weights: int
 
+    @cached_property
+    def squared_lengths(self) -> Array:
+        """Of each row of the design."""
+        return np.concatenate([(each.design**2).sum(1) for each in self.rectangles], axis=None)
+
     def sum_by_task(self, values: Array) -> Array:
         """Sum a value for each row within each task."""
         return np.bincount(self.task, values, self.n_tasks)
@@ -61,10 +71,17 @@ class ShortEvidence:
     def values(self) -> Array:
         return self.quadratics.reshape(-1)
 
+    @property
+    def digest(self) -> Array:
+        """That of ``summed``, so that both solvers extrapolate alike."""
+        rows, (curvature, _, constant) = self.rows, self.quadratics
+        traces = rows.sum_by_task(curvature * rows.squared_lengths)
+        return np.concatenate([traces, -2 * rows.sum_by_task(constant)])
+
     @cached_property
     def as_squares(self) -> tuple[Array, Array]:
         """Each row's scale and target in ``-(scale eta - target)^2 / 2``."""
-        scale = np.sqrt(np.maximum(self.quadratics[0], _LEAST_CURVATURE))
+        scale = np.sqrt(_floored(*self.quadratics[:2]))
         return scale, self.quadratics[1] / scale
 
     @cached_property
@@ -104,7 +121,7 @@ class ShortEvidence:
 
     def with_values(self, values: Array) -> "ShortEvidence":
         quadratics = values.reshape(3, -1).copy()
-        np.maximum(quadratics[0], _LEAST_CURVATURE, out=quadratics[0])
+        quadratics[0] = _floored(*quadratics[:2])
         return ShortEvidence(self.rows, quadratics)
 
     def rescaled(self, scale: Array | float, constant: Array) -> "ShortEvidence":

@@ -35,6 +35,13 @@ class WeightEvidence:
             return self.matrix.reshape(-1)
         return np.concatenate([each.ravel() for each in (self.matrix, *self.sums.values())])
 
+    @property
+    def digest(self) -> Array:
+        """The trace of each A, and then each corner. Neither depends on the columns' order."""
+        return np.concatenate(
+            [np.einsum("kii->k", self.matrix[:, :-1, :-1]), self.matrix[:, -1, -1]]
+        )
+
     @cached_property
     def magnitude(self) -> float:
         return float(np.abs(self.scale * self.matrix[:, -1, -1]).sum())

@@ -63,6 +63,9 @@ class _SettledTerm:
     def for_branches(self, state: Array, n_branches: int) -> Array:
         return state
 
+    def digest(self, state: Array) -> Array:
+        return state
+
     def likelihood_at(self, state: Array) -> Likelihood:
         return self.likelihood
 

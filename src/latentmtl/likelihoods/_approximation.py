@@ -13,6 +13,8 @@ from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.likelihoods._term import LazyPosteriors, Refit, SufficientStatistics
 
 _NEGLIGIBLE_RESPONSIBILITY = 1e-30
+_MANY_TASKS = 30
+"""The digests of fewer might not tell the last few steps apart."""
 _SAMPLING_ERROR = 0.005
 """Of a situation's expected log-likelihood, where its utilities are very uncertain."""
 _RESOLUTION, _MOST_COUNTED = 1e-5, 50
@@ -74,6 +76,13 @@ class QuadraticApproximation:
     def for_branches(self, state: Array, n_branches: int) -> Array:
         parameters, evidence = np.split(state, [self._n_front])
         return np.concatenate([parameters, *[evidence] * n_branches])
+
+    def digest(self, state: Array) -> Array:
+        """Tell many independent tasks' evidence in two numbers each, which spares the history."""
+        first: Any = self.first
+        if len(self.table.counts) < _MANY_TASKS or first.layout.has_effects:
+            return state
+        return np.concatenate([state[: self._n_front], *(e.digest for e in self.evidence(state))])
 
     def likelihood_at(self, state: Array) -> Likelihood:
         if not self.n_learned:

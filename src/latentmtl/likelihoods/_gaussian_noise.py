@@ -108,6 +108,9 @@ class NoiseTerm:
             constant += self.scales.correction - 0.5 * self.scales.padding / noise
         return [self._in_own_units.rescaled(1 / noise, constant)]
 
+    def digest(self, state: Array) -> Array:
+        return state
+
     def likelihood_at(self, state: Array) -> Likelihood:
         return self.likelihood
 

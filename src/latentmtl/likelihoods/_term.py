@@ -81,6 +81,9 @@ class LikelihoodTerm(Protocol):
     def for_branches(self, state: Array, n_branches: int) -> Array:
         """Extend the state of a fit with one branch."""
 
+    def digest(self, state: Array) -> Array:
+        """Return a linear function of the state, by which extrapolation compares steps."""
+
     def likelihood_at(self, state: Array) -> Likelihood:
         """Return the likelihood with the state's parameters."""
 
