@@ -10,7 +10,8 @@ from latentmtl._em.problem import Problem
 from latentmtl._model.adding import kept_of
 from latentmtl._model.layer import Layer
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import Population
+from latentmtl._model.record import FitRecord
 from latentmtl._model.task_store import TaskStore
 from latentmtl._numerics.linalg import apply, dot, solve
 from latentmtl._rows.scaling import Scaling

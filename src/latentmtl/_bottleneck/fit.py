@@ -13,9 +13,8 @@ from latentmtl._bottleneck.layer import Inputs
 from latentmtl._bottleneck.objective import BayesianOutputs, Objective
 from latentmtl._bottleneck.start import main_directions, starts
 from latentmtl._fitting.building import build_model
-from latentmtl._model.details import FitDetails
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import FitRecord
+from latentmtl._model.record import FitDetails, FitRecord
 from latentmtl._rows.feature_map import FeatureMap
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from latentmtl._em.problem import EStep
-from latentmtl._model.details import FitDetails
+from latentmtl._model.record import FitDetails
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._deviations import eliminated, has_deviations

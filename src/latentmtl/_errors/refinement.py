@@ -21,7 +21,7 @@ from latentmtl._em.problem import EStep, Problem
 from latentmtl._errors.known_weights import KnownWeights
 from latentmtl._errors.quadrature import NODES_EACH, Derivatives, Quadrature, count_nodes
 from latentmtl._evidence import covariance as forms
-from latentmtl._model.details import FitDetails
+from latentmtl._model.record import FitDetails
 from latentmtl._numerics.linalg import invert, sandwich, transpose
 from latentmtl._selection.setup import Setup
 from latentmtl._solvers.marginals import State, normal_factor

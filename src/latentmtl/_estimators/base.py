@@ -21,7 +21,7 @@ from latentmtl._distributed import is_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.formulas import with_targets
-from latentmtl._fitting.later_errors import without_slips
+from latentmtl._fitting.later_errors import without_later_errors
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
@@ -251,7 +251,7 @@ class TaskEstimator(BaseEstimator):
             adapted: Any = partial(whole.adapt_from, transformed(source, schema.transform))
         else:
             schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
-            before, rows = without_slips(self._model, rows, subset)
+            before, rows = without_later_errors(self._model, rows, subset)
             adapted = partial(before.adapt, rows)
         self._warn_of_additions(schema)
         with threads(self.n_jobs):

@@ -13,7 +13,7 @@ from latentmtl._distributed import refuse_dask
 from latentmtl._estimators import settings
 from latentmtl._estimators.latent_settings import check_settings, specify
 from latentmtl._estimators.transform import with_jacobian
-from latentmtl._fitting.later_errors import without_slips
+from latentmtl._fitting.later_errors import without_later_errors
 from latentmtl._fitting.refresh import refreshed
 from latentmtl._fitting.streaming import taken_in
 from latentmtl._formula import Formula
@@ -51,7 +51,7 @@ def take_in(estimator: Any, X: Any, y: Any, sample_weight: Any, task: Any, class
         return
     _check_classes(classes, estimator._schema)
     schema, rows, subset = estimator._more_rows(X, y, sample_weight, task, as_new=False)
-    model, rows = without_slips(_streamable(estimator._model), rows, subset)
+    model, rows = without_later_errors(_streamable(estimator._model), rows, subset)
     estimator._warn_of_additions(schema)
     with threads(estimator.n_jobs):
         jacobian = model.record.log_jacobian + log_jacobian(model.source(rows), schema.transform)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places
-from latentmtl._numerics.linalg import mirror
+from latentmtl._numerics.linalg import mirror, sandwich
 from latentmtl._numerics.products import At, add_product, product
 from latentmtl._typing import Array
 
@@ -92,6 +92,11 @@ class WeightEvidence:
         factor, cells = (share * self.task_scale)[:, None, None], self.layout.cells
         sums = {pair: own * factor[cells[pair].task] for pair, own in self.sums.items()}
         return WeightEvidence(self.matrix * factor, layout=self.layout, sums=sums)
+
+    def substituted(self, change: Array) -> "WeightEvidence":
+        """Return it over other weights. ``change`` takes their ``[weights, 1]`` to ours."""
+        sums = {(a, b): own if a else change.T @ own for (a, b), own in self.sums.items()}
+        return replace(self, matrix=mirror(sandwich(self.matrix, change)), sums=sums)
 
     def moved_to(self, layout: Layout, places: Places) -> "WeightEvidence":
         """Return the same evidence in a layout that holds its own, with zeros elsewhere."""

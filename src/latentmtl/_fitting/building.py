@@ -12,10 +12,10 @@ from latentmtl._errors.linear_parts import with_part_errors
 from latentmtl._errors.new_tasks import dormant_periods, new_task_correction
 from latentmtl._errors.refinement import is_worth_refining, refined
 from latentmtl._model.adding import kept_of
-from latentmtl._model.details import FitDetails
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import Population
+from latentmtl._model.record import FitDetails, FitRecord
 from latentmtl._model.task_store import TaskStore
 from latentmtl._selection.setup import Setup
 from latentmtl._tables.source import Source

@@ -16,8 +16,8 @@ from latentmtl._tables.source import Source
 from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
 
-_SHARE_OF_SLIPS, _FEWEST_SLIPS, _MOST_SLIPS = 0.01, 3, 2000
-"""Far rows that come more often than this are a feature of the data, and no slips."""
+_SHARE_OF_ERRORS, _FEWEST_ERRORS, _MOST_ERRORS = 0.01, 3, 2000
+"""Far rows that come more often than this are a feature of the data, and no errors."""
 _SHARE_APART, _MOST_APART = 0.1, 20_000
 UNEXPLAINED = 0.25
 """A far target is not explained if this share of its distance is left in its residual."""
@@ -26,9 +26,11 @@ _LEADING_SHARE = 0.3
 _MOST_SORTED = 20_000
 
 
-def most_slips(count: float) -> int:
-    """Return how many of so many rows may be taken for slips."""
-    return int(min(np.clip(_SHARE_OF_SLIPS * count, _FEWEST_SLIPS, _MOST_SLIPS), most_apart(count)))
+def most_errors(count: float) -> int:
+    """Return how many of so many rows may be taken for gross errors."""
+    return int(
+        min(np.clip(_SHARE_OF_ERRORS * count, _FEWEST_ERRORS, _MOST_ERRORS), most_apart(count))
+    )
 
 
 def most_apart(count: float) -> int:
@@ -70,7 +72,7 @@ class RowSearch:
         task: Any = long.task
         weight = np.ones(len(row)) if long.sample_weight is None else long.sample_weight
         squares = residual**2 * precision / self.noise[task]
-        few = most_slips(self.total) + REFERENCE
+        few = most_errors(self.total) + REFERENCE
         is_far = (weight == 0) | (weight * squares > _LEADING_SHARE * self.counts[task])
         is_far[_largest(squares, few + 1)] = True
         summaries = []

@@ -10,10 +10,10 @@ from latentmtl._em.ascent import Ascent
 from latentmtl._em.scoring import can_score, scored
 from latentmtl._fitting.building import build_model
 from latentmtl._model.column_range import ColumnRange
-from latentmtl._model.details import target_sums
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.rate_ceiling import RateCeiling
+from latentmtl._model.record import target_sums
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search, with_mean_only

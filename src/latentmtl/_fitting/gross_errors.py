@@ -1,4 +1,4 @@
-"""Setting aside the rows that can only be slips, such as a misplaced decimal point or a 999.
+"""Setting aside the rows that can only be gross errors, such as a misplaced decimal or a 999.
 
 A gross error drags a fit so far that its own residual says little. So rows are first suspected,
 from a fit to all, and then judged by a fit without them. A row is an error if it stands apart from
@@ -18,13 +18,13 @@ from latentmtl._fitting.far_rows import (
     FarRows,
     has_far_targets,
     most_apart,
-    most_slips,
+    most_errors,
     searches,
 )
 from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import SetAside
+from latentmtl._model.record import SetAside
 from latentmtl._numerics.linalg import dot, outer
 from latentmtl._numerics.tails import beyond_normal, reach_of_tail, standing_apart
 from latentmtl._numerics.threads import blocks
@@ -54,9 +54,9 @@ def without_gross_errors(
     if not isinstance(model, VariationalModel) or not _is_protected(model, specification):
         return extra, seen, model
     extremes = None if seen.profile is None else seen.profile.extremes
-    judge = _Judge(seen, model, source.counts, extremes)
-    first = extra, seen, replace(model, record=replace(model.record, error_limit=judge.limit))
-    if not (judge.is_needed and (suspects := judge.suspects()).any()):
+    screening = _Screening(seen, model, source.counts, extremes)
+    first = extra, seen, replace(model, record=replace(model.record, error_limit=screening.limit))
+    if not (screening.is_needed and (suspects := screening.suspects()).any()):
         return first
 
     def fit_without(rows: FarRows, marked: Array) -> tuple[Extra, Source, VariationalModel]:
@@ -65,9 +65,9 @@ def without_gross_errors(
         result: Any = fit(kept)
         return result
 
-    extra, seen, model = fit_without(judge.rows, suspects)
-    judge = _Judge(seen, model, source.counts, extremes)
-    rows, (errors, columns) = judge.rows, judge.errors()
+    extra, seen, model = fit_without(screening.rows, suspects)
+    screening = _Screening(seen, model, source.counts, extremes)
+    rows, (errors, columns) = screening.rows, screening.errors()
     if not errors.any():
         return first
     if (errors != (rows.weight == 0)).any():
@@ -78,7 +78,7 @@ def without_gross_errors(
     values = np.where(columns < 0, rows.y, np.c_[rows.X, rows.y][np.arange(len(errors)), columns])
     found = rows.task, np.where(has_positions, rows.row, -1), columns, values
     set_aside = SetAside(*(each[errors] for each in found))
-    record = replace(model.record, set_aside=set_aside, error_limit=judge.limit)
+    record = replace(model.record, set_aside=set_aside, error_limit=screening.limit)
     return extra, seen, replace(model, record=record)
 
 
@@ -103,7 +103,7 @@ def with_no_weight(places: Array, rows: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Screening:
     """Compares the farthest rows with a model, which may or may not have seen them."""
 
     source: Source
@@ -198,8 +198,8 @@ class _Judge:
         return np.asarray(((least != self.rows.X) & (least == greatest)).any(1))
 
     def _if_few(self, marked: Array) -> Array:
-        """Unmark all rows if they are too many for slips. A code that is repeated counts once."""
-        return marked & (len(np.unique(self.rows.y[marked])) <= most_slips(self.rows.n_other[0]))
+        """Unmark all rows if they are too many for errors. A code that is repeated counts once."""
+        return marked & (len(np.unique(self.rows.y[marked])) <= most_errors(self.rows.n_other[0]))
 
     def _with_far_targets(self, chance: float) -> Array:
         """Mark them, unless the other rows foretell them, as under a rare flag or on a holiday."""
@@ -212,7 +212,7 @@ class _Judge:
     def _with_far_value(self, place: int) -> Array:
         rows, count = self.rows, self.rows.n_other[1 + place]
         sizes = np.abs(rows.X[:, self._columns[place]] - rows.medians[1 + place])
-        return rows.marked(standing_apart(sizes, count, most_slips(count), _ERROR))
+        return rows.marked(standing_apart(sizes, count, most_errors(count), _ERROR))
 
     @property
     def _telling_residuals(self) -> Array:

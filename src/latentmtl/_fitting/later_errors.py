@@ -1,7 +1,7 @@
-"""Setting aside the slips among rows that come after the fit, as in ``adapt`` or a stream.
+"""Setting aside gross errors among rows that come after the fit, as in ``adapt`` or a stream.
 
 The model has not seen these rows, so it can judge them at once. A task may also have changed, so a
-far row is a slip only if most of that task's rows in the same call are ordinary.
+far row is an error only if most of that task's rows in the same call are ordinary.
 """
 
 from dataclasses import replace
@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from latentmtl._fitting.far_rows import most_slips
+from latentmtl._fitting.far_rows import most_errors
 from latentmtl._fitting.gross_errors import LEAST_LIMIT, with_no_weight
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import SetAside
+from latentmtl._model.record import SetAside
 from latentmtl._numerics.linalg import dense
 from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._typing import Array
 
 
-def without_slips(model: Any, rows: Rows, subset: TaskSubset) -> tuple[Any, Rows]:
-    """Return the model with any slips in its record, and the rows with no weight on those."""
+def without_later_errors(model: Any, rows: Rows, subset: TaskSubset) -> tuple[Any, Rows]:
+    """Return the model with any errors in its record, and the rows with no weight on those."""
     if not isinstance(model, VariationalModel) or np.isinf(model.record.error_limit):
         return model, rows
     if not rows.y.size or (counts := rows.counts()).max() < 3:
@@ -35,7 +35,7 @@ def without_slips(model: Any, rows: Rows, subset: TaskSubset) -> tuple[Any, Rows
     at, scaling = np.flatnonzero(marked), model.population.scaling
     # A column that has been constant until now may explain any y.
     at = at[((dense(rows.X[row[at]]) == scaling.origin) | (scaling.factor != 0)).all(1)]
-    if not 0 < len(np.unique(y[at])) <= max(most_slips(len(y)), 2):
+    if not 0 < len(np.unique(y[at])) <= max(most_errors(len(y)), 2):
         return model, rows
 
     value = np.c_[dense(rows.X[row[at]]), y[at]][np.arange(len(at)), feature[at]]

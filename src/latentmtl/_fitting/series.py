@@ -10,9 +10,9 @@ from latentmtl._evidence.levels import keys_of
 from latentmtl._fitting.building import build_model
 from latentmtl._fitting.fit import find_best_run, with_column_range
 from latentmtl._fitting.settled import Settled
-from latentmtl._model.details import target_sums
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
+from latentmtl._model.record import target_sums
 from latentmtl._model.series import FittedSeries
 from latentmtl._numerics.linalg import dense, dot
 from latentmtl._numerics.memory import memory_limit

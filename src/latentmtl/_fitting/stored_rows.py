@@ -6,7 +6,6 @@ likelihood each row stays the quadratic that stood in for it when it was taken i
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, cast
@@ -20,7 +19,6 @@ from latentmtl._evidence.layout import Layout
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
-from latentmtl._numerics.linalg import mirror, sandwich
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling, reciprocal
@@ -139,14 +137,12 @@ class StoredSource(Source):
     ) -> Table:
         scaling = self.predictors.units(scaling)
         old = self._model.population.scaling
-        stored = self._evidence
         # This takes [weights, 1] in the new units to the same in the old.
         change = block_diag(scaling.converted(np.eye(scaling.n_weights), old).T, 1.0)
         change[0, -1] = (scaling.y_origin - old.y_origin) / old.y_scale * old.intercept
         if self._is_exact:
             change *= old.y_scale / scaling.y_scale
-        sums = {(a, b): own if a else change.T @ own for (a, b), own in stored.sums.items()}
-        evidence = replace(stored, matrix=mirror(sandwich(stored.matrix, change)), sums=sums)
+        evidence = self._evidence.substituted(change)
         if centring is not None and centres is not None:
             evidence = centring.centred(evidence, centres)
         return tempered(SummedTable(self.counts, scaling, evidence), 1 / self._scale)

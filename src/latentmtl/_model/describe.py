@@ -6,7 +6,8 @@ import numpy as np
 
 from latentmtl._evidence import covariance as forms
 from latentmtl._model.description import Description, Design, Method
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import Population
+from latentmtl._model.record import FitRecord
 from latentmtl._model.task_states import TaskStates
 from latentmtl._rows.scaling import reciprocal
 from latentmtl._text import counted

@@ -18,19 +18,15 @@ from latentmtl._model.draws.targets import TargetSampler, few_at_a_time
 from latentmtl._model.draws.weights import WeightSampler
 from latentmtl._model.effects import FittedEffects
 from latentmtl._model.figures import FitFigures
+from latentmtl._model.filtered import Filtered, without_dynamics
 from latentmtl._model.fitted import FittedModel, RowSummary
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.level_sums import as_saved
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
-from latentmtl._model.series import (
-    Filtered,
-    FittedSeries,
-    beyond_history,
-    in_memory,
-    without_dynamics,
-)
+from latentmtl._model.record import FitRecord
+from latentmtl._model.series import FittedSeries, beyond_history, in_memory
 from latentmtl._model.standard_errors import (
     between_covariance,
     known_covariance,

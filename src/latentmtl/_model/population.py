@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._evidence.own_units import InCommonUnits, OwnUnits
 from latentmtl._evidence.task_scales import ScalePrior
-from latentmtl._model.details import FitDetails
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.predictors import OnePredictor, predictors_of
@@ -120,29 +119,3 @@ class Population:
     def may_vary_with_intercept(self) -> Array:
         """Which of the user's weights may vary. Those start with an intercept, even if it is 0."""
         return self.may_vary if self.scaling.intercept else np.r_[False, self.may_vary]
-
-
-class SetAside(NamedTuple):
-    """The rows that a fit took for gross errors."""
-
-    task: Array
-    position: Array  # in X, or -1 if that is not known
-    feature: Array  # whose value is at fault, or -1 for y
-    value: Array
-
-
-@dataclass(frozen=True)
-class FitRecord:
-    """How the fit went."""
-
-    bound: float
-    objectives: Array
-    converged: bool
-    diagnostics: Array  # for Likelihood.describe_fit
-    n_tasks: int  # before any that ``adapt`` added
-    details: FitDetails
-    warnings: tuple[str, ...] = ()
-    candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
-    log_jacobian: float = 0.0  # of ``target_transform`` in all rows so far; the bounds include it
-    set_aside: SetAside | None = None
-    error_limit: float = np.inf  # the deviations from its prediction that make a later row an error

@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from latentmtl._model.effects import FittedEffects
+from latentmtl._model.filtered import Filtered
 from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
-from latentmtl._model.series import Filtered
 from latentmtl._model.task_states import TaskStates
 from latentmtl._numerics.linalg import square_root
 from latentmtl._rows.rows import Rows

@@ -9,7 +9,8 @@ from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._model.describe import describe, task_covariance
 from latentmtl._model.description import PopulationVariances
 from latentmtl._model.effects import FittedEffects
-from latentmtl._model.population import FitRecord, Population
+from latentmtl._model.population import Population
+from latentmtl._model.record import FitRecord
 from latentmtl._model.task_states import TaskStates
 from latentmtl._numerics.linalg import solve
 from latentmtl._typing import Array

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, sparse
 
+from latentmtl._numerics.linalg import dense
 from latentmtl._point.observations import Observations
 from latentmtl._rows.rows import column_extremes
 from latentmtl._typing import Array, Matrix
@@ -168,19 +169,15 @@ def choose_coordinates(
     return Coordinates(index, removed, plain, working, span, size)
 
 
-def _dense(product: Matrix) -> Array:
-    return product.toarray() if sparse.issparse(product) else product
-
-
 def _principal_axes(plain: Features, shares: Array) -> Features:
-    moments = _dense(plain.matrix.T @ (sparse.diags_array(shares) @ plain.matrix))
+    moments = dense(plain.matrix.T @ (sparse.diags_array(shares) @ plain.matrix))
     power, rotation = linalg.eigh(moments - np.outer(plain.center, plain.center))
     return replace(plain, rotation=rotation, power=np.r_[plain.power[0], np.maximum(power, 0)])
 
 
 def _row_span(plain: Features, shares: Array) -> tuple[Features, Array]:
     along_center = plain.matrix @ plain.center
-    gram = _dense(plain.matrix @ plain.matrix.T) + plain.center @ plain.center
+    gram = dense(plain.matrix @ plain.matrix.T) + plain.center @ plain.center
     gram -= along_center + along_center[:, None]
     values, vectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
     keep = values > values[-1] * np.finfo(float).eps * 10

@@ -7,7 +7,7 @@ from latentmtl._fitting.far_rows import UNEXPLAINED, FarRows, has_far_targets, s
 from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
-from latentmtl._model.population import SetAside
+from latentmtl._model.record import SetAside
 from latentmtl._tables.source import Source
 from latentmtl._text import counted, one_line, task_names
 

@@ -15,13 +15,13 @@ from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._evidence.wide_rows import WideRows
 from latentmtl._formula.layout import with_any_formula
 from latentmtl._model.column_range import ColumnRange
-from latentmtl._model.details import FitDetails
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.history import History
 from latentmtl._model.layer import Layer
 from latentmtl._model.model import VariationalModel
-from latentmtl._model.population import FitRecord, Population, SetAside
+from latentmtl._model.population import Population
 from latentmtl._model.rate_ceiling import RateCeiling
+from latentmtl._model.record import FitDetails, FitRecord, SetAside
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._point import PointModel

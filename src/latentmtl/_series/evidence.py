@@ -19,7 +19,7 @@ from latentmtl._evidence.layout import NO_EFFECTS, Layout, lay_out
 from latentmtl._evidence.levels import keys_of
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._numerics.kalman import Gaps, KalmanFilter
-from latentmtl._numerics.linalg import mirror, sandwich
+from latentmtl._numerics.linalg import mirror
 from latentmtl._numerics.threads import map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling
@@ -210,11 +210,10 @@ class WhitenedSource(Source):
         centring: Centring | None = None,
         centres: Array | None = None,
     ) -> Table:
-        old, stored = self._scaling, self._evidence
+        old = self._scaling
         # This takes [weights, 1] in the new units to the same in the old. Those of y are the same.
         change = block_diag(scaling.converted(np.eye(scaling.n_weights), old).T, 1.0)
-        sums = {(a, b): own if a else change.T @ own for (a, b), own in stored.sums.items()}
-        evidence = replace(stored, matrix=mirror(sandwich(stored.matrix, change)), sums=sums)
+        evidence = self._evidence.substituted(change)
         if centring is not None and centres is not None:
             evidence = centring.centred(evidence, centres)
         return SummedTable(self.counts, scaling, evidence)

@@ -8,14 +8,14 @@ from scipy.special import betainc, digamma, expit, gammaln, logit
 
 from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 
 _LEAST_PRECISION = 1e-2
 _MOST_LOG_ODDS = 200.0
 
 
-class BetaLikelihood(Likelihood):
+class BetaLikelihood(OnePassLikelihood):
     """Shares with mean m and variance ``m (1 - m) / (1 + precision)``. The predictor is logit m.
 
     It is for shares that count nothing, such as the part of a budget or of an area. For successes
@@ -99,18 +99,13 @@ class BetaLikelihood(Likelihood):
         """Expand about the overall level, since the log-likelihood is far from quadratic."""
         return self.expectation(y, mean, np.zeros(1))
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Approximate the expected log-likelihood by a function whose curvature is positive."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the slopes and curvatures in the parameters."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slope and the curvature in the logarithm of the precision."""
+        """Approximate the expected log-likelihood by a function whose curvature is positive.
+
+        The statistics are the slope and the curvature in the logarithm of the precision.
+        """
         # E[log p] is taken as log p(mean) - variance * I / 2, for Fisher's information
         # I = (1 - m)^2 g(a) + m^2 g(b). Here g(x) = x^2 trigamma(x) is 1 + x^2 / (x + 1/2), which
         # is within 2% of it, and h(x) = x g'(x).

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import erfcx, log_ndtr, ndtr
 
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._gaussian import GaussianLikelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
@@ -30,7 +30,7 @@ _RULES = [
 """Gauss-Hermite rules, and up to which variance of the predictor, over the noise's, each serves."""
 
 
-class CensoredGaussianLikelihood(Likelihood):
+class CensoredGaussianLikelihood(OnePassLikelihood):
     """Normal noise, where some rows hold a limit in place of the truth: the Tobit model.
 
     Sales on a day that sold out say only that demand was at least as much. ``predict`` and the
@@ -99,18 +99,13 @@ class CensoredGaussianLikelihood(Likelihood):
         """Return the log-likelihood and its derivatives."""
         return self.expectation(y, predictor, np.zeros(1))
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Return the expected log-likelihood: exact, but by quadrature in censored rows."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slope in the logarithm of the scale, and how much of a row each is worth."""
+        """Return the expected log-likelihood: exact, but by quadrature in censored rows.
+
+        The statistics are the slope in the log of the scale, and how much of a row each is worth.
+        """
         scale = self._scale
         z, u, side = np.broadcast_arrays((mean - y) / scale, variance / scale**2, self._side)
         z, rows = np.ascontiguousarray(z), np.flatnonzero(side != 0)

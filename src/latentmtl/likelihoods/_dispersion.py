@@ -108,10 +108,6 @@ class DispersionLikelihood(LikelihoodWithPart):
             limits[:, 0] = self._inner.parameter_limits(spread)
         return limits[0], limits[1]
 
-    def parameter_penalty(self) -> float:
-        """Add a normal prior on the slopes."""
-        return self._inner.parameter_penalty() + self._slope_penalty()
-
     def log_density(self, y: Array, predictor: Array) -> Terms:
         """Return the log-likelihood and its derivatives."""
         return self._by_row.log_density(y, predictor)

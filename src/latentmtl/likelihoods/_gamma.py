@@ -8,14 +8,14 @@ from scipy.special import digamma, gammainc, gammaincinv, gammaln, polygamma
 
 from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 
 _LEAST_SHAPE = 1e-2
 _MAX_EXPONENT = 300.0
 
 
-class GammaLikelihood(Likelihood):
+class GammaLikelihood(OnePassLikelihood):
     """Positive amounts with mean m and variance ``m**2 / shape``, where log m is the predictor.
 
     Unlike a Gaussian fit to log y, it predicts the mean amount and not the median. The shape is
@@ -76,18 +76,13 @@ class GammaLikelihood(Likelihood):
         """Return the log-likelihood and its derivatives."""
         return self.expectation(y, predictor, np.zeros(1))
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Return the expected log-likelihood, which has a closed form."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add half the expected deviance, and a one that counts the row."""
+        """Return the expected log-likelihood, which has a closed form.
+
+        The statistics are half the expected deviance, and a one that counts the row.
+        """
         shape, log_y = self._shape, np.log(y)
         log_ratio = log_y - mean
         excess = np.expm1(np.minimum(log_ratio + 0.5 * variance, _MAX_EXPONENT))

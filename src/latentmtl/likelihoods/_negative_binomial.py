@@ -8,9 +8,9 @@ from scipy.special import betainc, betaln, digamma, expit, gammaln
 
 from latentmtl._numerics.special import scaled_trigamma
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._counts import draw_counts, on_counts, rate_moments, rate_of
 from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 
 _LOG_SHAPES = (np.log(1e-3), np.log(1e5))
@@ -19,7 +19,7 @@ _FAR_TAIL = 16.0
 """Log-odds above which ``log(1 + exp(-t))`` is ``exp(-t)`` to seven digits."""
 
 
-class NegativeBinomialLikelihood(Likelihood):
+class NegativeBinomialLikelihood(OnePassLikelihood):
     """Counts with mean m and variance ``m + m**2 / shape``, where log m is the linear predictor.
 
     The shape is learned, between 0.001 and 100,000, where the counts are as good as Poisson.
@@ -88,18 +88,13 @@ class NegativeBinomialLikelihood(Likelihood):
         expected = total * odds / (1 + odds)
         return value, y - expected, expected / (1 + odds)
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Return the expected log-likelihood: that of y successes and ``shape`` failures."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slope and the curvature in the logarithm of the shape."""
+        """Return the expected log-likelihood: that of y successes and ``shape`` failures.
+
+        The statistics are the slope and the curvature in the logarithm of the shape.
+        """
         shape, log_odds = self._shape, mean - self.parameters_[0]
         failure, failure_slope, failure_curvature = LogisticLikelihood().expectation(
             np.zeros(log_odds.shape), log_odds, variance

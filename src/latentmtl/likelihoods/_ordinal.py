@@ -9,15 +9,15 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._logistic import LogisticLikelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
 _LOG_GAPS = (-16.0, 6.0)
 
 
-class OrdinalLikelihood(Likelihood):
+class OrdinalLikelihood(OnePassLikelihood):
     """Ordered classes, by the cumulative logit: ``logit P(y <= k) = thresholds_[k] - predictor``.
 
     y holds numbers, of which only the order counts, or is an ordered categorical. The model is a
@@ -148,10 +148,6 @@ class OrdinalLikelihood(Likelihood):
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood."""
         return self._expected_parts(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import betaln, digamma, polygamma, stdtr, stdtrit
 
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
@@ -26,7 +26,7 @@ _NEXT_FENCE, _WIDER, _MOST_RANGES = 30.0, 2.0, 4
 """Each further start reaches this much further, and must find a deviation this much wider."""
 
 
-class StudentTLikelihood(Likelihood):
+class StudentTLikelihood(OnePassLikelihood):
     """Real targets that are the linear predictor plus ``scale`` times Student's t.
 
     A row loses its influence as it moves away from the fit, so gross errors in y do little harm,
@@ -151,18 +151,13 @@ class StudentTLikelihood(Likelihood):
         precision = (df + 1) / (df * self._scale**2 + self._ranges[0][2] ** 2 + residual**2)
         return self.log_density(y, mean)[0], precision * residual, precision
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Approximate the expected log-likelihood by a function whose curvature is positive."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the terms of the sums that ``update_parameters`` needs."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add what the derivatives in the scale and the degrees of freedom are made of."""
+        """Approximate the expected log-likelihood by a function whose curvature is positive.
+
+        The statistics are what the derivatives in the scale and the degrees of freedom are made of.
+        """
         df, residual = self._df, y - mean
         unit, discount = df * self._scale**2, _discount(df)[0]
         x, u = residual**2 / unit, variance * (discount / unit)

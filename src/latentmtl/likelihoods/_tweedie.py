@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import expit
 
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._compound_poisson import compound_cdf, remainder, remainder_derivatives
 from latentmtl.likelihoods._counts import rate_moments, rate_of
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
@@ -21,7 +21,7 @@ _MOST_AMOUNTS = 1e9
 """With more in a sum, the logarithm of a Poisson probability is lost to rounding."""
 
 
-class TweedieLikelihood(Likelihood):
+class TweedieLikelihood(OnePassLikelihood):
     """Amounts with mean m and variance ``dispersion * m**power``, where log m is the predictor.
 
     y is the sum of a Poisson number of gamma amounts, as a year's claims or a day's rain is. It is
@@ -132,10 +132,6 @@ class TweedieLikelihood(Likelihood):
         value = saturated - rate - amount + (y > 0) * (remainder(t, self._power) - log_y)
         curvature = np.maximum(high**2 * rate + low**2 * amount, 1e-9)
         return (value, low * amount - high * rate, curvature), (rate, amount, saturated, log_y, t)
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the slopes and curvatures in the parameters."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import gamma
 
 from latentmtl._typing import Array
-from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._counts import rate_moments, rate_of
+from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
 
 _MOST_SCALE = 20.0
 
 
-class WeibullLikelihood(Likelihood):
+class WeibullLikelihood(OnePassLikelihood):
     """Durations T with ``log T = predictor + scale * W``, where ``exp(W)`` is standard exponential.
 
     This is the accelerated failure time model of R's ``survreg``: a weight of 0.1 makes all
@@ -72,18 +72,13 @@ class WeibullLikelihood(Likelihood):
         """Return the log-likelihood and its derivatives."""
         return self.expectation(y, predictor, np.zeros(1))
 
-    def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
-        """Return the expected log-likelihood, which has a closed form."""
-        return self.expectation_and_statistics(y, mean, variance)[0]
-
-    def parameter_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return the slopes and curvatures in the parameters."""
-        return self.expectation_and_statistics(y, mean, variance)[1]
-
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
     ) -> tuple[tuple[Array, Array, Array], Sequence[Array]]:
-        """Add the slope and the curvature in the logarithm of the scale."""
+        """Return the expected log-likelihood, which has a closed form.
+
+        The statistics are the slope and the curvature in the logarithm of the scale.
+        """
         scale, log_y = self._scale, np.log(y)
         # With z = (log y - predictor) / scale, the log-density is z - exp(z) - log(scale y).
         z, u = (log_y - mean) / scale, variance / scale**2

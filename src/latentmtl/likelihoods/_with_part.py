@@ -87,9 +87,11 @@ class LikelihoodWithPart(WrappingLikelihood):
             mean = mean + np.sqrt(variance) * rng.standard_normal((len(tasks), *draws))[place]
         return np.broadcast_to(mean, shape)
 
-    def _slope_penalty(self) -> float:
+    def parameter_penalty(self) -> float:
+        """Add a normal prior on the slopes."""
         slopes = self.parameters_[len(self.parameters_) - self._width + 1 :]
-        return 0.5 * slope_precision(len(slopes), self.regularization_) * float(slopes @ slopes)
+        precision = slope_precision(len(slopes), self.regularization_)
+        return self._inner.parameter_penalty() + 0.5 * precision * float(slopes @ slopes)
 
     def _described_part(self) -> dict[str, Any]:
         """Return the part's coefficients in the user's units, and the tasks' spread."""

@@ -126,10 +126,6 @@ class _WithZeroPart(LikelihoodWithPart):
         low, high = np.broadcast_arrays(*inner.parameter_limits(spread), inner.parameters_)[:2]
         return np.append(low, -own), np.append(high, own)
 
-    def parameter_penalty(self) -> float:
-        """Add a normal prior on the slopes."""
-        return self._inner.parameter_penalty() + self._slope_penalty()
-
     def _mixed(self, y: Array, rest: Terms) -> _ZeroMixture:
         """Add the zero part to the rest's terms.
 

@@ -12,9 +12,9 @@ from latentmtl._evidence.task_scales import log_moments
 from latentmtl._model.draws.effects import block_samplers
 from latentmtl._model.draws.weights import WeightDraws, WeightSampler
 from latentmtl._model.effects import FittedEffects
+from latentmtl._model.filtered import Filtered
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.prediction import predictor_of
-from latentmtl._model.series import Filtered
 from latentmtl._numerics.threads import blocks
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array

@@ -1,6 +1,7 @@
-"""What tests and comparisons of models need of a fit, and cannot work out from its evidence."""
+"""How a fit went, and what tests and comparisons need of it but cannot find in its evidence."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,32 @@ class FitDetails:
             return None
         size = int(np.prod(shape))
         return self.joint_covariance[:size, :size].reshape(shape * 2)
+
+
+class SetAside(NamedTuple):
+    """The rows that a fit took for gross errors."""
+
+    task: Array
+    position: Array  # in X, or -1 if that is not known
+    feature: Array  # whose value is at fault, or -1 for y
+    value: Array
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """How the fit went."""
+
+    bound: float
+    objectives: Array
+    converged: bool
+    diagnostics: Array  # for Likelihood.describe_fit
+    n_tasks: int  # before any that ``adapt`` added
+    details: FitDetails
+    warnings: tuple[str, ...] = ()
+    candidates: tuple[tuple[int, float, float], ...] = ()  # as in ``Description``
+    log_jacobian: float = 0.0  # of ``target_transform`` in all rows so far; the bounds include it
+    set_aside: SetAside | None = None
+    error_limit: float = np.inf  # the deviations from its prediction that make a later row an error
 
 
 def target_sums(rows: Rows | None) -> Array | None:
