@@ -44,8 +44,9 @@ from latentmtl.likelihoods._poisson import OVERDISPERSED
 
 _FEWEST_TASKS = 3
 """With fewer tasks, the evidence cannot say what varies between them."""
-_FOR_DISPERSION = 100
-"""The wider family's tolerance, over the model's. Only its dispersion is kept, and as a start."""
+_TASKS_FOR_TOLERANCE, _LOOSEST = 50, 100
+"""The wider family only gives a dispersion and a start. So where its iterations are dear, its
+tolerance is the model's times the number of tasks over the first, up to the second."""
 _LEAST_GAIN, _MOST_LEAK = 0.05, 3.0
 """The log-evidence a task that centring must gain, and the most that a lagged target gains."""
 
@@ -272,7 +273,8 @@ class StructureSearch:
         setup, specification = fit.setup, self._on_trial
         search = self._search(setup)
         if not specification.layout.has_effects:  # Else the tolerance is as loose already.
-            tol = _FOR_DISPERSION * specification.tol
+            looser = np.clip(len(setup.table.counts) / _TASKS_FOR_TOLERANCE, 1, _LOOSEST)
+            tol = float(looser * specification.tol)
             search = replace(search, specification=replace(search.specification, tol=tol))
         run = search.finish(fit.run)
         state, wider = run.state, setup.term.likelihood_at(run.state.likelihood)
