@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from latentmtl._numerics.linalg import solve
-from latentmtl._numerics.threads import blocks, run_blocks
+from latentmtl._numerics.threads import blocks, concatenated, run_blocks
 from latentmtl._typing import Array
 
 _HISTORY = 6
@@ -32,7 +32,7 @@ class Anderson:
         self._count += 1
         steps, results = self._steps[: self._count], self._results[: self._count]
         used = len(steps)
-        np.concatenate(result, axis=None, out=results[slot])
+        concatenated(result, out=results[slot])
         np.multiply(step, self._metric, out=steps[slot])
         self._gram[slot, :used] = self._gram[:used, slot] = steps @ steps[slot]
         if used == 1:

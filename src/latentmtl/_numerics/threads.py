@@ -9,10 +9,12 @@ from itertools import chain
 from threading import Lock
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 from latentmtl._numerics.memory import reusing_memory
+from latentmtl._typing import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -84,6 +86,18 @@ def map_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
     context.run(_pool.set, None)
     results = pool.map(lambda run: context.copy().run(list, map(function, run)), runs)
     return chain.from_iterable(results)
+
+
+def concatenated(parts: Sequence[Array], out: Array | None = None) -> Array:
+    """Join arrays, flat. Large ones are copied in blocks, so that threads can share the work."""
+    if _pool.get() is None or sum(part.size for part in parts) <= BLOCK_SIZE:
+        return np.concatenate(parts, axis=None, out=out)
+    ends = np.cumsum([part.size for part in parts])
+    result = np.empty(ends[-1]) if out is None else out
+    pairs = zip(np.split(result, ends[:-1]), map(np.ravel, parts), strict=True)
+    copies = [(into[at], part[at]) for into, part in pairs for at in blocks(len(part), 1)]
+    run_blocks(lambda pair: np.copyto(*pair), copies)
+    return result
 
 
 def run_blocks(function: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -23,7 +23,8 @@ from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 
 SAMPLED_TASKS, SAMPLED_ROWS = 10_000, 100_000
-"""A sample has at least this many of each. It is taken if that is at most half of the tasks."""
+"""A sample has at least this many of each. It is taken if that is at most half of the tasks, or a
+tenth if it would give only a start."""
 _FEWEST_GROUPS = 100
 """A group is drawn whole only if the sample has room for this many of its size."""
 
@@ -52,7 +53,7 @@ class TrialRows:
 
         ``may_differ`` allows held effects, which are found in these units.
         """
-        sample = None if specification.prior.ordered else _informative_tasks(source)
+        sample = None if specification.prior.ordered else _informative_tasks(source, specification)
         rows, held = source, None
         if may_differ and may_hold(source, specification):
             part = None if sample is None else source.of_tasks(sample)
@@ -100,7 +101,14 @@ class TrialRows:
         return setup.with_rows(self.whole)
 
 
-def _informative_tasks(source: Source) -> Array | None:
+def _is_only_a_start(specification: Specification) -> bool:
+    """Say whether a sample could settle no choice, and all tasks must iterate on their evidence."""
+    likelihood = specification.likelihood
+    is_given = specification.n_components == 0 and not specification.regularization
+    return is_given and not likelihood._has_exact_evidence and likelihood._wider_family() is None
+
+
+def _informative_tasks(source: Source, specification: Specification) -> Array | None:
     """Draw tasks by their share of the rows, and of the columns' spread between tasks.
 
     So the few large tasks among many small ones are taken, and so are those in which a rare column
@@ -108,7 +116,7 @@ def _informative_tasks(source: Source) -> Array | None:
     There is none where it would save little.
     """
     size = max(SAMPLED_TASKS, int(SAMPLED_ROWS / source.counts.mean()))
-    if 2 * size > len(source.counts):
+    if size * (10 if _is_only_a_start(specification) else 2) > len(source.counts):
         return None
     importance = source.counts / source.counts.sum()
     if source.profile is not None and source.profile.has_rare_values.any():

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from latentmtl._evidence.interface import Evidence, Table
+from latentmtl._numerics.threads import concatenated
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
@@ -118,7 +119,7 @@ class QuadraticApproximation:
 
     def update(self, state: Array, refit: Refit, posteriors: LazyPosteriors) -> Array:
         evidence = (each.values for each in refit.evidence)
-        return np.concatenate([self._updated_front(state, refit), *evidence])
+        return concatenated([self._updated_front(state, refit), *evidence])
 
     def _updated_front(self, state: Array, refit: Refit) -> Array:
         if not self.n_learned:
