@@ -332,7 +332,7 @@ def test_says_when_the_data_or_the_iterations_do_not_suffice(small):
     [
         pytest.param(*pair, id=pair[1].func.__name__)
         for pair in estimator_checks.estimator_checks_generator(
-            BottleneckMTL(1, n_init=1, tol=10.0)
+            BottleneckMTL(1, likelihood=GaussianLikelihood("shared"), n_init=1, tol=100.0)
         )
     ],
 )

@@ -14,6 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from latentmtl import LatentMTL
 from latentmtl._data.tables import as_matrix
+from latentmtl.likelihoods import GaussianLikelihood
 from tests.hard_inputs.cases import simulate
 
 DATA = simulate(sizes=(10,) * 6)
@@ -22,10 +23,11 @@ Y = np.round(DATA.y * 20 + 100)
 LABELS = DATA.y > 0.5
 WEIGHT = np.arange(60.0) % 3  # Its zeros make the reader pick rows too.
 FRAME = pd.DataFrame(X, columns=["a", "b"])
+ONE_NOISE = GaussianLikelihood("shared")  # The search for each task's noise is half of a small fit.
 
 
-def predictions(X=X, y=Y, weight=None, **settings):
-    model = LatentMTL(0, **settings).fit(X, y, weight, task=DATA.task)
+def predictions(X=X, y=Y, weight=None, likelihood=ONE_NOISE, **settings):
+    model = LatentMTL(0, likelihood=likelihood, **settings).fit(X, y, weight, task=DATA.task)
     return getattr(model, "decision_function", model.predict)(X, task=DATA.task)
 
 
@@ -86,7 +88,7 @@ def test_frames_with_a_task_column(name):
         frame = table.with_columns(store=DATA.task)
     else:
         frame = table.set_axis(list(table.columns.to_flat_index()), axis=1).assign(store=DATA.task)
-    model = LatentMTL(0, task_column="store").fit(frame, Y)
+    model = LatentMTL(0, likelihood=ONE_NOISE, task_column="store").fit(frame, Y)
     assert_allclose(model.predict(frame), clean(), rtol=1e-7)
 
 
@@ -105,14 +107,16 @@ def test_inputs_are_left_as_they_were():
     matrix, frame = with_duplicates(X), FRAME.assign(store=DATA.task)
     stored, copied = matrix.data.copy(), frame.copy()
     predictions(matrix)
-    LatentMTL(0, task_column="store", offset_column="b").fit(frame, Y).predict(frame)
+    LatentMTL(0, likelihood=ONE_NOISE, task_column="store", offset_column="b").fit(
+        frame, Y
+    ).predict(frame)
     assert_array_equal(matrix.data, stored)
     pd.testing.assert_frame_equal(frame, copied)
 
 
 def test_frames_are_read_by_name_and_their_index_never():
     frame = FRAME.assign(store=DATA.task).set_axis(np.arange(60)[::-1])
-    model = LatentMTL(0, task_column="store").fit(frame, pd.Series(Y))
+    model = LatentMTL(0, likelihood=ONE_NOISE, task_column="store").fit(frame, pd.Series(Y))
     assert_allclose(model.predict(frame[["b", "store", "a"]].assign(note="x")), clean())
 
 

@@ -33,10 +33,12 @@ def texts(labels):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_plot_that_applies_draws_on_the_given_axes(name):
-    model, plots = fitted(name), [plot.coefficients, plot.convergence]
+    model, plots = fitted(name), [plot.coefficients]
     plots += [plot.shrinkage] * (hasattr(model, "coef_std_") and "compact" not in name)
-    plots += [plot.components, plot.latent] * bool(model.n_components_)
-    for draw, ax in zip(plots, plt.Figure().subplots(len(plots)), strict=True):
+    # The other plots see a likelihood only in the shape of the weights.
+    if CASES[name][1].keys() != {"likelihood"} or model.coef_.ndim > 2 or name == "choices":
+        plots += [plot.convergence] + [plot.components, plot.latent] * bool(model.n_components_)
+    for draw, ax in zip(plots, plt.Figure().subplots(len(plots), squeeze=False).flat, strict=True):
         assert draw(model, ax=ax) is ax
         assert ax.has_data()
     assert not plt.get_fignums()
