@@ -85,7 +85,7 @@ def test_both_solvers_reach_one_model(both_fits, kind, settings):
 @pytest.mark.parametrize("kind", ["gaussian", "logistic"])
 def test_the_steps_are_the_same(both_fits, kind):
     """They part only once an extrapolation gives a row a negative curvature, which is floored."""
-    X, y, task = table(kind)
+    X, y, task = table(kind, 200)
     model = LatentMTL(0, likelihood=kind, regularization=0, covariance_type="diag", max_iter=3)
     with pytest.warns(ConvergenceWarning):
         dense, short = both_fits(model, sparse.csr_array(X), y, task=task)

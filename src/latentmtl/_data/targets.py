@@ -235,7 +235,7 @@ def encode(values: Array, likelihood: Likelihood, classes: Array | None) -> Arra
         labels = values[observed]
         codes = np.full(len(labels), -1)
         for code, label in enumerate(classes):
-            codes[labels == label] = code
+            codes += (labels == label) * (code + 1)  # A mask of random labels is far slower.
         if isinstance(classes[0], str) and (codes < 0).any():
             codes[codes < 0] = _by_spelling(labels[codes < 0].tolist(), classes.tolist())
         if len(unknown := labels[codes < 0]):

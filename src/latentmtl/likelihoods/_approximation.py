@@ -14,8 +14,8 @@ from latentmtl.likelihoods._standardised import StandardisedLikelihood
 from latentmtl.likelihoods._term import LazyPosteriors, Refit, SufficientStatistics
 
 _NEGLIGIBLE_RESPONSIBILITY = 1e-30
-_MANY_TASKS = 30
-"""The digests of fewer might not tell the last few steps apart."""
+_FEWEST_TASKS, _FEWEST_ENTRIES = 30, 20_000
+"""For digests. Those of fewer tasks might not tell steps apart, and fewer entries cost nothing."""
 _SAMPLING_ERROR = 0.005
 """Of a situation's expected log-likelihood, where its utilities are very uncertain."""
 _RESOLUTION, _MOST_COUNTED = 1e-5, 50
@@ -81,7 +81,8 @@ class QuadraticApproximation:
     def digest(self, state: Array) -> Array:
         """Tell many independent tasks' evidence in two numbers each, which spares the history."""
         first: Any = self.first
-        if len(self.table.counts) < _MANY_TASKS or first.layout.has_effects:
+        count, size = len(self.table.counts), self.table.scaling.n_weights + 1
+        if count < _FEWEST_TASKS or count * size**2 < _FEWEST_ENTRIES or first.layout.has_effects:
             return state
         return np.concatenate([state[: self._n_front], *(e.digest for e in self.evidence(state))])
 
