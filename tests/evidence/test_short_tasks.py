@@ -1,11 +1,10 @@
-"""Tasks with fewer rows than weights take the dense solver's steps, and reach its model."""
+"""Tasks with fewer rows than weights have a solver of their own, which reaches the same model."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from latentmtl import LatentMTL
 from latentmtl._em.problem import Problem
@@ -82,14 +81,15 @@ def test_both_solvers_reach_one_model(both_fits, kind, settings):
     assert_agree(*(each.adapt(X[:30], y[:30], task=task[:30]) for each in (dense, short)))
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "logistic"])
-def test_the_steps_are_the_same(both_fits, kind):
-    """They part only once an extrapolation gives a row a negative curvature, which is floored."""
-    X, y, task = table(kind, 200)
-    model = LatentMTL(0, likelihood=kind, regularization=0, covariance_type="diag", max_iter=3)
-    with pytest.warns(ConvergenceWarning):
-        dense, short = both_fits(model, sparse.csr_array(X), y, task=task)
-    assert_allclose(short.lower_bounds_, dense.lower_bounds_, atol=1e-5)
+@pytest.mark.parametrize("kind", ["gaussian", "poisson"])
+def test_without_priors_both_reach_variances_of_zero(both_fits, kind):
+    X, y, task = table(kind, 150)
+    X = np.column_stack([X, np.random.default_rng(1).normal(size=(len(X), 5))])
+    model = LatentMTL(0, likelihood=kind, regularization=0, covariance_type="diag", tol=1e-7)
+    dense, short = both_fits(model, sparse.csr_array(X), y, task=task)
+    assert np.diag(short.task_covariance_).min() < 1e-5
+    assert short.lower_bounds_[-1] == pytest.approx(dense.lower_bounds_[-1], abs=1e-5)
+    assert_allclose(short.task_covariance_, dense.task_covariance_, atol=2e-3)
 
 
 def test_columns_are_centred_within_tasks(both_fits):

@@ -23,6 +23,8 @@ from latentmtl._typing import Array
 
 _POOLING = 6.0
 _LIFT = 0.5
+_MOST_RATIO = 4.0
+"""By which a step of Fisher scoring may change a variance."""
 _SOLVED_DIRECTLY, _SUMMED = 8, 16
 """The orders of a full Psi up to which its curvature is factored, and is formed at all."""
 
@@ -62,6 +64,21 @@ class MarginalScores:
     def update(self, form: "Diagonal", root: Array, conjugate_squares: Array) -> Array:
         """Take the M-step for Psi."""
         return form.majorised_update(root, self, conjugate_squares)
+
+
+@dataclass(frozen=True)
+class FisherScores:
+    """The marginal likelihood's gradient and information in a relative change of each spread."""
+
+    gradient: Array  # (V,)
+    information: Array  # (V, V)
+
+    def __add__(self, other: "FisherScores") -> "FisherScores":
+        return FisherScores(self.gradient + other.gradient, self.information + other.information)
+
+    def update(self, form: "Diagonal", root: Array, conjugate_squares: Array) -> Array:
+        """Take the M-step for Psi."""
+        return form.scoring_update(root, self, conjugate_squares)
 
 
 @dataclass(frozen=True)
@@ -196,29 +213,53 @@ class Diagonal(CovarianceForm):
     def curvature(self, entries: Array, moments: Array) -> Array:
         return np.einsum("pk,pk->p", entries, moments)
 
+    def _of_prior(self, root: Array, conjugate_squares: Array) -> tuple[Any, Any, Any]:
+        """Return the prior's inverse Wishart scale, and its gradient and curvature in the root."""
+        if not self.strength:
+            return 0.0, 0.0, 0.0
+        psi, (pooling, ridge) = root**2, self._own_priors
+        scale = self._scale(1 / psi)[0] + conjugate_squares
+        # The prior resists changes in the ratios of variances far more than a common change.
+        resistance = (pooling + (scale - conjugate_squares) / psi) / root
+        same = self.groups[:, None] == self.groups
+        totals = np.bincount(self.groups, resistance * root)[self.groups]
+        relief = np.maximum(1 - 4 * _LIFT * self.strength / totals, 0.0) / totals
+        curvature = np.diag(resistance / root + ridge + 3 * conjugate_squares / psi**2)
+        curvature -= same * np.outer(resistance * relief, resistance)
+        return scale, (scale / psi - pooling) / root - ridge * root, curvature
+
     def expanded_update(
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
     ) -> Array:
-        gradient = np.diag(expanded.gradient)
-        curvature = expanded.curvature[packed_places(len(root))]
-        scale: Array | float = 0.0
-        pooling, ridge = self._own_priors
-        if self.strength:
-            psi = root**2
-            scale = self._scale(1 / psi)[0] + conjugate_squares
-            gradient = gradient + (scale / psi - pooling) / root - ridge * root
-            # The prior resists changes in the ratios of variances far more than a common change.
-            resistance = (pooling + (scale - conjugate_squares) / psi) / root
-            same = self.groups[:, None] == self.groups
-            totals = np.bincount(self.groups, resistance * root)[self.groups]
-            relief = np.maximum(1 - 4 * _LIFT * self.strength / totals, 0.0) / totals
-            curvature += np.diag(resistance / root + ridge + 3 * conjugate_squares / psi**2)
-            curvature -= same * np.outer(resistance * relief, resistance)
-        members = np.eye(self.n_parameters)[self.ties]
+        scale, gradient, curvature = self._of_prior(root, conjugate_squares)
+        gradient = gradient + np.diag(expanded.gradient)
+        curvature = curvature + expanded.curvature[packed_places(len(root))]
+        members, (pooling, ridge) = np.eye(self.n_parameters)[self.ties], self._own_priors
         moved = root + members @ solve(members.T @ curvature @ members, gradient @ members)
         scatter = self._tie(moved**2 * np.diag(expanded.scatter) + scale)
         psi = _positive_root(self._tie(ridge), expanded.count + pooling, scatter)
         return np.copysign(np.sqrt(psi), root if self.strength else moved)
+
+    def scoring_update(self, root: Array, scores: FisherScores, conjugate_squares: Array) -> Array:
+        """Take a step of Fisher scoring in the variances.
+
+        EM is slow where each task says little of a weight, as short ones do, and this is not.
+        """
+        _, gradient, curvature = self._of_prior(root, conjugate_squares)
+        members = np.eye(self.n_parameters)[self.ties]
+        gradient = (scores.gradient + gradient * root) @ members
+        curvature = members.T @ (scores.information + curvature * np.outer(root, root)) @ members
+        # A variance changes by twice its spread's share. Those that pass a limit farthest stay at
+        # it, and the others' step is found again, since it counted on their going on.
+        change, is_free = np.zeros(len(gradient)), np.ones(len(gradient), bool)
+        while is_free.any():
+            rest = 2 * gradient - curvature @ (change * ~is_free)
+            wanted = solve(curvature[is_free][:, is_free], rest[is_free])
+            change[is_free] = np.clip(wanted, 1 / _MOST_RATIO - 1, _MOST_RATIO - 1)
+            if not (beyond := np.abs(wanted - change[is_free])).max() > 0:
+                break
+            is_free[is_free] = beyond < 0.5 * beyond.max()
+        return root * np.sqrt(1 + change[self.ties])
 
     def majorised_update(
         self, root: Array, scores: MarginalScores, conjugate_squares: Array

@@ -163,10 +163,11 @@ class Regressors:
         return int(self.mean.shape[1] - self.covariance.shape[1])
 
     @cached_property
-    def second_moment(self) -> Array:
-        """``E[t t']`` of each task."""
-        result = outer(self.mean, self.mean)
-        result[:, self.n_known :, self.n_known :] += self.covariance
+    def weighted_second_moment(self) -> Array:
+        """``E[t t']`` of each task, times its responsibility."""
+        result = outer(self.mean * self.responsibility[:, None], self.mean)
+        first = self.n_known
+        result[:, first:, first:] += self.covariance * self.responsibility[:, None, None]
         return result
 
 

@@ -46,11 +46,6 @@ class ShortRows:
     n_tasks: int
     n_weights: int
 
-    @cached_property
-    def squared_lengths(self) -> Array:
-        """Of each row of the design."""
-        return np.concatenate([(each.design**2).sum(1) for each in self.rectangles], axis=None)
-
     def sum_by_task(self, values: Array) -> Array:
         """Sum a value for each row within each task."""
         return np.bincount(self.task, values, self.n_tasks)
@@ -73,10 +68,8 @@ class ShortEvidence:
 
     @property
     def digest(self) -> Array:
-        """That of ``summed``, so that both solvers extrapolate alike."""
-        rows, (curvature, _, constant) = self.rows, self.quadratics
-        traces = rows.sum_by_task(curvature * rows.squared_lengths)
-        return np.concatenate([traces, -2 * rows.sum_by_task(constant)])
+        """Each task's total curvature, and then its total constant."""
+        return np.concatenate([self.rows.sum_by_task(each) for each in self.quadratics[::2]])
 
     @cached_property
     def as_squares(self) -> tuple[Array, Array]:

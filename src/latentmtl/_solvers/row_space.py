@@ -91,7 +91,7 @@ class RowMarginal:
 
     def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
         rows = self.evidence.rows
-        second = regressors.second_moment * regressors.responsibility[:, None, None]
+        second = regressors.weighted_second_moment
         # A standardised column has about this precision in a typical task.
         typical = max(float(self.evidence.quadratics[0].sum()) / rows.n_tasks, 1e-12)
         return LoadingsBound(

@@ -78,20 +78,17 @@ def short_psi_sums(
     factor: Array,
     loadings: Array,
     second: Array,
-    excess: Array,
-    curvature: Array,
+    gradient: Array,
+    information: Array,
 ) -> None:
     """Sum what a diagonal Psi needs, given each task's ``E[t t']`` times its responsibility.
 
-    ``excess`` sums ``E[u^2] - 1``. ``curvature`` sums the entries of ``E[u u']`` times those of
-    the rows' curvature in u.
+    In a relative change of each spread, the log marginal likelihood has the gradient
+    ``E[u^2] - 1``. Its expected information is twice the square of each entry of ``I - Cov(u)``.
     """
     varied, _, inverse, _ = _decomposed(design, scale, factor)
-    varied *= scale[..., None]
-    whitened, share = inverse @ varied, second[:, :1, :1]
+    whitened, share = inverse @ (varied * scale[..., None]), second[:, 0, 0]
     residuals = inverse @ _residuals(times(transpose(design), loadings), scale, target)
-    u = transpose(whitened) @ residuals
-    moments = u @ second @ transpose(u) - share * gram(whitened)
-    excess[:] = diagonal(moments).sum(0)
-    diagonal(moments)[:] += share[:, 0]
-    np.einsum("kab,kab->ab", gram(varied), moments, out=curvature)
+    u, explained = transpose(whitened) @ residuals, gram(whitened)
+    gradient[:] = np.einsum("kat,kat->a", u @ second, u) - share @ diagonal(explained)
+    information[:] = 2 * np.tensordot(share, explained**2, 1)

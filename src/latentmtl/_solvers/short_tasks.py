@@ -1,7 +1,7 @@
 """The solver for narrow data whose tasks have fewer rows than weights.
 
-An iteration takes the same steps as in ``dense.py``, with matrices over each task's rows. What is
-wanted only once in a fit, such as the covariance of the weights, is left to the dense solver.
+An iteration has matrices over each task's rows alone. What is wanted only once in a fit, such as
+the covariance of the weights, is left to the dense solver.
 """
 
 from collections.abc import Callable
@@ -16,9 +16,9 @@ from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.short_tasks import Rectangle, ShortEvidence
-from latentmtl._numerics.linalg import apply, dot, lower_triangle, packed_places
+from latentmtl._numerics.linalg import apply, dot, packed_places
 from latentmtl._numerics.threads import map_blocks, run_blocks
-from latentmtl._rows.scaling import Scaling, reciprocal
+from latentmtl._rows.scaling import Scaling
 from latentmtl._solvers.dense import WeightMarginal, WeightPosterior, bound_of_sums
 from latentmtl._solvers.short_kernels import short_fits, short_marginals, short_psi_sums
 from latentmtl._typing import Array, Matrix
@@ -84,7 +84,7 @@ class ShortMarginal:
         return self.fits(loadings).quadratic
 
     def loadings_bound(self, loadings: Array, regressors: Regressors) -> LoadingsBound:
-        size, second = len(loadings) + 1, _weighted_second_moment(regressors)
+        size, second = len(loadings) + 1, regressors.weighted_second_moment
 
         def work(part: Rectangle) -> Array:
             matrices = np.empty((len(part.tasks), size * (size + 1) // 2))
@@ -101,10 +101,6 @@ class ShortMarginal:
         self, excess: float, omitted: Array | None
     ) -> Callable[[Array, np.random.Generator], Array]:
         return self.dense.sampler(excess, omitted)
-
-
-def _weighted_second_moment(regressors: Regressors) -> Array:
-    return regressors.second_moment * regressors.responsibility[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -133,27 +129,20 @@ class ShortPosterior:
         by_row = constant + shift * mean - 0.5 * curvature * (variance + mean * mean)
         return evidence.constant + evidence.rows.sum_by_task(by_row)
 
-    def psi_statistics(self, form: forms.CovarianceForm) -> forms.ExpandedStatistics:
-        """Return the statistics of Psi, with only the entries that a diagonal one reads."""
+    def psi_statistics(
+        self, form: forms.CovarianceForm
+    ) -> forms.FisherScores | forms.ExpandedStatistics:
         marginal, order = self.marginal, len(self.marginal.root)
         if isinstance(form, forms.Full):
             return self.dense.psi_statistics(form)
-        second = _weighted_second_moment(self.regressors)
 
-        def work(part: Rectangle) -> tuple[Array, Array]:
-            sums, own = (np.empty(order), np.empty((order, order))), second.take(part.tasks, axis=0)
-            short_psi_sums(*marginal.arguments(part), self.loadings, own, *sums)
-            return sums
+        def work(part: Rectangle) -> forms.FisherScores:
+            sums = np.empty(order), np.empty((order, order))
+            second = self.regressors.weighted_second_moment.take(part.tasks, axis=0)
+            short_psi_sums(*marginal.arguments(part), self.loadings, second, *sums)
+            return forms.FisherScores(*sums)
 
-        parts = zip(*map_blocks(work, marginal.evidence.rows.rectangles), strict=True)
-        excess, curvature = (reduce(add, each) for each in parts)
-        # Those are the slope and the curvature in a relative change of each spread.
-        inverse = np.copysign(reciprocal(np.abs(marginal.root)), marginal.root)
-        count = float(self.regressors.responsibility.sum())
-        curvature = (curvature * inverse * inverse[:, None])[lower_triangle(order)]
-        return forms.ExpandedStatistics(
-            count, np.diag(excess * inverse), np.diag(count + excess), curvature
-        )
+        return reduce(add, map_blocks(work, marginal.evidence.rows.rectangles))
 
     @cached_property
     def dense(self) -> WeightPosterior:

@@ -150,11 +150,11 @@ static Outcome short_psi_sums(Call *call) {
     ShortTasks own;
     REQUIRE(n_regressors && start_short(&own, call, n_regressors + order), WRONG_SHAPE);
     View second = view_of(n_regressors, n_regressors), u = view_of(n_regressors, order);
-    View weighted = u, evidence = view_of(order, order), moments = evidence, curvature = evidence;
-    Lanes *level, *excess, ones = splat(1.0);
+    View weighted = u, explained = view_of(order, order), information = explained;
+    Lanes *level, *gradient, ones = splat(1.0);
     ALLOCATE(
-        NEEDS_OF_SHORT(own), NEED(second), NEED(u), NEED(weighted), NEED(evidence), NEED(moments),
-        NEED(curvature), {&level, n_regressors * n_rows}, {&excess, order}
+        NEEDS_OF_SHORT(own), NEED(second), NEED(u), NEED(weighted), NEED(explained),
+        NEED(information), {&level, n_regressors * n_rows}, {&gradient, order}
     );
     View residuals = extra_columns(&own, n_rows, 0, n_regressors);
     View columns = extra_columns(&own, n_rows, n_regressors, order);
@@ -162,25 +162,22 @@ static Outcome short_psi_sums(Call *call) {
         read_short(&own, call, first, used);
         find_residuals(&own, call, level);
         EACH_ENTRY(i, a, columns) AT(columns, i, a) = own.scale[i] * own.varied[a * n_rows + i];
-        find_product(evidence, ZEROS, 1.0, flipped(columns), columns, 1);
         whiten(&own, n_rows);
 
         /* u is linear in t, with its slope in each regressor as a row of `u`. */
         READ(second, 5);
         Lanes is_real = load_some((double *)&ones, used, 0.0), share = is_real * second.data[0];
-        EACH_ENTRY(s, t, second) AT(second, s, t) *= is_real;
         SET_PRODUCT(u, flipped(residuals), columns);
         SET_PRODUCT(weighted, second, u);
-        find_product(moments, ZEROS, 1.0, flipped(columns), columns, 1);
-        EACH(a, order) EACH(b, a + 1) {
-            Lanes moment = -share * AT(moments, a, b);
-            EACH(t, n_regressors) moment += AT(u, t, a) * AT(weighted, t, b);
-            if (a == b) excess[a] += moment, moment += share;
-            AT(curvature, a, b) += AT(evidence, a, b) * moment;
+        EACH_ENTRY(t, a, u) gradient[a] += is_real * AT(u, t, a) * AT(weighted, t, a);
+        find_product(explained, ZEROS, 1.0, flipped(columns), columns, 1);
+        EACH(a, order) {
+            gradient[a] -= share * AT(explained, a, a);
+            EACH(b, a + 1) AT(information, a, b) += share * AT(explained, a, b) * AT(explained, a, b);
         }
     }
-    mirror(curvature.data, order);
-    EACH(a, order) ((double *)ARGUMENT(6))[a] = total(excess[a]);
-    EACH(entry, order * order) ((double *)ARGUMENT(7))[entry] = total(curvature.data[entry]);
+    mirror(information.data, order);
+    EACH(a, order) ((double *)ARGUMENT(6))[a] = total(gradient[a]);
+    EACH(entry, order * order) ((double *)ARGUMENT(7))[entry] = 2.0 * total(information.data[entry]);
     return DONE;
 }
