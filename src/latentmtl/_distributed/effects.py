@@ -36,9 +36,8 @@ class EffectSample:
         share = np.ones(len(X)) if given.sample_weight is None else given.sample_weight
         weights, is_sent = np.zeros((len(effects), len(X))), np.zeros(len(X), bool)
         for effect, own in zip(effects, weights, strict=True):
-            rows = EffectReader(effect, LevelIndex(), {}, 0).rows(given.split.for_effects, len(X))[
-                1
-            ]
+            reader = EffectReader(effect, LevelIndex(), {}, 0)
+            rows = reader.rows(given.split.for_effects, len(X))[1]
             own[:] = _thinned(numbers := _numbers(rows), share, size)
             is_sent |= own > 0
             for sign in (1, -1):  # The extremes of each column.

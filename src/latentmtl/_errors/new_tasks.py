@@ -68,9 +68,8 @@ def _largest(rows: Rows) -> float:
 
 def dormant_periods(table: Table, last: EStep) -> tuple[str, ...]:
     """Warn of the same fault on a chain, whose forecasts have no one mean to be corrected to."""
-    totals = sum_statistics(table, partial(_rates, 1.0, _NO_LIMIT), last.posteriors())[0][
-        table.counts > 0
-    ]
+    by_task = sum_statistics(table, partial(_rates, 1.0, _NO_LIMIT), last.posteriors())[0]
+    totals = by_task[table.counts > 0]
     is_dormant = totals == 0
     # An empty task among tasks of a few counts is ordinary, and a run of them is a trend.
     n_switches = np.count_nonzero(np.diff(is_dormant))

@@ -192,9 +192,10 @@ def _averaged_with_statistics(likelihood: StandardisedLikelihood, *rows: Any) ->
     terms, own = _averaged(likelihood, *rows), likelihood.likelihood
 
     def value(moved: Likelihood) -> Array:
-        return (terms if moved is own else _averaged(replace(likelihood, likelihood=moved), *rows))[
-            0
-        ]
+        at_moved = (
+            terms if moved is own else _averaged(replace(likelihood, likelihood=moved), *rows)
+        )
+        return at_moved[0]
 
     return terms._replace(
         statistics=in_all_parameters(own.with_columns(rows[-1]), differences(own, value))

@@ -59,8 +59,8 @@ def hold_effects(
 ) -> HeldEffects:
     """Make the estimate, in these units."""
     # Overdispersed counts would inflate a Poisson fit's variances.
-    judge = specification.likelihood._wider_family() or specification.likelihood
-    specification = replace(specification, likelihood=judge, layout=source.layout)
+    likelihood = specification.likelihood._wider_family() or specification.likelihood
+    specification = replace(specification, likelihood=likelihood, layout=source.layout)
     setup = Setup.of(source.table(scaling, False), specification, plan, subset).with_form("diag")
     setup = replace(setup, varying=np.arange(len(setup.varying)) == 0)
     problem = with_mean_only(setup.problem)

@@ -276,10 +276,8 @@ class _Rows:
 
     def _centre(self, prior: ScalePrior, relative: Array) -> Array:
         """Find the centre by generalised least squares."""
-        total, (free, precision) = (
-            self._marginals(prior, relative).sum(0),
-            _prior_on_mean(self.fit, self.scales_effects),
-        )
+        total = self._marginals(prior, relative).sum(0)
+        free, precision = _prior_on_mean(self.fit, self.scales_effects)
         result = np.zeros(len(free))
         result[free] = solve(
             (total[:-1, :-1] + precision)[np.ix_(free, free)], -total[-1, :-1][free]
@@ -320,10 +318,8 @@ def with_pivot(scales: TaskScales, fit: RoughFit, marginals: Array) -> TaskScale
         ]
     )
     is_scaled = _appended(prior.is_scaled, True) if prior.scales_effects else prior.is_scaled
-    free, found = (
-        np.r_[free, free & is_scaled],
-        np.zeros(len(curvature)),
-    )
+    free = np.r_[free, free & is_scaled]
+    found = np.zeros(len(curvature))
     slope = -np.r_[first[-1, :-1], mixed[-1, :-1]]
     found[free] = solve(curvature[np.ix_(free, free)], slope[free])
     pivot = np.subtract(*np.split(found, 2))[: len(prior.pivot)]

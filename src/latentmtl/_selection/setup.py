@@ -77,10 +77,8 @@ class Setup:
         term: Any = evidence_rule(specification.likelihood)._term(
             table, specification.regularization
         )
-        result, scales = (
-            replace(self, table=table, specification=specification, term=term),
-            self.scales,
-        )
+        result = replace(self, table=table, specification=specification, term=term)
+        scales = self.scales
         if scales is None:
             return result
         if len(table.counts) != len(scales.relative):  # They were those of a sample of the tasks.

@@ -90,9 +90,11 @@ class StructureSearch:
 
         # Slopes would soak up overdispersion, so a likelihood with a dispersion decides first.
         wider = None if self._has_row_effect else specification.likelihood._wider_family()
-        judge = replace(self._on_trial, likelihood=wider or specification.likelihood)
+        with_dispersion = replace(self._on_trial, likelihood=wider or specification.likelihood)
         table = plan.table(self._trial.part, scaling)
-        setup = replace(Setup.of(table, judge, plan, self._trial.subset), feature_spread=spread)
+        setup = replace(
+            Setup.of(table, with_dispersion, plan, self._trial.subset), feature_spread=spread
+        )
         fit = None
         if profile is not None:
             decide = (

@@ -128,9 +128,8 @@ class _VarianceCurves:
         self._score = posterior.score.copy()  # (K, D)
         self._psi = forms.variances(state.roots[0], setup.varying)
         self._mean_slope = prior.gradient(state.loadings, state.roots)[:, 0]
-        self._mean_precision = np.diag(prior.matrix(state.loadings, state.roots))[
-            :: state.loadings.shape[1]
-        ]
+        of_loadings = np.diag(prior.matrix(state.loadings, state.roots))
+        self._mean_precision = of_loadings[:: state.loadings.shape[1]]
         evidence = posterior.marginal.evidence
         curvature = np.einsum("kii->ki", evidence.matrix)[:, :-1].T * evidence.scale
         self._own_information, self._n_rows = curvature, setup.table.counts.sum()

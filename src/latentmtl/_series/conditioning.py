@@ -211,9 +211,8 @@ class Asked:
             residual[is_seen, 0] = dot(columns(batch.rows), factors[first[place]])
             found = batch.factorised.innovations(residual)[:, 0] * batch.factorised.precision**0.5
             is_recent = (time := panel.time[batch.rows]) >= times[0]
-            past[place[is_recent], np.searchsorted(times, time[is_recent])] = found[is_seen][
-                is_recent
-            ]
+            of_seen = found[is_seen]
+            past[place[is_recent], np.searchsorted(times, time[is_recent])] = of_seen[is_recent]
         return Comovement.of(past, own, self.time, self.is_ahead)
 
     def shared_errors(self, count: int, rng: np.random.Generator) -> Array:

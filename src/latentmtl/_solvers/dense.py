@@ -225,9 +225,8 @@ class WeightPosterior:
             )
             if self.omitted is not None:
                 prior_means = (self.regressors.mean[block] @ self.loadings.T)[..., None]
-                diagonal(error)[:] += self.marginal.left_out(self.omitted, prior_means, block)[
-                    ..., 0
-                ]
+                left_out = self.marginal.left_out(self.omitted, prior_means, block)
+                diagonal(error)[:] += left_out[..., 0]
             task_kernels.add_shared_error(arguments[0], self._psi, error, covariance)
 
     @cached_property

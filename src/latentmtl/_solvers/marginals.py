@@ -188,10 +188,8 @@ class Solver:
             return state, Marginals.of(evidence, state.roots, self.varying, self.known)
         state = _with_effects_started(state, layout)
         branches, prior_means = self._branches(evidence, state, infer)
-        system, free = (
-            JointSystem(branches, layout.precisions(state.effects), self.budget),
-            border(),
-        )
+        system = JointSystem(branches, layout.precisions(state.effects), self.budget)
+        free = border()
         bordered = BorderedSystem(system, self.known, free)
         means, change = bordered.optimum(prior_means, state.effect_means, self.tolerance)
         loadings = state.loadings.copy()

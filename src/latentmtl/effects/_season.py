@@ -184,9 +184,8 @@ class Season(TimeEffect):
         for place in range(len(self.periods_)):
             for most, per_task in ((_MOST_CHANGING, True), (_MOST_PLAIN, False)):
                 process = self._process(place, most)
-                design = (process.design(phases) * np.sqrt(process.mixing[:, 1]))[
-                    :, process.rates == 0
-                ]
+                every_state = process.design(phases) * np.sqrt(process.mixing[:, 1])
+                design = every_state[:, process.rates == 0]
                 result.append(Block(design, per_task=per_task, covariance_type="spherical"))
         return result
 

@@ -244,9 +244,8 @@ def _ridge_baselines(
     if intercept:  # Intercepts then start from the overall level.
         start = offset + guess.mean() / unit
         level = _Data(np.ones((len(y), 1)), scaled, start, zeros, columns)
-        offset = _Ridge(likelihood, unit, True, 1).linear(level.take(is_train), level, np.ones(1))[
-            :, 0
-        ]
+        overall = _Ridge(likelihood, unit, True, 1).linear(level.take(is_train), level, np.ones(1))
+        offset = overall[:, 0]
 
     design = _standardise(X, is_train, intercept)
     pooled = sparse.hstack([design, sparse.csr_array(described)], format="csr")

@@ -97,9 +97,8 @@ class _RidgeLogit:
             known, gap = NormalWeights(at, np.zeros((*at.shape, size))), at - self.centre
             sums = table.evidence_for_each(at_known, [known])[0].evidence
             slope = -apply(sums.curvature, at) - sums.matrix[:, :-1, -1] - penalty * gap
-            step = np.linalg.solve(sums.curvature + penalty * np.eye(size), slope[..., None])[
-                ..., 0
-            ]
+            solved = np.linalg.solve(sums.curvature + penalty * np.eye(size), slope[..., None])
+            step = solved[..., 0]
             value = -0.5 * (quadratic_forms(sums.matrix, at) + penalty * dot(gap, gap))
             return value, step, dot(slope, step)
 

@@ -70,7 +70,7 @@ static Outcome row_moments(Call *call) {
     const Index *tasks = ARGUMENT(1);
     EACH(k, SIZE('K')) REQUIRE((size_t)tasks[k] < (size_t)SIZE('A'), WRONG_INDEX);
     Lanes *design, *mean, *covariance, level[ROWS_AT_ONCE], variance[ROWS_AT_ONCE];
-    Lanes pulled[ROWS_AT_ONCE];
+    Lanes weighted[ROWS_AT_ONCE];
     ALLOCATE({&design, order * ROWS_AT_ONCE}, {&mean, order}, {&covariance, order * order});
     EACH_GROUP(first, used, SIZE('K')) {
         read_listed(mean, ARGUMENT(2), order, tasks + first, used);
@@ -81,11 +81,11 @@ static Outcome row_moments(Call *call) {
             EACH(n, count) level[n] = variance[n] = splat(0.0);
             add_products(level, count, 1.0, mean, 1, design, ROWS_AT_ONCE, order);
             EACH(i, order) {
-                clear(pulled, count);
+                clear(weighted, count);
                 add_products(
-                    pulled, count, 1.0, covariance + i * order, 1, design, ROWS_AT_ONCE, i + 1
+                    weighted, count, 1.0, covariance + i * order, 1, design, ROWS_AT_ONCE, i + 1
                 );
-                EACH(n, count) variance[n] += pulled[n] * design[i * ROWS_AT_ONCE + n];
+                EACH(n, count) variance[n] += weighted[n] * design[i * ROWS_AT_ONCE + n];
             }
             EACH(n, count) variance[n] = at_least(variance[n], splat(0.0));
             scatter((double *)ARGUMENT(4) + first * n_rows + start, level, n_rows, count, used);
@@ -119,8 +119,8 @@ static Outcome sum_quadratics(Call *call) {
             Lanes *curvature = terms[CURVATURE], *shift = terms[SLOPE], constant = {0};
             EACH(n, count) {
                 Lanes mean = terms[MEAN][n], weight = terms[WEIGHT][n];
-                Lanes bend = 0.5 * curvature[n] * (terms[VARIANCE][n] - mean * mean);
-                constant += weight * (terms[VALUE][n] - mean * shift[n] + bend);
+                Lanes quadratic = 0.5 * curvature[n] * (terms[VARIANCE][n] - mean * mean);
+                constant += weight * (terms[VALUE][n] - mean * shift[n] + quadratic);
                 shift[n] = weight * (shift[n] + curvature[n] * mean);
                 curvature[n] *= weight;
             }
@@ -174,11 +174,11 @@ static Outcome logistic_terms(Call *call) {
             value = value * b + ((c[j] * a + c[4 + j]) * a + c[8 + j]) * a + c[12 + j];
             along_ratio = along_ratio * b + (3.0 * c[j] * a + 2.0 * c[4 + j]) * a + c[8 + j];
         }
-        Lanes pull =
+        Lanes excess =
             (Lanes)((Bits)absolute(0.5 + along_ratio * density) | ((Bits)mean & INT64_MIN));
         Lanes curvature = (value - across * along_ratio - up * along_share) * inverse;
         store_some(out + first, used, y * mean - at_least(mean, splat(0.0)) - width * value);
-        store_some(out + n_rows + first, used, y - 0.5 - pull);
+        store_some(out + n_rows + first, used, y - 0.5 - excess);
         store_some(out + 2 * n_rows + first, used, at_least(curvature, splat(1e-9)));
     }
     return DONE;

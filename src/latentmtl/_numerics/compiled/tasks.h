@@ -187,9 +187,9 @@ static Outcome update_sums(Call *call) {
     REQUIRE(read_factor(&own.factor, call, ARGUMENT(2)), WRONG_SHAPE);
     REQUIRE(n_latent < SIZE('T') && 2 * SIZE('P') == order * (order + 1), WRONG_SHAPE);
     EACH(a, order) REQUIRE(0 <= places[a] && places[a] < n_weights, WRONG_INDEX);
-    Lanes *evidence, *pulled, *carried, *information, *gradient, *scatter, *entries, *moments;
+    Lanes *evidence, *weighted, *carried, *information, *gradient, *scatter, *entries, *moments;
     ALLOCATE(
-        NEEDS_OF(own), {&evidence, size * size}, {&pulled, size},
+        NEEDS_OF(own), {&evidence, size * size}, {&weighted, size},
         {&carried, (1 + n_latent) * order}, {&information, n_weights * size},
         {&gradient, n_weights * order}, {&scatter, order * order}, {&entries, SIZE('P')},
         {&moments, SIZE('P')}
@@ -200,10 +200,10 @@ static Outcome update_sums(Call *call) {
         find_posterior(&own, call, first, used);
         read_tasks(evidence, ARGUMENT(6), size * size, first, used);
         EACH(r, 1 + n_latent) {
-            multiply(pulled, own.weights + r * size, evidence, 1, size, size, size);
-            if (!r) square = inner(pulled, own.weights, size);
+            multiply(weighted, own.weights + r * size, evidence, 1, size, size, size);
+            if (!r) square = inner(weighted, own.weights, size);
             EACH(h, r ? n_latent : 0) {
-                Lanes product = inner(pulled, own.weights + (1 + h) * size, size);
+                Lanes product = inner(weighted, own.weights + (1 + h) * size, size);
                 square += own.latent[(r - 1) * n_latent + h] * product;
             }
         }
