@@ -62,6 +62,14 @@ TABLES = {name: _tables.TABLES[name] for name in _SHARED} | {
     "Guns": Table(
         "AER", "violent", "state", "prisoners afam male income density law", None, "year"
     ),
+    "Sacramento": Table(
+        "modeldata", "price", "zip", "beds baths sqft type latitude longitude", takes_log=True
+    ),
+    "Wage": Table("ISLR", "logwage", "age", "year maritl race education jobclass health_ins"),
+    "diamonds": Table(
+        "ggplot2", "price", "clarity", "carat cut color depth table", rows="rownames % 20 == 0"
+    ),
+    "medpar": Table("COUNT", "los", "provnum", "hmo white died age80 type", kind="counts"),
     "grouseticks": Table("lme4", "TICKS", "BROOD", "HEIGHT YEAR", "LOCATION", kind="counts"),
 }
 

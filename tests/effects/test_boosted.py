@@ -82,3 +82,23 @@ def test_a_pipeline_gets_the_weights():
     )
     assert alone.effects_[0].n_rounds_ > 0
     assert_allclose(piped.predict(X), alone.predict(X))
+
+
+def test_a_slope_within_tasks_is_not_extended_to_new_tasks_of_another_size():
+    rng, (task, year) = np.random.default_rng(0), np.indices((45, 8)).reshape(2, -1)
+    size = np.exp(rng.normal(0, 1.2, 45)[task] + rng.normal(0, 0.1, 360))
+    X, old = pd.DataFrame({"task": task, "year": year, "size": size}), task % 4 > 0
+    y = np.log(size) + 0.02 * rng.normal(size=(45, 8)).cumsum(1).ravel()
+    fit = model(Drift("year"), Boosted()).fit(X[old], y[old])
+    inside = ~old & X["size"].between(size[old].min(), size[old].max())
+    assert error(fit, X[inside], y[inside]) < 0.25 * y.std()
+    assert_allclose(fit.explain(X[inside]).sum(axis=1), fit.predict(X[inside]))
+
+
+def test_an_interaction_of_strong_columns_is_found_among_many():
+    rng, task = np.random.default_rng(0), np.arange(1500) % 10
+    X = pd.DataFrame(rng.uniform(-1, 1, (1500, 8)), columns=list("abcdefgh")).assign(task=task)
+    truth = np.exp(X.a + X.b + X.c) + rng.normal(size=10)[task]
+    y, old = rng.normal(truth, 0.5), np.arange(1500) < 500
+    fit, plain = (model(*effects).fit(X[old], y[old]) for effects in ([Boosted()], []))
+    assert error(fit, X[~old], truth[~old]) < 0.6 * error(plain, X[~old], truth[~old])

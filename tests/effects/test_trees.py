@@ -40,6 +40,18 @@ def test_the_trees_predict_as_those_of_scikit_learn(categorical, leaves):
         assert_allclose(trees.predict(each), booster.predict(each), atol=1e-12)
 
 
+def test_a_weighted_sum_of_trees_of_different_sizes():
+    (X, y), new = rows(0, 40), rows(1, 80)[0]
+    small, large = (
+        HistGradientBoostingRegressor(max_iter=6, max_leaf_nodes=n, categorical_features=[1, 3])
+        for n in (3, 20)
+    )
+    first_two = BoostedTrees.from_sklearn(small.fit(X, y), n_trees=2)
+    terms = [(0.25, first_two), (-2.0, BoostedTrees.from_sklearn(large.fit(X, y)))]
+    expected = 0.25 * list(small.staged_predict(new))[1] - 2 * large.predict(new)
+    assert_allclose(BoostedTrees._weighted_sum(terms).predict(new), expected, atol=1e-12)
+
+
 def test_trees_with_no_split_give_the_mean():
     X = np.ones((50, 2))
     trees = BoostedTrees.from_sklearn(HistGradientBoostingRegressor(max_iter=3).fit(X, range(50)))

@@ -13,7 +13,7 @@ from latentmtl._data.columns import ColumnLayout, SplitColumns
 from latentmtl._data.effects import EffectReader, Reading, gathered
 from latentmtl._data.ids import Ids, one_task, quoted, read_ids, read_names
 from latentmtl._data.linear_parts import part_columns
-from latentmtl._data.offset_effect import OffsetReader
+from latentmtl._data.offset_effect import OffsetReader, added
 from latentmtl._data.roles import Roles
 from latentmtl._data.tables import as_frame
 from latentmtl._data.task_index import TaskIndex, Timeline
@@ -172,15 +172,22 @@ class Schema:
         n_rows = split.features.shape[0]
         return gathered([each.read(split.for_effects, n_rows) for each in self.effects])
 
-    def effect_offset(self, query: Query) -> tuple[Array, Array] | None:
-        """Return the mean and the variance that an effect adds as an offset, if one does."""
+    def with_learned_offset(self, query: Query) -> Query:
+        """Add the mean and the variance of an effect that is an offset, if there is one."""
         if (reader := self.offset_reader) is None:
-            return None
+            return query
         effect: Any = self.effects[reader.place].effect
         # Where every row is in every task, an offset cannot tell the new ones apart.
         task = np.zeros(1, int) if query.task is None else query.subset.index[query.task]
         is_new = task >= len(self.tasks.labels)
-        return effect._total_offset(reader.features(self.columns, query), task, is_new)
+        mean, variance = effect._total_offset(reader.features(self.columns, query), task, is_new)
+        return replace(
+            query,
+            X=effect._left_to_weights(query.X, is_new),
+            offset=added(query.offset, mean),
+            added_variance=added(query.added_variance, variance),
+            learned_offset=mean,
+        )
 
     def _column_names(self, names: Any, count: int, as_new: bool) -> Any:
         """Return the tasks that the columns of a 2-D y stand for."""

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from latentmtl import _distributed
 from latentmtl._data.encoding import LevelRules
-from latentmtl._data.offset_effect import added
 from latentmtl._data.roles import Roles
 from latentmtl._data.schema import Schema
 from latentmtl._distributed import is_dask
@@ -162,10 +161,7 @@ class TaskEstimator(BaseEstimator):
         query = with_unseen_variance(self._model, query)
         if self._schema.transform is not None:
             query = replace(query, transform=self._schema.transform)
-        if (learned := self._schema.effect_offset(query)) is not None:
-            offset = added(query.offset, learned[0])
-            variance = added(query.added_variance, learned[1])
-            query = replace(query, offset=offset, added_variance=variance)
+        query = self._schema.with_learned_offset(query)
         if query.blocks and (message := self._model.far_time(query)):
             self._deliver_warning(message, DataWarning)
         X = self._model.features(query.X)
@@ -181,8 +177,9 @@ class TaskEstimator(BaseEstimator):
         likelihood = self._model.likelihood
         X, y, sample_weight = with_targets(self, X, y, sample_weight)
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
-        if (learned := schema.effect_offset(Query.of(rows, subset))) is not None:
-            rows = replace(rows, offset=added(rows.offset, learned[0]))
+        if schema.offset_reader is not None:
+            query = schema.with_learned_offset(Query.of(rows, subset))
+            rows = replace(rows, X=query.X, offset=query.offset)
         y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
         return schema, replace(rows, X=self._model.features(rows.X), y=y), subset
 

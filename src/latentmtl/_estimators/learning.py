@@ -151,14 +151,17 @@ def _fit_series(
     report: Callable[[float], None],
 ) -> tuple[Schema, Source, FittedModel]:
     """Fit a model whose blocks have dynamics, after any effect that is an offset."""
-    if place is not None:
+    fit = partial(fit_series, specification=specification, subset=subset, rng=rng, report=report)
+    model: FittedModel
+    if place is None:
+        model = fit(rows)
+    else:
         plain = LocalSource(as_plain_blocks(rows))
         settings = replace(specification, layout=plain.layout)
-        schema, shifted, _ = fit_offset_effect(
-            schema, place, plain, settings, subset, rng, report, rows
+        schema, shifted, model = fit_offset_effect(
+            schema, place, plain, settings, subset, rng, report, (rows, fit)
         )
         rows = replace(rows, offset=cast(Rows, shifted.rows).offset)
-    model = fit_series(rows, specification, subset, rng, report)
     source = LocalSource(replace(rows, blocks=still(rows.blocks)))
     source.profile_columns(source.moments(specification.likelihood)[0])
     return schema, source, model

@@ -11,10 +11,12 @@ from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
 from latentmtl._fitting.inference import fit_with_offset
 from latentmtl._model.fitted import FittedModel
+from latentmtl._model.model import VariationalModel
 from latentmtl._rows.rows import Rows
 from latentmtl._selection.specification import Specification
 from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import Source
+from latentmtl._typing import Array
 from latentmtl.effects import OffsetEffect
 
 
@@ -40,18 +42,23 @@ def fit_offset_effect(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-    as_read: Rows | None = None,
+    series: tuple[Rows, Callable[[Rows], VariationalModel]] | None = None,
 ) -> tuple[Schema, Source, FittedModel]:
     """Return the schema with that effect fitted, the rows that the model saw, and the model.
 
-    ``as_read`` are the rows with the effects' own blocks, if the source has others.
+    ``series`` are rows with dynamics, for which the source stands in, and what fits them.
     """
     readers: list[Any] = list(schema.effects)
-    reader = OffsetReader.of(place, readers)
-    features = reader.features(schema.columns, Query.of(as_read or source.rows, subset))
+    reader, as_read = OffsetReader.of(place, readers), series[0] if series else source.rows
+    features = reader.features(schema.columns, Query.of(as_read, subset))
     may_scale = schema.layout != "columns"  # The tasks of a 2-D y share each row's offset.
-    effect, source, model = fit_with_offset(
-        source, specification, readers[place].effect, features, may_scale, subset, rng, report
-    )
+
+    def fit_series(offset: Array | None) -> tuple[Rows, VariationalModel]:
+        assert series is not None
+        rows = replace(as_read, offset=offset)
+        return rows, series[1](rows)
+
+    rest = features, may_scale, subset, rng, report, fit_series if series else None
+    effect, source, model = fit_with_offset(source, specification, readers[place].effect, *rest)
     readers[place] = replace(readers[place], effect=effect)
     return replace(schema, effects=tuple(readers), offset_reader=reader), source, model

@@ -5,6 +5,10 @@ residuals. So the function first gets those levels back, and is held out by whol
 time, which it cannot then learn by heart. Each such start that raises the evidence is kept. Rounds
 that hold out single rows then make one function of them, and add what the residuals show.
 
+Trees find interactions by way of main effects, which residuals no longer have. So the second round
+also gets back what the slopes have taken up. From then on, each new function is averaged with the
+one so far, in the shares that the evidence asks for.
+
 Where the tasks' weights grow with their size, as for amounts, the function may be multiplied by
 that size too. A task with no rows has no level of its own, and what the features say of it is then
 worth more. A second function, held out by tasks, predicts that for new tasks alone.
@@ -16,11 +20,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
 from latentmtl._model.model import VariationalModel
+from latentmtl._numerics.linalg import dense
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import reciprocal
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
@@ -66,6 +73,13 @@ class _Residuals:
         return self.model.predictor(query).moments()
 
     @cached_property
+    def line(self) -> Array:
+        """What the columns add to each row's linear predictor, were its task new."""
+        X = np.broadcast_to(_column_means(self.rows), self.rows.X.shape).copy()
+        query = replace(self._query, X=X, subset=self.model.as_new_tasks(self.subset))
+        return self.as_new[0] - self.model.predictor(query).moments()[0]
+
+    @cached_property
     def newton_step(self) -> tuple[Array, Array, Array]:
         """Each row's working residual, its precision, and its leverage."""
         rows, likelihood, predictor = self.rows, self.model.likelihood, self._predictor
@@ -78,6 +92,15 @@ class _Residuals:
         weight = weight if rows.sample_weight is None else weight * rows.sample_weight
         residual = slope / np.maximum(curvature, 1e-6 * np.mean(curvature))
         return residual, weight, np.minimum(weight * variance, _MOST_LEVERAGE)
+
+    def with_slopes(self) -> Array:
+        """Return residuals that still hold what the features add, but no level and no offset."""
+        (residual, weight, _), task = self.newton_step, self.rows.observations()[1]
+        own = self._predictor.moments()[0] - sum(self.model.block_parts(self._query))
+        own = own - self._query.shifted(np.zeros(len(own)))
+        totals = np.bincount(task, weight * (own - self.line)), np.bincount(task, weight)
+        own = own - (totals[0] * reciprocal(totals[1]))[task]
+        return own - np.average(own, weights=weight) + residual
 
     def with_levels(self, block: int | None, unit: Array) -> tuple[Array, Array]:
         """Return residuals that still hold a block's levels, or the tasks', and their precision."""
@@ -111,22 +134,27 @@ class _OffsetFit:
         return _Residuals(build_model(self.run, setup), self.source.rows, subset)
 
 
-def _cross_fitted(
-    effect: OffsetEffect, rows: WorkingRows, rng: np.random.Generator, size: Any = 1.0
-) -> tuple[OffsetEffect, WorkingRows, Array]:
-    """Return the tuned effect, the rows as it saw them, and their predictions times ``size``.
+def _in_order(rows: WorkingRows, size: Any = 1.0) -> tuple[WorkingRows, Array]:
+    """Return the rows as an effect sees them, in units of ``size``, and their order.
 
     A tree breaks ties by rounding error. So the effect gets the rows in an order of their own, and
     without the last digits, which depend on the order that they came in.
     """
     features, order = rows.features, np.lexsort([rows.y, rows.task, *rows.features.numbers.T])
-    target, weight = np.array([rows.target / size, rows.weight * size**2], np.float32)[
-        :, order
-    ].astype(float)
+    rounded = np.array([rows.target / size, rows.weight * size**2], np.float32)
+    target, weight = rounded[:, order].astype(float)
     features = replace(features, numbers=features.numbers[order], as_read=features.as_read[order])
-    seen = WorkingRows(features, rows.task[order], rows.y[order], target, weight, rows.fold[order])
+    task, y, fold = rows.task[order], rows.y[order], rows.fold[order]
+    return WorkingRows(features, task, y, target, weight, fold), order
+
+
+def _cross_fitted(
+    effect: OffsetEffect, rows: WorkingRows, rng: np.random.Generator, size: Any = 1.0
+) -> tuple[OffsetEffect, Array]:
+    """Return the tuned effect, and its predictions times ``size``."""
+    seen, order = _in_order(rows, size)
     tuned, learned = effect.cross_fitted(seen, rng)
-    return tuned, seen, size * learned[np.argsort(order)]
+    return tuned, size * learned[np.argsort(order)]
 
 
 def _sizes(
@@ -136,7 +164,7 @@ def _sizes(
     if (units := fit.residuals.model.posteriors(fit.residuals.subset).units) is None:
         return None
     plain, scaled = (
-        rows.weight @ (rows.target - _cross_fitted(effect, rows, rng, size)[2]) ** 2
+        rows.weight @ (rows.target - _cross_fitted(effect, rows, rng, size)[1]) ** 2
         for size in (1.0, units.size[rows.task])
     )
     return units.size if scaled < plain else None
@@ -181,25 +209,46 @@ def learn_offset(
         left, weight = start.residuals.with_levels(block, unit)
         target = start.learned + left
         working = WorkingRows(features.without_groups(), task, rows.y, target, weight, fold)
-        learned = _cross_fitted(effect, working, rng, size)[2]
+        learned = _cross_fitted(effect, working, rng, size)[1]
         if weight @ (target - learned) ** 2 < weight @ left**2:
             tried = fit(learned, start.run.state)
             start = tried if tried.run.bound > start.run.bound + _LEAST_GAIN else start
 
-    for _ in range(_MOST_ROUNDS):
-        tuned, working, learned = _cross_fitted(effect, by_rows(start), rng, size)
-        tried = fit(learned, start.run.state)
-        if not (gain := tried.run.bound - best.run.bound) > _LEAST_GAIN:
-            break
-        start = best = tried
-        effect, kept = tuned, working
-        if gain < _GAIN_TO_GO_ON * count:
+    for turn in range(_MOST_ROUNDS):
+        working = by_rows(start)
+        if turn == 1:
+            working = replace(working, target=start.learned + start.residuals.with_slopes())
+        tuned, learned = _cross_fitted(effect, working, rng, size)
+        tried, share = fit(learned, start.run.state), 1.0
+        gain = tried.run.bound - best.run.bound
+        if turn:
+            halfway = fit((best.learned + learned) / 2, start.run.state)
+            share, gain = _best_share(halfway.run.bound - best.run.bound, gain)
+        if gain > _LEAST_GAIN:
+            if share < 1:
+                tried = fit((1 - share) * best.learned + share * learned, halfway.run.state)
+            target = (1 - share) * best.learned + share * working.target
+            kept = _in_order(replace(working, target=target), size)[0]
+            effect, best = tuned._blended(share, effect, 1 - share), tried
+        start = best
+        if turn and not gain > max(_GAIN_TO_GO_ON * count, _LEAST_GAIN):
             break
     if kept is None:
         return effect, source
     if sizes is not None:  # Any further task gets the size that the rows know best.
         effect = effect._with_sizes(np.append(sizes, np.average(size, weights=first.weight)))
     return effect.fitted_to(kept), best.source
+
+
+def _best_share(halfway: float, whole: float) -> tuple[float, float]:
+    """Return a new function's share in an average with the old, and the gain in the evidence.
+
+    The evidence is nearly a parabola in that share, of which these are the gains at 0.5 and 1.
+    """
+    slope, curvature = 4 * halfway - whole, 4 * halfway - 2 * whole
+    best = float(np.clip(slope / (2 * curvature), 0, 1)) if curvature > 0 else float(whole > 0)
+    # The share falls as the errors' variance rises, and that is smaller once all folds are used.
+    return min(1.0, best * _FOLDS / (_FOLDS - 1)), best * (slope - curvature * best)
 
 
 def learn_for_new_tasks(
@@ -209,22 +258,38 @@ def learn_for_new_tasks(
     effect: OffsetEffect,
     features: EffectFeatures,
     rng: np.random.Generator,
-) -> tuple[OffsetEffect, float] | None:
+) -> tuple[OffsetEffect, float, tuple[Array, float]] | None:
     """Fit an effect to what the finished model would miss of its tasks if they were new.
 
-    Returns it with a constant to add to it, or None if it explains no more than chance.
+    Slopes that were learned within tasks may be a poor guide between them, so the effect may also
+    take over a share of their line. Returns it, a constant to add to it, and the columns' means
+    with the share that the slopes keep. None means that it explains no more than chance.
     """
     residuals, task = _Residuals(model, rows, subset), rows.observations()[1]
-    left, weight = residuals.with_levels(None, task)
+    (left, weight), line = residuals.with_levels(None, task), residuals.line
     working = WorkingRows(features.without_groups(), task, rows.y, left, weight, _dealt(task, rng))
-    tuned, working, learned = _cross_fitted(effect, working, rng)
-    before, after = weight @ left**2, weight @ (left - learned) ** 2
+    beside, of_beside = _cross_fitted(effect, working, rng)
+    instead, of_instead = _cross_fitted(effect, replace(working, target=left + line), rng)
+    if not of_instead.any():  # The tasks are too few to hold any out.
+        return None
+    changes, root = np.column_stack([of_beside, of_instead - line]), np.sqrt(weight)
+    shares = lsq_linear(root[:, None] * changes, root * left, (0, 1), "bvls").x
+    before, after = weight @ left**2, weight @ (left - changes @ shares) ** 2
     # The gain in a normal log-likelihood, if each task were one observation.
     if not after < before * np.exp(-2 * _LEAST_GAIN / len(np.unique(task))):
         return None
     # Under a log link, half of a new task's variance adds to its mean. Some is now explained.
     explained = min((before - after) / weight.sum(), residuals.as_new[1].min())
-    return tuned.fitted_to(working), -0.5 * float(explained) * model.likelihood.log_link
+    working = _in_order(replace(working, target=shares.sum() * left + shares[1] * line))[0]
+    return (
+        instead._blended(shares[1], beside, shares[0]).fitted_to(working),
+        -0.5 * float(explained) * model.likelihood.log_link,
+        (_column_means(rows), float(1 - shares[1])),
+    )
+
+
+def _column_means(rows: Rows) -> Array:
+    return np.average(dense(rows.X), axis=0, weights=rows.sample_weight)
 
 
 def _units(rows: Rows, rng: np.random.Generator) -> Iterator[tuple[int | None, Array, Array]]:

@@ -24,12 +24,12 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
         "population": _predictors(fit, query, typical),
         "task": _predictors(fit, query, own - typical),
     }
-    zeros, learned = 0 * parts["task"], schema.effect_offset(query)
+    zeros, learned = 0 * parts["task"], query.learned_offset
     of_effects = [
         sum(each, zeros) for each in by_effect(schema.effects, fit.model.block_parts(query))
     ]
     if learned is not None and schema.offset_reader is not None:
-        of_effects[schema.offset_reader.place] = learned[0]
+        of_effects[schema.offset_reader.place] = learned
     for reader_place, (reader, values) in enumerate(zip(schema.effects, of_effects, strict=True)):
         name = reader.effect.name
         if reader_place >= len(schema.effects) - len(schema.columns.named_groups):
@@ -37,7 +37,7 @@ def explain(fit: Report, query: Query) -> dict[str, Array]:
             continue
         parts[f"{name} {len(parts) - 1}" if name in parts else name] = values
     if schema.columns.places.offset is not None:
-        parts["offset"] = query.shifted(zeros if learned is None else -learned[0])
+        parts["offset"] = query.shifted(zeros if learned is None else -learned)
     if not found.design.n_classes:
         return parts
     return {

@@ -57,6 +57,7 @@ class Query:
     added_variance: Array | None = None  # of each row's predictor, for what fit never saw
     unseen: tuple[UnseenLevels, ...] = ()
     transform: BoxCox | None = None  # to undo, if figures are wanted in y's units
+    learned_offset: Array | None = None  # the part of the offset that an effect gives
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
@@ -78,6 +79,7 @@ class Query:
             X=self.X[rows],
             offset=None if self.offset is None else self.offset[rows],
             added_variance=None if self.added_variance is None else self.added_variance[rows],
+            learned_offset=None if self.learned_offset is None else self.learned_offset[rows],
             task=task,
             subset=self.subset if tasks is None else self.subset.take(tasks),
             columns={name: values[rows] for name, values in self.columns.items()},

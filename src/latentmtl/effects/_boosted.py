@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from latentmtl._typing import Array
 from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._trees import BoostedTrees
 
+_BINS = 255
 _FOLDS = 3
 _FEWEST_ROWS = 30
 _MOST_TREES, _PATIENCE = 500, 8
@@ -39,7 +39,8 @@ class Boosted(OffsetEffect):
     Attributes
     ----------
     estimator_ : BoostedTrees, regressor or None
-        Fitted on all training rows, in the units of the linear predictor. None if it was left out.
+        In the units of the linear predictor, and None if it was left out. The default is a mean of
+        the trees that were grown without each fold. Any other is fitted on all training rows.
     n_rounds_ : int
         How many times it was fitted with a gain.
 
@@ -102,12 +103,19 @@ class Boosted(OffsetEffect):
             predicted[held_out] = np.ravel(fitted.predict(X[held_out]))
         return result, predicted
 
+    def _blended(self, share: float, earlier: Self, earlier_share: float) -> Self:
+        if self.estimator is not None:
+            return self
+        result, terms = copy(self), [(share, self._regressor), (earlier_share, earlier._regressor)]
+        terms = [(factor, trees) for factor, trees in terms if factor and trees is not None]
+        result._regressor = BoostedTrees._weighted_sum(terms) if terms else None
+        return result
+
     def fitted_to(self, rows: WorkingRows) -> Self:
-        """Fit the regressor to all rows, and see how far it leans on each group's label."""
+        """Let the regressor know all rows, and see how far it leans on each group's label."""
         X, result = self._inputs(rows.features), copy(self)
-        result._regressor = _fit(clone(self._regressor), X, rows, slice(None))
-        if self.estimator is None:
-            result._regressor = BoostedTrees.from_sklearn(result._regressor)
+        if self.estimator is not None:  # The default trees are already the mean of the folds'.
+            result._regressor = _fit(clone(self._regressor), X, rows, slice(None))
         result._without_label = np.zeros(rows.features.n_groups if self.estimator is None else 0)
         for j in range(-len(result._without_label), 0):
             blanked = X.copy()
@@ -139,13 +147,15 @@ class Boosted(OffsetEffect):
         return result
 
 
-def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[Any, Array]:
-    """Return unfitted boosting with as many trees as suit the folds, and their predictions."""
+def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[BoostedTrees, Array]:
+    """Return the mean of the trees that were grown without each fold, and their predictions."""
     X, weight = rows.features.as_read, rows.weight / rows.weight.mean()
+    coarse = _coarsened(X)
     booster = HistGradientBoostingRegressor(
         max_iter=_MOST_TREES,
-        max_leaf_nodes=int(np.clip(len(X) // _ROWS_PER_LEAF, 4, 31)),
-        min_samples_leaf=10,
+        max_leaf_nodes=int(np.clip(len(X) // _ROWS_PER_LEAF, 16, 31)),
+        min_samples_leaf=5,
+        max_features=0.5,
         l2_regularization=1.0,
         categorical_features=rows.features.is_categorical,
         early_stopping=True,
@@ -156,7 +166,7 @@ def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[Any, Array]:
     held_out = fold == np.arange(_FOLDS)[:, None]
     fits = [
         clone(booster).fit(
-            X[~own],
+            coarse[~own],
             rows.target[~own],
             weight[~own],
             X_val=X[own],
@@ -167,11 +177,24 @@ def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[Any, Array]:
     ]
     # One number of trees for all folds, so that none is tuned on its own held-out rows alone.
     n_trees = max(1, round(np.mean([np.argmax(fit.validation_score_) for fit in fits])))
-    predicted = np.empty(len(X))
-    for fit, own in zip(fits, held_out, strict=True):
-        stages = fit.staged_predict(X[own])
-        predicted[own] = next(islice(stages, min(n_trees, fit.n_iter_) - 1, None))
-    return booster.set_params(max_iter=round(1.2 * n_trees), early_stopping=False), predicted
+    predicted, trees = np.empty(len(X)), [BoostedTrees.from_sklearn(fit, n_trees) for fit in fits]
+    for each, own in zip(trees, held_out, strict=True):
+        predicted[own] = each.predict(X[own])
+    return BoostedTrees._weighted_sum([(1 / _FOLDS, each) for each in trees]), predicted
+
+
+def _coarsened(X: Array) -> Array:
+    """Round each column to as many of its own values as a histogram has bins.
+
+    Otherwise each fit finds weighted quantiles, which can take longer than all its trees.
+    """
+    result = X.copy()
+    for column in result.T:
+        is_known = ~np.isnan(column)
+        if len(np.unique(known := column[is_known])) > _BINS:
+            kept = np.quantile(known, (np.arange(_BINS) + 0.5) / _BINS, method="nearest")
+            column[is_known] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, known)]
+    return result
 
 
 def _seeded(regressor: Any, seed: int) -> Any:

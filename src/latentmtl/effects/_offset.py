@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from latentmtl._typing import Array
+from latentmtl._numerics.linalg import dense
+from latentmtl._typing import Array, Matrix
 from latentmtl.effects._base import Effect
 
 
@@ -81,6 +82,8 @@ class OffsetEffect(Effect, ABC):
 
     _for_new_tasks: "OffsetEffect | None" = None
     _new_task_shift = 0.0
+    # The columns' means, and the share of a new task's distance from them that its weights see.
+    _new_task_line: tuple[Array, float] | None = None
     _sizes: Array = np.ones(1)  # which multiply it in each task. The last serves all further ones.
 
     @abstractmethod
@@ -132,10 +135,27 @@ class OffsetEffect(Effect, ABC):
             The variance is any beyond the error that cross-fitting has shown.
         """
 
-    def _with_new_tasks(self, fitted: "OffsetEffect", shift: float) -> Self:
+    def _blended(self, share: float, earlier: Self, earlier_share: float) -> Self:
+        """Stand for a weighted sum of this round's function and an earlier one.
+
+        The targets that :meth:`fitted_to` gets are that sum, so only an effect that keeps what it
+        learned in :meth:`cross_fitted` has anything to do.
+        """
+        return self
+
+    def _with_new_tasks(
+        self, fitted: "OffsetEffect", shift: float, line: tuple[Array, float]
+    ) -> Self:
         result = copy(self)
-        result._for_new_tasks, result._new_task_shift = fitted, shift
+        result._for_new_tasks, result._new_task_shift, result._new_task_line = fitted, shift, line
         return result
+
+    def _left_to_weights(self, X: Matrix, is_new: Array) -> Matrix:
+        """Take from new tasks' columns the share whose effect the second copy has learned."""
+        if self._new_task_line is None or not is_new.any():
+            return X
+        centre, share = self._new_task_line
+        return np.where(is_new[:, None], centre + share * (dense(X) - centre), dense(X))
 
     def _with_sizes(self, sizes: Array) -> Self:
         result = copy(self)

@@ -1,5 +1,6 @@
 """Boosted trees as plain arrays, which outlive the version of scikit-learn that grew them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -56,13 +57,15 @@ class BoostedTrees:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def from_sklearn(cls, booster: Any) -> Self:
+    def from_sklearn(cls, booster: Any, n_trees: int | None = None) -> Self:
         """Copy the trees of a fitted ``HistGradientBoostingRegressor``.
 
         Parameters
         ----------
         booster : HistGradientBoostingRegressor
             With squared error, at most 32 leaves, and categories that are codes from 0 to 254.
+        n_trees : int, default=None
+            How many of its first trees to take. The default is all.
 
         Returns
         -------
@@ -78,7 +81,7 @@ class BoostedTrees:
             seen = [each[~np.isnan(each)].astype(int) for each in categories]
         places = np.argsort(~is_categorical, kind="stable")
 
-        trees = [each for (each,) in booster._predictors]
+        trees = [each for (each,) in booster._predictors[:n_trees]]
         most_leaves = max(int(each.nodes["is_leaf"].sum()) for each in trees)
         leaf_values = np.zeros((len(trees), most_leaves))
         splits, numbers, leaves, left_codes = [], [], [], []
@@ -107,6 +110,25 @@ class BoostedTrees:
             threshold=np.array(every["num_threshold"]),
             gap_goes_left=every["missing_go_to_left"].astype(bool),
             left_codes=np.array(left_codes, np.uint8).reshape(-1, _CODES // 8),
+        )
+
+    @classmethod
+    def _weighted_sum(cls, terms: Sequence[tuple[float, Self]]) -> Self:
+        """Join sums of trees over the same columns, each times its factor."""
+        factors, parts = zip(*terms, strict=True)
+        width = max(part.leaf_values.shape[1] for part in parts)
+        values = [
+            np.pad(factor * part.leaf_values, [(0, 0), (0, width - part.leaf_values.shape[1])])
+            for factor, part in terms
+        ]
+        firsts = np.cumsum([0, *map(len, values[:-1])], dtype=np.int32)
+        of_splits = ("column", "leaves", "threshold", "gap_goes_left", "left_codes")
+        return cls(
+            baseline=float(np.dot(factors, [part.baseline for part in parts])),
+            leaf_values=np.vstack(values),
+            is_categorical=parts[0].is_categorical,
+            tree=np.concatenate([a + part.tree for a, part in zip(firsts, parts, strict=True)]),
+            **{name: np.concatenate([getattr(part, name) for part in parts]) for name in of_splits},
         )
 
     @cached_property

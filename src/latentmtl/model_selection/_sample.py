@@ -84,8 +84,9 @@ class Sample:
     def without_effects(self) -> Rows:
         """Return a row for each observation, with the user's own offset and no effect."""
         long = replace(self.long(), blocks=())
-        learned = self.estimator._schema.effect_offset(Query.of(self.rows, self.subset))
-        return long if learned is None else replace(long, offset=long.offset - learned[0])
+        query = self.estimator._schema.with_learned_offset(Query.of(self.rows, self.subset))
+        learned = query.learned_offset
+        return long if learned is None else replace(long, offset=long.offset - learned)
 
     def situations(self) -> tuple[Array, Array]:
         """Return each situation's task, and each observation's situation. Only choices share."""
