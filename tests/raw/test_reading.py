@@ -158,6 +158,7 @@ def test_categories_that_are_numbers_match_plain_numbers_later():
         ["(0, 5]", "(5, 9]"],
         ["A1", "B2", "7"],
         ["K", *map(str, range(1, 13))],
+        ["1. Yes", "2. No"],
         ["1", "2", "3", "2-3"],
         ["1-2", "3-5", "6-10"],
         ["Jan", "Feb", "May"],

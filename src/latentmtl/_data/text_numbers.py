@@ -10,6 +10,8 @@ _AMOUNT = re.compile(
     r"(?P<before>\W*|[A-Z]{3} (?=.*[.,]))(?P<number>\d+(?:[.,'\u2019\s]\d+)*(?:[eE][+-]?\d+)?)"
     r"(?P<after>\D*)"
 )
+_NUMBERED = re.compile(r"\d+[.)] +[^\W\d]")
+"""An item of a numbered list, as answers such as "1. Yes" are."""
 
 
 def is_number(text: str) -> bool:
@@ -23,7 +25,7 @@ def is_number(text: str) -> bool:
 
 def decoration(text: str) -> str | None:
     """Return what stands around a text's one number, as in "<0.5" or "7 kg", or else None."""
-    found = _AMOUNT.fullmatch(text) if len(text) < 60 else None
+    found = _AMOUNT.fullmatch(text) if len(text) < 60 and not _NUMBERED.match(text) else None
     return found and found["before"].strip() + found["after"].rstrip()
 
 
