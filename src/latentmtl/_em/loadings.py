@@ -61,7 +61,7 @@ class LoadingsPrior:
         result = self.ridge[:, None].repeat(loadings.shape[1], axis=1)
         if self.mean_precision is not None:
             result[:, 0] = 0.0
-        if self.conjugate.any():
+        if any(self.conjugate_strengths[: loadings.shape[1]]) and self.conjugate.any():
             inverses = [1 / forms.variances(root, self.varying)[self.conjugate] for root in roots]
             strengths = self._strengths(loadings.shape[1]) / len(roots)
             result[self.conjugate] += np.outer(sum(inverses), strengths)
