@@ -43,8 +43,11 @@ static Outcome integrate(Call *call) {
             row[a] += 1.0;
         }
         Lanes log_determinant = eliminate(work, order, size), *whitened = work + order;
-        View marginal = {square, size, size, size, 1}, rows = {whitened, order, size, width, 1};
-        ADD_LOWER(marginal, -1.0, flipped(rows), rows);
+        EACH(i, size) {
+            add_products(
+                square + i * size, i + 1, -1.0, whitened + i, width, whitened, width, order
+            );
+        }
         mirror(square, size);
         square[size * size - 1] +=
             log_determinant - 2.0 * read_each(call->arguments + 2, first, used);
