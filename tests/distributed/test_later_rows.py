@@ -53,6 +53,18 @@ def test_adapt_and_log_evidence(size, prior, likelihood):
     assert_allclose(*(fitted.log_evidence(each[columns], each["y"]) for each in both), rtol=1e-9)
 
 
+def test_adapt_sets_aside_the_same_gross_errors():
+    frame = make_frame().assign(y=lambda f: 100 + f["y"])
+    fitted = model().fit(frame[FEATURES][:500], frame["y"][:500])
+    later = frame[500:].reset_index(drop=True)
+    clean = fitted.adapt(later[FEATURES].drop([1, 170]), later["y"].drop([1, 170]))
+    later.loc[1, "y"], later.loc[170, "a"] = 10 * later.loc[1, "y"], 9999.0
+    found, expected = (fitted.adapt(f[FEATURES], f["y"]) for f in (cut(later, 3, 3, 150), later))
+    assert_allclose(found.coef_, clean.coef_, atol=1e-6)
+    assert len(found._model.record.set_aside.task) == 2
+    assert_allclose(found._model.record.set_aside, expected._model.record.set_aside)
+
+
 def test_unseen_tasks_follow_the_policy_in_score():
     frame = make_frame()
     fitted = model(unknown_task="error").fit(frame[FEATURES], frame["y"])

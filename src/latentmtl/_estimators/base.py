@@ -20,7 +20,7 @@ from latentmtl._distributed import is_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.formulas import with_targets
-from latentmtl._fitting.later_errors import without_later_errors
+from latentmtl._fitting.later_errors import without_errors_in_parts, without_later_errors
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
@@ -245,7 +245,10 @@ class TaskEstimator(BaseEstimator):
             schema, source, subset = _distributed.more_rows(
                 self._schema, whole, X, y, sample_weight, task
             )
-            adapted: Any = partial(whole.adapt_from, transformed(source, schema.transform))
+            before, kept = without_errors_in_parts(
+                whole, transformed(source, schema.transform), subset
+            )
+            adapted = partial(before.adapt_from, kept)
         else:
             schema, rows, subset = self._more_rows(X, y, sample_weight, task, as_new=False)
             before, rows = without_later_errors(self._model, rows, subset)

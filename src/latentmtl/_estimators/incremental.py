@@ -1,5 +1,6 @@
 """Going on from a fitted model: ``partial_fit`` and ``warm_start``."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -93,7 +94,7 @@ def _refreshed(
     estimator: Any, schema: Schema, model: VariationalModel, scale: float
 ) -> VariationalModel:
     """Learn the shared parameters again, and give the warnings that are new."""
-    has_formula = isinstance(schema.columns.preprocessor, Formula)
+    has_formula, before = isinstance(schema.columns.preprocessor, Formula), estimator._model
     if has_formula:  # It has been read, and is no transformer.
         estimator = clone(estimator).set_params(preprocessor=None)
     check_settings(estimator, prior := settings.resolve_prior(estimator.prior))
@@ -110,8 +111,11 @@ def _refreshed(
         )
     with settings.progress(estimator.verbose, name) as report:
         result = refreshed(model, specification, scale, rng, report)
-    for message in set(result.describe().warnings) - set(model.describe().warnings):
-        warn(message, DataWarning)
+    kind = partial(re.sub, r"[\d.,]+", "")  # A warning is not new because its figures are.
+    known = set(map(kind, before.describe().warnings))
+    for message in result.describe().warnings:
+        if kind(message) not in known:
+            warn(message, DataWarning)
     if not result.record.converged:
         warn(
             f"{name} did not converge in {len(result.record.objectives)} iterations as partial_fit "

@@ -31,8 +31,9 @@ def refreshed(
 ) -> VariationalModel:
     """Make a fit's choices again, in units that suit all rows so far.
 
-    ``scale`` multiplies the stored evidence. What only the rows could tell stays as it is: the
-    parameters of a likelihood that is not Gaussian, its dispersion and its diagnostics.
+    ``scale`` multiplies the stored evidence. What only the rows could tell stays as the stream
+    has learned it: the parameters of a likelihood that is not Gaussian, its dispersion and its
+    diagnostics.
     """
     if model.series is not None:
         subset = model.select(np.arange(model.n_tasks))

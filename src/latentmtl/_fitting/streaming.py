@@ -14,6 +14,11 @@ import numpy as np
 
 from latentmtl._em.row_sums import sum_statistics
 from latentmtl._evidence.interface import RowFunction, RowTerms
+from latentmtl._fitting.stream_dispersion import (
+    dispersion_terms,
+    has_dispersion,
+    with_learned_dispersion,
+)
 from latentmtl._model.adding import Addition
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
@@ -45,15 +50,20 @@ def taken_in(
     history = cast(History, model.history).including(measured)
     model = model.with_added(addition, source)
     has_parameters = len(model.likelihood.parameters_) > 0
-    if has_parameters:
-        sums = np.append(
-            _summed(addition, _standardised(model, addition).learning_terms), source.counts.sum()
-        )
+    if has_parameters or has_dispersion(model):
+        terms: RowFunction = partial(dispersion_terms, model.population)
+        if has_parameters:
+            terms = _standardised(model, addition).learning_terms
+        sums = np.append(_summed(addition, terms), source.counts.sum())
         earlier = history.parameter_sums if len(history.parameter_sums) else 0.0
         history = replace(history, parameter_sums=earlier + sums)
     model = replace(model, history=history)
     if model.store.n_rows < _GROWTH * history.n_fitted:
         return model
+    if has_dispersion(model) and history.parameter_sums[-1]:
+        step = _step(history.parameter_sums[-1] / model.store.n_rows)
+        updated = with_learned_dispersion(model, history.parameter_sums, step)
+        return refresh(updated, model.population.dispersion / updated.population.dispersion)
     if not has_parameters:
         return refresh(model, 1.0)
     updated = _with_learned_parameters(model, history.parameter_sums)
@@ -80,17 +90,22 @@ def _curvature(likelihood: StandardisedLikelihood, *rows: Any) -> RowTerms:
     return terms._replace(statistics=[terms.curvature])
 
 
-def _with_learned_parameters(model: VariationalModel, sums: Array) -> VariationalModel:
-    """Move the parameters towards the M-step that the rows since the last refresh call for.
+def _step(share: float) -> float:
+    """Return the weight of the last ``share`` of the rows.
 
     The early rows were judged by poor parameters, so the last share q of the rows gets the share
     ``1 - (1 - q)**a`` of the weight. If an EM step covers the fraction f of the way, the first
     batch's error fades as ``rows**(-a f)``. With a = 3 that outruns the sampling error wherever
     f is above a sixth.
     """
+    return 1 - (1 - share) ** 3
+
+
+def _with_learned_parameters(model: VariationalModel, sums: Array) -> VariationalModel:
+    """Move the parameters towards the M-step that the rows since the last refresh call for."""
     likelihood, share = model.likelihood, sums[-1] / model.store.n_rows
-    step = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
-    likelihood = likelihood.with_parameters(likelihood.parameters_ + (1 - (1 - share) ** 3) * step)
+    change = likelihood.update_parameters(sums[:-1] / share) - likelihood.parameters_
+    likelihood = likelihood.with_parameters(likelihood.parameters_ + _step(share) * change)
     likelihood = with_deviations_relearned(model.likelihood, likelihood)
     if likelihood._part_covariance is not None:
         likelihood._part_covariance = (1 - share) * likelihood._part_covariance

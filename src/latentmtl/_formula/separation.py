@@ -1,6 +1,5 @@
 """Whether some fixed effects have no finite maximum-likelihood estimate."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,11 @@ from latentmtl.likelihoods import Likelihood
 from latentmtl.likelihoods._censored_gaussian import FLAGS
 from latentmtl.likelihoods._choice import SITUATION
 
+SEPARATION = (
+    "picks out rows whose targets are all at one extreme, such as all events, all zero or all "
+    "censored (separation), so its maximum-likelihood weight is infinite. Merge levels, leave it "
+    "out, or use regularization='auto', which gives finite weights."
+)
 _FIRST_ROWS = 300
 _ROUNDING = 1e-7
 _MOST_GAPS = 2**26
@@ -37,24 +41,45 @@ def check_separation(found: Translation, y: Any, likelihood: Likelihood) -> None
     classes = targets.find_classes(target, likelihood) if has_classes else None
     values = targets.encode(target.values, likelihood, classes)
     n_classes = 0 if classes is None else len(classes)
-
-    if SITUATION in columns or (n_classes > 2 and not likelihood.is_ordered):
-        # The one that was chosen must gain on each of the others, as an event does on a threshold.
-        matrix = _scaled(matrix, has_intercept)
-        if SITUATION in columns:
-            situation = level_codes(frame, (found.task_column, columns[SITUATION]))
-            matrix = _gaps_in_situations(matrix, values == 1, situation)
-        else:
-            matrix = _gaps_between_classes(matrix, values.astype(int), n_classes)
-            names = [name for name in names for _ in range(n_classes - 1)]
-        below, above, has_intercept = np.zeros(len(matrix), int), np.full(len(matrix), -1), False
+    if SITUATION in columns:
+        numbers = {SITUATION: level_codes(frame, (found.task_column, columns[SITUATION]))}
     else:
         numbers = {key: series_values(frame.get_column(name)) for key, name in columns.items()}
         if any(each.dtype.kind not in "bfiu" for each in numbers.values()):
             return
-        below, above = _thresholds_around(values, n_classes, likelihood, numbers)
-    if matrix.size and min(below.min(), above.min()) < 0:
-        _refuse_direction(matrix, names, has_intercept, below, above)
+    places = separating_columns(matrix, has_intercept, values, n_classes, likelihood, numbers)
+    if places:
+        first, *others = [names[j] for j in places if names[j] != INTERCEPT][:5] or names[:1]
+        together = f"Together with {', '.join(others)}, it" if others else "It"
+        raise unsupported(first, f"{together} {SEPARATION}")
+
+
+def separating_columns(
+    matrix: Array,
+    has_intercept: bool,
+    y: Array,
+    n_classes: int,
+    likelihood: Likelihood,
+    columns: dict[str, Array],
+) -> list[int]:
+    """Return the places of columns whose weights would be infinite, the most important first.
+
+    Any intercept is the first column. ``columns`` are the likelihood's own.
+    """
+    copies = 1
+    if SITUATION in columns or (n_classes > 2 and not likelihood.is_ordered):
+        # The one that was chosen must gain on each of the others, as an event does on a threshold.
+        matrix = _scaled(matrix, has_intercept)
+        if SITUATION in columns:
+            matrix = _gaps_in_situations(matrix, y == 1, columns[SITUATION].astype(np.intp))
+        else:
+            matrix, copies = _gaps_between_classes(matrix, y.astype(int), n_classes), n_classes - 1
+        below, above, has_intercept = np.zeros(len(matrix), int), np.full(len(matrix), -1), False
+    else:
+        below, above = _thresholds_around(y, n_classes, likelihood, columns)
+    if not matrix.size or min(below.min(), above.min()) >= 0:
+        return []
+    return list(dict.fromkeys(j // copies for j in _moved(matrix, has_intercept, below, above)))
 
 
 def _thresholds_around(
@@ -92,29 +117,18 @@ def _gaps_between_classes(matrix: Array, label: Array, n_classes: int) -> Array:
     return np.reshape(gaps, (-1, matrix.shape[1] * (n_classes - 1)))
 
 
-def _refuse_direction(
-    matrix: Array, names: Sequence[str], has_intercept: bool, below: Array, above: Array
-) -> None:
-    """Look for one along which no row crosses its thresholds, and some row moves away from one."""
+def _moved(matrix: Array, has_intercept: bool, below: Array, above: Array) -> list[int]:
+    """Find weights along which no row crosses its thresholds, and some row moves away from one."""
     row = np.r_[np.flatnonzero(below >= 0), np.flatnonzero(above >= 0)]
     sign = np.r_[np.ones((below >= 0).sum()), -np.ones((above >= 0).sum())]
     threshold = np.r_[below[below >= 0], above[above >= 0]]
     if not len(row):
-        return
+        return []
     direction = _direction(_scaled(matrix, has_intercept), row, sign, threshold, has_intercept)
     if direction is None:
-        return
+        return []
     sizes = np.abs(direction)
-    order = np.argsort(-sizes, kind="stable")[: (sizes > 1e-6 * sizes.max()).sum()]
-    moved = [name for name in dict.fromkeys(names[j] for j in order) if name != INTERCEPT]
-    first, *others = moved[:5] or names[:1]
-    together = f"Together with {', '.join(others)}, it" if others else "It"
-    raise unsupported(
-        first,
-        f"{together} picks out rows whose targets are all at one extreme, such as all events, all "
-        "zero or all censored (separation), so its maximum-likelihood weight is infinite. Merge "
-        "levels, leave it out, or use regularization='auto', which gives finite weights.",
-    )
+    return list(np.argsort(-sizes, kind="stable")[: (sizes > 1e-6 * sizes.max()).sum()])
 
 
 def _scaled(matrix: Array, has_intercept: bool) -> Array:

@@ -10,8 +10,12 @@ from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.schema import Schema
 from latentmtl._data.text_levels import MISSING
 from latentmtl._formula import Formula
+from latentmtl._formula.limits import MOST_CELLS
+from latentmtl._formula.separation import SEPARATION, separating_columns
 from latentmtl._model.description import Description, Design
 from latentmtl._model.fitted import FittedModel
+from latentmtl._model.model import VariationalModel
+from latentmtl._numerics.linalg import dense
 from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import check_far_targets
@@ -46,6 +50,7 @@ def check_data(
     has_intercept = description.design.fit_intercept
     messages = (
         None if has_formula else _aliased_columns(source, schema.columns, has_intercept),
+        None if has_formula else _separated(schema, source.rows, model),
         _cancelled_columns(schema.columns.feature_names, description.design),
         _row_of_totals(source.rows),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
@@ -92,6 +97,26 @@ def _aliased_columns(source: Source, columns: ColumnLayout, has_intercept: bool)
         f"{listed}. Predictions are sound, but the data cannot tell their weights apart. Drop one "
         "column of each set, as drop='first' does for dummies."
     )
+
+
+def _separated(schema: Schema, rows: Rows | None, model: FittedModel) -> str | None:
+    """Find columns whose mean weights only a prior could keep finite. A formula refuses them."""
+    if rows is None or not isinstance(model, VariationalModel) or model.layer is not None:
+        return None
+    population, likelihood = model.population, model.likelihood
+    if population.regularization or not population.fit_mean or population.is_wide:
+        return None
+    if likelihood._has_exact_evidence or not 0 < rows.y.size * rows.X.shape[1] <= MOST_CELLS:
+        return None
+    long, first = rows.melted(), int(population.scaling.intercept)
+    matrix = np.c_[np.ones((len(long.y), first)), dense(long.X)]
+    n_classes = 0 if schema.classes is None else len(schema.classes)
+    places = separating_columns(matrix, bool(first), long.y, n_classes, likelihood, long.columns)
+    if not (places := [j - first for j in places if j >= first]):
+        return None
+    names = schema.columns.feature_names[places]
+    together = f", together with {_listed(names[1:])}," * (len(names) > 1)
+    return f"Column {_listed(names[:1])}{together} {SEPARATION}"
 
 
 def _cancelled_columns(names: Array, design: Design) -> str | None:

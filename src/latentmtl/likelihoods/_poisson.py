@@ -77,7 +77,7 @@ class PoissonLikelihood(Likelihood):
 
     def _predicting_as(self, wider: Any) -> Self:
         result = copy(self)
-        result._log_shape = float(wider.parameters_[0])
+        result._log_shape = None if wider is None else float(wider.parameters_[0])
         return result
 
     def _allowing_for(self, dispersion: float, diagnostics: Array) -> Array:
