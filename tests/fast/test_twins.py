@@ -115,6 +115,8 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
             [draw(n_tasks, size) ** 5, draw(n_tasks, size, order), draw(order, 8 * n_rows)],
             [by_task, mean.shape, square],
         ),
+        "from_references": ([matrix, rng.integers(size + 1, size=n_tasks)], [square]),
+        "to_classes": ([covariance, rng.integers(size + 1, size=n_tasks)], [extended]),
         "place_nodes": (
             [*placing, draw(3, order, n_rows), mean, factor],
             [(n_tasks, order, n_rows), design.shape, by_row],

@@ -24,10 +24,6 @@ class ChoiceBlock:
     places: Array  # rows of X
     design: Array  # (k, n, m, D)
 
-    @property
-    def taken(self) -> Array:
-        return np.zeros(self.design.shape[2])  # In training rows, it is the reference.
-
     def _utilities_at(self, weights: Array) -> Array:
         """Take S sets of weights, (k, D, S), to utilities, (k, n, m, S), without the offset."""
         stacked = self.design.reshape(len(self.tasks), -1, self.design.shape[-1])

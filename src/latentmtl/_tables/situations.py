@@ -2,8 +2,8 @@
 
 In a *situation* one of several *alternatives* is taken: a product from a shelf, or a class from
 all the classes. Only differences between their predictors, the *utilities*, matter. So one
-alternative is the *reference*, and the m others are measured from it. The likelihood gives the
-reference's log-probability. That of another alternative is larger by its utility.
+alternative is the *reference*, and the m others are measured from it. In training rows the
+reference is the one that was taken.
 
 The function that a table sums gets the utilities' mean, of shape (..., m), and a root of their
 covariance, (..., m, r). Its slope has the shape (..., m), and its curvature (..., m, m).
@@ -44,10 +44,6 @@ class SituationBlock(Protocol):
     @property
     def places(self) -> Array:
         """Where each alternative's prediction belongs, of shape (k, n, 1 + m), reference first."""
-
-    @property
-    def taken(self) -> Array:
-        """Marks which other alternative was taken, if any. It broadcasts to (k, n, m)."""
 
     def utilities(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
         """Return the utilities' mean and root under these k tasks' weights, without the offset."""
@@ -117,13 +113,12 @@ class SituationTable:
             own, spread = weights[block.tasks], covariance[block.tasks]
             mean, root = block.utilities(own, spread)
             value, slope, curvature, _ = function(np.ones(1), mean + block.offset, root, {})
-            value = dot(value + dot(mean, block.taken), block.sample_weight)
-            curvature, slope = block.in_weights(curvature, slope + block.taken)
+            curvature, slope = block.in_weights(curvature, slope)
             # As in ``row_quadratics``, but for all of a task's situations at once.
             at_mean, summed = apply(curvature, own), np.empty((len(own), size + 1, size + 1))
             summed[:, :-1, :-1] = curvature
             summed[:, -1, :-1] = summed[:, :-1, -1] = -(slope + at_mean)
-            summed[:, -1, -1] = dot(own, 2 * slope + at_mean) - 2 * value
+            summed[:, -1, -1] = dot(own, 2 * slope + at_mean) - 2 * dot(value, block.sample_weight)
             summed[:, -1, -1] -= np.einsum("kij,kij->k", curvature, spread)
             return summed
 

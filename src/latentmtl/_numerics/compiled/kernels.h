@@ -33,6 +33,8 @@ const Kernel TABLE[] = {
     KERNEL(short_psi_sums, SHORT_PSI_SUMS),
     KERNEL(logistic_terms, LOGISTIC_TERMS),
     KERNEL(softmax_terms, SOFTMAX_TERMS),
+    KERNEL(from_references, FROM_REFERENCES),
+    KERNEL(to_classes, TO_CLASSES),
     KERNEL(place_nodes, PLACE_NODES),
     KERNEL(node_sums, NODE_SUMS),
     KERNEL(deviation_sums, DEVIATION_SUMS),

@@ -1,4 +1,5 @@
-/* The softmax at fixed draws, which lie side by side. The twin is in likelihoods/_log_softmax.py. */
+/* The softmax at fixed draws, which lie side by side, and the contrasts between classes. The twins
+ * are in likelihoods/_log_softmax.py and _tables/class_blocks.py. */
 
 #define LEAST_LOG_ODDS -300.0 /* Products of smaller odds would be subnormal, and slow. */
 #define FACTORS_AT_ONCE 32    /* So many totals of odds have a finite product. */
@@ -65,6 +66,45 @@ static Outcome softmax_terms(Call *call) {
             EACH(j, i + 1) matrix[i * size + j] = matrix[j * size + i] = total(AT(products, i, j));
             matrix[i * size + i] += shares[n * size + i];
         }
+    }
+    return DONE;
+}
+
+#define FROM_REFERENCES "NCC #N >NMM"
+static Outcome from_references(Call *call) {
+    Index size = SIZE('C'), n_others = SIZE('M');
+    REQUIRE(size == n_others + 1, WRONG_SHAPE);
+    double *restrict out = ARGUMENT(2);
+    EACH(n, SIZE('N')) {
+        Index own = ((Index *)ARGUMENT(1))[n];
+        REQUIRE((size_t)own < (size_t)size, WRONG_INDEX);
+        const double *square = (double *)ARGUMENT(0) + n * size * size, *base = square + own * size;
+        EACH(i, size) if (i != own) {
+            const double *row = square + i * size, shift = base[own] - row[own];
+            EACH(j, own) *out++ = row[j] - base[j] + shift;
+            for (Index j = own + 1; j < size; j++) *out++ = row[j] - base[j] + shift;
+        }
+    }
+    return DONE;
+}
+
+#define TO_CLASSES "NMM #N >NCC"
+static Outcome to_classes(Call *call) {
+    Index size = SIZE('C'), n_others = SIZE('M');
+    REQUIRE(size == n_others + 1, WRONG_SHAPE);
+    const double *restrict from = ARGUMENT(0);
+    EACH(n, SIZE('N')) {
+        Index own = ((Index *)ARGUMENT(1))[n];
+        REQUIRE((size_t)own < (size_t)size, WRONG_INDEX);
+        double *square = (double *)ARGUMENT(2) + n * size * size, *base = square + own * size;
+        EACH(j, size) base[j] = 0.0;
+        EACH(i, size) if (i != own) {
+            double *restrict row = square + i * size;
+            EACH(j, own) base[j] -= row[j] = *from++;
+            for (Index j = own + 1; j < size; j++) base[j] -= row[j] = *from++;
+        }
+        /* The curvature is symmetric, so the reference's row is its column too. */
+        EACH(i, size) if (i != own) base[own] -= square[i * size + own] = base[i];
     }
     return DONE;
 }
