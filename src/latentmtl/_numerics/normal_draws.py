@@ -12,6 +12,7 @@ from scipy.stats import qmc
 
 from latentmtl._typing import Array
 
+_DRAWS_PER_DIMENSION = 8
 _KERNEL_VARIANCE = 1.5
 _STEP, _STEPS = 3.0, 200
 _MOST_MOVED = 256
@@ -19,11 +20,8 @@ _MOST_MOVED = 256
 
 @cache
 def sobol_draws(n_dimensions: int, at_least: int) -> Array:
-    """Return Sobol points, of shape (n_dimensions, n_draws). The second half mirrors the first.
-
-    There are eight for each of a few dimensions. Among many, four average a softmax about as well.
-    """
-    n_draws = max(at_least, min(8 * n_dimensions, 64), 4 * n_dimensions)
+    """Return Sobol points, of shape (n_dimensions, n_draws). The second half mirrors the first."""
+    n_draws = max(at_least, _DRAWS_PER_DIMENSION * n_dimensions)
     points = qmc.Sobol(n_dimensions, scramble=False).random_base2(int(np.ceil(np.log2(n_draws))))
     return _mirrored(ndtri(points[points[:, 0] < 0.5] + 0.5 / len(points)).T)
 
@@ -44,10 +42,10 @@ def fitted_draws(n_dimensions: int, at_least: int) -> Array:
         own = squares[: half.shape[1]]
         among = np.exp((half.T @ draws - 0.5 * (own[:, None] + squares)) / variance) / len(squares)
         with_normal = np.exp(-0.5 * own / (variance + 1)) / (1 + 1 / variance) ** (len(half) / 2)
-        # The draws repel each other, and the normal attracts them.
-        repulsion = half * among.sum(1) - draws @ among.T
-        attraction = half * with_normal * variance / (variance + 1)
-        draws = _mirrored(half + _STEP * (repulsion - attraction) / with_normal.mean())
+        # The draws push each other apart, and the normal pulls them in.
+        push = half * among.sum(1) - draws @ among.T
+        pull = half * with_normal * variance / (variance + 1)
+        draws = _mirrored(half + _STEP * (push - pull) / with_normal.mean())
     return draws
 
 
