@@ -43,9 +43,8 @@ def separate(alpha: float, fitted: np.ndarray, predicted: np.ndarray) -> np.ndar
     moment = np.zeros((school.max() + 1, 4, 1))
     np.add.at(gram, school[fitted], design[fitted, :, None] * design[fitted, None])
     np.add.at(moment, school[fitted], (design[fitted] * (y[fitted, None] - level))[..., None])
-    return level + (design[predicted] * np.linalg.solve(gram, moment)[school[predicted], :, 0]).sum(
-        1
-    )
+    weights = np.linalg.solve(gram, moment)[school[predicted], :, 0]
+    return level + (design[predicted] * weights).sum(1)
 
 
 inner, check = (train[part] for part in next(folds.split(X.iloc[train])))

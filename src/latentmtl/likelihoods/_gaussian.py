@@ -82,7 +82,7 @@ class GaussianLikelihood(Likelihood):
 
     "auto" and "task" also set aside rows that can only be slips: at most three rows or 1%, where a
     repeated code counts once. ``adapt`` and ``partial_fit`` do so only if most of the task's rows
-    in the same call are ordinary, since a task may have changed. ``adapt`` on Dask keeps every row.
+    in the same call are ordinary, since a task may have changed.
     """
 
     scale_free = True
