@@ -42,11 +42,7 @@ def new_task_correction(
         observed = totals(last.posteriors())[1]
     if not predicted.sum() > _TOLERATED_EXCESS * observed.sum() > 0:
         return 0.0, 1.0
-    # An excess that the fitted tasks have too, as from a column's long tail, is not the prior's.
     fitted = totals(last.posteriors())[1]
-    observed = max(observed, fitted, key=np.sum)
-    if not predicted.sum() > _TOLERATED_EXCESS * observed.sum():
-        return 0.0, 1.0
     has_rows = table.counts > 0
     ratios = fitted[has_rows] / without_variance[has_rows]
     matched = np.log(np.mean(ratios**2) / np.mean(ratios) ** 2)

@@ -35,6 +35,7 @@ from latentmtl._tables.query import Query, TaskSubset
 from latentmtl._tables.source import LocalSource
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects._offset import FOLDS
 from latentmtl.likelihoods import Predictor
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.priors import NormalPrior
@@ -47,7 +48,6 @@ _GAIN_TO_GO_ON = 0.01
 _MOST_LEVERAGE = 0.9
 _LONGEST_STEP = 4.0
 """In a log rate or log-odds. A row of little curvature, as a zero is, would ask for any length."""
-_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -248,7 +248,7 @@ def _best_share(halfway: float, whole: float) -> tuple[float, float]:
     slope, curvature = 4 * halfway - whole, 4 * halfway - 2 * whole
     best = float(np.clip(slope / (2 * curvature), 0, 1)) if curvature > 0 else float(whole > 0)
     # The share falls as the errors' variance rises, and that is smaller once all folds are used.
-    return min(1.0, best * _FOLDS / (_FOLDS - 1)), best * (slope - curvature * best)
+    return min(1.0, best * FOLDS / (FOLDS - 1)), best * (slope - curvature * best)
 
 
 def learn_for_new_tasks(
@@ -299,7 +299,7 @@ def _units(rows: Rows, rng: np.random.Generator) -> Iterator[tuple[int | None, A
             continue
         if block.time is not None:  # Neighbours in time would give each other away.
             unit = np.unique(block.time, return_inverse=True)[1]
-            yield place, unit, _FOLDS * unit // (unit.max() + 1)
+            yield place, unit, FOLDS * unit // (unit.max() + 1)
         elif block.level is not None:
             yield place, block.level, _dealt(block.level, rng)
     task = rows.observations()[1]
@@ -313,4 +313,4 @@ def _distinct(*columns: Array) -> Array:
 
 def _dealt(unit: Array, rng: np.random.Generator) -> Array:
     """Deal out whole units to the folds."""
-    return rng.permutation(unit.max() + 1)[unit] % _FOLDS
+    return rng.permutation(unit.max() + 1)[unit] % FOLDS

@@ -11,11 +11,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._typing import Array
-from latentmtl.effects._offset import EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects._offset import FOLDS, EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._trees import BoostedTrees
 
 _BINS = 255
-_FOLDS = 3
 _FEWEST_ROWS = 30
 _MOST_TREES, _PATIENCE = 500, 8
 _ROWS_PER_LEAF = 250
@@ -90,7 +89,7 @@ class Boosted(OffsetEffect):
         """Predict each third of the rows from the other two."""
         X, result = self._inputs(rows.features), copy(self)
         fold = rows.fold
-        if np.bincount(fold, minlength=_FOLDS).min() * _FOLDS < _FEWEST_ROWS or not X.shape[1]:
+        if np.bincount(fold, minlength=FOLDS).min() * FOLDS < _FEWEST_ROWS or not X.shape[1]:
             return result, np.zeros(len(fold))
         result._n_rounds += 1
         seed = int(rng.integers(2**31))
@@ -98,7 +97,7 @@ class Boosted(OffsetEffect):
             result._regressor, predicted = _boost(rows, fold, seed)
             return result, predicted
         result._regressor, predicted = _seeded(clone(self.estimator), seed), np.empty(len(fold))
-        for held_out in fold == np.arange(_FOLDS)[:, None]:
+        for held_out in fold == np.arange(FOLDS)[:, None]:
             fitted = _fit(clone(result._regressor), X, rows, ~held_out)
             predicted[held_out] = np.ravel(fitted.predict(X[held_out]))
         return result, predicted
@@ -163,7 +162,7 @@ def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[BoostedTrees, Arr
         tol=1e-4 * np.average(rows.target**2, weights=weight),
         random_state=seed,
     )
-    held_out = fold == np.arange(_FOLDS)[:, None]
+    held_out = fold == np.arange(FOLDS)[:, None]
     fits = [
         clone(booster).fit(
             coarse[~own],
@@ -180,7 +179,7 @@ def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[BoostedTrees, Arr
     predicted, trees = np.empty(len(X)), [BoostedTrees.from_sklearn(fit, n_trees) for fit in fits]
     for each, own in zip(trees, held_out, strict=True):
         predicted[own] = each.predict(X[own])
-    return BoostedTrees._weighted_sum([(1 / _FOLDS, each) for each in trees]), predicted
+    return BoostedTrees._weighted_sum([(1 / FOLDS, each) for each in trees]), predicted
 
 
 def _coarsened(X: Array) -> Array:

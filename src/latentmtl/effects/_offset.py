@@ -11,6 +11,8 @@ from latentmtl._numerics.linalg import dense
 from latentmtl._typing import Array, Matrix
 from latentmtl.effects._base import Effect
 
+FOLDS = 3
+
 
 @dataclass(frozen=True)
 class EffectFeatures:
