@@ -36,3 +36,12 @@ def test_only_a_separating_column_without_regularisation_is_named(kind):
         fit(True, 0)
     fit(False, 0)
     fit(True, "auto")
+
+
+@pytest.mark.parametrize("tol", [1e-5, 0.01, 1.0])
+@pytest.mark.parametrize("kind", ["logistic", "poisson"])
+def test_a_run_that_converges_on_its_way_to_infinity_is_no_proof(kind, tol):
+    X, y, _ = table(kind, True)
+    model = LatentMTL(0, task_column="task", likelihood=kind, regularization=0, tol=tol)
+    with pytest.warns(DataWarning, match="separation"):
+        assert model.fit(X, y).converged_

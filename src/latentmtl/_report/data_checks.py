@@ -19,6 +19,7 @@ from latentmtl._numerics.linalg import dense
 from latentmtl._report.effect_checks import check_groupings
 from latentmtl._report.ignored_tasks import check_ignored_tasks
 from latentmtl._report.residual_checks import check_far_targets
+from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.query import Extrapolation
 from latentmtl._tables.source import Source
@@ -50,7 +51,7 @@ def check_data(
     has_intercept = description.design.fit_intercept
     messages = (
         None if has_formula else _aliased_columns(source, schema.columns, has_intercept),
-        None if has_formula else _separated(schema, source.rows, model),
+        None if has_formula else _separated(schema, source, model),
         _cancelled_columns(schema.columns.feature_names, description.design),
         _row_of_totals(source.rows),
         None if is_chain else _one_row_each(n_rows, source.counts, model.likelihood),
@@ -99,14 +100,17 @@ def _aliased_columns(source: Source, columns: ColumnLayout, has_intercept: bool)
     )
 
 
-def _separated(schema: Schema, rows: Rows | None, model: FittedModel) -> str | None:
+def _separated(schema: Schema, source: Source, model: FittedModel) -> str | None:
     """Find columns whose mean weights only a prior could keep finite. A formula refuses them."""
+    rows, profile = source.rows, source.profile
     if rows is None or not isinstance(model, VariationalModel) or model.layer is not None:
         return None
     population, likelihood = model.population, model.likelihood
     if population.regularization or not population.fit_mean or population.is_wide:
         return None
     if likelihood._has_exact_evidence or not 0 < rows.y.size * rows.X.shape[1] <= MOST_CELLS:
+        return None
+    if _has_found_its_peak(model, profile):  # This spares most fits a linear program.
         return None
     long, first = rows.melted(), int(population.scaling.intercept)
     matrix = np.c_[np.ones((len(long.y), first)), dense(long.X)]
@@ -117,6 +121,27 @@ def _separated(schema: Schema, rows: Rows | None, model: FittedModel) -> str | N
     names = schema.columns.feature_names[places]
     together = f", together with {_listed(names[1:])}," * (len(names) > 1)
     return f"Column {_listed(names[:1])}{together} {SEPARATION}"
+
+
+def _has_found_its_peak(model: VariationalModel, profile: ColumnProfile | None) -> bool:
+    """Say whether the fit itself shows that no mean weight is on its way to infinity.
+
+    On that way, the separated rows have about as much curvature in all as a step still gains. So
+    the least curvature in any row's predictor must be a hundred times that.
+    """
+    population, record = model.population, model.record
+    if profile is None or population.in_row_space or population.predictors.has_situations:
+        return False
+    # Thresholds may run off with the weights, and a chosen bound keeps its curvature on the way.
+    if model.likelihood.is_ordered or not model.likelihood._is_refined:
+        return False
+    evidence: Any = model.states.statistics.evidence
+    if not record.converged or len(record.objectives) < 3 or len(evidence) > 1:
+        return False
+    scaling, curvature = population.scaling, evidence[0].matrix.sum(0)[:-1, :-1]
+    farthest = np.abs(profile.extremes - scaling.origin).max(0) * scaling.factor
+    least = np.linalg.eigvalsh(curvature)[0] / (scaling.intercept + farthest @ farthest)
+    return bool(least > 100 * max(np.ptp(record.objectives[-3:]), 1e-4))
 
 
 def _cancelled_columns(names: Array, design: Design) -> str | None:
