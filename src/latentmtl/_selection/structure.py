@@ -253,6 +253,10 @@ class StructureSearch:
         leak = np.log1p(1 / (ratio**2 + np.exp(-_MOST_LEAK)))  # Above that gain where r < 1.
         needed = len(centres) * max(leak, _LEAST_GAIN)
         needed += price(len(centres)) * (1 + len(features))
+        is_open = 0 < centred.run.bound - plain.run.bound <= needed
+        if is_open and may_have_scales(setup) and setup.scales is not None:
+            # The scales were learned without centring, and have taken over part of its work.
+            centred = with_scales_if_needed(centred, self._fit)
         return centred if centred.run.bound - plain.run.bound > needed else plain
 
     def _with_chosen_slopes(self, fit: RoughFit, profile: ColumnProfile) -> RoughFit:
