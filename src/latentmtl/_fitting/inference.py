@@ -1,6 +1,7 @@
 """Choosing between variational inference and point estimation, and running the one chosen."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from latentmtl._selection.specification import Specification
 from latentmtl._selection.starts import with_best_start
 from latentmtl._selection.structure import StructureSearch
 from latentmtl._tables.query import TaskSubset
-from latentmtl._tables.source import Source
+from latentmtl._tables.source import LocalSource, Source
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect
 
@@ -104,6 +105,10 @@ def fit_with_offset(
         model = fit_variational(shifted, specification, plan, subset, rng, report, still_holds)
     else:
         rows, model = fit_series(shifted.rows.offset)
+        if shifted is not source:  # Their own dynamics may explain what the stand-in could not.
+            without = fit_series(cast(Rows, source.rows).offset)
+            if without[1].record.bound > model.record.bound:
+                (rows, model), fitted, shifted = without, effect, cast(LocalSource, source)
     second = learn_for_new_tasks(model, rows, subset, effect, features, rng)
     return fitted if second is None else fitted._with_new_tasks(*second), shifted, model
 
