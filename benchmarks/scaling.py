@@ -150,8 +150,16 @@ def million() -> None:
     print(f"peak memory of the process, data included: {peak:.2f} GiB")
 
 
+def many() -> None:
+    data = simulate(np.full(200_000, 10), 5, is_binary=False)
+    plain, default = (seconds(fitter(data, each))[0] for each in (0, "auto"))
+    print(f"200,000 tasks: {plain:.2f} s with no components, and defaults {default / plain:.1f}x")
+
+
 if __name__ == "__main__":
-    STUDIES = {study.__name__: study for study in (million, features, priors, auto, threads, sizes)}
+    STUDIES = {
+        study.__name__: study for study in (million, many, features, priors, auto, threads, sizes)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=list(STUDIES), choices=STUDIES)
     with threadpool_limits(1):
