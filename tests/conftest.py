@@ -21,7 +21,6 @@ OLDEST = (
     "datasets/test_loaders.py",
     "datasets/test_real_data.py::test_tables_are_ready_to_fit",
     "datasets/test_simulation.py::test_frames_and_arrays_agree",
-    "distributed/test_cluster.py::test_fit_and_predictions",
     "distributed/test_fit.py::test_kinds_of_ids",
     "distributed/test_fit.py::test_parquet",
     "distributed/test_later_rows.py::test_score[gaussian",
