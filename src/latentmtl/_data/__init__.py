@@ -1,1 +1,1 @@
-"""From what users hold to arrays and integer codes. Only this package knows frames."""
+"""From what users hold to arrays and integer codes."""

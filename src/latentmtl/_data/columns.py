@@ -166,7 +166,7 @@ class ColumnLayout:
         lacks_ids = ids is None and places.task is not None
         if features is None or lacks_ids or any(each is None for each in own.values()):
             return None
-        texts = [self.name(j) for k, j in places.effects.items() if type(rows[0][j]) is str]
+        texts = [self.name(j) for j in places.effects.values() if type(rows[0][j]) is str]
         if any(is_categorical(X[name]) for name in texts):
             return None
         return SplitColumns(features, ids, None, np.zeros((len(rows), 0)), {}, self._as_ids(own))

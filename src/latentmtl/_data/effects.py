@@ -51,7 +51,7 @@ class EffectReader:
     levels: LevelIndex
     kinds: dict[Any, str]  # of its time and its values, as ``read_values`` names them
     n_blocks: int
-    date_orders: dict[Any, str | None] = field(default_factory=dict)  # or codes
+    date_orders: dict[Any, str | None] = field(default_factory=dict)  # or as in ``date_codes``
 
     @classmethod
     def learn(

@@ -25,7 +25,7 @@ class Tally:
     """The kind of a column, and its mean or its texts."""
 
     name: Any
-    kind: str  # "text", or as ``read_values`` names it
+    kind: str  # "text", or as ``Amounts`` or ``date_codes`` names it
     n_gaps: int
     mean: float = 0.0
     weight: float = 0.0  # of the rows in that mean

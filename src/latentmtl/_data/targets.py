@@ -1,4 +1,4 @@
-"""Reading y and the weights."""
+"""Reading y and the sample weights."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -202,7 +202,7 @@ def find_classes(target: Target, likelihood: Likelihood, declared: Any = None) -
 
 
 def _spelled_alike(classes: Array, is_declared: bool) -> Array:
-    """Make one class of labels that differ by stray spaces, and refuse what may be a slip."""
+    """Make one class of labels that differ by stray spaces, and refuse what may be a typo."""
     texts = sorted(set(unified(classes.tolist())))
     if not is_declared:
         gaps = gap_words(texts, among=texts, may_be_codes=False)
@@ -278,7 +278,7 @@ def _check_size(numbers: Array) -> None:
 def paired(
     y: Any, predicted: Array, sample_weight: Any, tasks: Array
 ) -> tuple[Array, Array, Array | None, Array]:
-    """Return the target, prediction, weight and row of each observed cell, for scoring."""
+    """Return the target, prediction, sample weight and row of each observed cell, for scoring."""
     target = read_target(y, len(predicted), "score", is_long=predicted.ndim == 1)
     values, sample_weight = target.values, read_weights(sample_weight, len(predicted))
     if predicted.ndim == 1:

@@ -167,9 +167,8 @@ class Asked:
         blocks = self.series.rules.space.own_blocks
         result = np.empty((len(self.task), blocks.shape[1]))
         for batch in self.batches():
-            factorised = batch.factorised
-            gaps, design = (batch.factorised.gaps, batch.factorised.design)
-            is_asked = batch.is_asked
+            factorised, is_asked = batch.factorised, batch.is_asked
+            gaps, design = factorised.gaps, factorised.design
             own = np.repeat(np.arange(len(gaps.edges) - 1), np.diff(gaps.edges))
             by_task = np.empty((own[-1] + 1, factors.shape[1]))
             by_task[own[is_asked]] = factors[batch.asked]

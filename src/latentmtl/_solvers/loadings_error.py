@@ -11,9 +11,7 @@ import numpy as np
 
 from latentmtl._evidence.layout import Pair
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import (
-    inverse_root,
-)
+from latentmtl._numerics.linalg import inverse_root
 from latentmtl._numerics.products import At, add_product, product
 from latentmtl._numerics.rank import independent_columns
 from latentmtl._solvers.sparse.means import Border, BorderedSystem, summed_information
