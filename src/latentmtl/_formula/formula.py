@@ -192,7 +192,7 @@ class Formula(Part):
                 "A given y is used as it is: transform it, or leave it out."
             )
 
-    # Reading one design.
+    # Reading one design. `_saving/python_formula.py` overrides some of these for format 2.
 
     def _source_columns(self, design: TermDesign) -> list[str]:
         return model_matrix.source_columns(design)

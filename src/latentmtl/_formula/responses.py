@@ -10,9 +10,7 @@ from latentmtl._data.values import as_array, as_floats, first_non_number
 from latentmtl._formula.formula import TRIALS, formula_frame
 from latentmtl._formula.limits import unsupported
 from latentmtl._typing import Array
-from latentmtl.likelihoods import (
-    Likelihood,
-)
+from latentmtl.likelihoods import Likelihood
 
 _NEARLY_WHOLE = 1e-3
 """As in R: a proportion may have been rounded."""

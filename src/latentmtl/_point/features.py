@@ -149,7 +149,7 @@ def choose_coordinates(
         removed = shares @ matrix
         matrix = matrix - removed
     elif center:
-        # Coordinates with no zeros can be centred at no cost, and only they can be far off centre.
+        # Columns with no zeros can be centred at no cost, and only they can be far off centre.
         full = np.bincount(matrix.indices, minlength=len(index)) == matrix.shape[0]
         removed = np.where(full, shares @ matrix, 0)
         matrix.data -= removed[matrix.indices]

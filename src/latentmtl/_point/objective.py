@@ -1,4 +1,4 @@
-"""The penalised loss of section 5.2.
+"""The penalised loss of section 5.2 of Zhang, Ghahramani and Yang (2008).
 
 For θ = μ + Bz + Λs + e, and weights β of the shared features, it is minus the log-likelihood plus
 

@@ -19,10 +19,10 @@ class Observations:
 
     Attributes
     ----------
-    row, task, y, weight, offset : ndarray of shape (n_observations,)
+    row, task, y, sample_weight, offset : ndarray of shape (n_observations,)
     n_rows, n_tasks : int
     gridded : bool
-        Whether to multiply every row by every task's weights and pick the observed observations.
+        Whether to multiply every row by every task's weights and pick out the observed pairs.
     """
 
     row: Array
