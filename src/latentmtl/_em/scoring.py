@@ -18,6 +18,7 @@ from scipy.linalg import block_diag
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.problem import Problem
+from latentmtl._numerics.linalg import squares_by_column
 from latentmtl._numerics.products import product
 from latentmtl._numerics.solvers import damped_newton, two_derivatives
 from latentmtl._numerics.threads import map_blocks
@@ -78,7 +79,8 @@ class _Expansion:
             value = 0.5 * np.vdot(of_marginal, point)
             squares = -np.vdot(of_rows, point) - np.vdot(h.T @ g, covariance)
             flat = matrix.reshape(len(t), -1)
-            return value, squares, g.T @ t, g.T @ g, _squares(t) @ flat, _squares(g) @ flat
+            products = (squares_by_column(each).reshape(-1, len(t)) @ flat for each in (t, g))
+            return value, squares, g.T @ t, g.T @ g, *products
 
         parts = zip(*map_blocks(work, marginal.blocks), strict=True)
         value, squares, of_mean, scatter, *products = (reduce(add, each) for each in parts)
@@ -90,12 +92,6 @@ class _Expansion:
             0.5 * scatter.ravel()
         )
         return cls(value, np.r_[of_mean.ravel(), of_covariance.ravel(), of_noise], information)
-
-
-def _squares(vectors: Array) -> Array:
-    """Return each vector's outer product with itself, flat, as a column."""
-    columns = np.ascontiguousarray(vectors.T)
-    return (columns[:, None] * columns).reshape(-1, len(vectors))
 
 
 def _kronecker(products: Array) -> Array:

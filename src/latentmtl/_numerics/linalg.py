@@ -64,6 +64,15 @@ def outer(left: Array, right: Array) -> Array:
     return np.einsum("...i,...j->...ij", left, right)
 
 
+def squares_by_column(vectors: Array) -> Array:
+    """Return each vector's outer product with itself, with the vectors on the last axis.
+
+    That layout makes every loop a long one.
+    """
+    columns = np.ascontiguousarray(vectors.T)
+    return columns[:, None] * columns
+
+
 def dot(left: Array, right: Array) -> Array:
     """Return the inner product of each pair of vectors."""
     return np.einsum("...i,...i->...", left, right)

@@ -19,6 +19,7 @@ from latentmtl._numerics.linalg import (
     packed,
     sandwiches,
     square_root,
+    squares_by_column,
 )
 from latentmtl._numerics.memory import LARGE, empty
 from latentmtl._numerics.threads import blocks, map_blocks, run_blocks
@@ -37,12 +38,11 @@ def part_of(values: Any, block: slice) -> Any:
 
 
 def second_moments(regressors: Regressors, block: slice) -> Array:
-    """Return ``E[t t']``, flat, with a column for each task, which makes every loop a long one."""
-    mean, first = np.ascontiguousarray(regressors.mean[block].T), regressors.n_known
-    result = mean[:, None] * mean
-    if first < len(mean):
+    """Return ``E[t t']``, flat, with a column for each task."""
+    result, first = squares_by_column(regressors.mean[block]), regressors.n_known
+    if first < len(result):
         result[first:, first:] += regressors.covariance[block].transpose(1, 2, 0)
-    return result.reshape(len(mean) ** 2, -1)
+    return result.reshape(len(result) ** 2, -1)
 
 
 def bound_of_sums(summed: Array, loadings: Array) -> LoadingsBound:
