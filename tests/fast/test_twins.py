@@ -55,6 +55,7 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
     placing = definite(order), centre, rng.permutation(order), rng.integers(3, size=n_tasks)
     shares = rng.dirichlet(np.full(n_rows, 0.03), n_tasks)
     at_nodes = design, draw(n_tasks, order, n_rows), shares, centre, definite(order)
+    curves = n_rows * positive(n_tasks), positive(n_tasks), *draw(2, size, n_tasks).clip(0) ** 6
     cases = {  # The inputs, and the shapes of the outputs.
         "inverse_roots": ([covariance], [square, by_task]),
         "inverses": ([covariance], [square, by_task]),
@@ -130,6 +131,11 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
             [X, share, task, draw(size), draw(size)],
             [(size, size), (2, size), mean.shape, (2, size)],
         ),
+        "spectra": ([covariance, mean], [mean.shape, mean.shape]),
+        "scale_posteriors": (
+            [*curves, np.array([0.3, 1.7, 0.3 * n_latent % 1.5, 1.2]), draw(5), draw(5)],
+            [by_task, by_task, by_task, (4, n_tasks)],
+        ),
         "own_predictors": ([X, task, draw(n_tasks, size + 1)], [(count,)]),
     }
     return {
@@ -169,6 +175,25 @@ def test_extreme_and_indefinite_matrices(kernels):
     assert_allclose(log_determinant[:3], np.linalg.slogdet(matrices[:3])[1])
     assert_allclose(inverse[:3], np.linalg.inv(matrices[:3]))
     assert np.isnan(log_determinant[3])
+
+
+@pytest.mark.parametrize("rank", [0, 1, 4, 20])
+def test_spectra_of_singular_graded_and_diagonal_matrices(kernels, rank):
+    rng = np.random.default_rng(rank)
+    X = rng.normal(size=(11, rank, 9)) * 10 ** rng.uniform(-1.5, 1.5, 9)
+    X[::2, :, 4] = 0.0
+    X[1], X[2], X[3], X[4] = np.eye(rank, 9), X[2] * 1e100, X[3] * 1e-100, X[4, :, :1]
+    matrices, vectors = X.swapaxes(1, 2) @ X, rng.normal(size=(11, 9))
+    values, squares = results(kernels["spectra"], [matrices, vectors], [vectors, vectors])
+    size = np.abs(matrices).max((1, 2))[:, None] + 1e-300
+    assert_allclose(values / size, np.linalg.eigvalsh(matrices) / size, rtol=0, atol=1e-13)
+    for ridge in (1.0, 1e-4):
+        solved = np.linalg.solve(matrices / size[..., None] + ridge * np.eye(9), vectors[..., None])
+        expected = (vectors * solved[..., 0]).sum(1)
+        assert_allclose((squares / (values / size + ridge)).sum(1), expected, rtol=1e-9)
+    # A task's result does not depend on its neighbours in a vector.
+    alone = results(kernels["spectra"], [matrices[5:6], vectors[5:6]], [vectors[:1]] * 2)
+    assert_array_equal(alone, [values[5:6], squares[5:6]])
 
 
 def test_a_nan_reaches_the_logistic_value(kernels):

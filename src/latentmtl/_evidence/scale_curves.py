@@ -17,10 +17,12 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from latentmtl._evidence.row_space import RowEvidence
-from latentmtl._numerics.linalg import apply, outer, sandwich
+from latentmtl._numerics.compiled import twin
+from latentmtl._numerics.linalg import outer, sandwich, spectrum, times
 from latentmtl._typing import Array
 
 _NODES, _NODE_SHARES = hermegauss(9)
+_LOG_WEIGHTS = np.log(_NODE_SHARES / np.sqrt(2 * np.pi)) + 0.5 * _NODES**2
 _ROUNDING = 1e-12
 """The relative size below which an eigenvalue or a sum of squares is rounding error."""
 _MOST_STEPS, _LONGEST_STEP, _SETTLED = 60, 2.0, 1e-4
@@ -41,7 +43,7 @@ class ScalePosterior(NamedTuple):
     mean: Array
     variance: Array
     log_evidence: Array  # with t integrated out, but for the term in 2 pi
-    gradient: Array  # (4,) of its sum in the law: in the power, and in the logarithms of the rest
+    scores: Array  # (4, K) its slopes in the law: in the power, and in the logarithms of the rest
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class ScaleCurves:
 
     def take(self, tasks: slice) -> Self:
         """Select tasks."""
-        return type(self)(*(part[..., tasks] for part in vars(self).values()))
+        return type(self)(*(part[..., tasks].copy() for part in vars(self).values()))
 
     def with_noise_if_exact(self, variance: float) -> Self:
         """Give residuals of this variance to the tasks that have none, such as constant ones.
@@ -94,7 +96,7 @@ class ScaleCurves:
         in_spread = (ratio * share * (squares - 1)).sum(0)
         return -0.5 * value, 0.5 * (total - self.counts - in_spread), 0.5 * in_spread
 
-    def _mode(self, law: ScaleLaw) -> tuple[Array, Array]:
+    def mode(self, law: ScaleLaw) -> tuple[Array, Array]:
         """Find the most probable t by Newton steps, and the average information there."""
         prior = law.deviation**-2
         t = np.log((self.residual / law.noise + 2 * prior) / (self.freedom + 2 * prior))
@@ -116,24 +118,41 @@ class ScaleCurves:
 
     def posterior(self, law: ScaleLaw) -> ScalePosterior:
         """Integrate over t, by Gauss-Hermite quadrature about its mode."""
-        mode, information = self._mode(law)
-        t = mode + _NODES[:, None] / np.sqrt(information)
-        value, in_noise, in_spread = np.swapaxes([self.at(law, node) for node in t], 0, 1)
-        standardised = (t / law.deviation) ** 2
-        value += (np.log(_NODE_SHARES) + 0.5 * _NODES**2)[:, None] - 0.5 * standardised
-        shares = np.exp(value - value.max(0))
-        total = shares.sum(0)
-        shares /= total
-        log_evidence = value.max(0) + np.log(total / law.deviation)
-        log_evidence -= 0.5 * np.log(2 * np.pi * information)
-        slopes = in_noise, in_spread, t * in_spread, standardised - 1
-        mean = (shares * t).sum(0)
-        return ScalePosterior(
-            mean,
-            (shares * (t - mean) ** 2).sum(0),
-            log_evidence,
-            np.array([(shares * each).sum() for each in slopes]),
-        )
+        found = np.empty((7, len(self.counts)))
+        result = ScalePosterior(found[0], found[1], found[2], found[3:])
+        scale_posteriors(*vars(self).values(), np.array(law), _NODES, _LOG_WEIGHTS, *result)
+        return result
+
+
+@twin(lambda counts: True)
+def scale_posteriors(
+    counts: Array,
+    residual: Array,
+    values: Array,
+    squares: Array,
+    numbers: Array,
+    nodes: Array,
+    log_weights: Array,
+    mean: Array,
+    variance: Array,
+    log_evidence: Array,
+    scores: Array,
+) -> None:
+    """Write a ``ScalePosterior``, given the fields of ``ScaleCurves`` and the law's numbers."""
+    curves, law = ScaleCurves(counts, residual, values, squares), ScaleLaw(*numbers)
+    mode, information = curves.mode(law)
+    t = mode + nodes[:, None] / np.sqrt(information)
+    value, in_noise, in_spread = np.swapaxes([curves.at(law, node) for node in t], 0, 1)
+    standardised = (t / law.deviation) ** 2
+    value += log_weights[:, None] - 0.5 * standardised
+    shares = np.exp(value - value.max(0))
+    total = shares.sum(0)
+    shares /= total
+    log_evidence[:] = value.max(0) + np.log(total / law.deviation) - 0.5 * np.log(information)
+    mean[:] = (shares * t).sum(0)
+    variance[:] = (shares * (t - mean) ** 2).sum(0)
+    slopes = in_noise, in_spread, t * in_spread, standardised - 1
+    scores[:] = [(shares * each).sum(0) for each in slopes]
 
 
 def _is_real(values: Array) -> Array:
@@ -143,10 +162,11 @@ def _is_real(values: Array) -> Array:
 def _in_weight_space(evidence: Any, centre: Array, factor: Array) -> tuple[Array, ...]:
     matrix, point = evidence.matrix, np.append(centre, 1.0)
     factor = np.diag(factor) if factor.ndim == 1 else factor
-    values, vectors = np.linalg.eigh(sandwich(matrix[:, :-1, :-1], factor))
-    product, is_real = matrix @ point, _is_real(values)
-    along = apply(vectors.swapaxes(1, 2), product[:, :-1] @ factor)
-    squares = np.divide(along**2, values, out=np.zeros_like(values), where=is_real)
+    factor = np.vstack([factor, np.zeros(factor.shape[1])])  # The last row of a matrix is y's.
+    product = times(matrix, point[:, None])[:, :, 0]
+    values, along = spectrum(sandwich(matrix, factor), product @ factor)
+    is_real = _is_real(values)
+    squares = np.divide(along, values, out=np.zeros_like(values), where=is_real)
     return values * is_real, squares, product @ point, np.einsum("kii,i->k", matrix, point**2)
 
 
@@ -158,9 +178,9 @@ def _in_row_space(evidence: RowEvidence, centre: Array, factor: Array) -> tuple[
     values, squares = np.zeros((2, rows.n_tasks, longest))
     for batch, kernel in zip(rows.batches, rows.kernels(factor**2), strict=True):
         scale = np.sqrt(curvature[batch.index]) * (1 if batch.filled is None else batch.filled)
-        own, vectors = np.linalg.eigh(kernel * outer(scale, scale))
-        along, is_real = apply(vectors.swapaxes(1, 2), residual[batch.index]), _is_real(own)
+        own, along = spectrum(kernel * outer(scale, scale), residual[batch.index])
+        is_real = _is_real(own)
         values[batch.tasks, : own.shape[1]] = own * is_real
-        squares[batch.tasks, : own.shape[1]] = along**2 * is_real
+        squares[batch.tasks, : own.shape[1]] = along * is_real
     total = rows.sum_by_task(residual**2 - 2 * constant - shift**2 / curvature)
     return values, squares, total, rows.sum_by_task(curvature * fitted**2 - 2 * constant)

@@ -29,7 +29,7 @@ def with_best_law(prior: ScalePrior, curves: ScaleCurves) -> tuple[ScalePrior, f
     def loss(point: Array) -> tuple[float, Array]:
         found = some.posterior(law_at(point))
         squared = np.exp(2 * point[-1]) / _USUAL_DEVIATION**2
-        gradient = found.gradient - [0, 0, 0, 2 * squared / (1 + squared)]
+        gradient = found.scores.sum(1) - [0, 0, 0, 2 * squared / (1 + squared)]
         return -float(found.log_evidence.sum() - np.log1p(squared)) / count, -gradient / count
 
     start = np.where(is_log, np.log(np.maximum(prior.law, 1e-300)), prior.law)

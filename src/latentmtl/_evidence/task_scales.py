@@ -14,6 +14,7 @@ from scipy.special import digamma, polygamma
 
 from latentmtl._evidence.own_units import OwnUnits
 from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
+from latentmtl._numerics.special import inverse_trigamma
 from latentmtl._typing import Array
 
 _LEAST_NOISE = 1e-13
@@ -97,10 +98,7 @@ def as_gamma(mean: Array, variance: Array) -> tuple[Array, Array]:
     Returns minus the logarithm of its mean, and its degrees of freedom. The noise is then
     Student's t.
     """
-    shape = 0.5 + 1 / variance
-    for _ in range(4):  # Newton's method on the reciprocal of the trigamma, which is near linear.
-        trigamma = polygamma(1, shape)
-        shape = shape + trigamma * (1 - trigamma / variance) / polygamma(2, shape)
+    shape = inverse_trigamma(variance)
     return mean + digamma(shape) - np.log(shape), 2 * shape
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from latentmtl._numerics.compiled import are_small, twin
+from latentmtl._numerics.compiled import are_small, fill_vectors, twin
 from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._typing import Array, Matrix
 
@@ -178,6 +178,20 @@ def inverses(matrices: Array, out: Array, log_determinant: Array) -> None:
 def cholesky_roots(matrices: Array, out: Array) -> None:
     """Write lower Cholesky factors. An indefinite matrix gives NaN, or raises ``LinAlgError``."""
     out[:] = np.linalg.cholesky(matrices)
+
+
+def spectrum(symmetric: Array, vectors: Array) -> tuple[Array, Array]:
+    """Return each matrix's rising eigenvalues, and its vector's square along each eigenvector."""
+    values, squares = np.empty((2, *vectors.shape))
+    spectra(symmetric, vectors, values, squares)
+    return values, squares
+
+
+@twin(fill_vectors)
+def spectra(symmetric: Array, vectors: Array, values: Array, squares: Array) -> None:
+    """Write what :func:`spectrum` returns."""
+    values[:], directions = np.linalg.eigh(symmetric)
+    squares[:] = apply(directions.swapaxes(1, 2), vectors) ** 2
 
 
 def cholesky(matrix: Array) -> Array:

@@ -83,14 +83,19 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
     may_have_power = is_shown and bool(specification.regularization)
     if fit.setup.scales is None:
         rows = _Rows.of(fit, False)
-        prior, curves = rows.first(may_have_power)
-        is_idle = prior.law.deviation < _SLIGHT or rows.shows_only_skew(prior, curves)
-        if is_idle and specification.likelihood.noise == "auto":
+        prior, curves, value = rows.without_power()
+        is_optional = specification.likelihood.noise == "auto"
+        if is_optional and rows.shows_only_skew(prior, curves):
+            return fit
+        if may_have_power:
+            prior, curves = rows.with_power_if_it_pays(prior, curves, value)
+        is_slight = prior.law.deviation < _SLIGHT
+        if is_optional and (is_slight or (prior.law.power and rows.shows_only_skew(prior, curves))):
             return fit
         plain, fit = fit, rows.refitted(prior, curves, refit)
         if may_have_power and fit.setup.problem.layout.has_effects:
             rows = _Rows.of(plain, True)
-            prior, curves = rows.first(True)
+            prior, curves = rows.with_power_if_it_pays(*rows.without_power())
             scaled = rows.refitted(prior, curves, refit) if prior.law.power else fit
             fit = scaled if scaled.run.bound > fit.run.bound else fit
         if _is_settled(plain, fit):
@@ -163,8 +168,8 @@ class _Rows:
         """Append the entry of any scaled effects to those of the weights, on the last axis."""
         return _appended(values, of_effects) if self.scales_effects else values
 
-    def first(self, may_have_power: bool) -> tuple[ScalePrior, ScaleCurves]:
-        """Learn the law from a fit with equal noise, with a power if that pays."""
+    def without_power(self) -> tuple[ScalePrior, ScaleCurves, float]:
+        """Learn the law from a fit with equal noise. Also return its log marginal likelihood."""
         setup, state = self.fit.setup, self.fit.run.state
         mean = setup.problem.known.mean(0) @ state.loadings.T
         centre = self._extended(mean, 1.0)
@@ -179,7 +184,13 @@ class _Rows:
             quiet = np.quantile(variances, 0.1)
             prior = replace(prior, law=law, exact_noise=_EXACT_SHARE * float(quiet))
         plain, value = with_best_law(prior, curves)
-        if not may_have_power or self._is_diagonal:
+        return plain, curves, value
+
+    def with_power_if_it_pays(
+        self, plain: ScalePrior, curves: ScaleCurves, value: float
+    ) -> tuple[ScalePrior, ScaleCurves]:
+        """Go on from what :meth:`without_power` has found."""
+        if self._is_diagonal:
             return plain, curves
         # About the tasks' plain mean, small amounts look as far out as large ones. So the search
         # for a power starts from the centre that a power of one would give.

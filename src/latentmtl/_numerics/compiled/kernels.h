@@ -11,6 +11,8 @@
 #include "nodes.h"
 #include "columns.h"
 #include "series.h"
+#include "spectra.h"
+#include "scales.h"
 
 #define KERNEL(name, signature) {#name, signature, name}
 
@@ -44,5 +46,7 @@ const Kernel TABLE[] = {
     KERNEL(sweep, SWEEP),
     KERNEL(later_information, LATER_INFORMATION),
     KERNEL(state_sums, STATE_SUMS),
+    KERNEL(spectra, SPECTRA),
+    KERNEL(scale_posteriors, SCALE_POSTERIORS),
     {0, 0, 0},
 };
