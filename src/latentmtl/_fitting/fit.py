@@ -9,6 +9,7 @@ import numpy as np
 from latentmtl._em.ascent import Ascent
 from latentmtl._em.scoring import can_score, scored
 from latentmtl._fitting.building import build_model
+from latentmtl._fitting.unseen_tasks import with_unseen_tasks
 from latentmtl._model.column_range import ColumnRange
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
@@ -69,7 +70,8 @@ def fit_variational(
     history = None
     if not plan.in_row_space:
         history = History.of(source.profile, model.population, float(source.counts.sum()))
-    model = with_column_range(replace(model, record=record, history=history), source).as_saved()
+    model = with_column_range(replace(model, record=record, history=history), source)
+    model = with_unseen_tasks(model, source.profile, specification).as_saved()
     return model.with_intercept_absorbed() if specification.has_mean_intercept else model
 
 

@@ -12,6 +12,7 @@ from latentmtl._fitting.fit import FinishedRun, find_best_run, with_column_range
 from latentmtl._fitting.series import fit_series
 from latentmtl._fitting.settled import Settled
 from latentmtl._fitting.stored_rows import StoredSource
+from latentmtl._fitting.unseen_tasks import with_unseen_tasks
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._selection import cost
@@ -79,6 +80,7 @@ def refreshed(
     )
     if model.column_range is not None:
         new = with_column_range(new, source, model.column_range)
+    new = with_unseen_tasks(new, source.profile, specification)
     return new.with_intercept_absorbed() if specification.has_mean_intercept else new
 
 

@@ -10,6 +10,7 @@ from latentmtl._evidence.levels import keys_of
 from latentmtl._fitting.building import build_model
 from latentmtl._fitting.fit import find_best_run, with_column_range
 from latentmtl._fitting.settled import Settled
+from latentmtl._fitting.unseen_tasks import with_unseen_tasks
 from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.record import target_sums
@@ -84,7 +85,7 @@ def fit_series(
     )
     history = History.of(source.profile, model.population, float(source.counts.sum()))
     model = replace(model, record=record, history=history, series=fitted)
-    return with_column_range(model, source)
+    return with_unseen_tasks(with_column_range(model, source), source.profile, specification)
 
 
 def learn_dynamics(

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from latentmtl._model.effects import NO_PAST, FittedEffects
 from latentmtl._model.series import FittedSeries
+from latentmtl._model.unseen_tasks import UnseenTasks
 from latentmtl._numerics.linalg import dot, square_root
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block
@@ -32,6 +33,7 @@ class Filtered:
     effects: FittedEffects | None
     scaling: Scaling
     query: Query  # with all its blocks
+    unseen_tasks: UnseenTasks | None
 
     @cached_property
     def rows(self) -> Rows:
@@ -73,7 +75,16 @@ class Filtered:
     @property
     def mean(self) -> Array:
         """What is added to the linear predictor besides."""
-        return self._smoothed[0][:, 0] + self.asked.shared_parts.sum(1)
+        return self._smoothed[0][:, 0] + self.asked.shared_parts.sum(1) + self._unseen[0]
+
+    @cached_property
+    def _unseen(self) -> tuple[Any, Any]:
+        """What correcting series with no rows adds to each row, and keeps of its variance."""
+        if (correction := self.unseen_tasks) is None:
+            return 0.0, 1.0
+        has_no_rows = np.isinf(self.asked.last_times)
+        line = correction.trend * (self.asked.time - correction.middle_time)
+        return has_no_rows * line, np.where(has_no_rows, correction.kept, 1.0)
 
     @cached_property
     def volatility(self) -> tuple[Array, Array]:
@@ -87,7 +98,7 @@ class Filtered:
         """The variance of the process given the weights."""
         own, shared = self.volatility
         of_shared = shared * self.asked.loadings**2 * self.asked.shared_variance
-        return own * self._smoothed[1] + of_shared + (self._mean_shifts**2).sum(1)
+        return own * self._unseen[1] * self._smoothed[1] + of_shared + (self._mean_shifts**2).sum(1)
 
     @cached_property
     def _mean_shifts(self) -> Array:
@@ -140,7 +151,9 @@ class Filtered:
 
     def parts(self, weights: Array) -> list[Array]:
         """Return what each block with dynamics adds, given the tasks' weights in y's units."""
-        return list((self.asked.own_parts(*self._residual(weights)) + self.asked.shared_parts).T)
+        result = self.asked.own_parts(*self._residual(weights)) + self.asked.shared_parts
+        result[:, 0] += self._unseen[0]
+        return list(result.T)
 
     def comovement(self, weights: Array) -> Comovement | None:
         """Return how the tasks' surprises go together, given the same."""
@@ -165,7 +178,7 @@ class Filtered:
         task, (own, shared) = self.rows.observations()[1], self.volatility
         scales = rng.choice(SCALES, (len(self.query.subset.index), count), p=SCALE_SHARES)[task]
         scales = np.where(self.has_tails[:, None], scales, 1.0)
-        errors = np.sqrt(own)[:, None] * self.asked.own_errors(normal, rng)
+        errors = np.sqrt(own * self._unseen[1])[:, None] * self.asked.own_errors(normal, rng)
         errors += (np.sqrt(shared) * self.asked.loadings)[:, None] * self.asked.shared_errors(
             count, rng
         )

@@ -268,7 +268,7 @@ class VariationalModel(FittedModel):
     def target_sampler(self, query: Query) -> TargetSampler:
         """Prepare joint draws of the targets of some rows."""
         query.likelihood_for_rows(self.likelihood)._check_rows(query.task, None)
-        tasks, filtered = self.posteriors(query.subset), self._filtered(query)
+        tasks, filtered = self.posteriors(query.subset), self.filtered(query)
         return TargetSampler(tasks, self.effects, without_dynamics(query), filtered)
 
     # Predicting.
@@ -294,7 +294,7 @@ class VariationalModel(FittedModel):
         """Let new tasks have the centres of these rows, but none of their targets."""
         centring = self.population.centring
         if centring is None:
-            return subset
+            return replace(subset, centres=np.zeros((len(subset.index), 0)))
         return replace(subset, centres=centring.centres(rows, self.population.scaling))
 
     def _tasks_in_block(self, are_new: bool) -> int:
@@ -323,13 +323,15 @@ class VariationalModel(FittedModel):
                 result[chosen[likeliest == g]] = own.mean[likeliest == g]
         return self.population.scaling.weights(result)
 
-    def _filtered(self, query: Query) -> Filtered | None:
+    def filtered(self, query: Query) -> Filtered | None:
+        """Return what any series add to these rows."""
         if self.series is None:
             return None
-        return Filtered(self.series, self.effects, self.population.scaling, query)
+        scaling, unseen_tasks = self.population.scaling, self.population.unseen_tasks
+        return Filtered(self.series, self.effects, scaling, query, unseen_tasks)
 
     def block_parts(self, query: Query, weights: Array | None = None) -> list[Array]:
-        result, filtered = self._coefficient_parts(without_dynamics(query)), self._filtered(query)
+        result, filtered = self._coefficient_parts(without_dynamics(query)), self.filtered(query)
         if filtered is None:
             return result
         parts = filtered.parts(self.mean_weights(query.subset) if weights is None else weights)
@@ -346,7 +348,7 @@ class VariationalModel(FittedModel):
         return [query.unmelted(unit * part.reshape(shape)) for part in parts]
 
     def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
-        tasks, filtered = self.posteriors(query.subset), self._filtered(query)
+        tasks, filtered = self.posteriors(query.subset), self.filtered(query)
         result = prediction.predictor_of(
             tasks, self.effects, without_dynamics(query), filtered=filtered
         )

@@ -13,6 +13,7 @@ from latentmtl._evidence.own_units import OwnUnits, Stratum
 from latentmtl._model.population import Population
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
+from latentmtl._model.unseen_tasks import WithUnseenTasks
 from latentmtl._solvers.marginals import Marginals
 from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
@@ -62,8 +63,8 @@ class TaskPosteriors:
         return self.statistics.counts == 0
 
     @property
-    def lacks_centres(self) -> Array:
-        """Which have centres that must be predicted from the rows that are asked about."""
+    def is_unseen(self) -> Array:
+        """Of which nothing is known, not even their columns, beyond the row that is asked about."""
         return self.has_no_rows & (self.subset.centres is None)
 
     @cached_property
@@ -156,10 +157,28 @@ class TaskPosteriors:
             yield marginal.posterior(self.population.loadings, regressors)
 
     def reported(self, posterior: Posterior, widen: bool = True) -> Posterior:
-        """Add the error in the shared parameters, and undo any own units and centring."""
+        """Add the error in the shared parameters, and convert to the user's columns."""
         if widen:
             posterior = self.population.widened([posterior], self.n_fitted)[0]
-        return self.population.uncentred(posterior, self.centres, self.lacks_centres, self.units)
+        return self._converted(posterior, self.units)
+
+    def _converted(self, posterior: Posterior, units: OwnUnits | None) -> Posterior:
+        """Undo any own units and centring, and correct the unseen tasks."""
+        result = self.population.uncentred(posterior, self.centres, self.is_unseen, units)
+        if (correction := self.population.unseen_tasks) is None or not self.is_unseen.any():
+            return result
+        return WithUnseenTasks(result, correction, self.is_unseen, self.uncorrected_mean)
+
+    @cached_property
+    def uncorrected_mean(self) -> Array:
+        """The mean weights over all branches, before unseen tasks are corrected."""
+        regressors, given = self.marginals.regressors(self.latent), (self.is_unseen, self.units)
+        means = [
+            own.regressors.responsibility[:, None]
+            * self.population.uncentred(own, self.centres, *given).mean
+            for own in self.marginals.posteriors(self.population.loadings, regressors)
+        ]
+        return np.sum(means, axis=0)
 
     @cached_property
     def predictive_noise(self) -> Array:
@@ -177,7 +196,7 @@ class TaskPosteriors:
         population, whole = self.population, Stratum(1.0, None, np.ones(len(self.is_new)))
         widened = population.widened([posterior], self.n_fitted)[0]
         for each in [whole] if self.units is None else self.units.strata():
-            yield each, population.uncentred(widened, self.centres, self.lacks_centres, each.units)
+            yield each, self._converted(widened, each.units)
 
     def __iter__(self) -> Iterator[Posterior]:
         """Yield each branch's posterior as it is reported."""

@@ -114,7 +114,7 @@ def _of_effects(
     if filtered is not None:
         design, explained = filtered.design.copy(), filtered.explained
     if (centring := population.centring) is not None:
-        predicted = tasks.lacks_centres[own, None] * (design @ centring.reliability.T)
+        predicted = tasks.is_unseen[own, None] * (design @ centring.reliability.T)
         design[:, centring.columns] -= tasks.centres[own] * design[:, :1] + predicted
     task, known = query.subset.index[own], tasks.marginals.known[own]
     variances = effects.covariances(
@@ -186,7 +186,8 @@ def with_prior_tails(
             warn(_INFINITE_MEAN.format(prior=prior), DataWarning)
     if query.task is None:
         shares, excess = shares[..., None], excess[..., None]
-    excess = excess * query.by_row(is_new[None])
+    kept = 1.0 if population.unseen_tasks is None else population.unseen_tasks.kept
+    excess = kept * excess * query.by_row(is_new[None])
     shape, factor = (-1, *predictor.mean.shape[1:]), predictor.noise_factor
     return Predictor(
         (predictor.weights[:, None] * shares).reshape(shape),

@@ -9,6 +9,7 @@ from latentmtl._em.problem import EStep, Problem
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentPosterior
 from latentmtl._model.population import Population
+from latentmtl._model.unseen_tasks import WithUnseenTasks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array
 from latentmtl.likelihoods._term import SufficientStatistics
@@ -46,6 +47,9 @@ class TaskStates:
         noise = problem.term.noise(last.state.likelihood)
         units = population.own_units(statistics, noise)
         posteriors = [population.uncentred(own, centres, has_no_rows, units) for own in posteriors]
+        if (correction := population.unseen_tasks) is not None and has_no_rows.any():
+            mean = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
+            posteriors = [WithUnseenTasks(own, correction, has_no_rows, mean) for own in posteriors]
         coef, variance = mixture_moments(posteriors, scaling)
         latent = last.latent
         return cls(

@@ -72,7 +72,8 @@ def _as_one_model(model: Saved) -> Saved:
         history = history | {"sums": history["sums"][-4:], "parameter_sums": np.zeros(0)}
     return model | {
         "kind": "variational_model",
-        "population": population | dict.fromkeys(["omitted_variances", "rate_ceiling", "scales"]),
+        "population": population
+        | dict.fromkeys(["omitted_variances", "rate_ceiling", "scales", "unseen_tasks"]),
         "effects": effects,
         "layer": model.get("layer"),
         "record": record | {"log_jacobian": 0.0, "error_limit": np.inf, "set_aside": None},

@@ -24,6 +24,7 @@ from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.record import FitDetails, FitRecord, SetAside
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
+from latentmtl._model.unseen_tasks import UnseenTasks
 from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
@@ -186,6 +187,14 @@ def _population(saved: Saved) -> Population:
         rate_ceiling=(ceiling := saved["rate_ceiling"])
         and RateCeiling(top=ceiling["top"], centre=ceiling["centre"], reach=ceiling["reach"]),
         scales=saved["scales"] and read_scales(saved["scales"]),
+        unseen_tasks=(unseen := saved["unseen_tasks"])
+        and UnseenTasks(
+            shift=unseen["shift"],
+            kept=unseen["kept"],
+            level_variance=unseen["level_variance"],
+            trend=unseen["trend"],
+            middle_time=unseen["middle_time"],
+        ),
     )
 
 

@@ -167,6 +167,14 @@ def _population(population: Population) -> dict[str, Any]:
         "new_task_correction": population.new_task_correction,
         "rate_ceiling": (ceiling := population.rate_ceiling)
         and {"top": ceiling.top, "centre": ceiling.centre, "reach": ceiling.reach},
+        "unseen_tasks": (unseen := population.unseen_tasks)
+        and {
+            "shift": unseen.shift,
+            "kept": unseen.kept,
+            "level_variance": unseen.level_variance,
+            "trend": unseen.trend,
+            "middle_time": unseen.middle_time,
+        },
         "scales": population.scales and write_scales(population.scales),
     }
 

@@ -70,16 +70,18 @@ def _tail_factor(kurtosis: Array) -> Array:
     return np.sqrt(np.maximum(kurtosis / _ORDINARY_KURTOSIS, 1.0))
 
 
-def columns_between_tasks(profile: ColumnProfile, counts: Array, features: FeatureMap) -> Array:
-    """Return the features that move within tasks, but differ between them far beyond chance.
-
-    The levels of a column must keep one scale, and are never among them.
-    """
+def differs_between_tasks(profile: ColumnProfile, counts: Array) -> Array:
+    """Say which features move within tasks, but differ between them far beyond chance."""
     n_tasks, n_rows = np.count_nonzero(counts), counts.sum()
     if n_rows <= n_tasks:
-        return np.zeros(0, np.intp)
+        return np.zeros(len(profile.mean), bool)
     intraclass = 1 - profile.within_share * (n_rows - 1) / (n_rows - n_tasks)
-    differs = profile.moves_within_tasks & (intraclass > _LEAST_BETWEEN_SHARE)
+    return profile.moves_within_tasks & (intraclass > _LEAST_BETWEEN_SHARE)
+
+
+def columns_between_tasks(profile: ColumnProfile, counts: Array, features: FeatureMap) -> Array:
+    """Return those features, but for the levels of a column, which must keep one scale."""
+    differs = differs_between_tasks(profile, counts)
     return np.flatnonzero(differs & ~features.in_sets(len(differs)))
 
 

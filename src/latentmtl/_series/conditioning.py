@@ -83,10 +83,15 @@ class Asked:
         return self.of_tasks(self.series.loadings, 1.0)
 
     @cached_property
+    def last_times(self) -> Array:
+        """The last time at which each row's task has a row, or minus infinity if it has none."""
+        last = self.series.panel.last_times if self.ends is None else self.ends.time
+        return self.of_tasks(last, -np.inf)
+
+    @cached_property
     def is_ahead(self) -> Array:
         """Which rows come after all those of their task."""
-        last = self.series.panel.last_times if self.ends is None else self.ends.time
-        return self.time > self.of_tasks(last, -np.inf)
+        return self.time > self.last_times
 
     @cached_property
     def shared_parts(self) -> Array:

@@ -9,6 +9,7 @@ A draw follows the model from the top. Task k has the weights ``W t_k + e_k``, w
 4. one error in any effects, and how each task's weights answer it.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -87,19 +88,31 @@ class WeightSampler:
                 weights = np.where(is_chosen[:, None], own(prior_means, rng), weights)
         branch, weights = branch[self._place], weights[self._place]
         of_effects: list[Array] = []
-
+        answer: Array | float = 0.0
         if self._effects is not None:
             of_effects, answer = self._effects.draw(count, rng)
-            weights += answer
+
+        correction = population.unseen_tasks if asked.is_unseen.any() else None
+        # The answer to the effects' error is not corrected, as it cancels part of that error.
+        own_part: Any = correction and self._converted(weights, deepcopy(rng))[0]
+        weights, noise_factor = self._converted(weights + answer, rng)
+        if correction is not None:
+            departures = own_part - asked.uncorrected_mean[..., None]
+            weights += asked.is_unseen[:, None, None] * correction.change_in_draws(departures, rng)
+        return WeightDraws(branch, weights, of_effects, noise_factor)
+
+    def _converted(self, weights: Array, rng: np.random.Generator) -> tuple[Array, Array | float]:
+        """Undo any own units and centring. Also return the factors on the noise."""
+        population, asked = self._population, self._asked
         noise_factor: Array | float = 1.0
         if asked.units is not None:
             weights, noise_factor = asked.units.converted_draws(weights, rng)
         if population.centring is not None:
             between = population.between_slopes(self._n_components)
             weights = population.centring.uncentred_draws(
-                weights, asked.centres, asked.lacks_centres, between, rng
+                weights, asked.centres, asked.is_unseen, between, rng
             )
-        return WeightDraws(branch, weights, of_effects, noise_factor)
+        return weights, noise_factor
 
     def _branches(self, count: int, rng: np.random.Generator) -> Array:
         """Draw each task's cluster. Tasks with no rows share the error in the clusters' sizes."""
