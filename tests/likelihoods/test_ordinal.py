@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.base import clone, is_classifier
 
 from latentmtl import LatentMTL
+from latentmtl.likelihoods._row_parameters import differences
 from latentmtl.model_selection import make_transfer_scorer
 from tests.likelihoods import kinds
 
@@ -123,3 +124,14 @@ def test_classes_that_x_separates():
 def test_a_new_rating_is_refused(numbered):
     with pytest.raises(ValueError, match="label 7, but the model's classes are"):
         numbered.adapt(X, np.r_[7, Y[1:]])
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_derivatives_in_the_thresholds_are_those_of_the_log_likelihood(fit_intercept):
+    likelihood = (
+        kinds.model("ordinal").set_params(fit_intercept=fit_intercept).fit(X, Y).likelihood_
+    )
+    assert len(likelihood.parameters_) == 4 - fit_intercept
+    y, predictor = np.arange(5.0)[:, None], np.random.default_rng(0).normal(0, 3, (5, 7))
+    expected = differences(likelihood, lambda own: own.log_density(y, predictor)[0])
+    assert_allclose([*likelihood._density_derivatives(y, predictor)[1]], expected, atol=1e-5)

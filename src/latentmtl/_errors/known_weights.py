@@ -1,6 +1,5 @@
 """The tasks' log-likelihoods themselves, and no bound on them, at many sets of weights at once."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,10 +17,8 @@ from latentmtl._tables.predictors import OnePredictor
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
-from latentmtl.likelihoods._row_parameters import count_row_parameters, row_designs, shifted
+from latentmtl.likelihoods._row_parameters import row_designs
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
-
-_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,15 +36,12 @@ class KnownWeights:
         parameters, (k, D + P, S).
         """
         setup, (count, size, n_sets) = self.setup, weights.shape
-        moved = [
-            shifted(likelihood, each) for each in _STEP * np.eye(count_row_parameters(likelihood))
-        ]
         layout = replace(self.source.layout, cells={}, patterns={})
         offsets = np.zeros((count, size))
         if setup.centring is not None:
             offsets = setup.centring.offsets(setup.centres[tasks])
         evaluate = _Evaluation(
-            [likelihood, *moved],
+            likelihood,
             self.source.predictors,
             setup.table.scaling,
             layout,
@@ -80,7 +74,7 @@ class KnownWeights:
 class _Evaluation:
     """What each part of the rows needs, wherever it is."""
 
-    likelihoods: Sequence[Likelihood]  # the first is followed by one with each row parameter moved
+    likelihood: Likelihood
     predictors: OnePredictor
     scaling: Scaling
     layout: Layout
@@ -93,7 +87,7 @@ class _Evaluation:
         """Return the chosen tasks' values and their slopes. ``codes`` are places in the model."""
         (count, size, n_sets), scaling = weights.shape, self.scaling
         values = np.zeros((count, n_sets))
-        slopes = np.zeros((count, size + len(self.likelihoods[0].parameters_), n_sets))
+        slopes = np.zeros((count, size + len(self.likelihood.parameters_), n_sets))
         rows = (rows if count == rows.n_tasks else rows.of_tasks(chosen)).melted()
         if not len(rows.y):
             return values, slopes
@@ -105,25 +99,22 @@ class _Evaluation:
         rows = replace(rows, columns=with_task_numbers(rows.columns, codes[task]))
         in_parameters = [
             np.broadcast_to(each, (len(task), each.shape[-1]))
-            for each in row_designs(self.likelihoods[0].with_columns(rows.columns))
+            for each in row_designs(self.likelihood.with_columns(rows.columns))
         ]
         groups = list(batches(task, count, 0))
         by_task, by_weight, *by_parameter = (
             _TaskColumns(groups, each, count)
             for each in (np.ones((len(task), 1)), design, *in_parameters)
         )
-        own = [StandardisedLikelihood(each, scaling.y_scale) for each in self.likelihoods]
-        first, *moved = (self.predictors.log_density(each, rows) for each in own)
+        standardised = StandardisedLikelihood(self.likelihood, scaling.y_scale)
+        log_density = self.predictors.log_density(standardised, rows)
 
         def work(sets: slice) -> None:
             predictor = by_weight.times(weights[..., sets]) + offset
-            value, slope = first(predictor)
+            value, *scores = log_density(predictor)
             values[:, sets] = by_task.transpose_times(value)[:, 0]
-            of_parameters = [
-                columns.transpose_times(other(predictor)[0] - value) / _STEP
-                for other, columns in zip(moved, by_parameter, strict=True)
-            ]
-            np.concatenate([by_weight.transpose_times(slope), *of_parameters], 1, slopes[..., sets])
+            pairs = zip([by_weight, *by_parameter], scores, strict=True)
+            np.concatenate([own.transpose_times(each) for own, each in pairs], 1, slopes[..., sets])
 
         run_blocks(work, blocks(n_sets, len(task)))
         return values, slopes

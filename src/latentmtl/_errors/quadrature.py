@@ -38,6 +38,8 @@ _WIDENING = 2.5
 """The real posterior's tails tend to the prior's. So draws have the covariance ``C + w C (I - C)``,
 where w is this over the root of those dimensions, which wastes as many draws in any number."""
 _STEP = 1e-5
+_N_ROW_NODES = 5
+"""For an average over one row's predictor."""
 _N_SETS = 127
 """Tasks have different sets of draws, so that their errors do not add up."""
 _FLOATS, _MOST_PASSES = 2**19, 16
@@ -176,7 +178,7 @@ def _averaged(
     mean: Array,
     variance: Array,
     columns: Columns,
-    n_nodes: int = 5,
+    n_nodes: int = _N_ROW_NODES,
 ) -> RowTerms:
     """Average the log-likelihood and its derivatives, where ``expectation`` may give a bound."""
     points, shares = _rule(n_nodes)
@@ -190,6 +192,14 @@ _at_two_nodes = partial(_averaged, n_nodes=2)
 def _averaged_with_statistics(likelihood: StandardisedLikelihood, *rows: Any) -> RowTerms:
     """Add that average's gradient and minus its Hessian in the parameters."""
     terms, own = _averaged(likelihood, *rows), likelihood.likelihood
+    if hasattr(own, "_density_derivatives"):
+        y, mean, variance, _ = rows
+        total: Any = 0.0
+        for z, share in zip(*_rule(_N_ROW_NODES), strict=True):
+            total += share * np.array(
+                [*own._density_derivatives(y, mean + z * np.sqrt(variance))[1]]
+            )
+        return terms._replace(statistics=list(total))
 
     def value(moved: Likelihood) -> Array:
         at_moved = (

@@ -30,7 +30,7 @@ from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
 _LEAST_PROBABILITY = 1e-300
 
-KnownPredictors: TypeAlias = Callable[[Array], tuple[Array, Array]]
+KnownPredictors: TypeAlias = Callable[[Array], Sequence[Array]]
 """Takes S values of each linear predictor, (n, S), to the log-likelihood and its slope. An
 observation's log-likelihood stands in the place of one of its predictors."""
 
@@ -89,17 +89,16 @@ class OnePredictor:
         return linear + np.sqrt(noise) * likelihood.sample(np.zeros(linear.shape), rng)
 
     def log_density(self, likelihood: StandardisedLikelihood, rows: Rows) -> KnownPredictors:
-        """Return the log-likelihood of long rows as a function of their linear predictors."""
+        """Return the log-likelihood of long rows as a function of their linear predictors.
+
+        Its value is followed by its slopes in those, and in each of any row parameters.
+        """
         y, share = rows.y[:, None] / likelihood.y_scale, rows.sample_weight
         columns = {name: values[:, None] for name, values in rows.columns.items()}
 
-        def function(predictors: Array) -> tuple[Array, Array]:
-            value, slope, _ = likelihood.log_density(y, predictors, columns)
-            return (
-                (value, slope)
-                if share is None
-                else (value * share[:, None], slope * share[:, None])
-            )
+        def function(predictors: Array) -> list[Array]:
+            found = likelihood.density_and_scores(y, predictors, columns)
+            return found if share is None else [each * share[:, None] for each in found]
 
         return function
 

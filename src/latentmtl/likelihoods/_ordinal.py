@@ -1,8 +1,9 @@
 """Ordered ratings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from latentmtl._typing import Array
 from latentmtl.likelihoods._logistic import LogisticLikelihood
 from latentmtl.likelihoods._one_pass import OnePassLikelihood
 from latentmtl.likelihoods._predictor import Predictor
+from latentmtl.likelihoods._row_parameters import Terms
 from latentmtl.likelihoods._training_summary import TrainingSummary
 
 _LOG_GAPS = (-16.0, 6.0)
@@ -114,8 +116,8 @@ class OrdinalLikelihood(OnePassLikelihood):
         guess = logit(np.clip(middle, 1e-12, 1 - 1e-12))[y.astype(np.intp)]
         return guess if offset is None else guess - offset
 
-    def _parts(self, y: Array, mean: Array, average: Any) -> tuple[Array, list[Array], list[Array]]:
-        """Split the log-likelihood into a constant and two logistic terms, exactly.
+    def _parts(self, y: Array, mean: Array, average: Any) -> tuple[Terms, Terms, Terms]:
+        """Return the log-likelihood, and the two logistic terms that it has beside a constant.
 
         ``expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b))``. ``average`` gives the
         value, slope and curvature of ``log(expit(-x))``, which are those of a label of 0.
@@ -125,7 +127,8 @@ class OrdinalLikelihood(OnePassLikelihood):
         # The end classes lack one term each: their other threshold is as good as infinite.
         upper = average(mean - np.append(thresholds, 1e5).take(index))
         lower = average(np.append(-1e5, thresholds).take(index) - mean)
-        return constant, upper, lower
+        terms = constant + upper[0] + lower[0], upper[1] - lower[1], upper[2] + lower[2]
+        return terms, upper, lower
 
     def log_probability(self, y: Array, predictor: Array) -> Array:
         """Return the log-likelihood."""
@@ -133,17 +136,47 @@ class OrdinalLikelihood(OnePassLikelihood):
 
     def log_density(self, y: Array, predictor: Array) -> tuple[Array, Array, Array]:
         """Return the log-likelihood and its derivatives."""
-        constant, upper, lower = self._parts(
+        return self._density_derivatives(y, predictor)[0]
+
+    def _density_derivatives(self, y: Array, predictor: Array) -> tuple[Terms, Iterator[Array]]:
+        """Add, as they are wanted, the gradient in the parameters and minus the flat Hessian."""
+        terms, upper, lower = self._parts(
             y, predictor, lambda x: LogisticLikelihood().log_density(np.zeros(1), x)
         )
-        return constant + upper[0] + lower[0], upper[1] - lower[1], upper[2] + lower[2]
 
-    def _expected_parts(self, y: Array, mean: Array, variance: Array) -> tuple[Any, Any, Any]:
-        constant, upper, lower = self._parts(
+        def derivatives() -> Iterator[Array]:
+            index, first = y.astype(np.intp), int(self._has_shift)
+            change, in_gap, stiffness = self._in_parameters()
+            # Each has an axis of parameters, and then the shape of y.
+            edges = np.pad(change.T, ((0, 0), (1, 1)))
+            above, below = edges.take(index + 1, 1), edges.take(index, 1)
+            has_gap = [index == i + 1 for i in range(len(in_gap))]
+            gradient = []
+            for i, (up, down) in enumerate(zip(above, below, strict=True)):
+                gradient.append(down * lower[1] - up * upper[1])
+                yield gradient[i] + (has_gap[i - first] * in_gap[i - first] if i >= first else 0)
+            for i, j in product(range(len(edges)), repeat=2):
+                result = above[i] * above[j] * upper[2] + below[i] * below[j] * lower[2]
+                if i == j >= first:  # A gap is the exponential of its parameter.
+                    result += has_gap[i - first] * (stiffness - in_gap)[i - first] - gradient[i]
+                yield result
+
+        return terms, derivatives()
+
+    def _in_parameters(self) -> tuple[Array, Array, Array]:
+        """Return the thresholds' slopes in the parameters, and two figures for each gap.
+
+        They are the slope of ``log(1 - exp(-gap))`` and its curvature, both per relative change.
+        """
+        gaps = self._gaps()
+        shift = np.ones((len(gaps) + 1, int(self._has_shift)))
+        in_gap = gaps / np.expm1(gaps)
+        return np.column_stack([shift, self._in_gaps() * gaps]), in_gap, in_gap * (in_gap + gaps)
+
+    def _expected_parts(self, y: Array, mean: Array, variance: Array) -> tuple[Terms, Terms, Terms]:
+        return self._parts(
             y, mean, lambda x: LogisticLikelihood().expectation(np.zeros(x.shape), x, variance)
         )
-        terms = constant + upper[0] + lower[0], upper[1] - lower[1], upper[2] + lower[2]
-        return terms, upper, lower
 
     def expectation(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """Return the expected log-likelihood."""
@@ -163,12 +196,11 @@ class OrdinalLikelihood(OnePassLikelihood):
 
     def update_parameters(self, sums: Array) -> Array:
         """Take a Newton step, with the log-likelihood's curvature in the thresholds."""
-        gaps, counts, first = self._gaps(), sums[2::3][:-1], int(self._has_shift)
-        change = np.column_stack([np.ones((len(gaps) + 1, first)), self._in_gaps() * gaps])
+        counts, first = sums[2::3][:-1], int(self._has_shift)
+        change, in_gap, stiffness = self._in_parameters()
         gradient, curvature = sums[::3] @ change, (change.T * sums[1::3]) @ change
-        in_gap = gaps / np.expm1(gaps)  # The slope of log(1 - exp(-gap)) in the log of the gap.
         gradient[first:] += counts * in_gap
-        curvature[first:, first:] += np.diag(counts * in_gap * (in_gap + gaps))
+        curvature[first:, first:] += np.diag(counts * stiffness)
         return super().update_parameters(np.append(gradient, curvature))
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:

@@ -1,6 +1,7 @@
 """A likelihood's derivatives in the few values that a row sees. See ``_linear_parts.py``."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from latentmtl.likelihoods._numerical import gradient_and_curvature
 
 Terms = tuple[Array, Array, Array]
 """A value, its slope and its curvature in the linear predictor."""
+_FORWARD_STEP = 1e-6
 
 
 def shifted(likelihood: Likelihood, shift: Array) -> Likelihood:
@@ -55,6 +57,19 @@ def row_derivatives_of(
         likelihood,
         lambda own: terms[0] if own is likelihood else own.expectation(y, mean, variance)[0],
     )
+
+
+def density_and_scores(
+    likelihood: Likelihood, y: Array, predictor: Array
+) -> tuple[Terms, list[Array]]:
+    """Return the log-likelihood, and its slope in each row parameter, by any formula for it."""
+    count = count_row_parameters(likelihood)
+    if hasattr(likelihood, "_density_derivatives"):
+        terms, derivatives = likelihood._density_derivatives(y, predictor)
+        return terms, list(islice(derivatives, count))
+    terms = likelihood.log_density(y, predictor)
+    moved = (shifted(likelihood, each) for each in _FORWARD_STEP * np.eye(count))
+    return terms, [(each.log_density(y, predictor)[0] - terms[0]) / _FORWARD_STEP for each in moved]
 
 
 def in_all_parameters(likelihood: Likelihood, derivatives: Sequence[Array]) -> Sequence[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from latentmtl._evidence.interface import RowTerms
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
+from latentmtl.likelihoods._row_parameters import density_and_scores
 
 Columns = dict[str, Array]
 
@@ -66,6 +67,12 @@ class StandardisedLikelihood:
             return self.expectation(y, predictor, np.zeros(1), columns)[:3]
         bound = self.likelihood.with_columns(columns)
         return self._from_user(*bound.log_density(y * self.unit, predictor * self.unit))[:3]
+
+    def density_and_scores(self, y: Array, predictor: Array, columns: Columns) -> list[Array]:
+        """Evaluate that log-likelihood and its slope, and then its slope in each row parameter."""
+        bound = self.likelihood.with_columns(columns)
+        terms, scores = density_and_scores(bound, y * self.unit, predictor * self.unit)
+        return [*self._from_user(*terms)[:2], *scores]
 
     def sample(self, predictor: Array, columns: Columns, rng: np.random.Generator) -> Array:
         """Draw standardised targets."""
