@@ -48,6 +48,23 @@ TABLES = [
     Table("nlme", "MathAchieve", "MathAch", "School", "SES Sex Minority"),
     Table("plm", "LaborSupply", "lnhr", "id", "lnwg kids age"),
 ]
+SKEWED = [
+    Table("Ecdat", "MedExp", "med", "health", "age sex child lfam"),
+    Table("sampleSelection", "RandHIE", "meddol", "zper", "xage female logc disea"),
+    Table("sampleSelection", "RandHIE", "inpdol", "site", "xage female disea"),
+    Table("wooldridge", "injury", "totmed", "injtype", "male married age"),
+    Table("COUNT", "medpar", "los", "provnum", "hmo white age80 type"),
+    Table("MASS", "Insurance", "Claims", "District", "Holders Age"),
+    Table("stevedata", "gss_wages", "realrinc", "occ10", "year age gender"),
+    Table("openintro", "reddit_finance", "2020_gross_inc", "country", "children"),
+    Table("wooldridge", "k401ksubs", "nettfa", "age", "inc marr"),
+    Table("AER", "CreditCard", "expenditure", "active", "income age owner"),
+    Table("HSAUR", "Forbes2000", "marketvalue", "category", "sales profits"),
+    Table("modeldata", "check_times", "check_time", "authors", "imports r_size src_size"),
+    Table("sandwich", "InstInnovation", "cites", "company", "sales institutions"),
+    Table("openintro", "email", "num_char", "dollar", "spam format"),
+    Table("ggplot2movies", "movies", "votes", "year", "rating"),
+]
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -161,29 +178,42 @@ def errors(n_seeds: int) -> None:
 
 
 def skewed(n_seeds: int) -> None:
-    """Compare the total of the fitted values with that of 1,000 skewed targets."""
+    """Compare the total of the fitted values with that of skewed targets."""
     print("| Targets | Fits that set rows aside | Total: mean | Lowest | Highest |")
     kinds = {
-        "Gamma, shape 0.3": lambda rng: rng.gamma(0.3, size=1000),
-        "Log-normal, deviation 1": lambda rng: rng.lognormal(0, 1, 1000),
-        "Log-normal, deviation 2": lambda rng: rng.lognormal(0, 2, 1000),
-        "Pareto, index 2": lambda rng: rng.pareto(2, 1000),
-        "Claims in 3% of rows": lambda rng: rng.lognormal(0, 1, 1000) * (rng.random(1000) < 0.03),
-        "Tenfold in 3% of rows": lambda rng: (
-            rng.gamma(20, size=1000) * 10 ** (rng.random(1000) < 0.03)
+        "Gamma, shape 0.3": lambda rng, n: rng.gamma(0.3, size=n),
+        "Log-normal, deviation 1": lambda rng, n: rng.lognormal(0, 1, n),
+        "Log-normal, deviation 2": lambda rng, n: rng.lognormal(0, 2, n),
+        "Pareto, index 2": lambda rng, n: rng.pareto(2, n),
+        "Claims in 30% of rows": lambda rng, n: rng.lognormal(0, 1.3, n) * (rng.random(n) < 0.3),
+        "Claims in 3% of rows": lambda rng, n: rng.lognormal(0, 1, n) * (rng.random(n) < 0.03),
+        "Tenfold in 3% of rows": lambda rng, n: (
+            rng.gamma(20, size=n) * 10 ** (rng.random(n) < 0.03)
         ),
     }
+    shapes = [(50, 20), (200, 5), (15, 20), (20, 100)]
     for name, draw in kinds.items():
-        totals, n_fits = [], 0
-        for seed in range(4 * n_seeds):
-            rng, task = np.random.default_rng(seed), np.arange(1000) // 20
-            X = rng.normal(size=(1000, 2))
-            y = draw(rng) * np.exp(rng.normal(0, seed % 4 / 2, 50)[task] + 0.2 * X[:, 0])
-            model = estimator("auto").fit(X, y, task=task)
-            totals.append(model.predict(X, task=task).sum() / y.sum())
-            n_fits += n_set_aside(model) > 0
-        cells = f"{np.mean(totals):.3f} | {min(totals):.3f} | {max(totals):.3f}"
-        print(f"| {name} | {n_fits} of {len(totals)} | {cells} |", flush=True)
+        fits = []
+        for seed, ((n_tasks, n_rows), spread, _) in enumerate(
+            product(shapes, (0, 0.5, 1, 1.5), range(n_seeds))
+        ):
+            rng, task = np.random.default_rng(seed), np.repeat(np.arange(n_tasks), n_rows)
+            X = pd.DataFrame(rng.normal(size=(len(task), 2))).add_prefix("x").assign(task=task)
+            y = draw(rng, len(X)) * np.exp(rng.normal(0, spread, n_tasks)[task] + 0.2 * X["x0"])
+            fits.append(total_and_errors(X, y, "task"))
+        print_totals(name, fits)
+    print_totals("Real tables", [total_and_errors(*load(each), each.task) for each in SKEWED])
+
+
+def total_and_errors(X: pd.DataFrame, y: np.ndarray, task: str) -> tuple[float, bool]:
+    model = estimator("auto", task_column=task).fit(X, y)
+    return model.predict(X).sum() / y.sum(), n_set_aside(model) > 0
+
+
+def print_totals(name: str, fits: list[tuple[float, bool]]) -> None:
+    totals, has_errors = np.transpose(fits)
+    cells = f"{totals.mean():.3f} | {totals.min():.3f} | {totals.max():.3f}"
+    print(f"| {name} | {has_errors.sum():.0f} of {len(fits)} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from latentmtl._evidence.scale_curves import ScaleCurves, ScaleLaw
 from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._typing import Array
 
-_DEVIATIONS, _POWERS = (0.05, 8.0), (0.1, 1.5)
-"""The limits. A power that is not zero is large enough for sizes to differ."""
+_DEVIATIONS, _MOST_POWER = (0.05, 8.0), 1.5
+"""The limits."""
 _USUAL_DEVIATION = 0.25
 """The scale of a half-Cauchy prior on the deviation of ``log s^2``."""
 _MOST_TASKS = 2000
@@ -33,7 +33,7 @@ def with_best_law(prior: ScalePrior, curves: ScaleCurves) -> tuple[ScalePrior, f
         return -float(found.log_evidence.sum() - np.log1p(squared)) / count, -gradient / count
 
     start = np.where(is_log, np.log(np.maximum(prior.law, 1e-300)), prior.law)
-    powers = _POWERS if prior.law.power else (0.0, 0.0)
+    powers = (prior.least_power, _MOST_POWER) if prior.law.power else (0.0, 0.0)
     limits = [(np.log(1e-12), 10.0), (-25.0, 25.0), powers, tuple(np.log(_DEVIATIONS))]
     options = {"gtol": 0.05 / np.sqrt(count), "ftol": 0.0, "maxfun": 40}
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=limits, options=options)

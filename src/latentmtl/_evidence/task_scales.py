@@ -35,6 +35,7 @@ class ScalePrior:
     mean_size: float = 1.0  # of ``s^power`` over the fitted tasks
     size_variance: float = 0.0  # over them, once it is divided by that mean
     are_known: bool = False  # from the dynamics of series, so that none is inferred here
+    least_power: float = 0.1  # unless it is zero. Below 0.1, the sizes would hardly differ.
 
     def curves(self, evidence: Any, counts: Array) -> ScaleCurves:
         """Decompose evidence at unit noise, which holds no effects."""

@@ -18,6 +18,7 @@ from latentmtl._model.population import Population
 from latentmtl._model.record import FitDetails, FitRecord
 from latentmtl._model.task_store import TaskStore
 from latentmtl._selection.setup import Setup
+from latentmtl._selection.totals import with_total_kept
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
 from latentmtl.likelihoods._evidence_rule import evidence_rule
@@ -41,6 +42,7 @@ def build_model(
     details = FitDetails(specification.is_restricted, free, getattr(problem.form, "ties", None))
     if source is not None and is_worth_refining(setup, problem, last):
         last, details = refined(source, setup, run.problem, last, details)
+    last = with_total_kept(setup, run.problem, last)
     state = last.state
     likelihood, details = with_part_errors(
         problem.term.likelihood_at(state.likelihood), last, details

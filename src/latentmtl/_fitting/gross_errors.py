@@ -21,6 +21,7 @@ from latentmtl._fitting.far_rows import (
     most_errors,
     searches,
 )
+from latentmtl._fitting.other_units import in_second_mode, restored_by_units
 from latentmtl._fitting.training_rows import with_effects_as_offset
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
@@ -36,6 +37,9 @@ from latentmtl.likelihoods._gaussian import GaussianLikelihood
 
 _SUSPECT, _ERROR = 0.2, 0.04
 """How many rows so far out the others' tail may expect, for a row to be the one or the other."""
+_IF_SKEWED = 0.1
+"""A factor on the latter for targets whose noise is skewed. Their tail may be as heavy as it is
+taken to be, and one real row can hold much of their total."""
 LEAST_LIMIT = 20.0
 """The deviations from which a later row is an error, where the fit has met only light tails."""
 _USUAL_STRENGTH = 20.0
@@ -56,22 +60,29 @@ def without_gross_errors(
     extremes = None if seen.profile is None else seen.profile.extremes
     screening = _Screening(seen, model, source.counts, extremes)
     first = extra, seen, replace(model, record=replace(model.record, error_limit=screening.limit))
-    if not (screening.is_needed and (suspects := screening.suspects()).any()):
+    if not screening.is_needed:
+        return first
+    suspects, second_mode = screening.suspects(), in_second_mode(source)
+    if not (suspects.any() or second_mode):
         return first
 
-    def fit_without(rows: FarRows, marked: Array) -> tuple[Extra, Source, VariationalModel]:
-        places = partial(_places_in, rows.part[marked], rows.place[marked])
-        kept = source.changed_by_part(lambda part, tasks: partial(with_no_weight, places(part)))
-        result: Any = fit(kept)
+    def fit_without(
+        rows: FarRows, marked: Array, more: dict[int, Array]
+    ) -> tuple[Extra, Source, VariationalModel]:
+        def without(part: int, tasks: Array) -> Callable[[Rows], Rows]:
+            places = rows.place[marked & (rows.part == part)]
+            return partial(with_no_weight, np.r_[places, more.get(part, places[:0])])
+
+        result: Any = fit(source.changed_by_part(without))
         return result
 
-    extra, seen, model = fit_without(screening.rows, suspects)
+    extra, seen, model = fit_without(screening.rows, suspects, second_mode)
     screening = _Screening(seen, model, source.counts, extremes)
-    rows, (errors, columns) = screening.rows, screening.errors()
+    rows, (errors, columns) = screening.rows, screening.errors(bool(second_mode))
     if not errors.any():
         return first
     if (errors != (rows.weight == 0)).any():
-        extra, seen, model = fit_without(rows, errors)
+        extra, seen, model = fit_without(rows, errors, {})
     # Rows of no weight were dropped as they were read, which shifts the positions of the others.
     has_positions = source.rows is not None and source.rows.sample_weight is None
     has_positions = has_positions and source.rows.task is not None  # type: ignore[union-attr]
@@ -88,10 +99,6 @@ def _is_protected(model: VariationalModel, specification: Specification) -> bool
         return False
     is_wide = population.is_wide or population.in_row_space
     return bool(specification.regularization) and likelihood._learns_noise and not is_wide
-
-
-def _places_in(parts: Array, places: Array, part: int) -> Array:
-    return places[parts == part]
 
 
 def with_no_weight(places: Array, rows: Rows) -> Rows:
@@ -127,6 +134,16 @@ class _Screening:
     def _noise(self) -> Array:
         return self.model.states.noise[0] * self.model.population.scaling.y_scale**2
 
+    @cached_property
+    def _has_skewed_noise(self) -> bool:
+        deviation = np.average(np.sqrt(self._noise), weights=self.source.counts)
+        return self.source.targets.is_skewed_at(deviation)
+
+    @property
+    def _chance(self) -> float:
+        """How many targets as far out as an error the others' tail may expect."""
+        return _ERROR * _IF_SKEWED if self._has_skewed_noise else _ERROR
+
     @property
     def _searches(self) -> Any:
         return searches(self.source, self.model, self.model.states.coef, self._noise, self._columns)
@@ -155,7 +172,7 @@ class _Screening:
         if not self.is_needed:
             return LEAST_LIMIT
         sizes = self._telling_residuals[self.rows.weight > 0]
-        return max(LEAST_LIMIT, reach_of_tail(sizes, self.rows.n_other[0], _ERROR))
+        return max(LEAST_LIMIT, reach_of_tail(sizes, self.rows.n_other[0], self._chance))
 
     def suspects(self) -> Array:
         """Mark the rows whose target, residual or feature stands apart."""
@@ -166,19 +183,21 @@ class _Screening:
             [self._if_few(rows.in_minority(own, self.counts)) for own in each]
         )
 
-    def errors(self) -> tuple[Array, Array]:
+    def errors(self, has_second_mode: bool) -> tuple[Array, Array]:
         """Mark the errors. Also return the feature at fault in each row, or -1 for its target."""
         rows, coef = self.rows, self.model.states.coef
         # Residuals can have a heavier tail than y. A far y is enough where an ordinary one was due.
-        marked = self._with_far_targets(_ERROR) & (
+        marked = self._with_far_targets(self._chance) & (
             self._studentised > beyond_normal(rows.n_other[0])
         )
         marked &= np.abs(rows.residual) > (1 - UNEXPLAINED) * np.abs(rows.y - rows.medians[0])
         marked &= (
             np.bincount(rows.task, rows.weight == 0)[rows.task] == 1
         )  # Several may be a trend.
-        marked = rows.in_minority(marked | self._with_far_residuals(_ERROR), self.counts)
+        marked = rows.in_minority(marked | self._with_far_residuals(self._chance), self.counts)
         result, columns = self._if_few(marked & self._is_no_giant()), np.full(len(marked), -1)
+        if has_second_mode:
+            result = result | self._in_other_units()
         for place, j in enumerate(self._columns):
             # A value is an error if y suits an ordinary value better than it suits this one.
             effect = coef[rows.task, 1 + j] * (rows.X[:, j] - rows.medians[1 + place])
@@ -189,6 +208,16 @@ class _Screening:
             is_wrong &= ~self._is_of_unseen_kind
             result, columns = result | is_wrong, np.where(is_wrong, j, columns)
         return result, columns
+
+    def _in_other_units(self) -> Array:
+        """Mark the suspects that a change of units accounts for, however many they are."""
+        rows, limit = self.rows, beyond_normal(self.counts.sum())
+        if self._has_skewed_noise:  # There, any far target looks ordinary once it is divided.
+            return np.zeros(len(rows.y), bool)
+        at = np.flatnonzero((rows.weight == 0) & (self._studentised > limit))
+        y, residual = rows.y[at], rows.residual[at]
+        deviation = np.abs(residual) / self._studentised[at]
+        return rows.marked(at[restored_by_units(y, y - residual, deviation, limit)])
 
     @property
     def _is_of_unseen_kind(self) -> Array:

@@ -39,6 +39,7 @@ class StoredSource(Source):
         population, states = model.population, model.states
         self.counts, self.predictors = states.statistics.counts, population.predictors
         self._model, self._history = model, cast(History, model.history)
+        self.targets = self._history.targets
         self._is_exact, self._scale = model.likelihood._has_exact_evidence, scale
         self._branches: Any = (model.effects or states.statistics).evidence
         if population.centring is not None:

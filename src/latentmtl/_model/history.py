@@ -11,6 +11,7 @@ from latentmtl._numerics.threads import blocks
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import reciprocal
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._typing import Array
 
 _NORMAL_TAILS = np.array([[3.0], [0.0]])
@@ -26,6 +27,7 @@ class History:
     sums: Array  # (4, F) of the first four powers of the distances from the origin
     # The likelihood's ``parameter_statistics`` over the rows since then, followed by their number.
     parameter_sums: Array = field(default_factory=lambda: np.zeros(0))
+    targets: TargetRange = field(default_factory=TargetRange)
 
     @classmethod
     def of(cls, profile: ColumnProfile | None, population: Population, n_rows: float) -> Self:
@@ -46,7 +48,8 @@ class History:
             x = dense(rows.X[block]) - self.origin
             square = x * x
             sums += share[block] @ np.array([x, square, square * x, square * square])
-        return replace(self, n_summed=self.n_summed + float(share.sum()), sums=sums)
+        n_summed, targets = self.n_summed + float(share.sum()), self.targets + TargetRange.of(rows)
+        return replace(self, n_summed=n_summed, sums=sums, targets=targets)
 
     def mean_squares(self) -> Array:
         """Return each column's mean square about zero."""

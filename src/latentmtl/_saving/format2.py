@@ -70,6 +70,7 @@ def _as_one_model(model: Saved) -> Saved:
         history["sums"] = np.zeros((4, len(origin)))
     if history is not None:  # A fit's sums had a first row that nothing read.
         history = history | {"sums": history["sums"][-4:], "parameter_sums": np.zeros(0)}
+        history["targets"] = []
     return model | {
         "kind": "variational_model",
         "population": population

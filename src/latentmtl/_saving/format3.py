@@ -29,6 +29,7 @@ from latentmtl._point import PointModel
 from latentmtl._point.calibration import Calibration
 from latentmtl._point.plug_in import PlugInModel
 from latentmtl._rows.scaling import Scaling
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._rows.transform import BoxCox
 from latentmtl._saving.compact import expanded, read_matrix
 from latentmtl._saving.effects import read_effects, read_reader
@@ -123,6 +124,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
             origin=history["origin"],
             sums=history["sums"],
             parameter_sums=history["parameter_sums"],
+            targets=TargetRange(*history["targets"]),
         ),
         record=FitRecord(
             bound=record["bound"],

@@ -3,6 +3,7 @@
 The strings here are the format. Attribute names are not, and may change freely.
 """
 
+from dataclasses import astuple
 from functools import singledispatch
 from typing import Any, cast
 
@@ -107,6 +108,7 @@ def _variational_model(model: VariationalModel) -> dict[str, Any]:
             "origin": history.origin,
             "sums": history.sums,
             "parameter_sums": history.parameter_sums,
+            "targets": list(astuple(history.targets)),
         },
         "record": {
             "bound": record.bound,

@@ -22,6 +22,7 @@ from latentmtl._evidence.short_tasks import ShortEvidence
 from latentmtl._evidence.task_scales import ScalePrior, TaskScales
 from latentmtl._numerics.linalg import dot, solve
 from latentmtl._selection.setup import Setup
+from latentmtl._selection.totals import TOLERANCE, missed_share
 from latentmtl._solvers.dense import WeightMarginal
 from latentmtl._solvers.marginals import State
 from latentmtl._typing import Array
@@ -98,13 +99,31 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
             prior, curves = rows.with_power_if_it_pays(*rows.without_power())
             scaled = rows.refitted(prior, curves, refit) if prior.law.power else fit
             fit = scaled if scaled.run.bound > fit.run.bound else fit
-        if _is_settled(plain, fit):
-            return fit
-    for _ in range(_MOST_ROUNDS):
-        rows = _Rows.of(fit, cast(TaskScales, fit.setup.scales).prior.scales_effects)
-        if _is_settled(fit, fit := rows.refitted(*rows.next(), refit)):
-            break
+        fit = fit if _is_settled(plain, fit) else _settled(fit, refit)
+    else:
+        fit = _settled(fit, refit)
+    # Under a low power, the rows of a task that is large and noisy pass for noise alone.
+    power = cast(TaskScales, fit.setup.scales).prior.law.power
+    if may_have_power and power < 1 and abs(missed_share(fit.setup, fit.run.best)) > 3 * TOLERANCE:
+        return _settled(_next_round(fit, refit, least_power=1.0), refit)
     return fit
+
+
+def _settled(fit: RoughFit, refit: Refit) -> RoughFit:
+    """Learn the law and the rough fit in turn. They climb different objectives, and can diverge."""
+    for _ in range(_MOST_ROUNDS):
+        after = _next_round(fit, refit)
+        if _is_settled(fit, after):
+            return after
+        if after.run.bound < fit.run.bound:
+            break
+        fit = after
+    return fit
+
+
+def _next_round(fit: RoughFit, refit: Refit, least_power: float = 0.0) -> RoughFit:
+    rows = _Rows.of(fit, cast(TaskScales, fit.setup.scales).prior.scales_effects)
+    return rows.refitted(*rows.next(least_power), refit)
 
 
 def _is_settled(before: RoughFit, after: RoughFit) -> bool:
@@ -236,7 +255,11 @@ class _Rows:
         between = forms.variances(state.roots[0], self.fit.setup.varying)[0]
         signal = between * information / np.exp(state.likelihood[0])
         reliability = np.average(signal / (1 + signal), weights=information)
-        return bool(reliability < _RELIABLE) and self._follows_level(prior, curves)
+        if reliability >= _RELIABLE:
+            return False
+        setup = self.fit.setup
+        noise = setup.table.scaling.y_scale * np.exp(0.5 * state.likelihood[0])
+        return setup.targets.is_skewed_at(noise) or self._follows_level(prior, curves)
 
     def refitted(self, prior: ScalePrior, curves: ScaleCurves, refit: Refit) -> RoughFit:
         """Fit again under the scales that this law gives."""
@@ -247,12 +270,14 @@ class _Rows:
         start = run.release().state._replace(likelihood=np.log([prior.law.noise]))
         return refit(setup.with_scales(scales), start)
 
-    def next(self) -> tuple[ScalePrior, ScaleCurves]:
+    def next(self, least_power: float) -> tuple[ScalePrior, ScaleCurves]:
         """Learn the law again, beside a fit that has scales."""
         scales: Any = self.fit.setup.scales
         prior = scales.prior
         law = prior.law._replace(spread=prior.mean_size**-2)
         prior = replace(prior, law=law, factor=self._factor(prior.centre))
+        if least_power > law.power and not self._is_diagonal:
+            prior = replace(prior, law=law._replace(power=least_power), least_power=least_power)
         if not self._is_diagonal:
             prior = replace(prior, centre=self._centre(prior, scales.relative))
         curves = prior.curves(self.evidence, self.counts)

@@ -1,6 +1,6 @@
 """Everything that is settled before a run of EM, and the problem that follows from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -13,6 +13,7 @@ from latentmtl._evidence.covariance import FORMS
 from latentmtl._evidence.interface import Table
 from latentmtl._evidence.scale_law import with_best_law
 from latentmtl._evidence.task_scales import TaskScales
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.specification import ROUGH_BUDGET, Specification
 from latentmtl._tables.query import TaskSubset
@@ -47,6 +48,7 @@ class Setup:
     omitted_variances: Array | None = None  # (D,) as in ``Population``
     dispersion: float = 1.0
     feature_spread: Array | None = None  # (F,) where the table is not scaled by that
+    targets: TargetRange = field(default_factory=TargetRange)  # if the tasks may have scales
 
     @classmethod
     def of(cls, table: Table, specification: Specification, plan: Plan, subset: TaskSubset) -> Self:

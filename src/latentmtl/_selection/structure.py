@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from latentmtl._rows.profile import ColumnProfile, normalised
-from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
@@ -95,6 +94,8 @@ class StructureSearch:
         setup = replace(
             Setup.of(table, with_dispersion, plan, self._trial.subset), feature_spread=spread
         )
+        if may_have_scales(setup):
+            setup = replace(setup, targets=self.source.targets)
         fit = None
         if profile is not None:
             decide = (
@@ -284,8 +285,8 @@ class StructureSearch:
             search = replace(search, specification=replace(search.specification, tol=tol))
         run = search.finish(fit.run)
         state, wider = run.state, setup.term.likelihood_at(run.state.likelihood)
-        total = sum(part for _, part in self.source.map(lambda tasks: _total_of_targets))
-        found = specification.likelihood._dispersion_under(wider, total / self.source.counts.sum())
+        mean = self.source.targets.total / self.source.counts.sum()
+        found = specification.likelihood._dispersion_under(wider, mean)
         # The curvature in the logarithm of the shape is the squared z score of its reciprocal.
         is_clear = run.best.refit.parameter_sums[1].sum() > CLEAR_EXCESS**2
         # A few rows may leave even a large excess in doubt, and slopes would then soak it up.
@@ -300,11 +301,6 @@ class StructureSearch:
         )
         start = state._replace(likelihood=setup.term.start())
         return ChosenStructure(setup, start, self._trial, found)
-
-
-def _total_of_targets(rows: Rows) -> float:
-    long = rows.by_observation()[0]
-    return float(long.y.sum() if long.sample_weight is None else long.sample_weight @ long.y)
 
 
 def _reaches_beyond_tasks(profile: ColumnProfile, counts: Array) -> Array:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ from latentmtl._rows.profile import (
 )
 from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._rows.scaling import Moments, Scaling, reciprocal
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._tables.joint_table import JointTable, PlacedRows
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.row_table import RowTable
@@ -116,6 +117,11 @@ class Source(ABC):
     def extremes(self) -> Array:
         """Return two rows of X's width: each column's least and greatest value."""
         return reduce(widened_extremes, (part for _, part in self.map(lambda tasks: _extremes)))
+
+    @cached_property
+    def targets(self) -> TargetRange:
+        """The total and the extremes of y."""
+        return sum((part for _, part in self.map(lambda tasks: TargetRange.of)), TargetRange())
 
     def within_task_powers(self, features: Array, task_means: Array) -> Array:
         """Average the squares and fourth powers of some columns less their task's mean."""
