@@ -19,8 +19,8 @@ from latentmtl._data.tallies import Tally
 from latentmtl._data.weights import WeightSum
 from latentmtl._distributed.effects import EffectSample
 from latentmtl._distributed.guards import check_paired
+from latentmtl._distributed.source import Summary
 from latentmtl._rows.rows import Rows
-from latentmtl._rows.scaling import Moments
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.preparation import wants_summary
 from latentmtl._tables.source import LocalSource
@@ -50,7 +50,7 @@ class Survey:
     task_features: Array
     classes: Array | None  # those that occur here
     order: list[Any] | None  # the categories of an ordered y
-    moments: tuple[Moments, Moments] | None  # None if the likelihood must first see all rows
+    moments: Summary | None  # None if the likelihood must first see all rows
     fingerprint: int
     warnings: tuple[str, ...]  # about values that the fit did not see
     for_effects: EffectSample
@@ -114,7 +114,8 @@ class Reader:
         if self.likelihood.is_classifier:
             classes = targets.distinct_labels(given.target.values)[:_MOST_LABELS].copy()
         elif not wants_summary(self.likelihood):
-            moments = LocalSource(given.rows(self.likelihood, None, ids)).moments(self.likelihood)
+            source = LocalSource(given.rows(self.likelihood, None, ids))
+            moments = *source.moments(self.likelihood), source.targets
         counts = np.bincount(ids.codes, given.sample_weight, len(ids.labels)).astype(float)
         task_features = describe_tasks(given.split.task_features, ids, self.columns)
         return Survey(

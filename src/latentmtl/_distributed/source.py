@@ -15,6 +15,7 @@ from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, union
 from latentmtl._evidence.weight_space import WeightEvidence
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._series.panel import joined
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.source import LocalSource, Result, Source
@@ -26,6 +27,9 @@ WAVE_BYTES = 2**27
 _MOST_SAMPLED = 2**25
 """Floats in a sample of the tasks that the client will hold."""
 
+Summary = tuple[Moments, Moments, TargetRange]
+"""What ``Source.moments`` and ``Source.targets`` give for one block."""
+
 
 @dataclass
 class PartitionedSource(Source):
@@ -34,7 +38,7 @@ class PartitionedSource(Source):
     blocks: Partitions
     tasks: Sequence[Array]  # for each block, the places in the model of its own tasks
     counts: Array
-    surveyed: Sequence[tuple[Moments, Moments]] | None  # each block's moments, if already known
+    surveyed: Sequence[Summary] | None  # each block's, if already known
     has_effects: bool = False
     predictors: OnePredictor = ONE_PREDICTOR
 
@@ -91,9 +95,10 @@ class PartitionedSource(Source):
 
     def moments(self, likelihood: Likelihood) -> tuple[Moments, Moments]:
         summarise = [partial(_moments, likelihood)] * len(self.tasks)
-        features, response = zip(
+        features, response, targets = zip(
             *(self.surveyed or self.blocks.then("moments", summarise).compute()), strict=True
         )
+        self.targets = sum(targets, TargetRange())  # That saves them a pass of their own.
         return sum(features[1:], features[0]), sum(response[1:], response[0])
 
     def table(
@@ -215,8 +220,8 @@ def _in_model_numbers(function: RowFunction, tasks: Array, *rows: Any) -> RowTer
     return function(y, mean, variance, columns)
 
 
-def _moments(likelihood: Likelihood, block: PartitionRows) -> tuple[Moments, Moments]:
-    return block.source.moments(likelihood)
+def _moments(likelihood: Likelihood, block: PartitionRows) -> Summary:
+    return *block.source.moments(likelihood), block.source.targets
 
 
 def _on_rows(function: Callable[[Rows], Result], block: PartitionRows) -> Result:

@@ -44,4 +44,4 @@ class TargetRange:
 
     def is_skewed_at(self, deviation: float) -> bool:
         """Say whether values with this standard deviation can only be skewed, for lack of room."""
-        return bool(self.room < _LEAST_ROOM * deviation)
+        return bool(0 < self.room < _LEAST_ROOM * deviation)
