@@ -163,6 +163,7 @@ def errors(n_seeds: int) -> None:
             "None": (rows, target),
             "y times 10": (rows, np.where(is_hit, 10 * target, target)),
             "y times 1,000": (rows, np.where(is_hit, 1000 * target, target)),
+            "3% of y times 100": (rows, target * 100.0 ** (rng.random(len(target)) < 0.03)),
             "x times 100": (rows.assign(**{column: rows[column] * (1 + 99 * is_hit)}), target),
         }
         clean: dict[str, float] = {}

@@ -19,8 +19,9 @@ from latentmtl._data.tallies import Tally
 from latentmtl._data.weights import WeightSum
 from latentmtl._distributed.effects import EffectSample
 from latentmtl._distributed.guards import check_paired
-from latentmtl._distributed.source import Summary
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import Moments
+from latentmtl._rows.target_range import TargetRange
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.preparation import wants_summary
 from latentmtl._tables.source import LocalSource
@@ -36,6 +37,9 @@ _CHANGED = (
     "A partition of X held other rows when it was read again. A fit reads the data more than once, "
     "so seed any random step, or call .persist() on the frame first."
 )
+
+Summary = tuple[Moments, Moments, TargetRange]
+"""What ``Source.moments`` and ``Source.targets`` give for one block."""
 
 
 @dataclass(frozen=True)

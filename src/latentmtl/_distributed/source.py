@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentmtl._distributed.partitions import Partitions
-from latentmtl._distributed.reading import PartitionRows
+from latentmtl._distributed.reading import PartitionRows, Summary
 from latentmtl._evidence.centring import Centring
 from latentmtl._evidence.interface import TASK, RowFunction, RowSums, RowTerms, Table
 from latentmtl._evidence.layout import NO_EFFECTS, Layout, Pair, Places, union
@@ -26,9 +26,6 @@ WAVE_BYTES = 2**27
 """Bytes of messages that the client holds at once, or two for each task if that is more."""
 _MOST_SAMPLED = 2**25
 """Floats in a sample of the tasks that the client will hold."""
-
-Summary = tuple[Moments, Moments, TargetRange]
-"""What ``Source.moments`` and ``Source.targets`` give for one block."""
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The training rows that lie farthest out, gathered from wherever the rows are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +36,14 @@ def most_errors(count: float) -> int:
 def most_apart(count: float) -> int:
     """Return how many of so many rows may stand apart from the rest at all."""
     return int(np.clip(_SHARE_APART * count, 1, _MOST_APART))
+
+
+def with_no_weight(places: Array, rows: Rows) -> Rows:
+    """Give some observations no weight. They keep their place, so the effects keep their levels."""
+    long = rows.melted()
+    weight = np.ones(len(long.y)) if long.sample_weight is None else long.sample_weight.copy()
+    weight[places] = 0.0
+    return replace(long, sample_weight=weight)
 
 
 @dataclass(frozen=True)

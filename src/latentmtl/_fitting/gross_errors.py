@@ -20,6 +20,7 @@ from latentmtl._fitting.far_rows import (
     most_apart,
     most_errors,
     searches,
+    with_no_weight,
 )
 from latentmtl._fitting.other_units import in_second_mode, restored_by_units
 from latentmtl._fitting.training_rows import with_effects_as_offset
@@ -60,10 +61,8 @@ def without_gross_errors(
     extremes = None if seen.profile is None else seen.profile.extremes
     screening = _Screening(seen, model, source.counts, extremes)
     first = extra, seen, replace(model, record=replace(model.record, error_limit=screening.limit))
-    if not screening.is_needed:
-        return first
-    suspects, second_mode = screening.suspects(), in_second_mode(source)
-    if not (suspects.any() or second_mode):
+    second_mode = in_second_mode(source) if screening.may_have_other_units else {}
+    if not (second_mode or (screening.is_needed and screening.suspects.any())):
         return first
 
     def fit_without(
@@ -76,7 +75,7 @@ def without_gross_errors(
         result: Any = fit(source.changed_by_part(without))
         return result
 
-    extra, seen, model = fit_without(screening.rows, suspects, second_mode)
+    extra, seen, model = fit_without(screening.rows, screening.suspects, second_mode)
     screening = _Screening(seen, model, source.counts, extremes)
     rows, (errors, columns) = screening.rows, screening.errors(bool(second_mode))
     if not errors.any():
@@ -99,14 +98,6 @@ def _is_protected(model: VariationalModel, specification: Specification) -> bool
         return False
     is_wide = population.is_wide or population.in_row_space
     return bool(specification.regularization) and likelihood._learns_noise and not is_wide
-
-
-def with_no_weight(places: Array, rows: Rows) -> Rows:
-    """Give some observations no weight. They keep their place, so the effects keep their levels."""
-    long = rows.melted()
-    weight = np.ones(len(long.y)) if long.sample_weight is None else long.sample_weight.copy()
-    weight[places] = 0.0
-    return replace(long, sample_weight=weight)
 
 
 @dataclass(frozen=True)
@@ -161,6 +152,13 @@ class _Screening:
         parts = self._given_effects.map(lambda tasks: search_for(tasks).largest_square)
         return max(own for _, own in parts) > beyond_normal(self.counts.sum()) ** 2
 
+    @property
+    def may_have_other_units(self) -> bool:
+        """Whether y is skewed or a residual is far out, as such targets would make them."""
+        if self.source.targets.is_skewed_at(self.model.population.scaling.y_scale):
+            return True
+        return self.is_needed and self._studentised.max() > beyond_normal(self.counts.sum())
+
     @cached_property
     def rows(self) -> FarRows:
         """The rows that may be errors, and those that show the tails."""
@@ -174,6 +172,7 @@ class _Screening:
         sizes = self._telling_residuals[self.rows.weight > 0]
         return max(LEAST_LIMIT, reach_of_tail(sizes, self.rows.n_other[0], self._chance))
 
+    @cached_property
     def suspects(self) -> Array:
         """Mark the rows whose target, residual or feature stands apart."""
         rows = self.rows

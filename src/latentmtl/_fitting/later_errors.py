@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentmtl._fitting.far_rows import most_errors
-from latentmtl._fitting.gross_errors import LEAST_LIMIT, with_no_weight
+from latentmtl._fitting.far_rows import most_errors, with_no_weight
+from latentmtl._fitting.gross_errors import LEAST_LIMIT
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.record import SetAside
 from latentmtl._numerics.linalg import dense
