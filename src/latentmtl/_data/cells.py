@@ -16,8 +16,11 @@ from latentmtl._data.values import (
     as_floats,
     first_non_number,
     is_missing,
+    is_text,
     is_usable,
     series_values,
+    split_objects,
+    split_series,
 )
 from latentmtl._typing import Array
 
@@ -99,35 +102,23 @@ def _as_dates_if_possible(labels: Labels, date_order: str | None) -> Amounts | L
 
 def read_as_labels(column: Any, name: Any) -> Labels:
     """Read any column as labels, so that the number 3 and the text '3' are one level."""
-    is_series = isinstance(column, nw.Series)
     try:
-        distinct, codes = _split_series(column) if is_series else _split_array(column)
+        distinct, codes = _split(column)
     except TypeError as error:  # Lists and the like cannot be hashed.
         raise ValueError(not_numeric(name, f"values of an {error}", _CONVERT)) from error
-    is_declared = is_series and column.dtype in (nw.Categorical, nw.Enum)
+    is_declared = isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum)
     return Labels([_text(value) for value in distinct], codes, is_declared)
 
 
-def _split_series(series: Any) -> tuple[list[Any], Array]:
-    """Return the distinct values and each row's place among them, by the frame's own hashing."""
-    if series.implementation.is_pandas():
-        codes, distinct = series.to_native().factorize()
-        return distinct.tolist(), codes
-    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _split_array(np.fromiter(series.to_list(), object, len(series)))
-    strings = series.cast(nw.String).fill_null("")  # A blank is a gap too.
-    distinct = strings.unique(maintain_order=True).to_list()
-    codes = strings.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
-    codes = np.where(series.is_null().to_numpy(), -1, codes.to_numpy())
+def _split(column: Any) -> tuple[Any, Array]:
+    """Return the distinct values, and each row's place among them or -1."""
+    if isinstance(column, nw.Series):
+        if column.implementation.is_pandas() or is_text(column):
+            return split_series(column)
+        column = np.fromiter(column.to_list(), object, len(column))
+    is_present, codes = ~is_missing(column), np.full(len(column), -1)
+    distinct, codes[is_present] = split_objects(column[is_present].tolist())
     return distinct, codes
-
-
-def _split_array(values: Array) -> tuple[list[Any], Array]:
-    is_present, codes = ~is_missing(values), np.full(len(values), -1)
-    cells = values[is_present].tolist()
-    places = {value: j for j, value in enumerate(dict.fromkeys(cells))}
-    codes[is_present] = [places[cell] for cell in cells]
-    return list(places), codes
 
 
 def _text(value: Any) -> str:

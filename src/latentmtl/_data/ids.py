@@ -20,7 +20,10 @@ from latentmtl._data.values import (
     as_series,
     is_categorical,
     is_missing,
+    is_text,
     series_values,
+    split_objects,
+    split_series,
     types_in,
 )
 from latentmtl._numerics.batches import factorise
@@ -148,19 +151,13 @@ def read_names(names: Any, count: int) -> Ids:
 
 
 def _split_series(series: Any, name: str) -> tuple[Any, Array]:
-    """Return the distinct values and each row's place among them, by the frame's own hashing."""
-    dtype = series.dtype
-    if series.implementation.is_pandas() and not dtype.is_numeric():
-        codes, distinct = series.to_native().factorize()
-        _refuse_missing(codes < 0, name)
-        return distinct, codes
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+    """Return the distinct values and each row's place among them."""
+    is_pandas = series.implementation.is_pandas()
+    if series.dtype.is_numeric() or not (is_pandas or is_text(series)):
         return _split_array(series_values(series), name)
-    _refuse_missing(series.is_null().to_numpy(), name)
-    strings = series.cast(nw.String)
-    distinct = strings.unique().to_list()
-    places = strings.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
-    return distinct, places.to_numpy()
+    distinct, codes = split_series(series)
+    _refuse_missing(codes < 0, name)
+    return distinct, codes
 
 
 def _split_array(values: Any, name: str) -> tuple[Array, Array]:
@@ -171,10 +168,8 @@ def _split_array(values: Any, name: str) -> tuple[Array, Array]:
         raise ValueError(f"{name} must hold one id for each row, but has shape {array.shape}.")
     if array.dtype.kind not in "OT":
         return factorise(array)
-    listed = array.tolist()
-    places = {value: j for j, value in enumerate(dict.fromkeys(listed))}
-    codes = np.fromiter(map(places.__getitem__, listed), np.intp, len(listed))
-    return np.fromiter(places, object, len(places)), codes
+    distinct, codes = split_objects(array.tolist())
+    return np.fromiter(distinct, object, len(distinct)), codes
 
 
 def _as_array(values: Any) -> Array:

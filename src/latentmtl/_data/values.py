@@ -74,6 +74,28 @@ def _is_missing(value: Any) -> bool:
     )
 
 
+def split_objects(cells: list[Any]) -> tuple[list[Any], Array]:
+    """Return the distinct cells in order of appearance, and each one's place among them."""
+    places = {value: j for j, value in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+
+
+def split_series(series: Any) -> tuple[Any, Array]:
+    """Do the same by a frame's own hashing, for a pandas series or one of text. A gap is -1."""
+    if series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        return distinct, codes
+    strings = series.cast(nw.String).fill_null("")  # A blank is a gap too.
+    distinct = strings.unique(maintain_order=True).to_list()
+    codes = strings.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
+    return distinct, np.where(series.is_null().to_numpy(), -1, codes.to_numpy())
+
+
+def is_text(series: Any) -> bool:
+    """Return whether a narwhals series has a type of strings or categories."""
+    return series.dtype in (nw.String, nw.Categorical, nw.Enum)
+
+
 def first_non_number(values: Array) -> Any:
     """Return an element that is neither a real number nor missing, or None if there is none."""
     if values.dtype.kind in "fiub" or not values.size:
