@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing
 from latentmtl._data.text_numbers import explain_text
 from latentmtl._data.values import (
     LARGEST,
+    PLAIN_TYPES,
     as_array,
     as_floats,
     first_non_number,
@@ -28,7 +29,7 @@ _IMPUTE_IT = "for example with preprocessor=SimpleImputer()"
 
 def as_frame(X: Any) -> Any:
     """Return a narwhals frame for a pandas or polars one, and None for anything else."""
-    if isinstance(X, np.ndarray):  # narwhals is slow to say no.
+    if isinstance(X, PLAIN_TYPES) or nw.dependencies.is_pandas_series(X):
         return None
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -77,9 +78,13 @@ def take_columns(table: Any, positions: Sequence[int]) -> Any:
     if not positions:  # A frame without columns may forget how many rows it had.
         return np.zeros((table.shape[0], 0))
     first, count = positions[0], len(positions)
-    if list(positions) != list(range(first, first + count)):
-        return table[:, list(positions)]
-    return table if count == table.shape[1] else table[:, first : first + count]
+    is_run = list(positions) == list(range(first, first + count))
+    if is_run and count == table.shape[1]:
+        return table
+    chosen = slice(first, first + count) if is_run else list(positions)
+    if isinstance(table, nw.DataFrame) and table.implementation.is_pandas():
+        return nw.from_native(table.to_native().iloc[:, chosen])  # narwhals would go by name.
+    return table[:, chosen]
 
 
 def take_column(table: Any, position: int) -> Any:

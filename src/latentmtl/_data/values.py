@@ -7,6 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
 from latentmtl._typing import Array
 
@@ -14,11 +15,13 @@ LARGEST = 1e100
 """Beyond this, sums of squares may overflow. ``nan_to_num`` turns infinity into such values."""
 _MANY = 10_000
 NUMBER_TYPES = (Real, Decimal, np.bool_)
+PLAIN_TYPES = (np.ndarray, list, tuple, type(None), sparse.sparray, sparse.spmatrix)
+"""These are no frames or series, which narwhals is slow to say."""
 
 
 def as_series(values: Any) -> Any:
     """Return a narwhals series for a pandas, polars or Arrow one, and None for anything else."""
-    if isinstance(values, np.ndarray):  # narwhals is slow to say no.
+    if isinstance(values, PLAIN_TYPES) or nw.dependencies.is_pandas_dataframe(values):
         return None
     arrow = sys.modules.get("pyarrow")
     if arrow is not None and isinstance(values, arrow.Array):
@@ -45,7 +48,7 @@ def as_array(values: Any) -> Array:
     if np.ma.is_masked(values):
         filled = values.astype(float if values.dtype.kind == "f" else object)
         return np.asarray(filled.filled(np.nan))
-    series = as_series(values)
+    series = None if nw.dependencies.is_pandas_series(values) else as_series(values)
     is_polars = series is not None and series.implementation.is_polars()
     array = series_values(series) if is_polars else np.asarray(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from latentmtl._evidence import covariance as forms
 from latentmtl._evidence.interface import LoadingsBound
 from latentmtl._numerics.linalg import solve
 from latentmtl._numerics.solvers import conjugate_gradients
@@ -56,15 +56,22 @@ class LoadingsPrior:
     def _strengths(self, width: int) -> Array:
         return np.array(self.conjugate_strengths[:1] + self.conjugate_strengths[1:] * (width - 1))
 
+    @cached_property
+    def _conjugate_places(self) -> tuple[Array, Array]:
+        """Where the weights with the conjugate prior lie among all, and among those that vary."""
+        return self.conjugate.nonzero()[0], self.conjugate[self.varying].nonzero()[0]
+
     def precision(self, loadings: Array, roots: Array) -> Array:
         """Return the normal prior's precision for each entry."""
         result = self.ridge[:, None].repeat(loadings.shape[1], axis=1)
         if self.mean_precision is not None:
             result[:, 0] = 0.0
-        if any(self.conjugate_strengths[: loadings.shape[1]]) and self.conjugate.any():
-            inverses = [1 / forms.variances(root, self.varying)[self.conjugate] for root in roots]
-            strengths = self._strengths(loadings.shape[1]) / len(roots)
-            result[self.conjugate] += np.outer(sum(inverses), strengths)
+        places, among_varying = self._conjugate_places
+        if len(places) and any(self.conjugate_strengths[: loadings.shape[1]]):
+            squares = roots.take(among_varying, 1) ** 2
+            inverses = 1 / (squares if roots.ndim == 2 else squares.sum(2))
+            mean = inverses[0] if len(roots) == 1 else inverses.mean(0)
+            result[places] += mean[:, None] * self._strengths(loadings.shape[1])
         return result
 
     def _times(self, precision: Array, values: Array) -> Array:
@@ -80,17 +87,21 @@ class LoadingsPrior:
 
     def matrix(self, loadings: Array, roots: Array) -> Array:
         """Return the normal prior's precision matrix over the flattened loadings."""
-        result = np.diag(self.precision(loadings, roots).ravel())
+        return self._matrix(self.precision(loadings, roots))
+
+    def _matrix(self, precision: Array) -> Array:
+        result, width = np.diag(precision.ravel()), precision.shape[1]
         if self.mean_precision is not None:
-            result[:: loadings.shape[1], :: loadings.shape[1]] += self.mean_precision
+            result[::width, ::width] += self.mean_precision
         return result
 
     def on_known(self, loadings: Array, roots: Array) -> Border:
         """Return the free loadings on the known regressors, and the normal prior on those."""
         free = self.free(loadings.shape)
         free[:, self.n_known :] = False
-        precision = self.matrix(loadings, roots)[np.ix_(free.ravel(), free.ravel())]
-        return Border(free[:, : self.n_known], self.gradient(loadings, roots)[free], precision)
+        precision = self.precision(loadings, roots)
+        gradient = -self._times(precision, loadings)[free]
+        return Border(free[:, : self.n_known], gradient, _among(self._matrix(precision), free))
 
     def conjugate_squares(self, loadings: Array, n_roots: int) -> Array:
         """Return the sums of squares that this prior divides by each variance in Psi."""
@@ -111,9 +122,8 @@ class LoadingsPrior:
         has_lasso = self.l1 and loadings.shape[1] > self.n_known
         if bound.matrix is not None and not has_lasso:
             result = loadings.copy()
-            result[free] += solve(
-                self._free_curvature(bound.matrix, loadings, roots), gradient[free]
-            )
+            matrix = _among(bound.matrix + self._matrix(precision), free)
+            result[free] += solve(matrix, gradient[free])
             return result
         diagonal = np.maximum(bound.diagonal, 0.0) + precision + 1e-12
         if self.mean_precision is not None:
@@ -129,16 +139,12 @@ class LoadingsPrior:
             curvature, gradient, lambda values: values / diagonal, _CONJUGATE_STEPS, 1e-4
         )
 
-    def _free_curvature(self, of_bound: Array, loadings: Array, roots: Array) -> Array:
-        matrix, free = of_bound + self.matrix(loadings, roots), self.free(loadings.shape).ravel()
-        return matrix if free.all() else matrix[np.ix_(free, free)]
-
     def uncertainty(self, loadings: Array, roots: Array, bound: LoadingsBound) -> Array | None:
         """Return the loadings' covariance given Psi and s, of shape (D, T, D, T), if affordable."""
         if bound.matrix is None:
             return None
         free = self.free(loadings.shape)
-        matrix = self._free_curvature(bound.matrix, loadings, roots)
+        matrix = _among(bound.matrix + self.matrix(loadings, roots), free)
         result = np.zeros(bound.matrix.shape)
         result[np.ix_(free.ravel(), free.ravel())] = solve(matrix, np.eye(len(matrix)))
         return result.reshape(loadings.shape * 2)
@@ -177,6 +183,12 @@ class LoadingsPrior:
             transform = eye + solve(curvature, gradient)
         result[:, self.n_known :] = mixing @ transform
         return result, transform
+
+
+def _among(matrix: Array, free: Array) -> Array:
+    """Keep the rows and columns of the free loadings."""
+    places = free.ravel().nonzero()[0]
+    return matrix if len(places) == free.size else matrix.take(places, 0).take(places, 1)
 
 
 def _lasso(

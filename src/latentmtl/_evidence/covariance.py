@@ -141,13 +141,21 @@ class CovarianceForm(ABC):
         ``conjugate_squares`` is a sum of squares that the objective divides by each variance.
         """
 
-    def _scale(self, precisions: Array) -> tuple[Array, float]:
-        """Return the inverse Wishart scale that touches the regulariser, and the groups' term."""
+    @cached_property
+    def _of_groups(self) -> tuple[Array, Array]:
+        """Each group's size, and twice the factor on its term in the regulariser."""
         sizes = np.bincount(self.groups, self.shares)
+        return sizes, self.pooling * sizes + 2 * _LIFT * self.strength
+
+    def _scale(self, precisions: Array) -> Array:
+        """Return the inverse Wishart scale that touches the regulariser."""
         totals = np.bincount(self.groups, self.shares * precisions)
-        shape = self.pooling * sizes + 2 * _LIFT * self.strength
-        scale = self.shares * (shape / totals)[self.groups]
-        return scale, 0.5 * float(shape @ np.log(totals / sizes))
+        return self.shares * (self._of_groups[1] / totals)[self.groups]
+
+    def _groups_term(self, precisions: Array) -> float:
+        """Return minus the regulariser's sum over the groups."""
+        totals, (sizes, shape) = np.bincount(self.groups, self.shares * precisions), self._of_groups
+        return 0.5 * float(shape @ np.log(totals / sizes))
 
 
 def variances(root: Array, varying: Array) -> Array:
@@ -194,21 +202,33 @@ class Diagonal(CovarianceForm):
     def n_parameters(self) -> int:
         return int(self.ties.max(initial=-1)) + 1
 
+    @cached_property
+    def _members(self) -> Array:
+        """Indicators of each weight's variance, of shape (V, n_parameters)."""
+        return np.eye(self.n_parameters)[self.ties]
+
+    @cached_property
+    def _tie_sizes(self) -> Array:
+        return np.bincount(self.ties)
+
     def _tie(self, values: Array) -> Array:
-        return (np.bincount(self.ties, values) / np.bincount(self.ties))[self.ties]
+        """Average over the weights that share a variance."""
+        if len(self._tie_sizes) == len(values):
+            return values
+        return (np.bincount(self.ties, values) / self._tie_sizes)[self.ties]
 
     def root(self, deviations: Array) -> Array:
         return np.sqrt(self._tie(deviations**2))
 
     def directions(self, root: Array) -> Array:
-        return np.eye(self.n_parameters)[:, self.ties] * np.copysign(1.0, root)
+        return self._members.T * np.copysign(1.0, root)
 
     def penalty(self, root: Array) -> float:
         if not self.strength:
             return 0.0
         psi, (pooling, ridge) = root**2, self._own_priors
         shared = pooling @ np.log(psi) + ridge @ psi
-        return 0.5 * float(shared) + self._scale(1 / psi)[1]
+        return 0.5 * float(shared) + self._groups_term(1 / psi)
 
     def curvature(self, entries: Array, moments: Array) -> Array:
         return np.einsum("pk,pk->p", entries, moments)
@@ -218,25 +238,25 @@ class Diagonal(CovarianceForm):
         if not self.strength:
             return 0.0, 0.0, 0.0
         psi, (pooling, ridge) = root**2, self._own_priors
-        scale = self._scale(1 / psi)[0] + conjugate_squares
+        scale = self._scale(1 / psi) + conjugate_squares
         # The prior resists changes in the ratios of variances far more than a common change.
         resistance = (pooling + (scale - conjugate_squares) / psi) / root
         same = self.groups[:, None] == self.groups
         totals = np.bincount(self.groups, resistance * root)[self.groups]
         relief = np.maximum(1 - 4 * _LIFT * self.strength / totals, 0.0) / totals
         curvature = np.diag(resistance / root + ridge + 3 * conjugate_squares / psi**2)
-        curvature -= same * np.outer(resistance * relief, resistance)
+        curvature -= same * ((resistance * relief)[:, None] * resistance)
         return scale, (scale / psi - pooling) / root - ridge * root, curvature
 
     def expanded_update(
         self, root: Array, expanded: ExpandedStatistics, conjugate_squares: Array
     ) -> Array:
         scale, gradient, curvature = self._of_prior(root, conjugate_squares)
-        gradient = gradient + np.diag(expanded.gradient)
+        gradient = gradient + expanded.gradient.diagonal()
         curvature = curvature + expanded.curvature[packed_places(len(root))]
-        members, (pooling, ridge) = np.eye(self.n_parameters)[self.ties], self._own_priors
+        members, (pooling, ridge) = self._members, self._own_priors
         moved = root + members @ solve(members.T @ curvature @ members, gradient @ members)
-        scatter = self._tie(moved**2 * np.diag(expanded.scatter) + scale)
+        scatter = self._tie(moved**2 * expanded.scatter.diagonal() + scale)
         psi = _positive_root(self._tie(ridge), expanded.count + pooling, scatter)
         return np.copysign(np.sqrt(psi), root if self.strength else moved)
 
@@ -246,7 +266,7 @@ class Diagonal(CovarianceForm):
         EM is slow where each task says little of a weight, as short ones do, and this is not.
         """
         _, gradient, curvature = self._of_prior(root, conjugate_squares)
-        members = np.eye(self.n_parameters)[self.ties]
+        members = self._members
         gradient = (scores.gradient + gradient * root) @ members
         curvature = members.T @ (scores.information + curvature * np.outer(root, root)) @ members
         # A variance changes by twice its spread's share. Those that pass a limit farthest stay at
@@ -271,7 +291,7 @@ class Diagonal(CovarianceForm):
         psi = root**2
         above, below = scores.squared * psi**2, scores.information
         if self.strength:
-            above = above + self._scale(1 / psi)[0] + conjugate_squares
+            above = above + self._scale(1 / psi) + conjugate_squares
             below = below + self._own_priors[0] / psi + self._own_priors[1]
         return (np.maximum(self._tie(above), 0.0) / np.maximum(self._tie(below), 1e-300)) ** 0.25
 
@@ -319,7 +339,7 @@ class Full(CovarianceForm):
             return 0.0
         precisions = (np.linalg.inv(root) ** 2).sum(0)
         shared = self.pooling * np.linalg.slogdet(root)[1] + 0.5 * self.ridge[0] * (root**2).sum()
-        return float(shared) + self._scale(precisions)[1]
+        return float(shared) + self._groups_term(precisions)
 
     def curvature(self, entries: Array, moments: Array) -> Any:
         """Return the sums of all products or, if those are too many, a list of their factors."""
@@ -335,7 +355,8 @@ class Full(CovarianceForm):
             matrix = summed.take(_kronecker_places(order), mode="clip")
             if order <= _SOLVED_DIRECTLY:
                 if self.strength:
-                    matrix += np.kron(stiffness, np.eye(order)) - np.outer(soft, soft)
+                    on_columns = stiffness[:, None, :, None] * np.eye(order)[:, None]
+                    matrix += on_columns.reshape(matrix.shape) - np.outer(soft, soft)
                 return solve(matrix, gradient.ravel()).reshape(order, order)
             typical = summed[:, places.diagonal()].sum(1)
 
@@ -370,7 +391,7 @@ class Full(CovarianceForm):
         gradient, ridge = expanded.gradient, self.ridge[0]
         inverse = np.linalg.inv(root)
         precision = inverse.T @ inverse
-        scale = self._scale(np.diag(precision))[0]
+        scale = self._scale(precision.diagonal())
         gradient = gradient + (precision * scale) @ inverse.T - self.pooling * inverse.T
         gradient -= ridge * root
         stiffness = self.pooling * precision + (precision * scale) @ precision

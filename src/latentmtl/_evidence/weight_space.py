@@ -49,7 +49,7 @@ class WeightEvidence:
     @property
     def task_scale(self) -> Array:
         """The scale of each task, of shape (K,)."""
-        return np.broadcast_to(self.scale, len(self.matrix))
+        return np.full(len(self.matrix), self.scale)
 
     @property
     def curvature(self) -> Array:

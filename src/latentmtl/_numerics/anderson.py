@@ -1,6 +1,7 @@
 """Anderson acceleration."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -10,6 +11,13 @@ from latentmtl._typing import Array
 
 _HISTORY = 6
 _MAX_HISTORY_FLOATS = 2**26
+
+
+@cache
+def _patterns(used: int, slot: int) -> tuple[Array, Array, Array]:
+    """Return what picks the newest step, what takes successive differences, and their damping."""
+    by_age = np.eye(used)[slot - np.arange(used)]
+    return by_age[0], by_age[:-1] - by_age[1:], 1 + 1e-7 * np.eye(used - 1)
 
 
 class Anderson:
@@ -37,12 +45,10 @@ class Anderson:
         self._gram[slot, :used] = self._gram[:used, slot] = steps @ steps[slot]
         if used == 1:
             return None
-        # Each row takes the difference of two successive steps.
-        by_age = np.eye(used)[slot - np.arange(used)]
-        changes = by_age[:-1] - by_age[1:]
+        newest, changes, damping = _patterns(used, slot)
         products = changes @ self._gram[:used, :used]
-        normal = products @ changes.T * (1 + 1e-7 * np.eye(used - 1))
-        shares = by_age[0] - solve(normal, products[:, slot]) @ changes
+        normal = products @ changes.T * damping
+        shares = newest - solve(normal, products[:, slot]) @ changes
         combined = np.empty(results.shape[1])
         run_blocks(
             lambda part: np.matmul(shares, results[:, part], out=combined[part]),

@@ -6,6 +6,7 @@ and for wide data it leaves one coordinate per row instead of one per feature.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
@@ -40,6 +41,11 @@ class Features:
     constant: float
     power: Array
 
+    @cached_property
+    def transposed(self) -> Matrix:
+        """A view of the matrix, which for a sparse one takes longer to make than to use."""
+        return self.matrix.T
+
     def take(self, rows: Array) -> "Features":
         """Return some of the rows, in the same coordinates."""
         return replace(self, matrix=self.matrix[rows])
@@ -51,11 +57,11 @@ class Features:
 
     def contract(self, totals: Array, products: Array) -> Array:
         """Apply the transpose of `expand`."""
-        if self.center.any():
-            products -= np.outer(self.center, totals)
+        if np.count_nonzero(self.center):
+            products -= self.center[:, None] * totals
         if self.rotation is not None:
             products = self.rotation.T @ products
-        return np.vstack([self.constant * totals, products])
+        return np.concatenate([self.constant * totals[None], products])
 
 
 class LinearMap:
@@ -71,6 +77,7 @@ class LinearMap:
                 (own.data, own.indices.astype(np.intp) * observations.n_tasks + task, own.indptr),
                 shape=(len(observations.row), own.shape[1] * observations.n_tasks),
             )
+            self._gathered = self._scattered.T
 
     def predict(self, weights: Array) -> Array:
         """Return the linear predictors, for weights of shape (1 + n_columns, n_tasks)."""
@@ -88,10 +95,10 @@ class LinearMap:
                 observations.position, values, observations.n_rows * observations.n_tasks
             )
             grid = grid.reshape(observations.n_rows, observations.n_tasks)
-            matrix = self.features.matrix
-            products = matrix.T @ grid.astype(matrix.dtype, copy=False)
+            matrix = self.features.transposed
+            products = matrix @ grid.astype(matrix.dtype, copy=False)
             return self.features.contract(grid.sum(0), products)
-        products = (self._scattered.T @ values).reshape(-1, observations.n_tasks)
+        products = (self._gathered @ values).reshape(-1, observations.n_tasks)
         return self.features.contract(
             np.bincount(observations.task, values, observations.n_tasks), products
         )

@@ -1,7 +1,7 @@
 """Minimisation of the penalised loss from a given start."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -78,18 +78,18 @@ class _Round:
         self.x = self._pack(vars(start) | {"coef": own})
 
     def _pack(self, parts: dict[str, Array]) -> Array:
-        return np.concatenate([parts[name].ravel() for name in self.free])
+        return np.concatenate([parts[name] for name in self.free], axis=None)
 
     def unpack(self, x: Array) -> tuple[Parameters, Array]:
         """Return the weights that a vector stands for, and their prior mean."""
-        parts, begin = {}, 0
+        parts, begin = dict(vars(self.start)), 0
         for name in self.free:
-            like = getattr(self.start, name)
+            like = parts[name]
             parts[name] = x[begin : begin + like.size].reshape(like.shape)
             begin += like.size
-        weights = replace(self.start, **parts)
-        mean = self.problem.prior_mean(weights)
-        return replace(weights, coef=weights.coef + self.follow * mean), mean
+        mean = self.problem.prior_mean(Parameters(**parts))
+        parts["coef"] = parts["coef"] + self.follow * mean
+        return Parameters(**parts), mean
 
     def smooth(self, x: Array) -> tuple[float, Array]:
         """Return the loss without its L1 terms, and the gradient."""
@@ -114,7 +114,7 @@ class _Round:
             gradient["mixing"] = on_mean @ weights.latent.T
             gradient["task_feature_coef"] = on_mean @ problem.covariates.T
             by_row = np.bincount(observations.row, slope, observations.n_rows)[:, None]
-            products = problem.shared.matrix.T @ by_row
+            products = problem.shared.transposed @ by_row
             gradient["shared"] = problem.shared.contract(by_row.sum(0), products)
         for name in self.free[:-1]:
             part = getattr(weights, name)

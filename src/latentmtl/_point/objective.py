@@ -147,8 +147,8 @@ class PenalisedProblem:
 
     def prior_mean(self, weights: Parameters) -> Array:
         """Return μ + Bz + Λs for every task."""
-        basis = np.hstack([weights.task_feature_coef, weights.mixing])
-        return basis @ np.vstack([self.covariates, weights.latent])
+        basis = np.concatenate([weights.task_feature_coef, weights.mixing], 1)
+        return basis @ np.concatenate([self.covariates, weights.latent])
 
     def predictor(self, weights: Parameters) -> Array:
         """Return each observation's linear predictor, without its offset."""

@@ -16,6 +16,7 @@ from scipy.special import log_softmax, softmax
 from latentmtl._em.problem import EStep
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.linalg import apply, outer, solve
+from latentmtl._numerics.threads import blocks
 from latentmtl._rows.profile import TWINS
 from latentmtl._selection.setup import Setup
 from latentmtl._typing import Array
@@ -183,14 +184,15 @@ class _VarianceCurves:
 
     def _gains_of_one(self, j: int) -> Array:
         information, score, _ = self._without(j)
-        result = []
-        for variance in np.append(0.0, np.exp(2 * self.log_spreads)):
-            share = 1 / (1 + variance * information)
-            given_mean = np.log(share).sum() + variance * (share * score) @ score
+        variances = np.append(0.0, np.exp(2 * self.log_spreads))
+        result = np.empty(len(variances))
+        for some in blocks(len(variances), 4 * len(score)):
+            share = 1 / (1 + variances[some, None] * information)
+            given_mean = np.log(share).sum(1) + variances[some] * (share @ score**2)
             on_mean = share @ information + self._mean_precision[j]
             of_mean = (share @ score + self._mean_slope[j]) ** 2 / on_mean - np.log(on_mean)
-            result.append(0.5 * (given_mean + of_mean))
-        return np.array(result[1:]) - result[0]
+            result[some] = 0.5 * (given_mean + of_mean)
+        return result[1:] - result[0]
 
     def trend_with_reach(self, j: int) -> float:
         """Return the z score of a trend in the tasks' slopes with how far their column reaches.

@@ -42,16 +42,16 @@ _fastest = next(reversed(INSTRUCTION_SETS.values()), None)
 def kernels() -> dict[str, Kernel] | None:
     """Return the kernels by name, or None if the twins are to serve."""
     mode = os.environ.get("LATENTMTL_FAST", "auto")
-    if mode == "auto":
+    if mode == "auto" or (mode == "always" and _fastest is not None):
         return _fastest
     check_option("LATENTMTL_FAST", mode, ("auto", "always", "never"))
-    if mode == "always" and _fastest is None:
+    if mode == "always":
         raise ImportError(
             f"LATENTMTL_FAST=always, but the compiled kernels cannot be loaded ({_failure}). "
             "Install latentmtl again where GCC or Clang is on the path. Or set "
             "LATENTMTL_FAST=auto, which falls back to NumPy."
         )
-    return _fastest if mode == "always" else None
+    return None
 
 
 def status() -> str:
