@@ -68,6 +68,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection():
     """Spare the garbage collector the modules and the tests, which last for the whole run."""
     gc.disable()
+    gc.set_threshold(20_000)  # Fits make many objects, and few cycles.
     try:
         return (yield)
     finally:

@@ -12,6 +12,7 @@ import copy
 import os
 import pickle
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -91,7 +92,7 @@ REFUSALS = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     unfitted: LatentMTL
     X: pd.DataFrame
@@ -166,8 +167,13 @@ def case_of(prior, likelihood, effect):
     return Case(LatentMTL(size, task_column="task", effects=effects, **settings), X, y, truth)
 
 
+@lru_cache(1)
+def with_late_rows(case, model):
+    return model.adapt(*case.late)
+
+
 def adapt(case, model):
-    adapted = model.adapt(*case.late)
+    adapted = with_late_rows(case, model)
     case.check(adapted)
     assert adapted.coef_table()["n_rows"].sum() > model.coef_table()["n_rows"].sum()
 
@@ -220,8 +226,7 @@ def log_evidence(case, model):
 
 
 def tables(case, model):
-    adapted = model.adapt(*case.late)
-    for each in (model, adapted):
+    for each in (model, with_late_rows(case, model)):
         assert np.isfinite(each.population_table()["estimate"].to_numpy(float)).all()
         assert (each.variance_table()["std"] >= 0).all()
         assert "x" in str(each.summary())

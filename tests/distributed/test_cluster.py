@@ -1,5 +1,6 @@
 """Fits on two worker processes, which are reached over the loopback interface."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -32,7 +33,14 @@ PATIENCE = 120  # Seconds before a wait counts as a hang.
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
+    # Most of a worker's time would go to imports. A fork server makes them once for all.
+    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+    method = {"distributed.worker.multiprocessing-method": "forkserver" if can_fork else "spawn"}
+    with dask.config.set(method):
+        modules = ["distributed", "dask.dataframe", "latentmtl"]
+        distributed.utils.get_mp_context().set_forkserver_preload(modules)
     with (
+        dask.config.set(method),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,

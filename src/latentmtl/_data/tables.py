@@ -15,6 +15,7 @@ from latentmtl._data.values import (
     as_array,
     as_floats,
     first_non_number,
+    is_pandas,
     is_usable,
     series_values,
 )
@@ -29,7 +30,7 @@ _IMPUTE_IT = "for example with preprocessor=SimpleImputer()"
 
 def as_frame(X: Any) -> Any:
     """Return a narwhals frame for a pandas or polars one, and None for anything else."""
-    if isinstance(X, PLAIN_TYPES) or nw.dependencies.is_pandas_series(X):
+    if isinstance(X, PLAIN_TYPES) or is_pandas(X, "Series"):
         return None
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):

@@ -19,9 +19,14 @@ PLAIN_TYPES = (np.ndarray, list, tuple, type(None), sparse.sparray, sparse.spmat
 """These are no frames or series, which narwhals is slow to say."""
 
 
+def is_pandas(value: Any, kind: str) -> bool:
+    """Say whether a value is of this class of pandas, without importing that."""
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
+
+
 def as_series(values: Any) -> Any:
     """Return a narwhals series for a pandas, polars or Arrow one, and None for anything else."""
-    if isinstance(values, PLAIN_TYPES) or nw.dependencies.is_pandas_dataframe(values):
+    if isinstance(values, PLAIN_TYPES) or is_pandas(values, "DataFrame"):
         return None
     arrow = sys.modules.get("pyarrow")
     if arrow is not None and isinstance(values, arrow.Array):
@@ -48,7 +53,7 @@ def as_array(values: Any) -> Array:
     if np.ma.is_masked(values):
         filled = values.astype(float if values.dtype.kind == "f" else object)
         return np.asarray(filled.filled(np.nan))
-    series = None if nw.dependencies.is_pandas_series(values) else as_series(values)
+    series = None if is_pandas(values, "Series") else as_series(values)
     is_polars = series is not None and series.implementation.is_polars()
     array = series_values(series) if is_polars else np.asarray(values)
     if array.dtype.kind == "U" and isinstance(values, list | tuple):

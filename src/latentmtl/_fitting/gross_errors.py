@@ -174,10 +174,18 @@ class _Screening:
 
     @cached_property
     def suspects(self) -> Array:
-        """Mark the rows whose target, residual or feature stands apart."""
+        """Mark the rows whose target, residual or feature stands apart.
+
+        Less is asked of a suspect than of an error, because a fit that it has dragged hides a part
+        of it. Within twice the reach of normal noise, a row is judged as it stands.
+        """
         rows = self.rows
-        each = [self._with_far_targets(_SUSPECT), self._with_far_residuals(_SUSPECT)]
-        each += [self._with_far_value(place) for place in range(len(self._columns))]
+        values = [self._with_far_value(place) for place in range(len(self._columns))]
+        clear = [self._with_far_targets(_ERROR), self._with_far_residuals(_ERROR), *values]
+        each = [self._with_far_targets(_SUSPECT), self._with_far_residuals(_SUSPECT), *values]
+        is_large = self._studentised > 2 * beyond_normal(rows.n_other[0])
+        if not (np.any(clear) or np.any(is_large & each)):
+            return np.zeros(len(is_large), bool)
         return np.logical_or.reduce(
             [self._if_few(rows.in_minority(own, self.counts)) for own in each]
         )

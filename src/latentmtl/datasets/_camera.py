@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 from latentmtl.datasets import _sources
 from latentmtl.datasets._bunch import tabular_bunch
 from latentmtl.datasets._download import DataHome, fetch_files
-from latentmtl.datasets._optional import require
+from latentmtl.datasets._optional import read_r_objects, require
 
 _BRANDS = ("canon", "sony", "nikon", "panasonic")
 _FEATURES = (*_BRANDS, "pixels", "zoom", "video", "swivel", "wifi", "price")
@@ -66,10 +66,10 @@ def fetch_camera(
         If ``return_X_y`` is True.
     """
     fix = "Install latentmtl's rdata extra, or run `pip install rdata pandas`."
-    rdata = require("rdata", "fetch_camera", fix)
+    require("rdata", "fetch_camera", fix)
     pd = require("pandas", "fetch_camera", fix)
     (path,) = fetch_files(_sources.CAMERA, data_home, download_if_missing).values()
-    people = rdata.read_rda(path)["camera"]
+    people = read_r_objects(path)["camera"]
     features = np.vstack([np.asarray(each["X"], float) for each in people])
     taken = np.array([each["y"] for each in people], np.int64)
     person, situation, alternative = 1 + np.indices((*taken.shape, _N_ALTERNATIVES)).reshape(3, -1)

@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 from latentmtl.datasets import _sources
 from latentmtl.datasets._bunch import tabular_bunch
 from latentmtl.datasets._download import DataHome, fetch_files
-from latentmtl.datasets._optional import require
+from latentmtl.datasets._optional import read_r_objects, require
 
 _FEATURES = ("log_price", "log_price_others", "deal", "feat")
 _PRICES = tuple(f"price{brand}" for brand in range(1, 12))
@@ -86,10 +86,10 @@ def fetch_orange_juice(
         If ``return_X_y`` is True.
     """
     fix = "Install latentmtl's rdata extra, or run `pip install rdata pandas`."
-    rdata = require("rdata", "fetch_orange_juice", fix)
+    require("rdata", "fetch_orange_juice", fix)
     pd = require("pandas", "fetch_orange_juice", fix)
     (path,) = fetch_files(_sources.ORANGE_JUICE, data_home, download_if_missing).values()
-    tables = rdata.read_rda(path)["orangeJuice"]
+    tables = read_r_objects(path)["orangeJuice"]
     sales, stores = tables["yx"], tables["storedemo"]
 
     keys = {name: sales[name].to_numpy(np.int64) for name in ("store", "brand", "week")}
