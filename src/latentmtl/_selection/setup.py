@@ -45,6 +45,7 @@ class Setup:
     centres: Array  # (K, C)
     centring: Centring | None = None
     mean_precision: Array | None = None  # (D, D)
+    rough_variances: Array | None = None  # (D,) Psi's diagonal in the fit that gave that precision
     omitted_variances: Array | None = None  # (D,) as in ``Population``
     dispersion: float = 1.0
     feature_spread: Array | None = None  # (F,) where the table is not scaled by that
@@ -120,6 +121,9 @@ class Setup:
         ridge[:first] = strength / _WEIGHT_VARIANCE
         # Over thousands of variances that move as one, the sharing would add up and crush Psi.
         on_psi = np.minimum(ridge, strength / variance) if self.plan.is_wide else ridge
+        if specification.likelihood.log_link and self.rough_variances is not None:
+            # Log rates seldom spread by more than one. The prior is as wide as a spread that does.
+            on_psi = on_psi * _WEIGHT_VARIANCE / np.clip(self.rough_variances, 1, _WEIGHT_VARIANCE)
         form = FORMS[self.plan.covariance_type](
             varying, first * bool(varying[0]), strength, on_psi[varying], self.ties[varying]
         )

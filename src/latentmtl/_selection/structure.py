@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from latentmtl._evidence import covariance as forms
 from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
@@ -219,8 +220,12 @@ class StructureSearch:
         fit = self._fit(setup, start)
         for _ in range(3):
             precision = learn_mean_precision(fit.setup, fit.run.best, correlation)
-            before = fit.run.bound
-            fit = self._fit(replace(fit.setup, mean_precision=precision), fit.run.state)
+            before, variances = (
+                fit.run.bound,
+                forms.variances(fit.run.state.roots[0], setup.varying),
+            )
+            setup = replace(fit.setup, mean_precision=precision, rough_variances=variances)
+            fit = self._fit(setup, fit.run.state)
             if abs(fit.run.bound - before) < 1:
                 break
         return fit
