@@ -209,6 +209,15 @@ def test_overdispersed_counts_beside_extra_zeros_get_wide_enough_intervals():
         model("zero_inflated_poisson", regularization=0).fit(X, y)
 
 
+@pytest.mark.parametrize("shape", [6.0, 1e9])
+def test_the_evidence_finds_an_excess_that_short_tasks_hide_from_the_residuals(shape):
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(300), 4)
+    rate = np.exp(rng.normal(1.3, 0.4, 300))[task] * rng.gamma(shape, 1 / shape, len(task))
+    X, y = rng.normal(size=(len(task), 1)), rng.poisson(rate) * (rng.random(len(task)) > 0.3)
+    fitted = LatentMTL(0, likelihood="zero_inflated_poisson").fit(X, y, task=task).likelihood_
+    assert 1 / getattr(fitted, "shape_", np.inf) == pytest.approx(1 / shape, rel=0.3, abs=1e-6)
+
+
 # glmmTMB 1.1.5: the table, the formula, other settings, estimates with their standard errors, and
 # the log-likelihood. Its order of terms is ours but for the first level of a factor.
 PLANTS = "fruits ~ nutrient + amd + (1|gen)"

@@ -96,10 +96,13 @@ def test_quantiles_match_numerical_integration(fitted, exposure):
     X, levels = X[:4].assign(exposure=exposure), [0.05, 0.5, 0.95]
     grid = np.linspace(-8, 8, 801)
     mass = stats.norm.pdf(grid) / stats.norm.pdf(grid).sum()
-    for row, found in zip(X.itertuples(), model.predict_quantile(X, levels), strict=True):
+    each = X.itertuples(), model.predict(X), model.predict_quantile(X, levels)
+    for row, rate, found in zip(*each, strict=True):
         design = np.array([1, row.a, row.b])
         mean = model.intercept_[row.task] + design[1:] @ model.coef_[row.task] + exposure
-        rates = np.exp(mean + grid * np.sqrt(design @ model.coef_covariance(row.task) @ design))
+        variance = design @ model.coef_covariance(row.task) @ design
+        assert rate == pytest.approx(np.exp(mean + variance / 2), rel=1e-4)
+        rates = rate * np.exp(grid * np.sqrt(variance) - variance / 2)
         assert_array_equal(found, np.rint(found))
         assert (stats.poisson.cdf(found[:, None], rates) @ mass >= levels).all()
         assert (stats.poisson.cdf(found[:, None] - 1, rates) @ mass < levels).all()

@@ -25,6 +25,7 @@ from latentmtl._rows.rows import Rows
 from latentmtl._selection.softmax import for_predictors
 from latentmtl._selection.specification import Constraints, Specification
 from latentmtl._selection.transform import log_jacobian, transformed
+from latentmtl._selection.trials import CLEAR_EXCESS
 from latentmtl._series.panel import moving, still
 from latentmtl._tables.preparation import prepare
 from latentmtl._tables.query import TaskSubset
@@ -123,7 +124,9 @@ class _FitSettings:
         if wider is None:
             return schema, seen, model
         wider = prepare(wider._to_fit(), rows, specification.has_mean_intercept, self.part_names)
-        return self.fit(replace(specification, likelihood=wider, earlier=None), rows)
+        other: Any = self.fit(replace(specification, likelihood=wider, earlier=None), rows)
+        is_clear = 2 * (other[2].record.bound - model.record.bound) > CLEAR_EXCESS**2
+        return other if is_clear else (schema, seen, model)
 
 
 def _can_filter(estimator: Any, likelihood: Likelihood) -> bool:

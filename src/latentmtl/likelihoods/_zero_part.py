@@ -20,7 +20,6 @@ from latentmtl.likelihoods._tweedie import TweedieLikelihood
 from latentmtl.likelihoods._with_part import LikelihoodWithPart
 
 _MOST_LOG_ODDS = 25.0
-_OVERDISPERSED = 1.2
 _LEAST_CURVATURE = 1e-9
 
 
@@ -42,6 +41,14 @@ def _softplus(mean: Array, variance: Array) -> tuple[Any, Array, Array]:
     else:
         value, slope, curvature = LogisticLikelihood().log_density(np.zeros(1), mean)
     return -value, -slope, curvature
+
+
+def _excess(diagnostics: Array) -> float:
+    """Return the z score of Pearson's statistic, if the counts are Poisson."""
+    if len(diagnostics) < 3:
+        return 0.0
+    squares, share, n_rows = diagnostics
+    return float((squares - share) * np.sqrt(n_rows / (2 * share))) if share else 0.0
 
 
 class _WithZeroPart(LikelihoodWithPart):
@@ -176,26 +183,24 @@ class _WithZeroPart(LikelihoodWithPart):
         return _concave(terms), derivatives
 
     def diagnostic_statistics(self, y: Array, mean: Array, variance: Array) -> Sequence[Array]:
-        """Return Pearson's statistic of Poisson counts above zero, and a one that counts them."""
+        """Return Poisson's own statistic for the counts above zero, and a one that counts them."""
         if not isinstance(self._given, PoissonLikelihood):
             return ()
         expected, spread = ZeroTruncated(self._given).predictive_moments(Predictor.known(mean))
         # The constant keeps rare events from swamping the sum, and leaves its expectation at one.
-        return (y > 0) * ((y - expected) ** 2 + 0.1) / (spread + 0.1), (y > 0) * 1.0
+        pearson = ((y - expected) ** 2 + 0.1) / (spread + 0.1) + np.minimum(spread * variance, 1.0)
+        return (y > 0) * pearson, (y > 0) * 1.0
 
     def _for_wider_counts(self, diagnostics: Array) -> Likelihood | None:
-        """Return the same with negative binomial counts, if Poisson counts are too narrow."""
-        if len(diagnostics) < 3:
-            return None
-        squares, share, n_rows = diagnostics
-        is_due = squares > share * max(_OVERDISPERSED, 1 + 4 * np.sqrt(2 / (share * n_rows)))
-        return type(self)("negative_binomial", self.zero_features) if is_due else None
+        """Return the same with negative binomial counts, if those may be more likely."""
+        has_excess = _excess(diagnostics) > 1
+        return type(self)("negative_binomial", self.zero_features) if has_excess else None
 
     def describe_fit(self, diagnostics: Array) -> tuple[dict[str, Any], str | None]:
         """Report the other likelihood's parameters, and the zero part."""
         inner, warning = self._inner, None
         own = inner.describe_fit(diagnostics)[0] if len(inner.parameters_) else {}
-        if self._for_wider_counts(diagnostics) is not None:
+        if not self.regularization_ and _excess(diagnostics) > 4:  # Else the evidence has decided.
             warning = (
                 "The counts above zero are overdispersed, so intervals will be too narrow. Use "
                 "'negative_binomial' in place of 'poisson'."
@@ -280,7 +285,7 @@ class ZeroInflatedLikelihood(_WithZeroPart):
     The other likelihood's fitted attributes, such as ``shape_``, are here too.
 
     The zero part has at most 127 features, and intervals take its slopes as known. Poisson counts
-    that turn out overdispersed are fitted again as negative binomial, except with
+    become negative binomial if that is clearly more likely, except with
     ``regularization=0``. If y has no extra zeros, the fit is that of the other likelihood.
     """
 
