@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -64,13 +65,31 @@ def pytest_ignore_collect(collection_path, config):
     return None if name.startswith(tuple(each.partition("::")[0] for each in OLDEST)) else True
 
 
+@contextmanager
+def after_the_first_worker():
+    """In a new environment, let one worker compile the bytecode that all would compile at once."""
+    if not (os.environ.get("PYTEST_XDIST_WORKER") and (path := os.environ.get("LATENTMTL_LOCK"))):
+        yield
+        return
+    import fcntl
+
+    with open(path, "a+b") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if lock.seek(0, os.SEEK_END):
+            fcntl.flock(lock, fcntl.LOCK_UN)
+        else:
+            lock.write(b"taken")
+        yield
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Spare the garbage collector the modules and the tests, which last for the whole run."""
     gc.disable()
     gc.set_threshold(20_000)  # Fits make many objects, and few cycles.
     try:
-        return (yield)
+        with after_the_first_worker():
+            return (yield)
     finally:
         gc.freeze()
         gc.enable()
@@ -78,6 +97,13 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(items):
+    # A process parses each data set and fits each saved case once, so let one take them all.
+    sharing = {
+        item.module
+        for item in items
+        if "real_data" in item.fixturenames or {"fit_case", "PAGES"} & vars(item.module).keys()
+    }
+    items.sort(key=lambda item: item.module not in sharing)
     for item in items:
         if item.get_closest_marker("oldest"):
             raise pytest.UsageError(f"List {item.nodeid} in OLDEST, or CI will not import it.")
