@@ -6,10 +6,8 @@ such a column x enters as ``b_k (x - centre_k) + between * centre_k``. The engin
 weights of that form, and this file converts to and from weights on x itself.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -54,34 +52,6 @@ class Centring:
             by_cell = shift[evidence.layout.cells[pair].task, :, None]
             sums[pair][:, self.columns] -= by_cell * sums[pair][:, :1]
         return replace(evidence, matrix=mirror(matrix), sums=sums)
-
-    def given_slopes(
-        self, posteriors: Sequence[Posterior], evidence: Sequence[Any], between: Array
-    ) -> "Centring":
-        """Let a new task's slopes within tasks count only as far as they did in the fitted rows.
-
-        Such a task's row is split into a predicted centre and a deviation, which gets the mean
-        slope b. But across rows, a deviation moves y by the slopes b_k *weighted by how far each
-        task's column moves*. Large shops move far and have small slopes, so b would overshoot. The
-        deviation is therefore scaled by the weighted mean of ``b_k - between`` over the plain one,
-        and its error by the same ratio of their root mean squares.
-        """
-        sums, own = np.zeros((2, 3, len(self.columns))), self.columns
-        for posterior, each in zip(posteriors, cycle(evidence), strict=False):
-            gap = posterior.mean[:, own] - between
-            powers = np.array([np.ones_like(gap), gap, gap**2 + posterior.covariance[:, own, own]])
-            powers *= posterior.regressors.responsibility[:, None]
-            sums += [powers.sum(1), (powers * each.matrix[:, own, own]).sum(1)]
-        plain, weighted = sums[:, 1:] * reciprocal(sums[:, :1])
-        ratios = np.divide(weighted, plain, out=np.ones_like(plain), where=plain != 0)
-        kept, spread = np.clip(ratios[0], 0, 1)[:, None], np.sqrt(np.minimum(ratios[1], 1))
-        whole = np.eye(self.reliability.shape[1])[own]
-        return replace(
-            self,
-            reliability=whole - kept * (whole - self.reliability),
-            on_task_features=kept * self.on_task_features,
-            error=self.error * np.outer(spread, spread),
-        )
 
     def uncentring(self, centres: Array) -> Array:
         """Return each task's matrix from its centred weights to weights on the columns as given."""

@@ -72,10 +72,6 @@ def build_model(
         dispersion=setup.dispersion,
         scales=None if setup.scales is None else setup.scales.prior,
     )
-    if setup.centring is not None:
-        between = population.between_slopes(state.loadings.shape[1] - problem.known.shape[1])
-        centring = setup.centring.given_slopes(last.posteriors(), last.evidence, between)
-        population = replace(population, centring=centring)
     units = table.counts.sum() * np.log(table.scaling.y_scale)
     diagnostics = likelihood._allowing_for(
         found_dispersion, mean_diagnostics(likelihood, table, last)
