@@ -107,6 +107,14 @@ class StoredSource(Source):
         )
         return self.profile
 
+    def targets_by_task(self, likelihood: Likelihood) -> Array:
+        """Read the working response off the evidence. Only exact evidence has its variance."""
+        matrix = self._evidence.matrix
+        per_row = reciprocal(matrix[:, 0, 0])
+        means = -matrix[:, 0, -1] * per_row
+        variances = matrix[:, -1, -1] * per_row - means**2
+        return np.array([[means, variances if self._is_exact else self.counts * per_row]])
+
     def robust_moments(self, features: Array) -> Array:
         """Go by the units of the last fit, which no later row has swayed."""
         return np.array([self._origin, reciprocal(self._factor) / ROBUST_SPREADS])[:, features]

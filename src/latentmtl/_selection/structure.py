@@ -10,7 +10,6 @@ was asked for, and these fits only find a good start and the dispersion.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
 from latentmtl._selection.known_scales import with_known_scales_if_they_pay
+from latentmtl._selection.lagged_targets import leak_through_centres
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
@@ -47,8 +47,8 @@ _FEWEST_TASKS = 3
 _TASKS_FOR_TOLERANCE, _LOOSEST = 50, 100
 """The wider family only gives a dispersion and a start. So where its iterations are dear, its
 tolerance is the model's times the number of tasks over the first, up to the second."""
-_LEAST_GAIN, _MOST_LEAK = 0.05, 3.0
-"""The log-evidence a task that centring must gain, and the most that a lagged target gains."""
+_LEAST_GAIN = 0.05
+"""The log-evidence that centring must gain in each task."""
 
 
 @dataclass(frozen=True)
@@ -239,6 +239,7 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
+        leak = leak_through_centres(self.source, self.specification.likelihood, centres)
         centres = centres if self._trial.sample is None else centres[self._trial.sample]
         table = self.plan.table(self._trial.part, scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
@@ -248,15 +249,6 @@ class StructureSearch:
             start = SharedParameters.of_run(plain.setup, plain.run.state).start(setup)
         centred = self._with_mean_prior(setup, _centred_correlation(profile, features), start)
 
-        # The mean of a lagged target holds the very values that are to be predicted. It then gives
-        # each task's level away, which looks like a gain but forecasts worse.
-        # The sign of that leak is that the tasks' levels are left with less variance than the noise
-        # in a task's mean has. At a ratio r of the two, it gains about log(1 + 1 / r) / 2 a task.
-        last: Any = centred.run.best
-        information = np.mean(last.evidence[0].scale * last.evidence[0].matrix[:, 0, 0])
-        # Labels that are all alike have little curvature, and are no less informative for that.
-        ratio = max(information, 1.0) * last.state.roots[0, 0] ** 2
-        leak = np.log1p(1 / (ratio**2 + np.exp(-_MOST_LEAK)))  # Above that gain where r < 1.
         needed = len(centres) * max(leak, _LEAST_GAIN)
         needed += price(len(centres)) * (1 + len(features))
         is_open = 0 < centred.run.bound - plain.run.bound <= needed

@@ -114,6 +114,16 @@ class Source(ABC):
             sums[tasks] += part
         return sums * reciprocal(self.counts)[:, None]
 
+    def targets_by_task(self, likelihood: Likelihood) -> Array:
+        """Return each task's mean and variance of y, and of the working response: (2, 2, K)."""
+        counts, (means, squares) = np.zeros(len(self.counts)), np.zeros((2, 2, len(self.counts)))
+        for tasks, (count, mean, square) in self.map(lambda _: partial(_targets, likelihood)):
+            counts[tasks] += count
+            share, gap = count * reciprocal(counts[tasks]), mean - means[:, tasks]
+            means[:, tasks] += share * gap
+            squares[:, tasks] += square + count * (1 - share) * gap**2
+        return np.stack([means, squares * reciprocal(counts)], axis=1)
+
     def extremes(self) -> Array:
         """Return two rows of X's width: each column's least and greatest value."""
         return reduce(widened_extremes, (part for _, part in self.map(lambda tasks: _extremes)))
@@ -177,6 +187,20 @@ def _distinct_values(predictors: OnePredictor, columns: Array, rows: Rows) -> li
 
 def _centre_sums(centring: Centring, scaling: Scaling, rows: Rows) -> Array:
     return centring.centres(rows, scaling) * rows.counts()[:, None]
+
+
+def _targets(likelihood: Likelihood, rows: Rows) -> tuple[Array, Array, Array]:
+    """Return each task's rows, and the means and the sums of squared deviations of its targets."""
+    long, counts = rows.by_observation()[0], rows.counts()
+    task, share = long.observations()[1], 1.0 if long.sample_weight is None else long.sample_weight
+
+    def sums(values: Array) -> Array:
+        return np.array([np.bincount(task, share * each, rows.n_tasks) for each in values])
+
+    working = likelihood.with_columns(long.columns).working_response(long.y, long.offset)
+    targets = np.array([long.y, working])
+    means = sums(targets) * reciprocal(counts)
+    return counts, means, sums((targets - means[:, task]) ** 2)
 
 
 def _extremes(rows: Rows) -> Array:
