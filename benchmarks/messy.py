@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from latentmtl import DataWarning, LatentMTL
+from latentmtl.effects import Drift
 
 LIKELIHOODS = ("gaussian", "logistic", "poisson", "negative_binomial")
 KINDS = (
@@ -101,12 +103,16 @@ def fit_noting_warnings(model: LatentMTL, X: pd.DataFrame, y: np.ndarray) -> lis
     return texts(caught)
 
 
-def loss_ratios(table: Table) -> tuple[float, float, list[str]]:
+def loss_ratios(table: Table, drifts: bool = False) -> tuple[float, float, list[str]]:
     """Return our hold-out loss over a pooled GLM's for known and new tasks, and the warnings."""
     X, y, train = table.X, table.y, table.is_train
     model = LatentMTL(
         likelihood=table.likelihood, task_column="task", unknown_task="prior", random_state=0
     )
+    features = X.drop(columns="task")
+    if drifts:  # Nothing drifts in truth. A task's test rows come after its training rows.
+        X = X.assign(time=X.groupby("task").cumcount())
+        model.set_params(effects=[Drift("time")])
     said = fit_noting_warnings(model, X[train], y[train])
     pooled, loss, method = {
         "gaussian": (RidgeCV(np.logspace(-2, 4, 13)), mean_squared_error, "predict"),
@@ -119,7 +125,6 @@ def loss_ratios(table: Table) -> tuple[float, float, list[str]]:
             "predict",
         ),
     )
-    features = X.drop(columns="task")
     pooled = make_pipeline(StandardScaler(), pooled).fit(features[train], y[train])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -163,8 +168,8 @@ def mean_is_covered(seed: int, n_tasks: int = 200) -> np.ndarray:
     return np.abs(weights["mean"] - truth) <= 1.96 * weights["std_error"]
 
 
-def untidy(seeds: range) -> None:
-    results = [(seed, *loss_ratios(messy_table(seed))) for seed in seeds]
+def untidy(seeds: range, drifts: bool = False) -> None:
+    results = [(seed, *loss_ratios(messy_table(seed), drifts)) for seed in seeds]
     table = pd.DataFrame(results, columns=["seed", "known", "new", "said"]).set_index("seed")
     warned = table["said"].map(lambda said: any(DataWarning.__name__ in each for each in said))
     print(f"{warned.mean():.1%} of {len(table)} warned.")
@@ -199,6 +204,7 @@ def coverage(seeds: range) -> None:
 
 if __name__ == "__main__":
     studies = {"untidy": (untidy, 500), "sound": (sound, 300), "coverage": (coverage, 300)}
+    studies["drift"] = partial(untidy, drifts=True), 300
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--first", type=int, default=0, help="the first seed")

@@ -89,8 +89,7 @@ def with_column_range(
     found, ceiling = model.describe(), population.rate_ceiling
     # A rate would explode, however straight its logarithm has been.
     holds: Array | bool = likelihood.log_link and bool(population.regularization)
-    # With time, a column may just grow.
-    is_judged = bool(population.regularization) and model.series is None
+    is_judged = bool(population.regularization)
     is_unbounded = likelihood.identity_link or likelihood.log_link
     is_unclear = is_judged and is_unbounded and without_clear_slope(profile, found)
     if earlier is not None:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from latentmtl._model.effects import FittedEffects
-from latentmtl._model.filtered import Filtered
+from latentmtl._model.filtered import Filtered, without_dynamics
 from latentmtl._model.population import Population
 from latentmtl._model.posteriors import TaskPosteriors
 from latentmtl._model.task_states import TaskStates
@@ -46,10 +46,12 @@ def predictor_of(
         return result
 
     def moments(rows: Query) -> tuple[Array, Array]:
-        found = _straight(tasks, effects, rows, True, None)
+        of_rows = filtered and replace(filtered, query=rows)
+        found = _straight(tasks, effects, without_dynamics(rows), True, of_rows)
         return found.mean, found.variance
 
-    mean, variance = ceiling.applied(query, (result.mean, result.variance), moments)
+    whole = query if filtered is None else replace(query, blocks=filtered.query.blocks)
+    mean, variance = ceiling.applied(whole, (result.mean, result.variance), moments)
     return replace(result, mean=mean, variance=variance)
 
 
