@@ -18,21 +18,21 @@ from latentmtl._model.series import FittedSeries
 from latentmtl._numerics.linalg import dense, dot
 from latentmtl._numerics.memory import memory_limit
 from latentmtl._rows.blocks import Block
-from latentmtl._rows.rows import Rows
+from latentmtl._rows.profile import ColumnProfile
+from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._selection import cost
 from latentmtl._selection.search import Search
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
 from latentmtl._series.evidence import LocalColumns, WhitenedSource
-from latentmtl._series.learning import Rules, Step
+from latentmtl._series.learning import Rules, Series, Step
 from latentmtl._series.panel import Panel, StateSpace, moving, sampled_tasks, still
 from latentmtl._series.starting import (
     MOST_STEPS,
     first_estimates,
     resumed,
     settled,
-    task_means,
     warmed_up,
 )
 from latentmtl._tables.query import TaskSubset
@@ -85,7 +85,17 @@ def fit_series(
     )
     history = History.of(source.profile, model.population, float(source.counts.sum()))
     model = replace(model, record=record, history=history, series=fitted)
+    source.profile = source.profile and _without_outliers(source.profile, last.series)
     return with_unseen_tasks(with_column_range(model, source), source.profile, specification)
+
+
+def _without_outliers(profile: ColumnProfile, series: Series) -> ColumnProfile:
+    """End a long tail at the last row that bears its line out, as where rows are set aside."""
+    is_ordinary = series.events.outliers == 0
+    if is_ordinary.all() or not profile.has_long_tail.any():
+        return profile
+    extremes = column_extremes(series.panel.rows.X[is_ordinary])
+    return replace(profile, extremes=np.where(profile.has_long_tail, extremes, profile.extremes))
 
 
 def learn_dynamics(
@@ -174,8 +184,8 @@ def _rules(panel: Panel, specification: Specification) -> Rules:
 
 def _has_line(panel: Panel) -> bool:
     """Say whether some feature is a straight line in time, with one slope in all tasks."""
-    X, time = dense(panel.rows.X), panel.time - task_means(panel, panel.time)[panel.task]
-    columns = (each - task_means(panel, each)[panel.task] for each in X.T)
+    X, time = dense(panel.rows.X), panel.time - panel.task_means(panel.time)[panel.task]
+    columns = (each - panel.task_means(each)[panel.task] for each in X.T)
     return any((each @ time) ** 2 > _STRAIGHT * (each @ each) * (time @ time) for each in columns)
 
 

@@ -94,11 +94,15 @@ class Filtered:
         return own, np.where(asked.time > asked.series.shared.times[-1], factors[-1], 1.0)
 
     @cached_property
-    def variance(self) -> Array:
-        """The variance of the process given the weights."""
-        own, shared = self.volatility
-        of_shared = shared * self.asked.loadings**2 * self.asked.shared_variance
-        return own * self._unseen[1] * self._smoothed[1] + of_shared + (self._mean_shifts**2).sum(1)
+    def own_variance(self) -> Array:
+        """The variance of the task's own process, given the weights."""
+        return self.volatility[0] * self._unseen[1] * self._smoothed[1]
+
+    @cached_property
+    def shared_variance(self) -> Array:
+        """What not knowing the shared series adds to that."""
+        of_shared = self.volatility[1] * self.asked.loadings**2 * self.asked.shared_variance
+        return of_shared + (self._mean_shifts**2).sum(1)
 
     @cached_property
     def _mean_shifts(self) -> Array:
@@ -134,7 +138,7 @@ class Filtered:
             return predictor
         unit, has_tails = self.scaling.y_scale**2, self.query.unmelted(self.has_tails)
         noise = unit * self.query.unmelted(self.noise)
-        variance = unit * self.query.unmelted(self.variance)
+        variance = unit * self.query.unmelted(self.own_variance + self.shared_variance)
         if not has_tails.any():
             certain = np.array([noise, np.full(noise.shape, np.inf)])
             return replace(predictor, noise=certain, noise_factor=None)

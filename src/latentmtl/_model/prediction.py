@@ -67,7 +67,8 @@ def _straight(
     level, given_loadings, of_loadings = _of_effects(tasks, effects, query, filtered)
     if filtered is not None:
         level = level + query.unmelted(filtered.mean)
-        given_loadings = given_loadings + query.unmelted(filtered.variance)
+        given_loadings = given_loadings + query.unmelted(filtered.own_variance)
+        of_loadings = of_loadings + query.unmelted(filtered.shared_variance)
 
     def moments(posterior: Any) -> tuple[Array, Array]:
         if filtered is not None:

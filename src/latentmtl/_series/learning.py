@@ -29,6 +29,9 @@ would otherwise hold the shared series at zero."""
 _LONGEST_MOVE = 2.0
 """How far a row's quadratic may reach from the mean at which it is made, in standardised units."""
 LEAST_LOADING = 0.05
+_LOADING_SPREAD = 0.25
+"""How far loadings may be expected to differ with tasks' levels, where a link already lets large
+tasks swing more."""
 _DAMPING = 0.8
 
 
@@ -162,7 +165,9 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
     process = Process.sum([space.whole, weights])
     variances, noise = series.variances, series.noise
     loadings, influence, of_shared = series.loadings, series.influence, shared.parts.sum(1)
-    along = of_shared * space.is_loading.any()
+    # A level is a mean of the task's own targets, and must not help to explain that mean.
+    along = of_shared[panel.moment] * space.is_loading.any()
+    along = series.levels[panel.task] * (along - panel.task_means(along)[panel.task])
     rates = series.events.rates
     per_task = [each.design for each in still(panel.rows.blocks) if each.per_task]
 
@@ -189,7 +194,7 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
         residual = target - series.offset[rows] - series.held[rows] - features @ series.mean[:-1]
         residual -= loading * of_shared[moment]
         within = features - loading[:, None] * common[moment]
-        columns = np.column_stack([within, series.levels[task] * along[moment], residual])
+        columns = np.column_stack([within, along[rows], residual])
         innovations, precision = factorised.innovations(columns), factorised.precision
         duals, left = (each[:, 0] for each in factorised.smooth(innovations[:, -1:]))
         errors, found = precision * innovations[:, -1] ** 2, factorised.information
@@ -203,6 +208,7 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
             noise[rows] * found.diagonal + panel.frequency[rows] - 1
         )
         traces = np.column_stack([found.traces @ process.mixing * own, gaps.totals(of_noise)])
+        traces[:, series.pooling.is_loading] *= 1 - 1 / panel.rows.n_tasks  # They average one.
         gradient = 0.5 * (gaps.totals(responses * duals[:, None]) - traces)
         information = 0.5 * grams(
             factorised.innovations(responses) * np.sqrt(precision)[:, None], edges
@@ -280,13 +286,18 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
     places = slice(len(rules.space.own.names))
     precisions = (shares * (np.diff(panel.edges) > 0))[:, None] / series.variances[:, places]
     variances = 1 / precisions.sum(0)
-    prior = np.append(rules.mean_precision, 0.01)
+    prior = np.append(rules.mean_precision, _precision_of_loading_slope(series))
+    within_gradient = found.within[:-1, -1] - prior * series.mean
     curvature = found.within[:-1, :-1] + np.diag(prior + 1e12 * (not learns))
+    if learns and rules.space.has_loadings:
+        # Loadings multiply m's error too. Else they would grow, to make something of mere noise.
+        precision = (np.diff(panel.edges) > 0) * series.influence / series.step_variances
+        of_error = series.shared.n_effective * precision / (precision @ series.loadings**2)
+        within_gradient[-1] -= of_error @ (series.loadings * series.levels)
+        curvature[-1, -1] += of_error @ series.levels**2
     gradient = panel.by_time(weighted_loadings[task] * found.duals)
     common = np.column_stack([common, np.zeros(len(noise))])
-    evidence = SharedEvidence(
-        gradient, noise, variances, common, found.within[:-1, -1] - prior * series.mean, curvature
-    )
+    evidence = SharedEvidence(gradient, noise, variances, common, within_gradient, curvature)
     of_shared = series.shared.step(evidence, 3 * learns if warms_up else 1, event_turn)
 
     # Give back to the tasks' variances the degrees of freedom that m has taken.
@@ -315,6 +326,13 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
         variance = found.variance + series.loadings[task] ** 2 * of_shared.variance[panel.moment]
         result = _with_sites_at(result, found.fitted, variance, learns and not warms_up)
     return Step(result, found, of_shared, float(bound), float(extra))
+
+
+def _precision_of_loading_slope(series: Series) -> float:
+    """Return that of the prior on the slope of a task's loading in its level."""
+    if series.likelihood.identity_link:
+        return 0.01
+    return 0.01 + float(np.var(series.levels)) / _LOADING_SPREAD**2
 
 
 def row_constants(series: Series) -> Array:

@@ -15,6 +15,7 @@ from latentmtl._numerics.threads import BLOCK_SIZE
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.process import ONE, SHOCK_RATE, Dynamics, Process
 from latentmtl._rows.rows import Rows
+from latentmtl._rows.scaling import reciprocal
 from latentmtl._typing import Array
 
 
@@ -153,6 +154,10 @@ class Panel:
     def by_task(self, values: Array) -> Array:
         """Sum over each task's rows."""
         return np.bincount(self.task, values, self.rows.n_tasks)
+
+    def task_means(self, values: Array) -> Array:
+        """Average over each task's rows; zero for a task with none."""
+        return self.by_task(self.frequency * values) * reciprocal(self.rows.counts())
 
     def by_time(self, values: Array) -> Array:
         """Sum over the rows at each time."""

@@ -162,6 +162,12 @@ class SharedSeries:
         whole = self._whole(self._given, self._design, np.zeros((len(self.times), 0)))
         return _added_variance(whole, self._given, self.events.outliers)
 
+    @property
+    def n_effective(self) -> float:
+        """The degrees of freedom that m takes from the average series."""
+        whole = self._whole(self._given, self._design, np.zeros((len(self.times), 0)))
+        return float(self.noise @ (self._given.information.diagonal - whole.information.diagonal))
+
     def _asking(self, moment: Array) -> tuple[Self, Array]:
         """Repeat some of the times, which must rise, as rows that are only asked about."""
         every = np.sort(np.r_[np.arange(len(self.times)), moment])
@@ -245,7 +251,7 @@ class SharedSeries:
         vars(result)["_design"] = self._design
         first, states = self._design.shape[1], given.design.shape[1]
         traces = given.information.traces[0] - whole.information.traces[0, first : first + states]
-        lost = np.full(len(evidence.variances), 0.5)
+        lost = np.zeros(len(evidence.variances))
         is_kept = ~self.space.is_loading
         lost[is_kept] = (
             0.5 * evidence.variances[is_kept] * (traces[:-1] @ self.space.unloaded.mixing)

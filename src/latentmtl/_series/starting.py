@@ -7,7 +7,6 @@ import numpy as np
 
 from latentmtl._rows.process import Process
 from latentmtl._rows.rows import Rows
-from latentmtl._rows.scaling import reciprocal
 from latentmtl._series.events import Events
 from latentmtl._series.learning import (
     LEAST_LOADING,
@@ -41,11 +40,6 @@ def first_sites(rules: Rules, panel: Panel, likelihood: Likelihood) -> Sites:
     return Sites.of(terms, guess, zeros, is_exact=likelihood._has_exact_evidence)
 
 
-def task_means(panel: Panel, values: Array) -> Array:
-    """Average over each task's rows; zero for a task with none."""
-    return panel.by_task(panel.frequency * values) * reciprocal(panel.rows.counts())
-
-
 def _log_steps(panel: Panel, values: Array) -> tuple[float, Array]:
     """Return the log variance of a step in a typical task, and each task's departure from it."""
     sizes = panel.by_task(panel.follows * np.abs(np.diff(values, prepend=0.0)))
@@ -60,7 +54,7 @@ def first_estimates(rules: Rules, panel: Panel, likelihood: Likelihood, held: Ar
     """Take every variance to be a usual share of that of a step in y."""
     sites = first_sites(rules, panel, likelihood)
     target = sites.target - rules.scaling.offset(panel.rows.offset) - held
-    levels, has_rows = task_means(panel, target), np.diff(panel.edges) > 0
+    levels, has_rows = panel.task_means(target), np.diff(panel.edges) > 0
     log_unit, log_scales = _log_steps(panel, target)
     if not rules.has_noise:  # The steps are then mostly the likelihood's own noise.
         log_unit, log_scales = np.log(0.3 * np.exp(log_unit) + 0.01), 0 * log_scales
