@@ -51,6 +51,7 @@ CASES = {
     "poisson": (LatentMTL, {"likelihood": "poisson", **ROLES}, "frame"),
     "negative_binomial": (LatentMTL, {"likelihood": "negative_binomial"}, "long"),
     "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
+    "unseen_tasks": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "sizes"),
     "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
     "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
     "tweedie": (LatentMTL, {"likelihood": "tweedie"}, "long"),
@@ -139,6 +140,8 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
     if layout == "spells":  # A column that differs far more between tasks than within them.
         X[:, 1] += 100.0 * (task % 8)
         y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
+    if layout == "sizes":  # A column that shows what a task's classes are like.
+        X[:, 1], y = X[:, 1] + task % 8, np.digitize(task % 8 - X[:, 1], [2.5, 4.5])
     if layout == "amounts":
         y = (y + 5 + 2 * np.sin(2 * X[:, 0])) * 2.0 ** (task % 8)
     if layout == "frame":

@@ -59,14 +59,15 @@ def of_weights(model: VariationalModel, profile: ColumnProfile, tasks: Array) ->
 
     def moments(posteriors: TaskPosteriors) -> tuple[Array, Array]:
         """Return the mean weights, (K, J, P), and the variance that they give the predictors."""
-        mean, square, shape = 0.0, 0.0, (*gram.shape[:2], copies)
+        shape = (*gram.shape[:2], copies)
+        mean, square = np.zeros(shape), np.zeros(len(gram))
         for branch in posteriors.by_marginal():
             share, own = branch.regressors.responsibility, branch.mean.reshape(shape) @ contrasts
             covariance = branch.covariance.reshape(*shape, *shape[1:])
             spread = (np.einsum("kiajb,ab->kij", covariance, contrasts) * gram).sum((1, 2))
             mean = mean + share[:, None, None] * own
             square = square + share * (spread + (own * (gram @ own)).sum((1, 2)))
-        return np.asarray(mean), np.maximum(square - (mean * (gram @ mean)).sum((1, 2)), 0.0)
+        return mean, np.maximum(square - (mean * (gram @ mean)).sum((1, 2)), 0.0)
 
     (own, posterior_variance), (usual, prior_variance) = moments(fitted), moments(unseen)
     cross = gram @ (own - usual)

@@ -39,6 +39,7 @@ from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._tables.views import SummedTable
 from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
 
@@ -66,6 +67,9 @@ def fit_series(
             f"effects need narrow data, but X has {rows.X.shape[1]:,} features. Use at most "
             f"{cost.WIDE_FROM - 2}."
         )
+    asked_for = specification.likelihood
+    if (wider := asked_for._wider_family()) is not None:  # Else levels would soak up dispersion.
+        specification = replace(specification, likelihood=wider)
     last = learn_dynamics(rows, specification, subset, report)
     pooling = last.series.pooling.centred_on(last.series.log_variances)
     last = last._replace(series=last.series.moved(pooling=pooling))
@@ -76,9 +80,16 @@ def fit_series(
     cost.check_memory(plan, source, specification)
     found = find_best_run(source, specification, plan, subset, rng, report)
     model = build_model(found.run, found.setup)
+    likelihood, dispersion = last.series.likelihood, 1.0
+    if wider is not None:
+        mean_count = float(np.average(rows.y, weights=rows.sample_weight))
+        dispersion = asked_for._dispersion_under(likelihood, mean_count)
+        likelihood = asked_for._predicting_as(likelihood)
+        model = replace(model, population=replace(model.population, likelihood=likelihood))
+    *statistics, count = _diagnostics(last, likelihood)
     record = replace(
         model.record,
-        diagnostics=_diagnostics(last),
+        diagnostics=np.append(likelihood._allowing_for(dispersion, np.array(statistics)), count),
         warnings=model.record.warnings + found.warnings,
         candidates=found.candidates,
         details=replace(model.record.details, target_sums=target_sums(rows)),
@@ -158,12 +169,11 @@ def _rules(panel: Panel, specification: Specification) -> Rules:
     )
     has_noise = likelihood._has_exact_evidence
     has_repeats = bool(((np.diff(panel.task) == 0) & (np.diff(panel.time) == 0)).any())
-    lacks_dispersion = likelihood._wider_family() is not None
     space = StateSpace.of(
         blocks,
         has_line=_has_line(panel),
         has_loadings=panel.rows.n_tasks >= _FEWEST_TO_LOAD,
-        has_shocks=has_repeats or lacks_dispersion or bool((panel.frequency > 1).any()),
+        has_shocks=has_repeats or bool((panel.frequency > 1).any()),
     )
     first = specification.n_intercepts
     precision = np.r_[
@@ -241,11 +251,11 @@ def _shared_effects(
     return result
 
 
-def _diagnostics(last: Step) -> Array:
+def _diagnostics(last: Step, likelihood: Likelihood) -> Array:
     """Return the mean of each of the likelihood's diagnostic statistics, and the number of rows."""
     series, rows = last.series, last.series.panel.rows
     unit, frequency = series.rules.scaling.y_scale, series.panel.frequency
-    function = StandardisedLikelihood(series.likelihood, unit).diagnostics
+    function = StandardisedLikelihood(likelihood, unit).diagnostics
     terms = function(rows.y / unit, last.found.fitted, last.found.variance, rows.columns)
     return np.array(
         [*(np.average(each, weights=frequency) for each in terms.statistics), frequency.sum()]

@@ -21,6 +21,8 @@ from latentmtl._selection.units import differs_between_tasks
 from latentmtl._typing import Array
 
 _N_FOLDS = 20
+_NEGLIGIBLE = 0.01
+"""A smaller share of the tasks' variance is not worth a prediction that the mean weights lack."""
 _PENALTIES = np.logspace(-4, 1, 11)
 """The grid of ridge penalties, in units of each column's variance."""
 _SHARES = np.logspace(-4, 0, 13)
@@ -79,7 +81,7 @@ def _sample(model: VariationalModel, profile: ColumnProfile) -> Array:
 def _cross_validated(found: Departures, shares: Array) -> tuple[Array, Array] | None:
     """Return the regression, (J, P), and for each task the one that was fitted without it.
 
-    None stands for no regression at all, if that does best.
+    None stands for no regression at all, if that does as well.
     """
     fold = np.arange(len(shares)) % _N_FOLDS
     # The last row leaves no task out.
@@ -90,7 +92,8 @@ def _cross_validated(found: Departures, shares: Array) -> tuple[Array, Array] | 
     shifts = np.linalg.solve(gram + _PENALTIES[:, None, None, None] * np.diag(penalty), cross[None])
     shifts = np.concatenate([np.zeros_like(shifts[:1]), shifts])
     losses = np.array([shares @ found.left_by(each[fold]) for each in shifts])
-    if losses.argmin() == 0 or not losses.min() > 0:
+    losses += shares @ found.posterior_variance
+    if not 0 < losses.min() < (1 - _NEGLIGIBLE) * losses[0]:
         return None
     # A task's rows have one departure, so each task counts as one normal observation of it.
     averaged = np.tensordot(softmax(-0.5 * np.log(losses) / (shares @ shares)), shifts, 1)

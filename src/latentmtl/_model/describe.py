@@ -66,6 +66,7 @@ def describe(population: Population, states: TaskStates, record: FitRecord) -> D
         likelihood_attributes=noise | of_likelihood,
         warnings=tuple(filter(None, (prior_warning, likelihood_warning, *record.warnings))),
         between_coef=_between_coef(population, size),
+        regresses_unseen_tasks=population.unseen_tasks is not None,
         memberships=states.responsibilities,
         candidates=record.candidates,
     )

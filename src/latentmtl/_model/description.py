@@ -72,6 +72,7 @@ class Description:
     warnings: tuple[str, ...] = ()
     # The slope between tasks of each column that is centred within them, by its weight's place.
     between_coef: dict[int, float] = field(default_factory=dict)
+    regresses_unseen_tasks: bool = False  # whether those have weights other than the mean
     layer_coef: Array | None = None  # (F, n_inputs) if the features are hidden units
     memberships: Array | None = None  # (G, K) the probability of each branch
     # Each number of components that "auto" tried, its bound, and that less its parameters' price.

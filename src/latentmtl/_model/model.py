@@ -290,6 +290,11 @@ class VariationalModel(FittedModel):
     def task_features(self, subset: TaskSubset) -> Array:
         return self.posteriors(subset).tasks.design[:, 1:]
 
+    def infers_tasks_from_rows(self, subset: TaskSubset) -> bool:
+        """Say whether some of these tasks are judged by the very row that is asked about."""
+        is_plain = self.population.centring is None and self.population.unseen_tasks is None
+        return not is_plain and bool(self.posteriors(subset).is_unseen.any())
+
     def with_centres(self, subset: TaskSubset, rows: Rows) -> TaskSubset:
         """Let new tasks have the centres of these rows, but none of their targets."""
         centring = self.population.centring
@@ -327,8 +332,8 @@ class VariationalModel(FittedModel):
         """Return what any series add to these rows."""
         if self.series is None:
             return None
-        scaling, unseen_tasks = self.population.scaling, self.population.unseen_tasks
-        return Filtered(self.series, self.effects, scaling, query, unseen_tasks)
+        unseen_tasks = self.population.unseen_tasks if query.subset.centres is None else None
+        return Filtered(self.series, self.effects, self.population.scaling, query, unseen_tasks)
 
     def block_parts(self, query: Query, weights: Array | None = None) -> list[Array]:
         result, filtered = self._coefficient_parts(without_dynamics(query)), self.filtered(query)

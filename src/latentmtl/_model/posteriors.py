@@ -162,7 +162,7 @@ class TaskPosteriors:
             posterior = self.population.widened([posterior], self.n_fitted)[0]
         return self._converted(posterior, self.units)
 
-    def _converted(self, posterior: Posterior, units: OwnUnits | None) -> Posterior:
+    def _converted(self, posterior: Posterior, units: OwnUnits | None) -> Any:
         """Undo any own units and centring, and correct the unseen tasks."""
         result = self.population.uncentred(posterior, self.centres, self.is_unseen, units)
         if (correction := self.population.unseen_tasks) is None or not self.is_unseen.any():

@@ -42,13 +42,13 @@ class TaskStates:
     ) -> "TaskStates":
         """Summarise an E-step, as it would be if the effects and the loadings were known."""
         scaling = population.scaling
-        posteriors = population.widened(last.given_shared().posteriors(), n_fitted)
+        posteriors: list[Any] = population.widened(last.given_shared().posteriors(), n_fitted)
         has_no_rows = statistics.counts == 0
         noise = problem.term.noise(last.state.likelihood)
         units = population.own_units(statistics, noise)
         posteriors = [population.uncentred(own, centres, has_no_rows, units) for own in posteriors]
         if (correction := population.unseen_tasks) is not None and has_no_rows.any():
-            mean = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
+            mean: Any = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
             posteriors = [WithUnseenTasks(own, correction, has_no_rows, mean) for own in posteriors]
         coef, variance = mixture_moments(posteriors, scaling)
         latent = last.latent

@@ -146,8 +146,12 @@ def _weights(fit: Report, errors: Array, spread: Array, max_rows: int) -> Sectio
     for j, slope in list(fit.description.between_coef.items())[:max_rows]:
         notes.append(
             f"{one_line(fit.names[j])} is measured from each task's own mean. The "
-            f"table has its slope within tasks; between tasks, and so for a task with no rows, it "
-            f"is {number(slope)}."
+            f"table has its slope within tasks; between tasks it is {number(slope)}."
+        )
+    if fit.description.between_coef or fit.description.regresses_unseen_tasks:
+        notes.append(
+            "A task with no rows is predicted by the slopes across all tasks' rows, since its "
+            "columns say something of its weights."
         )
     if (fit.design.units[shown] == 0).any():
         constant = one_line(", ".join(fit.names[shown][fit.design.units[shown] == 0]))

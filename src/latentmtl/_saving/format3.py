@@ -109,7 +109,7 @@ def _variational_model(saved: Saved) -> VariationalModel:
         and replace(effects, units=population.own_units(states.statistics, states.noise)),
         as_fitted=saved["as_fitted"] and read_figures(saved["as_fitted"]),
         is_compact=saved["is_compact"],
-        series=saved["series"] and read_series(saved["series"], population.likelihood),
+        series=saved["series"] and read_series(saved["series"]),
         layer=layer and Layer(coef=layer["coef"], intercept=layer["intercept"]),
         column_range=seen
         and ColumnRange(

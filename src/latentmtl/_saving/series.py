@@ -19,7 +19,6 @@ from latentmtl._series.pooling import Pooling
 from latentmtl._series.shared import SharedSeries
 from latentmtl._series.starting import first_sites
 from latentmtl._typing import Array
-from latentmtl.likelihoods import Likelihood
 
 Saved = dict[str, Any]
 
@@ -55,6 +54,7 @@ def write_series(fitted: FittedSeries) -> Saved:
         "has_outliers": rules.has_outliers,
         "may_vary": rules.may_vary,
         "mean_precision": rules.mean_precision,
+        "likelihood": series.likelihood,
         "quadratics": None if series.likelihood._has_exact_evidence else tuple(series.sites),
         "events": _write_events(series.events),
         "pooling": (
@@ -89,9 +89,9 @@ def write_series(fitted: FittedSeries) -> Saved:
     }
 
 
-def read_series(saved: Saved, likelihood: Likelihood) -> FittedSeries:
+def read_series(saved: Saved) -> FittedSeries:
     """Undo :func:`write_series`."""
-    given, shared = saved["rows"], saved["shared"]
+    given, shared, likelihood = saved["rows"], saved["shared"], saved["likelihood"]
     counts, blocks = expanded(given["counts"]), tuple(map(_read_block, given["blocks"]))
     task = np.repeat(np.arange(len(counts)), counts)
     beside = given["sample_weight"], given["offset"], given["columns"], blocks

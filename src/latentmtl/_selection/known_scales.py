@@ -4,6 +4,7 @@ Whitened rows have unit noise, so the law in ``scales.py`` has nothing to learn 
 to decide is the power and the pivot. Intercepts stay in y's units, like the levels beside them.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,22 @@ def with_known_scales_if_they_pay(plain: RoughFit, refit: Refit) -> RoughFit:
         scales, fit = TaskScales.known(prior, relative, setup.table.counts), best
         scales = scales.normalised(has_rows)
         for _ in range(2):  # The pivot and Psi each depend on the other.
-            scales = with_pivot(scales, fit, _marginals(fit, scales))
+            scales = _near_the_mean(with_pivot(scales, fit, _marginals(fit, scales)), fit)
             fit = refit(setup.with_scales(scales), fit.run.state)
         if fit.run.bound <= best.run.bound:
             break
         best = fit
     return best if best.run.bound > plain.run.bound + CLEAR_GAIN + is_scaled.sum() else plain
+
+
+def _near_the_mean(scales: TaskScales, fit: RoughFit) -> TaskScales:
+    """Keep the pivot between zero and the mean, so that slopes at most grow in proportion.
+
+    A task whose slope is off seems noisy. A far pivot would make use of that, by a regression of
+    the slopes on the very scales that their errors have set.
+    """
+    ends = np.sort([0 * scales.prior.pivot, fit.run.state.loadings[:, 0]], axis=0)
+    return replace(scales, prior=replace(scales.prior, pivot=np.clip(scales.prior.pivot, *ends)))
 
 
 def _marginals(fit: RoughFit, scales: TaskScales) -> Array:

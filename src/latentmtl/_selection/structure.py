@@ -239,7 +239,7 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
-        leak = leak_through_centres(self.source, self.specification.likelihood, centres)
+        leak = leak_through_centres(self.source, self.specification.likelihood, profile, features)
         centres = centres if self._trial.sample is None else centres[self._trial.sample]
         table = self.plan.table(self._trial.part, scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)

@@ -148,6 +148,7 @@ class Pass(NamedTuple):
     """What filtering and smoothing every task has found."""
 
     slopes: Slopes
+    freedom: Array  # (K, J) the degrees of freedom that each component takes
     log_likelihood: Array  # (K,)
     step_variances: Array  # (K,)
     duals: Array  # (n,)
@@ -208,7 +209,6 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
             noise[rows] * found.diagonal + panel.frequency[rows] - 1
         )
         traces = np.column_stack([found.traces @ process.mixing * own, gaps.totals(of_noise)])
-        traces[:, series.pooling.is_loading] *= 1 - 1 / panel.rows.n_tasks  # They average one.
         gradient = 0.5 * (gaps.totals(responses * duals[:, None]) - traces)
         information = 0.5 * grams(
             factorised.innovations(responses) * np.sqrt(precision)[:, None], edges
@@ -224,6 +224,7 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
         return (
             gradient,
             information,
+            traces,
             0.5 * gaps.totals(log_precision - errors - np.log(2 * np.pi)),
             gaps.totals(precision),
             duals,
@@ -235,13 +236,16 @@ def smooth(series: Series, common: Array, turn: int | None) -> Pass:
         )
 
     results = zip(*map_blocks(work, batches(panel.edges, len(process.rates))), strict=True)
-    gradient, information, value, precision, *by_row, events, within = map(np.concatenate, results)
+    gradient, information, traces, value, precision, *by_row, events, within = map(
+        np.concatenate, results
+    )
     duals, errors, fitted, variance = by_row
     step_variances = np.where(
         precision > 0, np.diff(panel.edges) * reciprocal(precision), series.step_variances
     )
     return Pass(
         Slopes(gradient, information),
+        traces,
         value,
         step_variances,
         duals,
@@ -289,7 +293,7 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
     prior = np.append(rules.mean_precision, _precision_of_loading_slope(series))
     within_gradient = found.within[:-1, -1] - prior * series.mean
     curvature = found.within[:-1, :-1] + np.diag(prior + 1e12 * (not learns))
-    if learns and rules.space.has_loadings:
+    if learns and rules.space.is_loading.any():
         # Loadings multiply m's error too. Else they would grow, to make something of mere noise.
         precision = (np.diff(panel.edges) > 0) * series.influence / series.step_variances
         of_error = series.shared.n_effective * precision / (precision @ series.loadings**2)
@@ -303,6 +307,8 @@ def step(series: Series, turn: int, learns: bool, warms_up: bool = False) -> Ste
     # Give back to the tasks' variances the degrees of freedom that m has taken.
     slopes = Slopes(found.slopes.gradient.copy(), found.slopes.information)
     slopes.gradient[:, places] += precisions * variances * of_shared.lost
+    is_loading = series.pooling.is_loading  # One task's worth goes to making them average one.
+    slopes.gradient[:, is_loading] += 0.5 * found.freedom[:, is_loading] / len(series.levels)
     if rules.has_noise:
         leverage = by_row * (noise * of_shared.lost_by_time)[panel.moment]
         slopes.gradient[:, -1] += panel.by_task(leverage * (series.events.outliers == 0))

@@ -24,7 +24,8 @@ class TaskSubset:
     index: Array  # (m,) place in the model; new tasks count on from K
     task_features: Array  # (m, Z) standardised task features
     position: Array  # (m,) steps from the first fitted task, under an ordered prior
-    centres: Array | None = None  # (m, C) of new tasks whose rows are known but not used
+    # (m, C) of new tasks. If they are given, the row that is asked about says nothing of its task.
+    centres: Array | None = None
 
     def take(self, chosen: Array) -> "TaskSubset":
         """Keep or reorder tasks."""

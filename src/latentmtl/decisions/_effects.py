@@ -8,6 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from scipy.special import logsumexp
 
 from latentmtl._data.columns import ColumnLayout
 from latentmtl._data.tables import as_frame, as_table, length, take_rows
@@ -15,6 +16,7 @@ from latentmtl._distributed import refuse_dask
 from latentmtl._estimators.base import check_model
 from latentmtl._estimators.settings import generator
 from latentmtl._formula import Formula
+from latentmtl._model.model import VariationalModel
 from latentmtl._report.frames import frame_like_input
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
@@ -95,6 +97,8 @@ def effect_table(
         queries = [_in_new_tasks(model, take_rows(both, half), task) for half in halves]
     else:
         queries = [model._query(both, take_rows(task, twice) if np.ndim(task) else task)]
+        if posterior.infers_tasks_from_rows(queries[0].subset):
+            queries = [_with_tasks_held(posterior, queries[0], model._query(X, task))]
     groups = Groups.of(model, X, by, task, (n_rows, *queries[0].shape[1:]))
     share = 1 / np.bincount(groups.codes.ravel())[groups.codes]
 
@@ -144,6 +148,26 @@ def _at_both(X: Any, place: int, values: Any) -> Any:
         return sparse.hstack([table[:, :place], filled, table[:, place + 1 :]], format="csr")
     table = np.vstack([table, table])
     return np.hstack([table[:, :place], filled, table[:, place + 1 :]])
+
+
+def _with_tasks_held(posterior: VariationalModel, changed: Query, actual: Query) -> Query:
+    """Let the rows as they are show what the unseen tasks are like, and the change show nothing.
+
+    A dear product may sell well, and yet a higher price does not raise its sales. So the change
+    has the slopes within tasks, and an offset keeps each actual row's prediction.
+    """
+    subset = posterior.with_centres(actual.subset, actual.as_rows())
+    if actual.task is None or posterior.population.predictors.copies > 1:
+        return replace(changed, subset=subset)
+
+    def level(query: Query) -> Array:
+        found = posterior.predictor(query, for_mean=True)
+        if posterior.likelihood.log_link:
+            return logsumexp(found.mean + 0.5 * found.variance, axis=0, b=found.weights)
+        return found.average(found.mean)
+
+    gap = level(actual) - level(replace(actual, subset=subset))
+    return replace(changed, subset=subset, offset=changed.shifted(np.tile(gap, 2)))
 
 
 def _in_new_tasks(model: Any, X: Any, task: Any) -> Query:
