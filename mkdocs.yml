@@ -69,6 +69,7 @@ nav:
       - benchmarks/survey.md
       - benchmarks/real-data.md
       - benchmarks/messy.md
+      - benchmarks/unseen-tasks.md
       - benchmarks/boosting.md
       - benchmarks/groups.md
       - benchmarks/forecasting.md
