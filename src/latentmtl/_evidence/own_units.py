@@ -16,7 +16,9 @@ from scipy.special import ndtr
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.moments import predictor_moments
 from latentmtl._evidence.weight_space import WeightEvidence
-from latentmtl._numerics.linalg import apply, mirror, outer
+from latentmtl._numerics.linalg import apply, dot, outer
+from latentmtl._numerics.memory import empty
+from latentmtl._numerics.threads import blocks, run_blocks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._typing import Array, Matrix
 
@@ -63,17 +65,28 @@ class OwnUnits:
     def evidence(self, evidence: WeightEvidence) -> WeightEvidence:
         """Re-express evidence for weights and coefficients in own units."""
 
-        def converted(rows: Array, task: Array | slice) -> Array:
+        def converted(rows: Array, task: Array) -> Array:
             """Change the first axis of each matrix from ``[theta, 1]`` to ``[own, 1]``."""
             last = rows[:, -1] + apply(rows[:, :-1].swapaxes(1, 2), self.shift[task])
             return np.concatenate([rows[:, :-1] * self.stretch[task, :, None], last[:, None]], 1)
 
-        matrix = converted(converted(evidence.matrix, slice(None)).swapaxes(1, 2), slice(None))
+        matrix = empty(*evidence.matrix.shape)
+        ones = np.ones((len(matrix), 1))
+        stretch, origin = np.hstack([self.stretch, ones]), np.hstack([self.shift, ones])
+
+        def work(at: slice) -> None:
+            """Do so on both axes. Only the last row and column see the shift."""
+            own, last = matrix[at], apply(evidence.matrix[at], origin[at])
+            np.multiply(evidence.matrix[at], outer(stretch[at], stretch[at]), out=own)
+            own[:, -1] = own[:, :, -1] = last * stretch[at]
+            own[:, -1, -1] = dot(last, origin[at])
+
+        run_blocks(work, blocks(len(matrix), matrix.shape[1] ** 2))
         sums = {
             (a, b): own if a else converted(own, evidence.layout.cells[a, b].task)
             for (a, b), own in self.with_scaled_effects(evidence).sums.items()
         }
-        return replace(evidence, matrix=mirror(np.ascontiguousarray(matrix)), sums=sums)
+        return replace(evidence, matrix=matrix, sums=sums)
 
     @cached_property
     def _log_variance(self) -> Array:

@@ -308,7 +308,7 @@ class _Rows:
         marginal = WeightMarginal(
             evidence, np.ones(order), np.ones(len(prior.factor), bool), prior.factor
         )
-        return marginal.matrix / spread[:, None, None]
+        return np.divide(marginal.matrix, spread[:, None, None], out=marginal.matrix)
 
     def _centre(self, prior: ScalePrior, relative: Array) -> Array:
         """Find the centre by generalised least squares."""

@@ -209,7 +209,8 @@ class StructureSearch:
             fit = self._with_chosen_slopes(fit, profile)
             if (found := tempered_if_it_pays(fit, self._trial.part, self._fit)) is not fit:
                 fit = self._with_chosen_slopes(found, profile)
-        if may_have_scales(setup) and fit is not judged:  # Fewer weights leave more residuals.
+        # Fewer weights leave more residuals.
+        if may_have_scales(setup) and fit.run is not judged.run:
             fit = with_scales_if_needed(fit, self._fit)
         return fit if fit is judged else self._with_correlated_trials(fit)
 
