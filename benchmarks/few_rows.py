@@ -23,7 +23,7 @@ DESIGNS = {
 }
 
 
-def one_table(design: tuple, by_formula: bool, rng: np.random.Generator) -> list[float]:
+def one_table(design: tuple, way: str, rng: np.random.Generator) -> list[float]:
     """Return the share of the variance that is found, how often intervals cover, and the time."""
     likelihood, n_tasks, n_rows, size, level, spread = design
     mean, task = np.r_[level, spread * np.linspace(1, -0.5, size - 1)], np.arange(n_tasks)
@@ -33,9 +33,13 @@ def one_table(design: tuple, by_formula: bool, rng: np.random.Generator) -> list
     is_label = likelihood == "logistic"
     y = rng.binomial(1, expit(predictor)) if is_label else rng.poisson(np.exp(predictor))
     terms, started = " + ".join(X.columns), time.process_time()
-    if by_formula:
+    if way == "formula":
         model = LatentMTL.from_formula(f"y ~ {terms} + ({terms} | task)", likelihood=likelihood)
         model.fit(X.assign(y=y, task=task))
+    elif way == "stream":
+        model = LatentMTL(likelihood=likelihood, random_state=0)
+        for batch in np.array_split(rng.permutation(len(y)), 4):
+            model.partial_fit(X.iloc[batch], y[batch], task=task[batch])
     else:
         model = LatentMTL(likelihood=likelihood, random_state=0).fit(X, y, task=task)
     seconds, spreads = time.process_time() - started, model.variance_table(0.9)
@@ -47,7 +51,7 @@ def one_table(design: tuple, by_formula: bool, rng: np.random.Generator) -> list
         (spreads["std"] ** 2).sum() / (size * spread**2),
         covered(model.population_table(0.9)[:size], mean) / size,
         covered(spreads, spread) / size,
-        covered(model.coef_table(0.9), weights.ravel()) / weights.size,
+        covered(model.coef_table(0.9), weights[model.tasks_].ravel()) / weights.size,
         seconds / 100,
     ]
 
@@ -59,11 +63,11 @@ if __name__ == "__main__":
     print(f"{'':22} variance found; coverage of means, spreads and tasks' weights; seconds")
     with threadpool_limits(1):
         for name, design in DESIGNS.items():
-            for by_formula in (False, True):
+            for way in ("default", "formula", "stream"):
                 rng = np.random.default_rng(0)
-                found = [one_table(design, by_formula, rng) for _ in range(arguments.repeats)]
+                found = [one_table(design, way, rng) for _ in range(arguments.repeats)]
                 *means, seconds = 100 * np.mean(found, 0)
                 errors = 100 * np.std(found, 0, ddof=1) / np.sqrt(len(found))
                 cells = (f"{m:.0f}% ± {e:.0f}" for m, e in zip(means, errors[:-1], strict=True))
-                label = f"{name}, {'formula' if by_formula else 'default'}"
+                label = f"{name}, {way}"
                 print(f"{label:22}", " | ".join(cells), f"| {seconds:.2f}", flush=True)

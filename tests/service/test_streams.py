@@ -133,3 +133,14 @@ def test_a_model_of_the_first_format_takes_a_stream():
     rng, task = np.random.default_rng(0), model.tasks_[0]
     X, y = rng.normal(size=(300, model.n_features_in_)), rng.normal(5.0, 0.1, 300)
     assert_allclose(model.partial_fit(X, y, task=task).predict(X, task=task), 5.0, atol=0.5)
+
+
+def test_a_stream_of_few_labels_has_the_standard_errors_of_the_exact_likelihood():
+    rng, task = np.random.default_rng(1), np.repeat(np.arange(600), 6)
+    X, weights = rng.normal(size=(len(task), 1)), rng.normal([-1, 1.5], [1.5, 1], (600, 2))[task]
+    y = rng.logistic(weights[:, 0] + weights[:, 1] * X[:, 0]) > 0
+    whole, stream = (LatentMTL(0, likelihood="logistic") for _ in range(2))
+    for batch in np.array_split(np.arange(len(y)), 2):
+        stream.partial_fit(X[batch], y[batch], task=task[batch])
+    found, wanted = (m.summary().weights["std_error"] for m in (stream, whole.fit(X, y, task=task)))
+    assert_allclose(found, wanted, rtol=0.08)

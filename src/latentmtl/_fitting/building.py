@@ -10,6 +10,7 @@ from latentmtl._em.problem import EStep, Problem
 from latentmtl._em.row_sums import mean_diagnostics
 from latentmtl._errors.linear_parts import with_part_errors
 from latentmtl._errors.new_tasks import dormant_periods, new_task_correction
+from latentmtl._errors.outer_scores import error_from_spread
 from latentmtl._errors.refinement import is_worth_refining, refined
 from latentmtl._model.adding import kept_of
 from latentmtl._model.effects import FittedEffects
@@ -21,6 +22,7 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.totals import with_total_kept
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
+from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._evidence_rule import evidence_rule
 
 
@@ -29,6 +31,7 @@ def build_model(
     setup: Setup,
     found_dispersion: float = 1.0,
     source: Source | None = None,
+    is_stream: bool = False,
 ) -> VariationalModel:
     """Freeze a finished run. With its rows, it is corrected by the exact likelihood."""
     specification, plan, table = setup.specification, setup.plan, setup.table
@@ -49,8 +52,14 @@ def build_model(
     )
     bound = last.marginals.loadings_bound(state.loadings, last.regressors)
     uncertainty = problem.loadings_prior.uncertainty(state.loadings, state.roots, bound)
+    lacks_quadrature = is_stream or (source is not None and not problem.is_normal(state))
     if details.joint_covariance is not None and not has_components:  # Quadrature knows better.
         uncertainty = details.known_covariance(free.shape)
+    elif uncertainty is not None and lacks_quadrature and _has_scores(likelihood, setup, problem):
+        is_known = np.zeros(state.loadings.shape, bool)
+        is_known[:, : free.shape[1]] = free
+        flat, places = uncertainty.reshape(is_known.size, -1), np.flatnonzero(is_known)
+        flat[np.ix_(places, places)] += error_from_spread(run.problem, last, free)
     population = Population(
         prior=problem.prior,
         likelihood=likelihood,
@@ -93,6 +102,12 @@ def build_model(
             correction = new_task_correction(population, source, table, problem, last)
             population = replace(population, new_task_correction=correction)
     return VariationalModel(population, TaskStore.of(states), record, effects)
+
+
+def _has_scores(likelihood: Likelihood, setup: Setup, problem: Problem) -> bool:
+    """Say whether the tasks are independent, and their scores can tell more than their evidence."""
+    are_tied = problem.prior.ordered or problem.layout.has_effects
+    return not (likelihood._has_exact_evidence or setup.plan.in_row_space or are_tied)
 
 
 def _as_reported(details: FitDetails, effects: FittedEffects | None, setup: Setup) -> FitDetails:

@@ -62,7 +62,7 @@ def refreshed(
     run = found.run
     if not is_exact and len(run.best.latent.weights) > 1:
         run = _by_branch(found, source, model.states.responsibilities, report)
-    new = build_model(run, found.setup)
+    new = build_model(run, found.setup, is_stream=True)
     n_rows = float(source.counts.sum())
     as_before = ("dispersion", "new_task_correction", "rate_ceiling")
     new = replace(
