@@ -73,7 +73,7 @@ def quadrature_evidence(design, y, means, covariance, likelihood, n_nodes=24):
     log_weights = np.log(np.outer(weights, weights).ravel() / (2 * np.pi))
     eta = (means @ design.T)[:, None] + grid @ np.linalg.cholesky(covariance).T @ design.T
     if likelihood == "logistic":
-        logs = eta @ y - np.logaddexp(0, eta).sum(-1)
+        logs = eta @ y - (np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))).sum(-1)
     else:
         logs = eta @ y - np.exp(np.minimum(eta, 300)).sum(-1) - gammaln(y + 1).sum()
     return logsumexp(logs + log_weights, axis=1)

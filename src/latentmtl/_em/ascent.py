@@ -23,13 +23,13 @@ class Ascent:
     def __init__(
         self,
         problem: Problem,
-        start: State,
+        start: State | EStep,
         report: Callable[[float], None],
         starts_near: bool = False,
     ) -> None:
         self.problem, self._report, self._starts_near = problem, report, starts_near
         with np.errstate(all="ignore"):
-            self._accept(problem.e_step(start))
+            self._accept(start if isinstance(start, EStep) else problem.e_step(start))
         self._shapes = [part.shape for part in self.state]
         self._edges = np.cumsum([0] + [part.size for part in self.state])
         if not np.isfinite(self.objective):

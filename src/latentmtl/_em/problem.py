@@ -198,6 +198,15 @@ class Problem:
             bound += marginals.loadings_error.log_volume + self.restriction.log_unit
         return EStep(state, evidence, marginals, latent, refit, bound, bound - self.penalty(state))
 
+    def revalued(self, last: EStep) -> EStep | State:
+        """Return a start from the E-step of a problem that differed only in its penalties.
+
+        Those are no part of an E-step, unless effects make it move the loadings.
+        """
+        if self.layout.has_effects:
+            return last.state
+        return replace(last, objective=last.bound - self.penalty(last.state))
+
     def m_step(self, last: EStep) -> State:
         """Update the loadings, then Psi and the likelihood, then the prior and the effects."""
         state, marginals, regressors = last.state, last.marginals, last.regressors

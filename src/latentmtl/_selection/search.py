@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from latentmtl._em.ascent import Ascent
-from latentmtl._em.problem import Problem
+from latentmtl._em.problem import EStep, Problem
 from latentmtl._evidence import covariance as forms
 from latentmtl._numerics.multivariate import varimax
 from latentmtl._selection.boundary import off_boundary
@@ -83,7 +83,7 @@ class Search:
     n_observations: float
     rng: np.random.Generator
     report: Callable[[float], None]
-    start: State | None = None  # with no components
+    start: State | EStep | None = None  # with no components
 
     def run(self) -> Ascent:
         """Return the finished run."""
@@ -143,7 +143,7 @@ class Search:
     def rough_tolerance(self) -> float:
         return max(self.specification.tol, 0.05 + 5e-4 * len(self.problem.tasks))
 
-    def _roughly(self, problem: Problem, start: State) -> Ascent:
+    def _roughly(self, problem: Problem, start: State | EStep) -> Ascent:
         run = Ascent(problem, start, self.report)
         return run.advance(self.rough_tolerance, self.specification.max_iter)
 

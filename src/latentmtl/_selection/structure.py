@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from latentmtl._em.problem import EStep
 from latentmtl._evidence import covariance as forms
 from latentmtl._rows.profile import ColumnProfile, normalised
 from latentmtl._rows.scaling import Scaling, reciprocal
@@ -23,7 +24,7 @@ from latentmtl._selection.lagged_targets import leak_through_centres
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
-from latentmtl._selection.search import Search, first_state, price
+from latentmtl._selection.search import Search, first_state, price, with_mean_only
 from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.trial_rows import TrialRows
@@ -151,11 +152,11 @@ class StructureSearch:
     def _between_tasks(self, profile: ColumnProfile) -> Array:
         return columns_between_tasks(profile, self.source.counts, self.specification.features)
 
-    def _search(self, setup: Setup, start: State | None = None) -> Search:
+    def _search(self, setup: Setup, start: State | EStep | None = None) -> Search:
         count = float(setup.table.counts.sum())
         return Search(setup.problem, setup.specification, count, self.rng, self.report, start)
 
-    def _fit(self, setup: Setup, start: State | None = None) -> RoughFit:
+    def _fit(self, setup: Setup, start: State | EStep | None = None) -> RoughFit:
         return RoughFit(setup, self._search(setup, start).without_components)
 
     def _with_correlated_trials(self, fit: RoughFit) -> RoughFit:
@@ -226,7 +227,7 @@ class StructureSearch:
                 forms.variances(fit.run.state.roots[0], setup.varying),
             )
             setup = replace(fit.setup, mean_precision=precision, rough_variances=variances)
-            fit = self._fit(setup, fit.run.state)
+            fit = self._fit(setup, with_mean_only(setup.problem).revalued(fit.run.best))
             if abs(fit.run.bound - before) < 1:
                 break
         return fit
