@@ -79,9 +79,10 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
     """Learn the scales that were asked for, that the residuals show, or that the fit has."""
     specification: Any = fit.setup.specification
     is_shown = fit.setup.scales is not None or (not _is_wide(fit.setup) and has_unequal_noise(fit))
-    if not is_shown and specification.likelihood.noise == "auto":
+    is_on_trial = not is_shown and _are_short_amounts(fit.setup)
+    if not (is_shown or is_on_trial) and specification.likelihood.noise == "auto":
         return fit
-    may_have_power = is_shown and bool(specification.regularization)
+    may_have_power = (is_shown or is_on_trial) and bool(specification.regularization)
     if fit.setup.scales is None:
         rows = _Rows.of(fit, False)
         prior, curves, value = rows.without_power()
@@ -100,6 +101,8 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
             scaled = rows.refitted(prior, curves, refit) if prior.law.power else fit
             fit = scaled if scaled.run.bound > fit.run.bound else fit
         fit = fit if _is_settled(plain, fit) else _settled(fit, refit)
+        if is_optional and is_on_trial and fit.run.bound < plain.run.bound - np.log(_SIGNIFICANCE):
+            return plain
     else:
         fit = _settled(fit, refit)
     # Under a low power, the rows of a task that is large and noisy pass for noise alone.
@@ -107,6 +110,16 @@ def with_scales_if_needed(fit: RoughFit, refit: Refit) -> RoughFit:
     if may_have_power and power < 1 and abs(missed_share(fit.setup, fit.run.best)) > 3 * TOLERANCE:
         return _settled(_next_round(fit, refit, least_power=1.0), refit)
     return fit
+
+
+def _are_short_amounts(setup: Setup) -> bool:
+    """Say whether y is skewed, and most tasks have too few rows for Bartlett's test.
+
+    Their slopes would take up noise that grows with size, so the evidence decides in its place.
+    """
+    is_short = 1 < np.median(setup.table.counts) <= setup.varying.sum() + 1
+    is_skewed = setup.targets.is_skewed_at(setup.table.scaling.y_scale)
+    return bool(is_short and is_skewed) and not _is_wide(setup)
 
 
 def _settled(fit: RoughFit, refit: Refit) -> RoughFit:
