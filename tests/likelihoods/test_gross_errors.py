@@ -169,6 +169,11 @@ def test_far_rows_that_are_real_stay():
     assert not note(fit(X.assign(day=far_day), Y + 10 * (far_day - DAY) * (TASK == 2)))
 
 
+def test_the_only_sale_of_a_task_stays():
+    y = changed(Y * 2.0 ** (TASK % 5) * (TASK != 3), 39, 500)
+    assert not note(fit(X, y))
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"likelihood": GaussianLikelihood("shared")}, {"regularization": 0, "n_components": 0}],

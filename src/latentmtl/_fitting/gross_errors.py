@@ -43,6 +43,7 @@ _IF_SKEWED = 0.1
 taken to be, and one real row can hold much of their total."""
 LEAST_LIMIT = 20.0
 """The deviations from which a later row is an error, where the fit has met only light tails."""
+_ROUNDING = 1e-10
 _USUAL_STRENGTH = 20.0
 """How many rows the typical noise is worth beside a task's own, if the fit has no scales."""
 
@@ -338,4 +339,7 @@ class _Screening:
         bound = np.where(
             freedom[1] > 0.5, np.minimum(np.maximum(variance[1], pooled[1]), fitted), fitted
         )
-        return np.where(freedom[0] > 0.5, pooled[0], bound)
+        # Other targets that are all alike, such as zeros, say nothing of how far this one may go.
+        total = evidence.matrix[rows.task, -1, -1] - row[:, -1] ** 2 * rows.weight * rows.precision
+        is_constant = (np.abs(squares[1]) < _ROUNDING * total) & (freedom[1] > 0.5)
+        return np.where(is_constant, fitted, np.where(freedom[0] > 0.5, pooled[0], bound))

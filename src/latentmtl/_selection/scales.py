@@ -272,7 +272,13 @@ class _Rows:
             return False
         setup = self.fit.setup
         noise = setup.table.scaling.y_scale * np.exp(0.5 * state.likelihood[0])
-        return setup.targets.is_skewed_at(noise) or self._follows_level(prior, curves)
+        if setup.targets.is_skewed_at(noise):
+            return True
+        # In short tasks the level is much of what shows the scale, so the two always correlate.
+        # That counts against them only if the noise comes near to filling the room.
+        if _are_short_amounts(setup) and not setup.targets.is_skewed_at(1.5 * noise):
+            return False
+        return self._follows_level(prior, curves)
 
     def refitted(self, prior: ScalePrior, curves: ScaleCurves, refit: Refit) -> RoughFit:
         """Fit again under the scales that this law gives."""
