@@ -85,6 +85,14 @@ def test_far_values_that_a_flag_accounts_for_stay():
     assert_allclose(model.predict(flagged)[rows], Y[rows], atol=100)
 
 
+def test_a_row_is_no_error_for_lying_where_a_line_levels_off():
+    rng, rows = np.random.default_rng(0), [25, 131]
+    flag = changed(0 * DAY, rows, 1)
+    x = flag + 0.01 * rng.normal(size=300)
+    model = fit(X.assign(flag=flag, x=x), Y + 30_000 * np.clip(x, -0.04, 0.04))
+    assert not note(model)
+
+
 def test_a_slip_is_no_part_of_the_training_range():
     model = fit(X.assign(day=changed(DAY, 25, 999)), Y)
     with pytest.warns(DataWarning, match="'day' reaches 999, but in training it ran from 0 to 9"):

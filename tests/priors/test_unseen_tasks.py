@@ -171,3 +171,13 @@ def test_a_change_in_an_unseen_task_has_the_slope_within_tasks(likelihood, drift
     assert effect["lower"][0] < wanted < effect["upper"][0] < 0
     slopes = fitted.sample_coef(500, tasks=[99], random_state=0)[:, 0, 1]
     assert slopes.mean() == pytest.approx(-1, abs=0.1)
+
+
+def test_a_rare_amount_whose_effect_levels_off():
+    rng = np.random.default_rng(2)
+    amount = rng.exponential(size=len(TASK)) * (rng.random(len(TASK)) < 0.03)
+    twins = amount + 0.02 * rng.normal(size=(3, len(TASK))).cumsum(0)
+    X = pd.DataFrame(twins.T).add_prefix("x").assign(task=TASK)
+    y = 0.4 * np.arcsinh(50 * twins[1]) + rng.normal(0, 0.3, 260)[TASK] + rng.normal(0, 0.5, len(X))
+    ours = model().fit(X[TRAIN], y[TRAIN]).predict(X[NEW])
+    assert mean_squared_error(y[NEW], ours) < 1.1 * pooled_loss(X, y)

@@ -70,7 +70,7 @@ def fit_variational(
     history = None
     if not plan.in_row_space:
         history = History.of(source.profile, model.population, float(source.counts.sum()))
-        history = replace(history, targets=found.setup.targets)
+        history = replace(history, targets=found.setup.targets.rounded())
     model = with_column_range(replace(model, record=record, history=history), source)
     model = with_unseen_tasks(model, source.profile, specification).as_saved()
     return model.with_intercept_absorbed() if specification.has_mean_intercept else model

@@ -202,7 +202,8 @@ class _Screening:
         marked &= (
             np.bincount(rows.task, rows.weight == 0)[rows.task] == 1
         )  # Several may be a trend.
-        marked = rows.in_minority(marked | self._with_far_residuals(self._chance), self.counts)
+        marked |= self._with_far_residuals(self._chance) & ~self._is_extrapolated
+        marked = rows.in_minority(marked, self.counts)
         result, columns = self._if_few(marked & self._is_no_giant()), np.full(len(marked), -1)
         if has_second_mode:
             result = result | self._in_other_units()
@@ -226,6 +227,14 @@ class _Screening:
         y, residual = rows.y[at], rows.residual[at]
         deviation = np.abs(residual) / self._studentised[at]
         return rows.marked(at[restored_by_units(y, y - residual, deviation, limit)])
+
+    @property
+    def _is_extrapolated(self) -> Array:
+        """Mark the rows beyond the fitted ones in a long tail, where the line may be at fault."""
+        profile: Any = self.source.profile
+        least, greatest = profile.extremes[:, self._columns]
+        values = self.rows.X[:, self._columns]
+        return np.asarray(((values < least) | (values > greatest)).any(1))
 
     @property
     def _is_of_unseen_kind(self) -> Array:

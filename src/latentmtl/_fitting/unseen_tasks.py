@@ -41,7 +41,8 @@ def with_unseen_tasks(
     has_no_usual_level = population.prior.ordered or not specification.has_mean_intercept
     if profile is None or is_as_asked or has_no_usual_level or np.count_nonzero(counts) < 3:
         return model
-    if not differs_between_tasks(profile, counts).any():
+    # In a long tail, the few tasks that have met large values are those with other slopes.
+    if not (differs_between_tasks(profile, counts) | profile.has_long_tail).any():
         return model
 
     tasks, middle_time, time_unit = _sample(model, profile), 0.0, 1.0

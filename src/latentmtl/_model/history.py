@@ -49,7 +49,7 @@ class History:
             square = x * x
             sums += share[block] @ np.array([x, square, square * x, square * square])
         n_summed, targets = self.n_summed + float(share.sum()), self.targets + TargetRange.of(rows)
-        return replace(self, n_summed=n_summed, sums=sums, targets=targets)
+        return replace(self, n_summed=n_summed, sums=sums, targets=targets.rounded())
 
     def mean_squares(self) -> Array:
         """Return each column's mean square about zero."""

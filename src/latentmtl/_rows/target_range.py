@@ -1,6 +1,6 @@
 """Where the mean of the targets lies between their extremes, which shows any skew."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,14 @@ class TargetRange:
             return self if self.count else other
         extremes = min(self.least, other.least), max(self.greatest, other.greatest)
         return TargetRange(self.count + other.count, self.total + other.total, *extremes)
+
+    def rounded(self) -> "TargetRange":
+        """Move the extremes out by under 1% of their distance, so that no row's y is kept."""
+        mean, extremes = self.total / (self.count or 1.0), np.array([self.least, self.greatest])
+        distance = np.abs(extremes - mean)
+        step = [-1, 1] * 10 ** np.floor(np.log10(np.where(distance > 0, distance, 1.0)) - 2)
+        least, greatest = (np.ceil(extremes / step) * step).tolist()
+        return replace(self, least=least, greatest=greatest)
 
     @property
     def room(self) -> float:
