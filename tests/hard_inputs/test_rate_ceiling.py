@@ -8,7 +8,7 @@ from scipy import stats
 
 from latentmtl import LatentMTL
 from latentmtl._model.rate_ceiling import _censored
-from latentmtl.effects import Group
+from latentmtl.effects import Drift, Group
 from latentmtl.likelihoods import CensoredLikelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* reaches")
@@ -131,3 +131,17 @@ def test_columns_of_targets_level_off_as_the_long_form_does():
     expected = np.column_stack([long.predict(high, task=k) for k in range(3)])
     assert_allclose(fit(X, Y, None).predict(high), expected, rtol=0.01)
     assert expected.max() < 1.1 * Y.max()
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+@pytest.mark.parametrize(
+    "effect", [Drift("time"), Drift("time", slopes="x"), Group("time", slopes="x")]
+)
+def test_effects_and_their_slopes_stay_under_the_ceiling(effect):
+    rng, (task, time) = np.random.default_rng(0), np.indices((20, 20)).reshape(2, -1)
+    x = rng.lognormal(0, 1, len(task))
+    y = rng.poisson(np.exp(rng.normal(1.5, 0.6, 20)[task] + 0.3 * np.log(x)))
+    model = LatentMTL(likelihood="poisson", task_column="task", effects=[effect], random_state=0)
+    model.fit(pd.DataFrame({"task": task, "time": time, "x": x}), y)
+    far = pd.DataFrame({"task": 0, "time": 19, "x": x.max() * np.array([1, 5, 20])})
+    assert model.predict(far).max() < 1.2 * y.max()

@@ -179,6 +179,21 @@ def test_a_column_that_barely_moves_is_centred_though_it_explains_the_levels():
     assert fit(X, y, task).mean_coef_[0] == pytest.approx(-1, abs=0.4)
 
 
+def test_a_confounded_column_is_not_taken_for_a_lag():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(200), 5)
+    usual, left = rng.normal(size=(2, 200))[:, task]
+    X = (usual + 0.5 * rng.normal(size=1000))[:, None]
+    y = 2 * usual + 0.3 * left - 0.5 * X[:, 0] + rng.normal(size=1000)
+    assert fit(X, y, task).mean_coef_[0] == pytest.approx(-0.5, abs=0.15)
+
+
+def test_a_raw_lag_of_a_transformed_target_is_not_centred():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(200), 5)
+    sales = np.exp(rng.normal(size=(200, 1)) + 0.3 * rng.normal(size=(200, 6)).cumsum(1))
+    model = fit(sales[:, :-1].reshape(-1, 1), sales[:, 1:].ravel(), task, target_transform="log")
+    assert "own mean" not in " ".join(str(model.summary()).split())
+
+
 @pytest.mark.parametrize("slopes_vary", [False, True])
 def test_maximum_likelihood_finds_the_optimum_within_tasks(slopes_vary):
     rng, task = np.random.default_rng(5), np.repeat(np.arange(30), 20)

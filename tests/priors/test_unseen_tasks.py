@@ -30,10 +30,11 @@ def sized(seed=0, growth=0.0):
 
 
 def noisy():
-    """Such tasks with a column that might be a lag of the target, and so is not centred."""
+    """Tasks whose slope falls with their size, so that the mean slope suits few of the rows."""
     X, level, rng = sized()
-    X["x"] += 0.5 * rng.normal(size=len(X))
-    return X, level + rng.normal(size=len(X)) * rng.lognormal(0, 0.4, 260)[TASK]
+    size = np.exp(0.7 * level)
+    X["x"] = size * rng.gamma(4, 0.25, len(X))
+    return X, X["x"].to_numpy() * (1 + 2 / size) + 0.5 * np.sqrt(size) * rng.normal(size=len(X))
 
 
 def pooled_loss(X, y):
@@ -181,3 +182,13 @@ def test_a_rare_amount_whose_effect_levels_off():
     y = 0.4 * np.arcsinh(50 * twins[1]) + rng.normal(0, 0.3, 260)[TASK] + rng.normal(0, 0.5, len(X))
     ours = model().fit(X[TRAIN], y[TRAIN]).predict(X[NEW])
     assert mean_squared_error(y[NEW], ours) < 1.1 * pooled_loss(X, y)
+
+
+def test_the_intervals_of_an_unseen_series_allow_for_a_growth_that_stops(walks):
+    X, y, fitted = walks
+    later, steps = X[NEW & (TIME == 7)].assign(time=15), np.random.default_rng(1).normal(size=200)
+    low, high = fitted.predict_interval(later).T
+    truth = y[NEW & (TIME == 7)] + 0.3 * np.sqrt(8) * steps
+    assert np.mean((low < truth) & (truth < high)) > 0.8
+    draws = fitted.sample_y(later[:2], 6000, random_state=0)
+    assert_allclose(draws.std(1), fitted.predict(later[:2], return_std=True)[1], rtol=0.06)

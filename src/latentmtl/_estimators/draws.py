@@ -49,10 +49,6 @@ def weight_draws(estimator: Any, n_samples: int, tasks: Any, random_state: Any) 
     subset, place = estimator._schema.named(
         tasks, estimator.unknown_task, estimator._deliver_warning
     )
-    # These are the population's weights, and not those that predict a task from one of its rows.
-    subset = replace(
-        subset, centres=np.zeros((len(subset.index), model.store.base.centres.shape[1]))
-    )
     if not subset.task_features.size or (subset.index < model.n_tasks).all():
         return sample(subset, n_samples, rng)[:, place]
 

@@ -22,6 +22,7 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling, reciprocal
+from latentmtl._rows.task_moments import TaskMoments
 from latentmtl._selection.units import ROBUST_SPREADS
 from latentmtl._tables.source import Result, Source
 from latentmtl._tables.views import SummedTable, tempered
@@ -107,13 +108,18 @@ class StoredSource(Source):
         )
         return self.profile
 
-    def targets_by_task(self, likelihood: Likelihood) -> Array:
-        """Read the working response off the evidence. Only exact evidence has its variance."""
-        matrix = self._evidence.matrix
+    def task_moments(self, likelihood: Likelihood, features: Array) -> TaskMoments:
+        """Read them off the evidence, whose last column is minus the working response."""
+        places, matrix = np.r_[-1, features + 1], self._evidence.matrix
         per_row = reciprocal(matrix[:, 0, 0])
-        means = -matrix[:, 0, -1] * per_row
-        variances = matrix[:, -1, -1] * per_row - means**2
-        return np.array([[means, variances if self._is_exact else self.counts * per_row]])
+        means = matrix[:, 0, places].T * per_row
+        squares = self.counts * (matrix[:, places, places].T * per_row - means**2)
+        products = self.counts * (matrix[:, -1, places[1:]].T * per_row - means[0] * means[1:])
+        if not self._is_exact:
+            squares[0] = self.counts * np.maximum(self.counts - 1, 0.0) * per_row
+        means[1:] += (self._origin * self._factor)[features, None]
+        squares = np.maximum(squares, 0.0)
+        return TaskMoments(self.counts, means, squares, products[None], self._is_exact)
 
     def robust_moments(self, features: Array) -> Array:
         """Go by the units of the last fit, which no later row has swayed."""

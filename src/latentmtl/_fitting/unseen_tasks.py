@@ -8,7 +8,7 @@ regressed on its columns. Ridge penalties are weighed by how well they predict t
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from latentmtl._fitting.departures import Departures, of_series, of_weights
 from latentmtl._model.model import VariationalModel
@@ -52,11 +52,14 @@ def with_unseen_tasks(
         panel = model.series.series.panel
         middle_time, time_unit = float(panel.time.mean()), float(panel.time.std()) or 1.0
         found = of_series(model, panel.rows.of_tasks(tasks), tasks, middle_time, time_unit)
-    shares = counts[tasks] / counts[tasks].sum()
+    # A large task has more rows to predict, but no more than one departure to learn from.
+    shares = counts[tasks] / (counts[tasks] + np.median(counts[tasks]))
+    shares /= shares.sum()
     if (regression := _cross_validated(found, shares)) is None:
         return model
-    shift, left_out = regression
+    shift, left_out, chance = regression
     kept, level_variance = _variances(found, found.left_by(left_out), shares)
+    kept, level_variance = 1 - chance * (1 - kept), chance * level_variance
     if population.likelihood.log_link:
         shift[0] += _smearing(found, shift, kept * found.prior_variance + level_variance, shares)
     trend = 0.0
@@ -79,8 +82,8 @@ def _sample(model: VariationalModel, profile: ColumnProfile) -> Array:
     return tasks[(2 * np.arange(size) + 1) * len(tasks) // (2 * size)]
 
 
-def _cross_validated(found: Departures, shares: Array) -> tuple[Array, Array] | None:
-    """Return the regression, (J, P), and for each task the one that was fitted without it.
+def _cross_validated(found: Departures, shares: Array) -> tuple[Array, Array, float] | None:
+    """Return the regression, (J, P), each task's fitted without it, and the chance that it is due.
 
     None stands for no regression at all, if that does as well.
     """
@@ -97,8 +100,11 @@ def _cross_validated(found: Departures, shares: Array) -> tuple[Array, Array] | 
     if not 0 < losses.min() < (1 - _NEGLIGIBLE) * losses[0]:
         return None
     # A task's rows have one departure, so each task counts as one normal observation of it.
-    averaged = np.tensordot(softmax(-0.5 * np.log(losses) / (shares @ shares)), shifts, 1)
-    return averaged[-1], averaged[fold]
+    weights = softmax(-0.5 * np.log(losses) / (shares @ shares))
+    averaged = np.tensordot(weights, shifts, 1)
+    # The largest penalties are as good as none, so the best one stands for all.
+    chance = expit(0.5 * np.log(losses[0] / losses.min()) / (shares @ shares))
+    return averaged[-1], averaged[fold], float(chance)
 
 
 def _variances(found: Departures, left: Array, shares: Array) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from latentmtl._model.effects import NO_PAST, FittedEffects
 from latentmtl._model.series import FittedSeries
-from latentmtl._model.unseen_tasks import UnseenTasks
+from latentmtl._model.unseen_tasks import UnseenSeries, UnseenTasks
 from latentmtl._numerics.linalg import dot, square_root
 from latentmtl._numerics.threads import blocks as row_blocks
 from latentmtl._rows.blocks import Block
@@ -75,16 +75,18 @@ class Filtered:
     @property
     def mean(self) -> Array:
         """What is added to the linear predictor besides."""
-        return self._smoothed[0][:, 0] + self.asked.shared_parts.sum(1) + self._unseen[0]
+        return self._smoothed[0][:, 0] + self.asked.shared_parts.sum(1) + self._unseen.line
 
     @cached_property
-    def _unseen(self) -> tuple[Any, Any]:
-        """What correcting series with no rows adds to each row, and keeps of its variance."""
+    def _unseen(self) -> UnseenSeries:
+        """The correction of the rows whose series have none of their own."""
         if (correction := self.unseen_tasks) is None:
-            return 0.0, 1.0
+            return UnseenSeries(0.0, 1.0, np.zeros((len(self.asked.time), 0)))
         has_no_rows = np.isinf(self.asked.last_times)
-        line = correction.trend * (self.asked.time - correction.middle_time)
-        return has_no_rows * line, np.where(has_no_rows, correction.kept, 1.0)
+        line, kept, error = correction.of_series(self.fitted.series, self.asked.time)
+        return UnseenSeries(
+            has_no_rows * line, np.where(has_no_rows, kept, 1.0), has_no_rows[:, None] * error
+        )
 
     @cached_property
     def volatility(self) -> tuple[Array, Array]:
@@ -96,7 +98,7 @@ class Filtered:
     @cached_property
     def own_variance(self) -> Array:
         """The variance of the task's own process, given the weights."""
-        return self.volatility[0] * self._unseen[1] * self._smoothed[1]
+        return self.volatility[0] * self._unseen.kept * self._smoothed[1]
 
     @cached_property
     def shared_variance(self) -> Array:
@@ -111,7 +113,8 @@ class Filtered:
         At the known times m makes up for them. A holiday that is still to come has them in full.
         """
         is_ahead = self.asked.time > self.fitted.series.shared.times[-1]
-        return is_ahead[:, None] * self.design @ square_root(self.fitted.mean_error(self.scaling))
+        root = square_root(self.fitted.mean_error(self.scaling))
+        return np.hstack([is_ahead[:, None] * self.design @ root, self._unseen.error])
 
     @property
     def noise(self) -> Array:
@@ -156,7 +159,7 @@ class Filtered:
     def parts(self, weights: Array) -> list[Array]:
         """Return what each block with dynamics adds, given the tasks' weights in y's units."""
         result = self.asked.own_parts(*self._residual(weights)) + self.asked.shared_parts
-        result[:, 0] += self._unseen[0]
+        result[:, 0] += self._unseen.line
         return list(result.T)
 
     def comovement(self, weights: Array) -> Comovement | None:
@@ -182,11 +185,11 @@ class Filtered:
         task, (own, shared) = self.rows.observations()[1], self.volatility
         scales = rng.choice(SCALES, (len(self.query.subset.index), count), p=SCALE_SHARES)[task]
         scales = np.where(self.has_tails[:, None], scales, 1.0)
-        errors = np.sqrt(own * self._unseen[1])[:, None] * self.asked.own_errors(normal, rng)
+        errors = np.sqrt(own * self._unseen.kept)[:, None] * self.asked.own_errors(normal, rng)
         errors += (np.sqrt(shared) * self.asked.loadings)[:, None] * self.asked.shared_errors(
             count, rng
         )
-        errors += self._mean_shifts @ rng.standard_normal((self.scaling.n_weights, count))
+        errors += self._mean_shifts @ rng.standard_normal((self._mean_shifts.shape[1], count))
         return np.sqrt(scales) * errors, scales * self.scaling.y_scale**2 * self.noise[:, None]
 
 

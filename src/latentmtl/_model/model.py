@@ -242,9 +242,11 @@ class VariationalModel(FittedModel):
         """Draw tasks' weights jointly, in the user's units: (n_samples, n_tasks, 1 + F).
 
         Only the ``chosen`` weights are kept. After them come the standardised errors of the
-        effects' ``coefficients``, which are given by place.
+        effects' ``coefficients``, which are given by place. A task with no rows has the
+        population's weights, and not those that predict it from one of its rows.
         """
-        sampler = WeightSampler(self.posteriors(subset), self.effects)
+        usual = np.zeros((len(subset.index), self.store.base.centres.shape[1]))
+        sampler = WeightSampler(self.posteriors(replace(subset, centres=usual)), self.effects)
         width, scaling = self.store.base.coef[0, chosen].size, self.population.scaling
         n_more = 0 if coefficients is None else len(coefficients)
         result = np.empty((n_samples, len(subset.index), width + n_more))

@@ -6,8 +6,8 @@ rate that nothing in the data supports. So a row's linear predictor is split in 
 every column at its mean, and the *lift* that the columns add. The lift is normal, and is censored
 where the rate reaches the highest that was seen.
 
-Growth that the data show is left alone. Offsets, effects and the task's own level are no part of
-the lift, and the ceiling rises to make room for as much of the lift as is clearly established.
+Growth that the data show is left alone. Offsets and the levels of tasks and effects are no part
+of the lift, and the ceiling rises to make room for as much of the lift as is clearly established.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr
 
 from latentmtl._numerics.linalg import dense
+from latentmtl._rows.blocks import Block
 from latentmtl._rows.profile import TWINS, ColumnProfile
 from latentmtl._rows.rows import Rows
 from latentmtl._tables.query import Query, linear_predictor
@@ -89,7 +90,10 @@ class RateCeiling:
         if query.task is not None:
             some = replace(some, task=query.task[rows], subset=query.subset)
         X = dense(some.X)
-        base, base_variance = moments(replace(some, X=np.tile(self.centre, (len(X), 1))))
+        usual = tuple(map(_at_usual_slopes, some.blocks))
+        base, base_variance = moments(
+            replace(some, X=np.tile(self.centre, (len(X), 1)), blocks=usual)
+        )
         line, line_variance = mean[:, rows], variance[:, rows]
         if ((trusted := self._trusted(X)) != X).any():
             line, line_variance = moments(replace(some, X=trusted))
@@ -106,6 +110,12 @@ class RateCeiling:
         mean, variance = mean.copy(), variance.copy()
         mean[:, rows], variance[:, rows] = level + lift, np.maximum(of_level + of_lift, 0.0)
         return mean, variance
+
+
+def _at_usual_slopes(block: Block) -> Block:
+    if block.usual_design is None:
+        return block
+    return replace(block, design=np.tile(block.usual_design, (len(block.design), 1)))
 
 
 def _censored(mean: Array, variance: Array, limit: Array) -> Moments:

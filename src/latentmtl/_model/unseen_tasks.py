@@ -8,14 +8,25 @@ whose mean under the prior is m, become ``m + shift + sqrt(kept) (w - m)``, and 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.moments import predictor_moments
+from latentmtl._rows.process import ONE
 from latentmtl._rows.scaling import Scaling
+from latentmtl._series.learning import Series
 from latentmtl._typing import Array, Matrix
+
+
+class UnseenSeries(NamedTuple):
+    """The correction of series with no rows, at some times."""
+
+    line: Array | float  # what is added to each row
+    kept: Array | float  # the share of its own process' variance that stays
+    error: Array  # (n, 1) how each row moves with the line's one standard normal error
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,23 @@ class UnseenTasks:
     level_variance: float
     trend: float = 0.0  # what each step adds to a series, from the next
     middle_time: float = 0.0
+
+    def of_series(self, series: Series, time: Array) -> UnseenSeries:
+        """Return what it does to a series beside its weights.
+
+        The line cancels the growth that all tasks' columns share. Beyond the fitted times that may
+        go on or stop, so half of it goes on, give or take the other half. Nor can
+        columns foretell the steps that a level takes there.
+        """
+        beyond = time - np.clip(time, series.shared.times[0], series.shared.last_fitted)
+        line = self.trend * (time - self.middle_time - 0.5 * beyond)
+        process = series.rules.space.whole
+        is_level = process.input == ONE
+        variances = (process.mixing @ np.exp(series.pooling.mean[: len(process.names)]))[is_level]
+        remembered = np.exp(-np.outer(np.abs(beyond), process.rates[is_level])) @ variances
+        correlation = remembered / variances.sum() if variances.any() else 1.0
+        kept = 1 - (1 - self.kept) * correlation**2
+        return UnseenSeries(line, kept, 0.5 * self.trend * beyond[:, None])
 
     def change(self, departures: Array) -> Array:
         """Return what is added to weights that lie so far from m, on the last axis."""

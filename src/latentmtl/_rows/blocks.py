@@ -30,6 +30,9 @@ class Block:
         The form of the covariance of a level's coefficients.
     dynamics : object, default=None
         Set by ``Drift`` and ``Season``, whose coefficients a Kalman filter integrates out.
+    usual_design : ndarray of shape (width,), default=None
+        If the design holds slope columns, its row at their means. Under a log link, what they add
+        to that counts towards the ceiling on the rate.
     """
 
     design: Array
@@ -38,6 +41,7 @@ class Block:
     time: Array | None = None
     covariance_type: str = "full"
     dynamics: Dynamics | None = None
+    usual_design: Array | None = None
 
     def take(self, rows: Array) -> "Block":
         """Select rows.

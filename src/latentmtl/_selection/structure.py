@@ -20,7 +20,7 @@ from latentmtl._rows.scaling import Scaling, reciprocal
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.heavy_tails import tempered_if_it_pays
 from latentmtl._selection.known_scales import with_known_scales_if_they_pay
-from latentmtl._selection.lagged_targets import leak_through_centres
+from latentmtl._selection.lagged_targets import MOST_LEAK, leak_through_centres
 from latentmtl._selection.mean_prior import learn_mean_precision
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.scales import RoughFit, may_have_scales, with_scales_if_needed
@@ -241,7 +241,6 @@ class StructureSearch:
         scaling, centring, centres = centre_within_tasks(
             self.source, plain.setup.table.scaling, profile, features, self.subset.task_features
         )
-        leak = leak_through_centres(self.source, self.specification.likelihood, profile, features)
         centres = centres if self._trial.sample is None else centres[self._trial.sample]
         table = self.plan.table(self._trial.part, scaling, centring, centres)
         setup = plain.setup.with_table(table, plain.setup.specification)
@@ -251,8 +250,12 @@ class StructureSearch:
             start = SharedParameters.of_run(plain.setup, plain.run.state).start(setup)
         centred = self._with_mean_prior(setup, _centred_correlation(profile, features), start)
 
-        needed = len(centres) * max(leak, _LEAST_GAIN)
-        needed += price(len(centres)) * (1 + len(features))
+        cost = price(len(centres)) * (1 + len(features))
+        leak = 0.0
+        if 0 < centred.run.bound - plain.run.bound <= cost + len(centres) * MOST_LEAK:
+            moments = self._trial.part.task_moments(self.specification.likelihood, features)
+            leak = leak_through_centres(moments)
+        needed = cost + len(centres) * max(leak, _LEAST_GAIN)
         is_open = 0 < centred.run.bound - plain.run.bound <= needed
         if is_open and may_have_scales(setup) and setup.scales is not None:
             # The scales were learned without centring, and have taken over part of its work.

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from latentmtl._rows.profile import (
 from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._rows.scaling import Moments, Scaling, reciprocal
 from latentmtl._rows.target_range import TargetRange
+from latentmtl._rows.task_moments import TaskMoments
 from latentmtl._tables.joint_table import JointTable, PlacedRows
 from latentmtl._tables.predictors import ONE_PREDICTOR, OnePredictor
 from latentmtl._tables.row_table import RowTable
@@ -114,15 +116,10 @@ class Source(ABC):
             sums[tasks] += part
         return sums * reciprocal(self.counts)[:, None]
 
-    def targets_by_task(self, likelihood: Likelihood) -> Array:
-        """Return each task's mean and variance of y, and of the working response: (2, 2, K)."""
-        counts, (means, squares) = np.zeros(len(self.counts)), np.zeros((2, 2, len(self.counts)))
-        for tasks, (count, mean, square) in self.map(lambda _: partial(_targets, likelihood)):
-            counts[tasks] += count
-            share, gap = count * reciprocal(counts[tasks]), mean - means[:, tasks]
-            means[:, tasks] += share * gap
-            squares[:, tasks] += square + count * (1 - share) * gap**2
-        return np.stack([means, squares * reciprocal(counts)], axis=1)
+    def task_moments(self, likelihood: Likelihood, features: Array) -> TaskMoments:
+        """Return those of y, of the likelihood's working response, and of some columns."""
+        parts = self.map(lambda tasks: partial(_task_moments, likelihood, features))
+        return reduce(add, (part.placed(tasks, len(self.counts)) for tasks, part in parts))
 
     def extremes(self) -> Array:
         """Return two rows of X's width: each column's least and greatest value."""
@@ -189,18 +186,10 @@ def _centre_sums(centring: Centring, scaling: Scaling, rows: Rows) -> Array:
     return centring.centres(rows, scaling) * rows.counts()[:, None]
 
 
-def _targets(likelihood: Likelihood, rows: Rows) -> tuple[Array, Array, Array]:
-    """Return each task's rows, and the means and the sums of squared deviations of its targets."""
-    long, counts = rows.by_observation()[0], rows.counts()
-    task, share = long.observations()[1], 1.0 if long.sample_weight is None else long.sample_weight
-
-    def sums(values: Array) -> Array:
-        return np.array([np.bincount(task, share * each, rows.n_tasks) for each in values])
-
+def _task_moments(likelihood: Likelihood, features: Array, rows: Rows) -> TaskMoments:
+    long = rows.by_observation()[0]
     working = likelihood.with_columns(long.columns).working_response(long.y, long.offset)
-    targets = np.array([long.y, working])
-    means = sums(targets) * reciprocal(counts)
-    return counts, means, sums((targets - means[:, task]) ** 2)
+    return TaskMoments.of(rows, np.array([long.y, working]), features)
 
 
 def _extremes(rows: Rows) -> Array:

@@ -1,6 +1,7 @@
 """Levels and weights that change over time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -121,14 +122,15 @@ class Drift(TimeEffect):
         steps, columns = self._steps(rows.time), rows.values
         if columns.shape[1]:
             columns = np.nan_to_num((columns - self._origin) * self._factor)
+        of_slopes = Block(columns, time=steps, usual_design=np.zeros(columns.shape[1]))
         if self._is_filtered:
-            return [Block(columns, time=steps, dynamics=self._dynamics())]
+            return [replace(of_slopes, dynamics=self._dynamics())]
         ones, ramp = np.ones((len(steps), 1)), steps[:, None] * self.step_ / self._reach
         result = [Block(ones, per_task=True, time=steps), Block(ones, time=steps)]
         if self.trend:
             result += [Block(ramp, per_task=True), Block(ramp)]
         if columns.shape[1]:
-            result.append(Block(columns, per_task=True, time=steps, covariance_type="diag"))
+            result.append(replace(of_slopes, per_task=True, covariance_type="diag"))
         return result
 
     def _rates(self) -> Array:

@@ -104,8 +104,11 @@ class Group(Effect):
         """Give each level its coefficients. A gap in a slope column counts as its mean."""
         values = np.where(np.isnan(rows.values), self._typical, rows.values)
         design = np.column_stack([np.ones(len(values)), (values - self._origin) * self._factor])
-        form = "full" if self.correlated else "diag"
-        return [Block(design[:, int(not self.intercept) :], rows.level, covariance_type=form)]
+        usual = np.r_[1.0, (self._typical - self._origin) * self._factor]
+        form, first = "full" if self.correlated else "diag", int(not self.intercept)
+        return [
+            Block(design[:, first:], rows.level, covariance_type=form, usual_design=usual[first:])
+        ]
 
     def describe(self, estimates: Sequence[BlockEstimate], levels: Array | None) -> dict[str, Any]:
         """Report the coefficients for the columns as they were given."""
