@@ -71,6 +71,23 @@ TABLES = {name: _tables.TABLES[name] for name in _SHARED} | {
     ),
     "medpar": Table("COUNT", "los", "provnum", "hmo white died age80 type", kind="counts"),
     "grouseticks": Table("lme4", "TICKS", "BROOD", "HEIGHT YEAR", "LOCATION", kind="counts"),
+    # These eight were first run when the model was finished.
+    "Computers": Table(
+        "Ecdat", "price", "trend", "speed hd ram screen cd multi premium", rows="rownames % 2 == 0"
+    ),
+    "ChickWeight": Table("datasets", "weight", "Chick", "Time Diet"),
+    "Crime": Table("plm", "crmrte", "county", "prbarr prbconv polpc density taxpc", None, "year"),
+    "Arabidopsis": Table("lme4", "total.fruits", "gen", "rack nutrient amd status", kind="counts"),
+    "hprice3": Table("wooldridge", "price", "nbh", "year age rooms area land baths dist"),
+    "loans_full_schema": Table(
+        "openintro",
+        "loan_amount",
+        "state",
+        "annual_income debt_to_income homeownership total_credit_limit loan_purpose term grade",
+        rows="rownames <= 3000",
+    ),
+    "Auto": Table("ISLR", "mpg", "year", "cylinders displacement horsepower weight acceleration"),
+    "Hitters": Table("ISLR", "Salary", "Years", "AtBat Hits HmRun Walks CHits CRBI PutOuts"),
 }
 
 

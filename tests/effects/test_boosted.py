@@ -113,5 +113,5 @@ def test_it_is_left_out_where_the_series_do_better_without_it():
         model(Drift("year"), *more).fit(X[kept], guns["violent"][kept])
         for more in ([Boosted()], [])
     )
-    assert fit.effects_[1].estimator_ is None  # Beside a plain autoregression, it gains.
+    assert fit.effects_[1].estimator_ is None
     assert_allclose(fit.predict(X), plain.predict(X), rtol=1e-3)

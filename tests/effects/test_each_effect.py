@@ -186,7 +186,8 @@ def test_boosting_repeats_whatever_the_order_and_adapt_leaves_it():
     assert isinstance(fit.effects_[0].estimator_, BoostedTrees)
     assert_allclose(model([Boosted()]).fit(X[::-1], y[::-1]).predict(X), fit.predict(X), atol=1e-4)
     adapted = fit.adapt(X[:40], y[:40] + X["x"][:40] ** 2)
-    assert_array_equal(adapted.explain(X)["Boosted"], fit.explain(X)["Boosted"])
+    after, before = (each.effects_[0].estimator_.predict(X[["x"]]) for each in (adapted, fit))
+    assert_array_equal(after, before)
 
 
 def test_baselines_do_not_get_the_boosted_part():

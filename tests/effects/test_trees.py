@@ -1,61 +1,109 @@
-"""Our copy of boosted trees, against scikit-learn's own predictions."""
+"""Our boosted trees, against scikit-learn's and against plain loops."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 from latentmtl import LatentMTL
-from latentmtl.effects import Boosted, BoostedTrees
+from latentmtl._numerics.threads import threads
+from latentmtl._numerics.trees import BINS, grow_trees
+from latentmtl.effects import Boosted, BoostedTrees, EffectFeatures, WorkingRows
+from latentmtl.effects._boosting import boost
 
 
-def rows(seed, n_codes):
-    """Numbers and codes in turn, of which the last two columns have gaps that matter."""
-    rng = np.random.default_rng(seed)
-    codes = rng.integers(n_codes, size=(2, 1500)) * [[3], [1]]
-    X = np.column_stack([rng.normal(size=1500), codes[0], rng.integers(5, size=1500), codes[1]])
-    y = np.sin(3 * X[:, 0]) * np.cos(X[:, 1]) + X[:, 2] * (X[:, 3] % 2)
-    is_gap = rng.random((1500, 2)) < 0.1
-    X[:, 2:][is_gap] = np.nan
-    return X, y + is_gap @ [4, -3]
-
-
-@pytest.mark.parametrize("leaves", [2, 32])
-@pytest.mark.parametrize("categorical", [None, [1, 3], [0, 1, 2, 3]])
-def test_the_trees_predict_as_those_of_scikit_learn(categorical, leaves):
-    (X, y), new = rows(0, 40), rows(1, 80)[0]
-    new[::7, :2] = np.nan  # Fit saw no gap there, and only half of the codes.
-    if categorical and 0 in categorical:
-        X, new = np.abs(X).round(), np.abs(new).round()
-    booster = HistGradientBoostingRegressor(
-        max_iter=15, max_leaf_nodes=leaves, categorical_features=categorical
-    ).fit(X, y)
-    trees = BoostedTrees.from_sklearn(booster)
-    at_thresholds = np.tile(X[0], (len(trees.threshold), 1))
-    if not trees.is_categorical[0]:
-        at_thresholds[:, 0] = np.minimum(trees.threshold, 1e300)
-    for each in (X, new, at_thresholds):
-        assert_allclose(trees.predict(each), booster.predict(each), atol=1e-12)
-
-
-def test_a_weighted_sum_of_trees_of_different_sizes():
-    (X, y), new = rows(0, 40), rows(1, 80)[0]
-    small, large = (
-        HistGradientBoostingRegressor(max_iter=6, max_leaf_nodes=n, categorical_features=[1, 3])
-        for n in (3, 20)
+def steps_of_a_tree(bins, is_categorical, y, weight, depth):
+    n_leaves, steps = 2**depth, np.empty((1, len(y)))
+    inputs = bins, np.array(is_categorical, float), (weight * y)[None], weight[None]
+    offered = np.tile(np.arange(len(bins)), (1, depth, 1))
+    outputs = (
+        np.empty((1, n_leaves - 1)),
+        np.empty((1, n_leaves - 1, BINS)),
+        np.empty((1, n_leaves)),
     )
-    first_two = BoostedTrees.from_sklearn(small.fit(X, y), n_trees=2)
-    terms = [(0.25, first_two), (-2.0, BoostedTrees.from_sklearn(large.fit(X, y)))]
-    expected = 0.25 * list(small.staged_predict(new))[1] - 2 * large.predict(new)
-    assert_allclose(BoostedTrees._weighted_sum(terms).predict(new), expected, atol=1e-12)
+    grow_trees(*inputs, offered, np.array([1e-12, 5.0]), *outputs, steps)
+    return steps[0]
+
+
+def test_a_tree_is_that_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    bins, weight = rng.integers(BINS, size=(6, 400)), rng.uniform(0.5, 2, 400)
+    y = np.sin(bins[0] / 30) * (bins[5] > 100) + rng.normal(0, 0.3, 400)
+    tree = DecisionTreeRegressor(max_depth=4, min_samples_leaf=5).fit(bins.T, y, weight)
+    assert_allclose(steps_of_a_tree(bins, [False] * 6, y, weight, 4), tree.predict(bins.T))
+
+
+def test_categories_are_split_in_the_best_of_all_ways():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(7, size=300)
+    y = rng.normal(rng.normal(size=7)[codes])
+    sides = (np.arange(1, 127)[:, None] >> codes & 1).astype(bool)
+    least = min(own.sum() * y[own].var() + (~own).sum() * y[~own].var() for own in sides)
+    found = steps_of_a_tree(codes[None], [True], y, np.ones(300), 1)
+    assert np.sum((y - found) ** 2) == pytest.approx(least)
+
+
+def working_rows(count, is_rate=False):
+    """Numbers and codes in turn, of which the last two columns have gaps that matter."""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(12, size=(2, count)) * [[3], [1]]
+    X = np.column_stack([rng.normal(size=count), codes[0], rng.integers(5, size=count), codes[1]])
+    truth = np.sin(X[:, 0]) + np.cos(X[:, 1]) + X[:, 2] * (X[:, 3] % 2) / 4
+    is_gap = rng.random((count, 2)) < 0.1
+    X[:, 2:][is_gap] = np.nan
+    truth += is_gap @ [1, -2]
+    y = 1.0 * rng.poisson(np.exp(truth)) if is_rate else rng.normal(truth, 0.3)
+    features = EffectFeatures(X, X, np.array([False, True, False, True]), 0)
+    return WorkingRows(features, 0 * y, y, y, np.ones(count), np.arange(count) % 3, is_rate), truth
+
+
+@pytest.mark.parametrize(("count", "is_rate"), [(900, False), (900, True), (16_000, False)])
+def test_the_kept_trees_are_those_that_predicted_the_folds(count, is_rate, monkeypatch):
+    monkeypatch.setattr("latentmtl.effects._boosting._MOST_TREES", 50)
+    rows, truth = working_rows(count, is_rate)
+    trees, predicted = boost(rows, np.random.default_rng(0))
+    X, predicted = rows.features.as_read, np.log(predicted) if is_rate else predicted
+    assert np.var(trees.predict(X) - truth) < 0.25 * truth.var()
+    for fold in range(3):
+        is_own = np.arange(len(trees.leaf_values))[:, None] % 3 == fold
+        alone = replace(trees, leaf_values=3 * is_own * trees.leaf_values)
+        assert_allclose(alone.predict(X[fold::3]), predicted[fold::3], atol=1e-10)
+
+
+def test_noise_is_not_learned():
+    rows = working_rows(900)[0]
+    noise = np.random.default_rng(1).normal(size=900)
+    predicted = boost(replace(rows, target=noise), np.random.default_rng(0))[1]
+    assert np.var(noise - predicted) > 0.99 * noise.var()
+
+
+def test_threads_grow_the_same_trees(monkeypatch):
+    monkeypatch.setattr("latentmtl._numerics.threads.BLOCK_SIZE", 1)
+    rows = working_rows(200)[0]
+    with threads(2):
+        found = boost(rows, np.random.default_rng(0))[1]
+    assert_array_equal(found, boost(rows, np.random.default_rng(0))[1])
+
+
+def test_a_weighted_sum_of_trees():
+    rows = working_rows(200)[0]
+    X, (first, second) = (
+        rows.features.as_read,
+        (boost(rows, np.random.default_rng(j))[0] for j in (0, 1)),
+    )
+    joined = BoostedTrees._weighted_sum([(0.25, first), (-2.0, second)])
+    assert_allclose(joined.predict(X), 0.25 * first.predict(X) - 2 * second.predict(X), atol=1e-12)
 
 
 def test_trees_with_no_split_give_the_mean():
-    X = np.ones((50, 2))
-    trees = BoostedTrees.from_sklearn(HistGradientBoostingRegressor(max_iter=3).fit(X, range(50)))
-    assert_allclose(trees.predict(X), 24.5)
+    X, y = np.c_[np.ones(60), np.full(60, np.nan)], np.arange(60.0)
+    features = EffectFeatures(X, X, np.zeros(2, bool), 0)
+    rows = WorkingRows(features, 0 * y, y, y, np.ones(60), np.arange(60) % 3)
+    trees = boost(rows, np.random.default_rng(0))[0]
+    assert_allclose(trees.predict(X), 29.5)
     assert trees.predict(X[:0]).shape == (0,)
     with pytest.raises(ValueError, match="read 2 columns"):
         trees.predict(X[:, :1])

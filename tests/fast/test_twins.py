@@ -136,6 +136,17 @@ def arguments(n_tasks, n_rows, size, order, n_latent):
             [*curves, np.array([0.3, 1.7, 0.3 * n_latent % 1.5, 1.2]), draw(5), draw(5)],
             [by_task, by_task, by_task, (4, n_tasks)],
         ),
+        "grow_trees": (
+            [
+                rng.integers(256, size=(size, count)) // rng.choice([1, 9, 80], (size, 1)),
+                np.arange(size) % 2.0,
+                draw(2, count),
+                positive(2, count) * (draw(2, count) < 1),
+                rng.integers(size, size=(2, 3, order)),
+                np.array([1.5, 3.0]),
+            ],
+            [(2, 7), (2, 7, 256), (2, 8), (2, count)],
+        ),
         "own_predictors": ([X, task, draw(n_tasks, size + 1)], [(count,)]),
     }
     return {

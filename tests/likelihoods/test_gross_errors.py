@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
 
 from latentmtl import DataWarning, LatentMTL
 from latentmtl._numerics.tails import standing_apart
@@ -112,10 +113,21 @@ def test_a_task_whose_only_row_is_a_slip_does_not_move_new_tasks():
     assert_allclose(model.predict_interval(new), fit(X, Y).predict_interval(new), rtol=0.01)
 
 
-@pytest.mark.parametrize("effects", [["week"], [Boosted()]], ids=["group", "boosted"])
+@pytest.mark.parametrize(
+    "effects", [["week"], [Boosted(LinearRegression())]], ids=["group", "boosted"]
+)
 def test_with_effects(effects):
     rows, settings = X.assign(week=np.arange(300) % 7), {"effects": effects, "n_components": 0}
     assert_as_without(fit(rows, changed(Y, 9, 1e5), **settings), rows, Y, [9], **settings)
+
+
+def test_boosted_trees_do_not_learn_an_error():
+    """Their folds differ with every row, so they match those of clean rows only roughly."""
+    curved, settings = Y + 80 * np.cos(DAY), {"effects": [Boosted()], "n_components": 0}
+    spoilt = fit(X, changed(curved, 9, 1e5), **settings)
+    clean = fit(X.drop(index=9), np.delete(curved, 9), **settings)
+    assert "errors, 1 row" in note(spoilt) and spoilt.effects_[0].n_rounds_ > 0
+    assert np.abs(spoilt.predict(X) - clean.predict(X)).max() < 25  # the noise's deviation
 
 
 def test_one_cell_of_a_two_dimensional_y():

@@ -12,9 +12,7 @@ from latentmtl._numerics.linalg import dense
 from latentmtl._tables.query import Query
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures
-
-_MOST_CATEGORIES = 255
-"""Histogram boosting takes no more."""
+from latentmtl.effects._offset import MOST_CATEGORIES
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class OffsetReader:
         groups = [
             (start, len(reader.levels))
             for start, reader in zip(starts, readers, strict=False)
-            if reader.n_blocks and 0 < len(reader.levels) <= _MOST_CATEGORIES
+            if reader.n_blocks and 0 < len(reader.levels) <= MOST_CATEGORIES
         ]
         return cls(place, tuple(groups))
 

@@ -177,13 +177,10 @@ class Schema:
         if (reader := self.offset_reader) is None:
             return query
         effect: Any = self.effects[reader.place].effect
-        # Where every row is in every task, an offset cannot tell the new ones apart.
         task = np.zeros(1, int) if query.task is None else query.subset.index[query.task]
-        is_new = task >= len(self.tasks.labels)
-        mean, variance = effect._total_offset(reader.features(self.columns, query), task, is_new)
+        mean, variance = effect._scaled_offset(reader.features(self.columns, query), task)
         return replace(
             query,
-            X=effect._left_to_weights(query.X, is_new),
             offset=added(query.offset, mean),
             added_variance=added(query.added_variance, variance),
             learned_offset=mean,

@@ -20,6 +20,7 @@ from latentmtl._distributed import is_dask
 from latentmtl._distributed.guards import refuse_dask_choices
 from latentmtl._estimators import settings
 from latentmtl._estimators.formulas import with_targets
+from latentmtl._estimators.offset_effect import with_stack
 from latentmtl._fitting.later_errors import without_errors_in_parts, without_later_errors
 from latentmtl._model.description import Description
 from latentmtl._model.fitted import FittedModel
@@ -168,7 +169,8 @@ class TaskEstimator(BaseEstimator):
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self._feature_names), DataWarning)
             X = X if far.held is None else far.held
-        return query if X is query.X else replace(query, X=X)
+        held = query if X is query.X else replace(query, X=X)
+        return with_stack(self._schema, self._model, query, held)
 
     def _more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
@@ -179,7 +181,7 @@ class TaskEstimator(BaseEstimator):
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
         if schema.offset_reader is not None:
             query = schema.with_learned_offset(Query.of(rows, subset))
-            rows = replace(rows, X=query.X, offset=query.offset)
+            rows = replace(rows, offset=query.offset)
         y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
         return schema, replace(rows, X=self._model.features(rows.X), y=y), subset
 

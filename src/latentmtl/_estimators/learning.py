@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from latentmtl._data.linear_parts import part_names
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import incremental, settings
 from latentmtl._estimators.latent_settings import check_settings, level_rules, specify
-from latentmtl._estimators.offset_effect import fit_offset_effect, offset_effect_place
+from latentmtl._estimators.offset_effect import fit_offset_effect, fit_stack, offset_effect_place
 from latentmtl._estimators.softmax import softmax_source
 from latentmtl._estimators.transform import check_transform, choose_transform, with_jacobian
 from latentmtl._fitting.gross_errors import without_gross_errors
 from latentmtl._fitting.inference import fit_model
-from latentmtl._fitting.series import as_plain_blocks, fit_series
+from latentmtl._fitting.series import fit_series
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.series import in_memory
 from latentmtl._numerics.threads import threads
@@ -84,6 +84,7 @@ def learn(
     specification = replace(specification, likelihood=prepared)
     with threads(estimator.n_jobs), settings.progress(estimator.verbose, name) as report:
         place = offset_effect_place(schema, estimator.inference)
+        given: Any = source.rows if series is None else series
         if series is None:
             steps = _FitSettings(schema, place, names, estimator.inference, subset, rng, report)
             fit = partial(steps.fit, specification)
@@ -92,6 +93,7 @@ def learn(
             schema, source, model = _fit_series(
                 schema, place, series, specification, subset, rng, report
             )
+        schema = fit_stack(schema, given, source, model, subset, rng)
     model = with_jacobian(model, log_jacobian(source, transform))
     if likelihood._has_alternatives:  # The checks of the data count rows, and not situations.
         as_read.profile = source.profile
@@ -154,17 +156,13 @@ def _fit_series(
     report: Callable[[float], None],
 ) -> tuple[Schema, Source, FittedModel]:
     """Fit a model whose blocks have dynamics, after any effect that is an offset."""
-    fit = partial(fit_series, specification=specification, subset=subset, rng=rng, report=report)
-    model: FittedModel
     if place is None:
-        model = fit(rows)
+        model = fit_series(rows, specification, subset, rng, report)
     else:
-        plain = LocalSource(as_plain_blocks(rows))
-        settings = replace(specification, layout=plain.layout)
         schema, shifted, model = fit_offset_effect(
-            schema, place, plain, settings, subset, rng, report, (rows, fit)
+            schema, place, LocalSource(rows), specification, subset, rng, report
         )
-        rows = replace(rows, offset=cast(Rows, shifted.rows).offset)
+        rows = shifted.rows
     source = LocalSource(replace(rows, blocks=still(rows.blocks)))
     source.profile_columns(source.moments(specification.likelihood)[0])
     return schema, source, model

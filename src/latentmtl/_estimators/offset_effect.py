@@ -2,22 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from latentmtl._data.offset_effect import OffsetReader
 from latentmtl._data.schema import Schema
 from latentmtl._estimators import settings
+from latentmtl._fitting.alternation import learn_offset, whole_refit
+from latentmtl._fitting.cross_fitting import Residuals
 from latentmtl._fitting.inference import fit_with_offset
-from latentmtl._model.fitted import FittedModel
+from latentmtl._fitting.series import fit_series
+from latentmtl._fitting.stacking import learn_stack, stacked
 from latentmtl._model.model import VariationalModel
 from latentmtl._rows.rows import Rows
 from latentmtl._selection.specification import Specification
+from latentmtl._series.panel import moving
 from latentmtl._tables.query import Query, TaskSubset
-from latentmtl._tables.source import Source
-from latentmtl._typing import Array
+from latentmtl._tables.source import LocalSource
 from latentmtl.effects import OffsetEffect
+from latentmtl.effects._offset import Stack
 
 
 def offset_effect_place(schema: Schema, inference: Any) -> int | None:
@@ -42,23 +48,52 @@ def fit_offset_effect(
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-    series: tuple[Rows, Callable[[Rows], VariationalModel]] | None = None,
-) -> tuple[Schema, Source, FittedModel]:
-    """Return the schema with that effect fitted, the rows that the model saw, and the model.
-
-    ``series`` are rows with dynamics, for which the source stands in, and what fits them.
-    """
-    readers: list[Any] = list(schema.effects)
-    reader, as_read = OffsetReader.of(place, readers), series[0] if series else source.rows
-    features = reader.features(schema.columns, Query.of(as_read, subset))
+) -> tuple[Schema, LocalSource, VariationalModel]:
+    """Return the schema with that effect fitted, the rows that the model saw, and the model."""
+    readers: Any = schema.effects
+    reader, given = OffsetReader.of(place, readers), readers[place].effect
+    features = reader.features(schema.columns, Query.of(source.rows, subset))
     may_scale = schema.layout != "columns"  # The tasks of a 2-D y share each row's offset.
+    learn = partial(learn_offset, effect=given, features=features, may_scale=may_scale, rng=rng)
+    if moving(source.rows.blocks):
+        fit = partial(
+            fit_series, specification=specification, subset=subset, rng=rng, report=report
+        )
+        effect, best = learn(whole_refit(fit, source.rows, subset))
+        source, model = LocalSource(best.rows), best.residuals.model
+    else:
+        effect, source, model = fit_with_offset(source, specification, learn, subset, rng, report)
+    return _with_effect(replace(schema, offset_reader=reader), effect), source, model
 
-    def fit_series(offset: Array | None) -> tuple[Rows, VariationalModel]:
-        assert series is not None
-        rows = replace(as_read, offset=offset)
-        return rows, series[1](rows)
 
-    rest = features, may_scale, subset, rng, report, fit_series if series else None
-    effect, source, model = fit_with_offset(source, specification, readers[place].effect, *rest)
+def fit_stack(
+    schema: Schema, given: Rows, seen: Any, model: Any, subset: TaskSubset, rng: np.random.Generator
+) -> Schema:
+    """Fit copies of any such effect straight to the target, once the model is finished.
+
+    The model has ``seen`` the rows that were ``given``, but with the effect in their offset.
+    """
+    if (reader := schema.offset_reader) is None:
+        return schema
+    effect: Any = schema.effects[reader.place].effect
+    rows = replace(seen.rows, blocks=given.blocks)
+    features = reader.features(schema.columns, Query.of(rows, subset))
+    stack = learn_stack(Residuals(model, rows, subset), given.offset, clone(effect), features, rng)
+    return _with_effect(schema, effect._with_stack(stack))
+
+
+def _with_effect(schema: Any, effect: OffsetEffect) -> Schema:
+    readers, place = list(schema.effects), schema.offset_reader.place
     readers[place] = replace(readers[place], effect=effect)
-    return replace(schema, effects=tuple(readers), offset_reader=reader), source, model
+    result: Schema = replace(schema, effects=tuple(readers))
+    return result
+
+
+def with_stack(schema: Schema, model: Any, as_read: Query, query: Query) -> Query:
+    """Average the model with any regressors that were fitted straight to the target."""
+    if (reader := schema.offset_reader) is None:
+        return query
+    effect: Any = schema.effects[reader.place].effect
+    if effect._stack is None:
+        return query
+    return stacked(Stack(*effect._stack), model, query, reader.features(schema.columns, as_read))

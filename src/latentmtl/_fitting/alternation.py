@@ -1,4 +1,4 @@
-"""Learning an offset and the rest of the model in turn, from rough fits with no components.
+"""Learning an offset and the rest of the model in turn.
 
 What the tasks' and the times' own levels have taken up is lost to a function that sees only
 residuals. So the function first gets those levels back, and is held out by whole tasks or spans of
@@ -10,286 +10,202 @@ also gets back what the slopes have taken up. From then on, each new function is
 one so far, in the shares that the evidence asks for.
 
 Where the tasks' weights grow with their size, as for amounts, the function may be multiplied by
-that size too. A task with no rows has no level of its own, and what the features say of it is then
-worth more. A second function, held out by tasks, predicts that for new tasks alone.
+that size too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
-from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
+from latentmtl._fitting.cross_fitting import (
+    LEAST_GAIN,
+    Residuals,
+    cross_fitted,
+    dealt,
+    distinct_rows,
+    in_order,
+)
 from latentmtl._model.model import VariationalModel
-from latentmtl._numerics.linalg import dense
 from latentmtl._rows.rows import Rows
-from latentmtl._rows.scaling import reciprocal
 from latentmtl._selection.search import Search
-from latentmtl._selection.setup import Setup
 from latentmtl._selection.structure import ChosenStructure, StructureSearch
-from latentmtl._tables.query import Query, TaskSubset
-from latentmtl._tables.source import LocalSource
+from latentmtl._tables.query import TaskSubset
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._offset import FOLDS
-from latentmtl.likelihoods import Predictor
-from latentmtl.likelihoods._evidence_rule import evidence_rule
 from latentmtl.priors import NormalPrior
 
 _MOST_ROUNDS = 4
-_LEAST_GAIN = 3.0
-"""In log-evidence. Choosing when to stop boosting gains a little even on noise."""
 _GAIN_TO_GO_ON = 0.01
 """For each row. Another round is tried after one that gains this much."""
-_MOST_LEVERAGE = 0.9
-_LONGEST_STEP = 4.0
-"""In a log rate or log-odds. A row of little curvature, as a zero is, would ask for any length."""
 
 
 @dataclass(frozen=True)
-class _Residuals:
-    """What a model leaves of the rows that it was fitted to."""
+class OffsetFit:
+    """The rest of the model, given a learned offset."""
 
-    model: VariationalModel
-    rows: Rows
-    subset: TaskSubset
-
-    @cached_property
-    def _query(self) -> Query:
-        return Query.of(self.rows, self.subset)
-
-    @cached_property
-    def _predictor(self) -> Predictor:
-        return self.model.predictor(self._query)
-
-    @cached_property
-    def as_new(self) -> tuple[Array, Array]:
-        """The mean and variance of each row's linear predictor, were its task new."""
-        query = replace(self._query, subset=self.model.as_new_tasks(self.subset))
-        return self.model.predictor(query).moments()
-
-    @cached_property
-    def line(self) -> Array:
-        """What the columns add to each row's linear predictor, were its task new."""
-        X = np.broadcast_to(_column_means(self.rows), self.rows.X.shape).copy()
-        query = replace(self._query, X=X, subset=self.model.as_new_tasks(self.subset))
-        return self.as_new[0] - self.model.predictor(query).moments()[0]
-
-    @cached_property
-    def newton_step(self) -> tuple[Array, Array, Array]:
-        """Each row's working residual, its precision, and its leverage."""
-        rows, likelihood, predictor = self.rows, self.model.likelihood, self._predictor
-        mean, variance = predictor.moments()
-        rule = evidence_rule(likelihood.with_columns(rows.columns))
-        slope, curvature = rule._working_terms(rows.y, mean, variance, predictor.noise[0])
-        if not likelihood.identity_link:
-            curvature = np.maximum(curvature, np.abs(slope) / _LONGEST_STEP)
-        weight = curvature / self.model.population.dispersion
-        weight = weight if rows.sample_weight is None else weight * rows.sample_weight
-        residual = slope / np.maximum(curvature, 1e-6 * np.mean(curvature))
-        return residual, weight, np.minimum(weight * variance, _MOST_LEVERAGE)
-
-    def with_slopes(self) -> Array:
-        """Return residuals that still hold what the features add, but no level and no offset."""
-        (residual, weight, _), task = self.newton_step, self.rows.observations()[1]
-        own = self._predictor.moments()[0] - sum(self.model.block_parts(self._query))
-        own = own - self._query.shifted(np.zeros(len(own)))
-        totals = np.bincount(task, weight * (own - self.line)), np.bincount(task, weight)
-        own = own - (totals[0] * reciprocal(totals[1]))[task]
-        return own - np.average(own, weights=weight) + residual
-
-    def with_levels(self, block: int | None, unit: Array) -> tuple[Array, Array]:
-        """Return residuals that still hold a block's levels, or the tasks', and their precision."""
-        residual, weight, _ = self.newton_step
-        if block is None:
-            levels = self._predictor.moments()[0] - self.as_new[0]
-        else:
-            levels = self.model.block_parts(self._query)[block]
-        # The rows of a unit share its level, so that together they tell no more than it does.
-        variance = np.average(levels**2, weights=weight)
-        return levels + residual, weight / (1 + variance * np.bincount(unit, weight)[unit])
-
-
-@dataclass(frozen=True)
-class _OffsetFit:
-    """The rest of the model, given an offset."""
-
-    source: LocalSource  # whose offset includes the next
     learned: Array
-    setup: Setup
-    run: Ascent
+    rows: Rows  # whose offset includes that
+    subset: TaskSubset
+    bound: float
+    build: Callable[[], VariationalModel]
+    state: Any = None  # from which a fit to another offset may start
 
     @cached_property
-    def residuals(self) -> _Residuals:
-        # A rough fit has no components, and so no use for the prior that was asked for.
-        specification, subset = self.setup.specification, self.setup.subset
-        if specification.prior.gates:
-            subset = replace(subset, task_features=subset.task_features[:, :0])
-        specification = replace(specification, prior=NormalPrior())
-        setup = replace(self.setup, specification=specification, subset=subset)
-        return _Residuals(build_model(self.run, setup), self.source.rows, subset)
+    def residuals(self) -> Residuals:
+        """What the model leaves."""
+        return Residuals(self.build(), self.rows, self.subset)
+
+    def slope_towards(self, learned: Array) -> float:
+        """Return the derivative of the evidence along the way from this offset to another."""
+        step = self.residuals.newton_step
+        return float((step.weight * step.residual) @ (learned - self.learned))
 
 
-def _in_order(rows: WorkingRows, size: Any = 1.0) -> tuple[WorkingRows, Array]:
-    """Return the rows as an effect sees them, in units of ``size``, and their order.
-
-    A tree breaks ties by rounding error. So the effect gets the rows in an order of their own, and
-    without the last digits, which depend on the order that they came in.
-    """
-    features, order = rows.features, np.lexsort([rows.y, rows.task, *rows.features.numbers.T])
-    rounded = np.array([rows.target / size, rows.weight * size**2], np.float32)
-    target, weight = rounded[:, order].astype(float)
-    features = replace(features, numbers=features.numbers[order], as_read=features.as_read[order])
-    task, y, fold = rows.task[order], rows.y[order], rows.fold[order]
-    return WorkingRows(features, task, y, target, weight, fold), order
+Refit: TypeAlias = Callable[[Array, OffsetFit | None], OffsetFit]
+"""Fits the rest of the model to an offset, from an earlier fit if there is one."""
 
 
-def _cross_fitted(
-    effect: OffsetEffect, rows: WorkingRows, rng: np.random.Generator, size: Any = 1.0
-) -> tuple[OffsetEffect, Array]:
-    """Return the tuned effect, and its predictions times ``size``."""
-    seen, order = _in_order(rows, size)
-    tuned, learned = effect.cross_fitted(seen, rng)
-    return tuned, size * learned[np.argsort(order)]
+def rough_refit(search: StructureSearch, structure: ChosenStructure) -> Refit:
+    """Refit with no components and a loose tolerance, in a structure that has been chosen."""
+    source: Any = search.source
+    structure, count = structure.for_all(search.subset), float(source.counts.sum())
+    # A rough fit has no use for the prior that was asked for.
+    specification, subset = structure.setup.specification, structure.setup.subset
+    if specification.prior.gates:
+        subset = replace(subset, task_features=subset.task_features[:, :0])
+    specification = replace(specification, prior=NormalPrior())
+
+    def refit(learned: Array, earlier: OffsetFit | None) -> OffsetFit:
+        shifted = source.with_offset(_added_to(source.rows, learned))
+        setup = structure.setup.with_rows(shifted)
+        start = structure.start if earlier is None else earlier.state
+        rough = Search(setup.problem, setup.specification, count, search.rng, search.report, start)
+        run, setup = (
+            rough.without_components,
+            replace(setup, specification=specification, subset=subset),
+        )
+        build = partial(build_model, run, setup)
+        return OffsetFit(learned, shifted.rows, subset, run.bound, build, run.state)
+
+    return refit
 
 
-def _sizes(
-    effect: OffsetEffect, fit: _OffsetFit, rows: WorkingRows, rng: np.random.Generator
-) -> Array | None:
-    """Return the tasks' sizes, if a function times them predicts the rows better."""
-    if (units := fit.residuals.model.posteriors(fit.residuals.subset).units) is None:
-        return None
-    plain, scaled = (
-        rows.weight @ (rows.target - _cross_fitted(effect, rows, rng, size)[1]) ** 2
-        for size in (1.0, units.size[rows.task])
-    )
-    return units.size if scaled < plain else None
+def whole_refit(fit: Callable[[Rows], VariationalModel], rows: Rows, subset: TaskSubset) -> Refit:
+    """Refit from the start, as series are."""
+
+    def refit(learned: Array, earlier: OffsetFit | None) -> OffsetFit:
+        shifted = rows if earlier is None else replace(rows, offset=_added_to(rows, learned))
+        model = fit(shifted)
+        return OffsetFit(learned, shifted, subset, model.record.bound, lambda: model)
+
+    return refit
+
+
+def _added_to(rows: Rows, learned: Array) -> Array:
+    return learned if rows.offset is None else rows.offset + learned
 
 
 def learn_offset(
-    search: StructureSearch,
-    structure: ChosenStructure,
+    refit: Refit,
     effect: OffsetEffect,
     features: EffectFeatures,
     may_scale: bool,
-) -> tuple[OffsetEffect, LocalSource]:
-    """Return the fitted effect, and the rows with its out-of-fold predictions in their offset.
+    rng: np.random.Generator,
+) -> tuple[OffsetEffect, OffsetFit]:
+    """Return the fitted effect, and the fit to its out-of-fold predictions.
 
-    Both come back as they were given if the effect gains nothing.
+    If the effect gains nothing, it comes back as it was given, beside a fit to zeros.
     """
-    source: Any = search.source
-    rows, structure, rng = source.rows, structure.for_all(search.subset), search.rng
-    task, count = rows.observations()[1], float(source.counts.sum())
     if not features.as_read.shape[1]:
         raise ValueError(f"{effect.name} needs a feature, but X has none. Leave it out.")
+    best = start = refit(np.zeros(len(features.as_read)), None)
+    rows, task = start.rows, start.residuals.task
+    distinct, kept = distinct_rows(features, task, rows.y), None
 
-    def fit(learned: Array, start: Any) -> _OffsetFit:
-        shifted = source.with_offset(learned if rows.offset is None else rows.offset + learned)
-        setup = structure.setup.with_rows(shifted)
-        rough = Search(setup.problem, setup.specification, count, rng, search.report, start)
-        return _OffsetFit(shifted, learned, setup, rough.without_components)
-
-    distinct, kept = _distinct(features.numbers, task, rows.y), None
-
-    def by_rows(given: _OffsetFit) -> WorkingRows:
+    def by_rows(given: OffsetFit) -> WorkingRows:
         """Take a Newton step in each row's offset, allowing for what its own weights took up."""
-        residual, weight, leverage = given.residuals.newton_step
+        *_, residual, weight, leverage = given.residuals.newton_step
         target, weight = given.learned + residual / (1 - leverage), weight * (1 - leverage)
-        return WorkingRows(features, task, rows.y, target, weight, _dealt(distinct, rng))
+        return WorkingRows(features, task, rows.y, target, weight, dealt(distinct, rng))
 
-    best = start = fit(np.zeros(len(rows.y)), structure.start)
     first = by_rows(start)
-    sizes = _sizes(effect, start, first, rng) if may_scale else None
+    sizes = _sizes(effect, start.residuals, first, rng) if may_scale else None
     size = 1.0 if sizes is None else sizes[task]
+    of_times: list[int] = []  # The blocks of times whose levels the function has explained.
     for block, unit, fold in _units(rows, rng):
         left, weight = start.residuals.with_levels(block, unit)
         target = start.learned + left
         working = WorkingRows(features.without_groups(), task, rows.y, target, weight, fold)
-        learned = _cross_fitted(effect, working, rng, size)[1]
+        learned = cross_fitted(effect, working, rng, size)[1]
         if weight @ (target - learned) ** 2 < weight @ left**2:
-            tried = fit(learned, start.run.state)
-            start = tried if tried.run.bound > start.run.bound + _LEAST_GAIN else start
+            tried = refit(learned, start)
+            if tried.bound > start.bound + LEAST_GAIN:
+                start = tried
+                if block is not None and rows.blocks[block].time is not None:
+                    of_times.append(block)
 
     for turn in range(_MOST_ROUNDS):
         working = by_rows(start)
+        if turn == 0 and of_times:  # They now hold the start's errors, which would pass for drift.
+            errors = sum(start.residuals.block_parts[block] for block in of_times)
+            working = replace(working, target=working.target + errors)
         if turn == 1:
             working = replace(working, target=start.learned + start.residuals.with_slopes())
-        tuned, learned = _cross_fitted(effect, working, rng, size)
-        tried, share = fit(learned, start.run.state), 1.0
-        gain = tried.run.bound - best.run.bound
+        tuned, learned = cross_fitted(effect, working, rng, size)
         if turn:
-            halfway = fit((best.learned + learned) / 2, start.run.state)
-            share, gain = _best_share(halfway.run.bound - best.run.bound, gain)
-        if gain > _LEAST_GAIN:
-            if share < 1:
-                tried = fit((1 - share) * best.learned + share * learned, halfway.run.state)
+            share, tried = _best_average(refit, best, learned)
+        else:  # This function stands for the starts too, which no effect holds.
+            may_gain = start is not best or best.slope_towards(learned) > LEAST_GAIN
+            share, tried = 1.0, refit(learned, start) if may_gain else best
+        if (gain := tried.bound - best.bound) > LEAST_GAIN:
             target = (1 - share) * best.learned + share * working.target
-            kept = _in_order(replace(working, target=target), size)[0]
+            kept = in_order(replace(working, target=target), size)[0]
             effect, best = tuned._blended(share, effect, 1 - share), tried
         start = best
-        if turn and not gain > max(_GAIN_TO_GO_ON * count, _LEAST_GAIN):
+        if turn and not gain > max(_GAIN_TO_GO_ON * rows.counts().sum(), LEAST_GAIN):
             break
     if kept is None:
-        return effect, source
+        return effect, best
     if sizes is not None:  # Any further task gets the size that the rows know best.
         effect = effect._with_sizes(np.append(sizes, np.average(size, weights=first.weight)))
-    return effect.fitted_to(kept), best.source
+    return effect.fitted_to(kept), best
 
 
-def _best_share(halfway: float, whole: float) -> tuple[float, float]:
-    """Return a new function's share in an average with the old, and the gain in the evidence.
+def _best_average(refit: Refit, old: OffsetFit, learned: Array) -> tuple[float, OffsetFit]:
+    """Return a new function's share in an average with the old, and the fit to that average.
 
-    The evidence is nearly a parabola in that share, of which these are the gains at 0.5 and 1.
+    The evidence is nearly a parabola in that share, and so gains at most its first slope.
     """
-    slope, curvature = 4 * halfway - whole, 4 * halfway - 2 * whole
-    best = float(np.clip(slope / (2 * curvature), 0, 1)) if curvature > 0 else float(whole > 0)
+    if not (slope := old.slope_towards(learned)) > LEAST_GAIN:
+        return 0.0, old
+    whole = refit(learned, old)
+    curvature = slope - (whole.bound - old.bound)
     # The share falls as the errors' variance rises, and that is smaller once all folds are used.
-    return min(1.0, best * FOLDS / (FOLDS - 1)), best * (slope - curvature * best)
+    reach = 0.5 * slope * FOLDS / (FOLDS - 1)
+    if not curvature > reach:
+        return 1.0, whole
+    if not slope**2 / (4 * curvature) > LEAST_GAIN:
+        return 0.0, old
+    share = reach / curvature
+    return share, refit((1 - share) * old.learned + share * learned, old)
 
 
-def learn_for_new_tasks(
-    model: VariationalModel,
-    rows: Rows,
-    subset: TaskSubset,
-    effect: OffsetEffect,
-    features: EffectFeatures,
-    rng: np.random.Generator,
-) -> tuple[OffsetEffect, float, tuple[Array, float]] | None:
-    """Fit an effect to what the finished model would miss of its tasks if they were new.
-
-    Slopes that were learned within tasks may be a poor guide between them, so the effect may also
-    take over a share of their line. Returns it, a constant to add to it, and the columns' means
-    with the share that the slopes keep. None means that it explains no more than chance.
-    """
-    residuals, task = _Residuals(model, rows, subset), rows.observations()[1]
-    (left, weight), line = residuals.with_levels(None, task), residuals.line
-    working = WorkingRows(features.without_groups(), task, rows.y, left, weight, _dealt(task, rng))
-    beside, of_beside = _cross_fitted(effect, working, rng)
-    instead, of_instead = _cross_fitted(effect, replace(working, target=left + line), rng)
-    if not of_instead.any():  # The tasks are too few to hold any out.
+def _sizes(
+    effect: OffsetEffect, residuals: Residuals, rows: WorkingRows, rng: np.random.Generator
+) -> Array | None:
+    """Return the tasks' sizes, if a function times them predicts the rows better."""
+    if (units := residuals.model.posteriors(residuals.subset).units) is None:
         return None
-    changes, root = np.column_stack([of_beside, of_instead - line]), np.sqrt(weight)
-    shares = lsq_linear(root[:, None] * changes, root * left, (0, 1), "bvls").x
-    before, after = weight @ left**2, weight @ (left - changes @ shares) ** 2
-    # The gain in a normal log-likelihood, if each task were one observation.
-    if not after < before * np.exp(-2 * _LEAST_GAIN / len(np.unique(task))):
-        return None
-    # Under a log link, half of a new task's variance adds to its mean. Some is now explained.
-    explained = min((before - after) / weight.sum(), residuals.as_new[1].min())
-    working = _in_order(replace(working, target=shares.sum() * left + shares[1] * line))[0]
-    return (
-        instead._blended(shares[1], beside, shares[0]).fitted_to(working),
-        -0.5 * float(explained) * model.likelihood.log_link,
-        (_column_means(rows), float(1 - shares[1])),
+    plain, scaled = (
+        rows._losses(cross_fitted(effect, rows, rng, size)[1]).sum()
+        for size in (1.0, units.size[rows.task])
     )
-
-
-def _column_means(rows: Rows) -> Array:
-    return np.average(dense(rows.X), axis=0, weights=rows.sample_weight)
+    return units.size if scaled < plain else None
 
 
 def _units(rows: Rows, rng: np.random.Generator) -> Iterator[tuple[int | None, Array, Array]]:
@@ -301,16 +217,6 @@ def _units(rows: Rows, rng: np.random.Generator) -> Iterator[tuple[int | None, A
             unit = np.unique(block.time, return_inverse=True)[1]
             yield place, unit, FOLDS * unit // (unit.max() + 1)
         elif block.level is not None:
-            yield place, block.level, _dealt(block.level, rng)
+            yield place, block.level, dealt(block.level, rng)
     task = rows.observations()[1]
-    yield None, task, _dealt(task, rng)
-
-
-def _distinct(*columns: Array) -> Array:
-    """Rank the distinct rows, so that no order, repeat or change of units matters."""
-    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
-
-
-def _dealt(unit: Array, rng: np.random.Generator) -> Array:
-    """Deal out whole units to the folds."""
-    return rng.permutation(unit.max() + 1)[unit] % FOLDS
+    yield None, task, dealt(task, rng)

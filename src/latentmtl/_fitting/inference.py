@@ -5,13 +5,12 @@ from typing import cast
 
 import numpy as np
 
-from latentmtl._fitting.alternation import learn_for_new_tasks, learn_offset
+from latentmtl._fitting.alternation import OffsetFit, Refit, rough_refit
 from latentmtl._fitting.fit import fit_variational
 from latentmtl._model.fitted import FittedModel
 from latentmtl._model.model import VariationalModel
 from latentmtl._point import PointEstimation, fit_point
 from latentmtl._point.plug_in import PlugInModel
-from latentmtl._rows.rows import Rows
 from latentmtl._selection import cost
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.starts import with_best_start
@@ -19,7 +18,7 @@ from latentmtl._selection.structure import StructureSearch
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._typing import Array
-from latentmtl.effects import EffectFeatures, OffsetEffect
+from latentmtl.effects import OffsetEffect
 
 
 def fit_model(
@@ -80,37 +79,24 @@ def _obstacle_to_point_estimation(source: Source, specification: Specification) 
 
 
 def fit_with_offset(
-    source: Source,
+    source: LocalSource,
     specification: Specification,
-    effect: OffsetEffect,
-    features: EffectFeatures,
-    may_scale: bool,
+    learn: Callable[[Refit], tuple[OffsetEffect, OffsetFit]],
     subset: TaskSubset,
     rng: np.random.Generator,
     report: Callable[[float], None],
-    fit_series: Callable[[Array | None], tuple[Rows, VariationalModel]] | None = None,
-) -> tuple[OffsetEffect, Source, FittedModel]:
-    """Fit an effect that is an offset, and then the model to the rows with that offset.
-
-    If the source only stands in for series, ``fit_series`` gives their rows and their model.
-    """
+) -> tuple[OffsetEffect, LocalSource, VariationalModel]:
+    """Let an offset be learned from rough fits, and then fit the model to the rows with it."""
     plan = _checked_plan(source, specification, has_offset_effect=True)
     cost.check_memory(plan, source, specification)
     specification = with_best_start(source, specification, plan, subset)
     search = StructureSearch(source, specification, plan, subset, rng, report)
     structure = search.choose()
-    fitted, shifted = learn_offset(search, structure, effect, features, may_scale)
-    if fit_series is None:
-        still_holds, rows = structure if shifted is source else None, shifted.rows
-        model = fit_variational(shifted, specification, plan, subset, rng, report, still_holds)
-    else:
-        rows, model = fit_series(shifted.rows.offset)
-        if shifted is not source:  # Their own dynamics may explain what the stand-in could not.
-            without = fit_series(cast(Rows, source.rows).offset)
-            if without[1].record.bound > model.record.bound:
-                (rows, model), fitted, shifted = without, effect, cast(LocalSource, source)
-    second = learn_for_new_tasks(model, rows, subset, effect, features, rng)
-    return fitted if second is None else fitted._with_new_tasks(*second), shifted, model
+    effect, best = learn(rough_refit(search, structure))
+    shifted = source.with_offset(cast(Array, best.rows.offset)) if best.learned.any() else source
+    still_holds = structure if shifted is source else None
+    model = fit_variational(shifted, specification, plan, subset, rng, report, still_holds)
+    return effect, shifted, model
 
 
 def _checked_plan(

@@ -17,7 +17,6 @@ from latentmtl._model.record import target_sums
 from latentmtl._model.series import FittedSeries
 from latentmtl._numerics.linalg import dense, dot
 from latentmtl._numerics.memory import memory_limit
-from latentmtl._rows.blocks import Block
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.rows import Rows, column_extremes
 from latentmtl._selection import cost
@@ -153,13 +152,6 @@ def rough_series_bound(rows: Rows, specification: Specification, subset: TaskSub
     """Return the bound after a few steps, in the units of the rows."""
     last = learn_dynamics(rows, specification, subset, lambda bound: None, _ROUGH_STEPS)
     return last.bound - float(rows.counts().sum() * np.log(last.series.rules.scaling.y_scale))
-
-
-def as_plain_blocks(rows: Rows) -> Rows:
-    """Stand an own and a shared autoregression in for the dynamics, as ``learn_offset`` needs."""
-    ones, time = np.ones((len(rows.y), 1)), moving(rows.blocks)[0].time
-    chains = Block(ones, per_task=True, time=time), Block(ones, time=time)
-    return replace(rows, blocks=still(rows.blocks) + chains)
 
 
 def _rules(panel: Panel, specification: Specification) -> Rules:

@@ -83,18 +83,21 @@ class Panel:
     rows: Rows
 
     @classmethod
-    def of(cls, rows: Rows) -> tuple[Self, Array]:
-        """Sort rows, and return their old places too. Repeats of a row become its frequency."""
+    def of(cls, rows: Rows) -> tuple[Self, Array, Array]:
+        """Sort rows, and let the repeats of one become its frequency.
+
+        Also returns the old place of each sorted row, and the new place of each given one.
+        """
         time, task = time_and_inputs(rows.blocks)[0], rows.observations()[1]
         order = np.lexsort((time, task))
         if (np.diff(task[order]) | (np.diff(time[order]) != 0)).all():
-            return cls(rows.take(order)), order
+            return cls(rows.take(order)), order, np.argsort(order)
         of_blocks = [part for each in rows.blocks for part in (each.design, each.level)]
         every = [task, time, rows.y, dense(rows.X), rows.offset, *rows.columns.values(), *of_blocks]
         table = np.column_stack([each for each in every if each is not None])
         _, order, place = np.unique(table, True, True, axis=0)
         frequency = np.bincount(place.ravel(), rows.sample_weight).astype(float)
-        return cls(replace(rows.take(order), sample_weight=frequency)), order
+        return cls(replace(rows.take(order), sample_weight=frequency)), order, place.ravel()
 
     @property
     def task(self) -> Array:

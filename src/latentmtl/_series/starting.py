@@ -130,7 +130,7 @@ def resumed(first: Series, earlier: Series, tasks: Array) -> Series:
 def extended(series: Series, rows: Rows, held: Callable[[Panel], Array]) -> Step:
     """Add rows, of tasks that are numbered as in the model, and keep what tasks have in common."""
     old = series.panel.rows
-    panel, order = Panel.of(joined([replace(old, n_tasks=rows.n_tasks), rows]))
+    panel, order, _ = Panel.of(joined([replace(old, n_tasks=rows.n_tasks), rows]))
     first = first_estimates(series.rules, panel, series.likelihood, held(panel))
     is_old, events = order < len(old.y), np.zeros((2, len(order)))
     events[:, is_old] = series.events.variances[:, order[is_old]]

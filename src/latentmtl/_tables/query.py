@@ -59,6 +59,7 @@ class Query:
     unseen: tuple[UnseenLevels, ...] = ()
     transform: BoxCox | None = None  # to undo, if figures are wanted in y's units
     learned_offset: Array | None = None  # the part of the offset that an effect gives
+    cell_offset: Array | None = None  # more of it for each row and task, if every row is in all
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
@@ -72,7 +73,9 @@ class Query:
 
     def take(self, rows: Array, tasks: Array | None = None) -> "Query":
         """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
-        task = None
+        task, cells = None, self.cell_offset
+        if cells is not None:
+            cells = cells[rows] if tasks is None else cells[np.ix_(rows, tasks)]
         if self.task is not None:
             tasks, task = np.unique(self.task[rows], return_inverse=True)
         return replace(
@@ -81,6 +84,7 @@ class Query:
             offset=None if self.offset is None else self.offset[rows],
             added_variance=None if self.added_variance is None else self.added_variance[rows],
             learned_offset=None if self.learned_offset is None else self.learned_offset[rows],
+            cell_offset=cells,
             task=task,
             subset=self.subset if tasks is None else self.subset.take(tasks),
             columns={name: values[rows] for name, values in self.columns.items()},
@@ -120,6 +124,8 @@ class Query:
 
     def shifted(self, predictor: Array) -> Array:
         """Add the offset."""
+        if self.cell_offset is not None:
+            predictor = predictor + self.cell_offset
         if self.offset is None:
             return predictor
         return predictor + (self.offset[:, None] if self.task is None else self.offset)

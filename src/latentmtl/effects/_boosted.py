@@ -1,32 +1,33 @@
-"""Any function of the features, learned by a regressor."""
+"""Any function of the features, learned by boosted trees or another regressor."""
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_regressor
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from latentmtl._typing import Array
-from latentmtl.effects._offset import FOLDS, EffectFeatures, OffsetEffect, WorkingRows
+from latentmtl.effects._boosting import LEAF_ROWS, boost
+from latentmtl.effects._offset import EffectFeatures, OffsetEffect, Stack, WorkingRows
 from latentmtl.effects._trees import BoostedTrees
 
-_BINS = 255
-_FEWEST_ROWS = 30
-_MOST_TREES, _PATIENCE = 500, 8
-_ROWS_PER_LEAF = 250
+_FEW_ROWS = 5000
+"""Beyond so many, a fit to two thirds of the rows is nearly as good as one to five sixths."""
 
 
 class Boosted(OffsetEffect):
-    """Any function of the features that all tasks share, learned by a scikit-learn regressor.
+    """Any function of the features, learned by boosted trees or by a scikit-learn regressor.
 
     The regressor and the rest of the model are fitted in turn, each to what the other leaves. The
     rest sees the regressor's out-of-fold predictions, so the noise and the intervals allow for its
-    error. If those predictions do not raise the evidence, the regressor is left out. A second
-    one predicts the levels of tasks that have no rows, if it can. ``adapt`` leaves both alone.
+    error. If those predictions do not raise the evidence, the regressor is left out.
+
+    Copies of it are then fitted directly to the target, as plain boosting would be. Predictions
+    are an average of theirs and the model's, in the shares that held-out rows and tasks ask for.
 
     Parameters
     ----------
@@ -42,13 +43,19 @@ class Boosted(OffsetEffect):
         the trees that were grown without each fold. Any other is fitted on all training rows.
     n_rounds_ : int
         How many times it was fitted with a gain.
+    direct_share_, new_task_direct_share_ : float
+        The share of the direct fits in the predictions for known tasks, and for those with no rows.
 
     Notes
     -----
-    The regressor never sees the task or the time. It can learn the effect of an input that is the
-    same for all tasks at a time, such as the weather, or that is constant within a task. Where
-    tasks differ in size, its output grows with the task if that predicts better. The folds follow
-    the model's ``random_state``.
+    The regressor is the same in all tasks, and never sees the time. It can learn the effect of an
+    input that is the same for all tasks at a time, such as the weather, or that is constant within
+    a task. Where tasks differ in size, its output grows with the task if that predicts better.
+
+    The direct fits also see the time and, with the default trees and up to 255 tasks, the task.
+    They have no share in a known task's forecasts. ``adapt`` refits nothing here, so their share
+    in a task falls in step with the part of its rows that they have seen. The folds follow the
+    model's ``random_state``.
 
     Examples
     --------
@@ -63,6 +70,7 @@ class Boosted(OffsetEffect):
 
     _regressor: Any = None
     _n_rounds = 0
+    _is_log = False  # whether the regressor gives the logarithm of what it was fitted to
 
     def __init__(self, estimator: Any = None) -> None:
         self.estimator = estimator
@@ -86,18 +94,21 @@ class Boosted(OffsetEffect):
         return features.as_read if self.estimator is None else features.numbers
 
     def cross_fitted(self, rows: WorkingRows, rng: np.random.Generator) -> tuple[Self, Array]:
-        """Predict each third of the rows from the other two."""
+        """Predict each fold from the others, or two at a time where fits are costly."""
         X, result = self._inputs(rows.features), copy(self)
-        fold = rows.fold
-        if np.bincount(fold, minlength=FOLDS).min() * FOLDS < _FEWEST_ROWS or not X.shape[1]:
+        is_cheap = self.estimator is None and len(X) <= _FEW_ROWS
+        fold = np.unique(rows.fold if is_cheap else rows.fold // 2, return_inverse=True)[1]
+        sizes = np.bincount(fold, rows.weight > 0)
+        if sizes.sum() - sizes.max() < 2 * LEAF_ROWS or not X.shape[1]:
             return result, np.zeros(len(fold))
         result._n_rounds += 1
-        seed = int(rng.integers(2**31))
         if self.estimator is None:
-            result._regressor, predicted = _boost(rows, fold, seed)
+            result._regressor, predicted = boost(replace(rows, fold=fold), rng)
+            result._is_log = rows.is_rate
             return result, predicted
-        result._regressor, predicted = _seeded(clone(self.estimator), seed), np.empty(len(fold))
-        for held_out in fold == np.arange(FOLDS)[:, None]:
+        result._regressor = _seeded(clone(self.estimator), int(rng.integers(2**31)))
+        predicted = np.empty(len(fold))
+        for held_out in fold == np.unique(fold)[:, None]:
             fitted = _fit(clone(result._regressor), X, rows, ~held_out)
             predicted[held_out] = np.ravel(fitted.predict(X[held_out]))
         return result, predicted
@@ -129,11 +140,18 @@ class Boosted(OffsetEffect):
         if self._regressor is None:
             return np.zeros(len(X)), np.zeros(len(X))
         labels = X[:, X.shape[1] - len(self._without_label) :]
-        return np.ravel(self._regressor.predict(X)), np.isnan(labels) @ self._without_label
+        mean = np.ravel(self._regressor.predict(X))
+        return np.exp(mean) if self._is_log else mean, np.isnan(labels) @ self._without_label
 
     def describe(self, estimates: Sequence[Any], levels: Array | None) -> dict[str, Any]:
         """Report the regressor."""
-        return {"estimator_": self._regressor, "n_rounds_": self._n_rounds}
+        in_known, in_new = self._direct_shares()
+        return {
+            "estimator_": self._regressor,
+            "n_rounds_": self._n_rounds,
+            "direct_share_": in_known,
+            "new_task_direct_share_": in_new,
+        }
 
     def summary_rows(self) -> Sequence[tuple[str, float, str]]:
         """Say whether the regressor was kept."""
@@ -141,59 +159,13 @@ class Boosted(OffsetEffect):
         result = [
             ("", np.nan, remark if self._n_rounds else "left out: it did not gain out of fold")
         ]
-        if self._for_new_tasks is not None:
-            result.append(("new tasks", np.nan, "a second fit predicts their levels"))
+        for tasks, share in zip(("known", "new"), self._direct_shares(), strict=True):
+            if share:
+                result.append((f"{tasks} tasks", share, "share of direct fits to the target"))
         return result
 
-
-def _boost(rows: WorkingRows, fold: Array, seed: int) -> tuple[BoostedTrees, Array]:
-    """Return the mean of the trees that were grown without each fold, and their predictions."""
-    X, weight = rows.features.as_read, rows.weight / rows.weight.mean()
-    coarse = _coarsened(X)
-    booster = HistGradientBoostingRegressor(
-        max_iter=_MOST_TREES,
-        max_leaf_nodes=int(np.clip(len(X) // _ROWS_PER_LEAF, 16, 31)),
-        min_samples_leaf=5,
-        max_features=0.5,
-        l2_regularization=1.0,
-        categorical_features=rows.features.is_categorical,
-        early_stopping=True,
-        n_iter_no_change=_PATIENCE,
-        tol=1e-4 * np.average(rows.target**2, weights=weight),
-        random_state=seed,
-    )
-    held_out = fold == np.arange(FOLDS)[:, None]
-    fits = [
-        clone(booster).fit(
-            coarse[~own],
-            rows.target[~own],
-            weight[~own],
-            X_val=X[own],
-            y_val=rows.target[own],
-            sample_weight_val=weight[own],
-        )
-        for own in held_out
-    ]
-    # One number of trees for all folds, so that none is tuned on its own held-out rows alone.
-    n_trees = max(1, round(np.mean([np.argmax(fit.validation_score_) for fit in fits])))
-    predicted, trees = np.empty(len(X)), [BoostedTrees.from_sklearn(fit, n_trees) for fit in fits]
-    for each, own in zip(trees, held_out, strict=True):
-        predicted[own] = each.predict(X[own])
-    return BoostedTrees._weighted_sum([(1 / FOLDS, each) for each in trees]), predicted
-
-
-def _coarsened(X: Array) -> Array:
-    """Round each column to as many of its own values as a histogram has bins.
-
-    Otherwise each fit finds weighted quantiles, which can take longer than all its trees.
-    """
-    result = X.copy()
-    for column in result.T:
-        is_known = ~np.isnan(column)
-        if len(np.unique(known := column[is_known])) > _BINS:
-            kept = np.quantile(known, (np.arange(_BINS) + 0.5) / _BINS, method="nearest")
-            column[is_known] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, known)]
-    return result
+    def _direct_shares(self) -> list[float]:
+        return [0.0, 0.0] if self._stack is None else Stack(*self._stack).shares.sum(1).tolist()
 
 
 def _seeded(regressor: Any, seed: int) -> Any:

@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from copy import copy
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import kl_div
 
-from latentmtl._numerics.linalg import dense
-from latentmtl._typing import Array, Matrix
+from latentmtl._typing import Array
 from latentmtl.effects._base import Effect
 
-FOLDS = 3
+FOLDS = 6
+MOST_CATEGORIES = 255
+"""A histogram has no more bins, besides one for gaps."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ class WorkingRows:
     target, weight : ndarray of shape (n_rows,)
         The offset so far plus the working residual, and its precision.
     fold : ndarray of shape (n_rows,)
-        The fold to hold each row out in: 0, 1 or 2. Where the target holds the levels of tasks,
+        The fold to hold each row out in, from 0 to 5. Where the target holds the levels of tasks,
         groups or times, each of those lies whole in one fold. A fold may be empty.
+    is_rate : bool, default=False
+        Whether the target is a rate and the weight its exposure, so that the Poisson deviance
+        would serve better than squared error. The effect then predicts rates too.
     """
 
     features: EffectFeatures
@@ -71,6 +76,23 @@ class WorkingRows:
     target: Array
     weight: Array
     fold: Array
+    is_rate: bool = False
+
+    def _losses(self, predicted: Array) -> Array:
+        """Return each row's weighted squared error or, for rates, Poisson deviance."""
+        if self.is_rate:
+            return 2 * self.weight * kl_div(self.target, predicted)
+        return self.weight * (self.target - predicted) ** 2
+
+
+class Stack(NamedTuple):
+    """Copies of an effect that predict the target itself, and their shares beside the model's."""
+
+    copies: tuple[Any, ...]  # one that is blind to the task and one that is not; None if unused
+    origin: float  # from which they measure the target
+    shares: Array  # (2, copies) in a task that has rows, and in one that has none
+    counts: Array  # (K,) the rows of each task that they were fitted to
+    last_time: float  # in those rows
 
 
 class OffsetEffect(Effect, ABC):
@@ -78,14 +100,11 @@ class OffsetEffect(Effect, ABC):
 
     Each round calls :meth:`cross_fitted`, and is kept if its predictions raise the evidence. The
     last one kept is then :meth:`fitted_to` the same rows. A model may have one such effect.
-    A second copy is fitted to what the model would miss of its tasks if they were new. If that
-    predicts held-out tasks, it is added in tasks that have no rows.
+    Two more copies are then fitted to the target itself, and averaged with the finished model as
+    far as held-out rows and tasks favour them.
     """
 
-    _for_new_tasks: "OffsetEffect | None" = None
-    _new_task_shift = 0.0
-    # The columns' means, and the share of a new task's distance from them that its weights see.
-    _new_task_line: tuple[Array, float] | None = None
+    _stack: tuple[Any, ...] | None = None  # a Stack, but as a plain tuple, which any file can hold
     _sizes: Array = np.ones(1)  # which multiply it in each task. The last serves all further ones.
 
     @abstractmethod
@@ -145,32 +164,17 @@ class OffsetEffect(Effect, ABC):
         """
         return self
 
-    def _with_new_tasks(
-        self, fitted: "OffsetEffect", shift: float, line: tuple[Array, float]
-    ) -> Self:
+    def _with_stack(self, stack: Stack | None) -> Self:
         result = copy(self)
-        result._for_new_tasks, result._new_task_shift, result._new_task_line = fitted, shift, line
+        result._stack = stack and tuple(stack)
         return result
-
-    def _left_to_weights(self, X: Matrix, is_new: Array) -> Matrix:
-        """Take from new tasks' columns the share whose effect the second copy has learned."""
-        if self._new_task_line is None or not is_new.any():
-            return X
-        centre, share = self._new_task_line
-        return np.where(is_new[:, None], centre + share * (dense(X) - centre), dense(X))
 
     def _with_sizes(self, sizes: Array) -> Self:
         result = copy(self)
         result._sizes = sizes
         return result
 
-    def _total_offset(
-        self, features: EffectFeatures, task: Array, is_new: Array
-    ) -> tuple[Array, Array]:
-        """Scale it by the tasks' sizes, and add the second copy in the rows of new tasks."""
+    def _scaled_offset(self, features: EffectFeatures, task: Array) -> tuple[Array, Array]:
+        """Multiply the offset by the tasks' sizes."""
         (mean, variance), size = self.offset(features), self._sizes.take(task, mode="clip")
-        mean, variance = size * mean, size**2 * variance
-        if self._for_new_tasks is None or not is_new.any():
-            return mean, variance
-        second = self._for_new_tasks.offset(features.without_groups())[0]
-        return mean + is_new * (second + self._new_task_shift), variance
+        return size * mean, size**2 * variance

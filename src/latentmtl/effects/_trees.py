@@ -1,4 +1,4 @@
-"""Boosted trees as plain arrays, which outlive the version of scikit-learn that grew them."""
+"""Boosted trees as plain arrays, and their predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -25,7 +25,7 @@ class BoostedTrees:
     baseline : float
         What is added to the trees.
     leaf_values : ndarray of shape (n_trees, n_leaves)
-        Zero where a tree has fewer leaves.
+        Zero where no row can come.
     is_categorical : ndarray of shape (n_columns,)
         Which columns hold codes from 0 to 254.
     tree, column : ndarray of shape (n_splits,)
@@ -57,70 +57,45 @@ class BoostedTrees:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def from_sklearn(cls, booster: Any, n_trees: int | None = None) -> Self:
-        """Copy the trees of a fitted ``HistGradientBoostingRegressor``.
+    def _from_levels(
+        cls,
+        baseline: float,
+        leaf_values: Array,
+        column: Array,
+        left_bins: Array,
+        edges: Array,
+        is_categorical: Array,
+    ) -> Self:
+        """Keep the splits of full trees whose nodes are numbered level by level.
 
-        Parameters
-        ----------
-        booster : HistGradientBoostingRegressor
-            With squared error, at most 32 leaves, and categories that are codes from 0 to 254.
-        n_trees : int, default=None
-            How many of its first trees to take. The default is all.
-
-        Returns
-        -------
-        BoostedTrees
-            Trees that predict as it does.
+        Each node has a ``column``, or -1 if all its rows go left, and the bins that go left as
+        packed bits. ``edges`` are the upper ends of each column's bins, of which the last is gaps.
         """
-        # scikit-learn has no public view of these trees. It moves the categorical columns to the
-        # front, and numbers again the codes that it has seen. Other codes are gaps to it.
-        is_categorical, seen = np.zeros(booster.n_features_in_, bool), []
-        if booster.is_categorical_ is not None:
-            is_categorical = np.array(booster.is_categorical_)
-            categories = booster._preprocessor.named_transformers_["encoder"].categories_
-            seen = [each[~np.isnan(each)].astype(int) for each in categories]
-        places = np.argsort(~is_categorical, kind="stable")
-
-        trees = [each for (each,) in booster._predictors[:n_trees]]
-        most_leaves = max(int(each.nodes["is_leaf"].sum()) for each in trees)
-        leaf_values = np.zeros((len(trees), most_leaves))
-        splits, numbers, leaves, left_codes = [], [], [], []
-        for number, tree in enumerate(trees):
-            nodes, is_leaf = tree.nodes, tree.nodes["is_leaf"].astype(bool)
-            leaf_values[number, : is_leaf.sum()] = nodes["value"][is_leaf]
-            own = nodes[~is_leaf]
-            below = _leaves_below(nodes["left"], nodes["right"], is_leaf)
-            splits.append(own)
-            numbers.append(np.full(len(own), number, np.int32))
-            leaves.append(np.column_stack([below[own["left"]], below[own["right"]]]))
-            for split in own[own["is_categorical"].astype(bool)]:
-                codes = seen[split["feature_idx"]]
-                word, bit = np.divmod(np.arange(len(codes)), 32)
-                goes_left = np.full(_CODES, bool(split["missing_go_to_left"]))
-                goes_left[codes] = tree.raw_left_cat_bitsets[split["bitset_idx"], word] >> bit & 1
-                left_codes.append(np.packbits(goes_left))
-        every = np.concatenate(splits)
+        n_leaves = leaf_values.shape[1]
+        below = np.zeros(2 * n_leaves - 1, f"uint{n_leaves}")  # The leaves of each node, as bits.
+        below[-n_leaves:] = 2 ** np.arange(n_leaves, dtype=below.dtype)
+        for node in reversed(range(n_leaves - 1)):
+            below[node] = below[2 * node + 1] | below[2 * node + 2]
+        tree, nodes = np.nonzero(column >= 0)
+        read, left_bins = column[tree, nodes].astype(np.int32), left_bins[tree, nodes]
+        goes_left = np.unpackbits(left_bins, axis=1).astype(bool)
         return cls(
-            baseline=float(booster._baseline_prediction.item()),
+            baseline=float(baseline),
             leaf_values=leaf_values,
             is_categorical=is_categorical,
-            tree=np.concatenate(numbers),
-            column=places[every["feature_idx"]].astype(np.int32),
-            leaves=np.vstack(leaves),
-            threshold=np.array(every["num_threshold"]),
-            gap_goes_left=every["missing_go_to_left"].astype(bool),
-            left_codes=np.array(left_codes, np.uint8).reshape(-1, _CODES // 8),
+            tree=tree.astype(np.int32),
+            column=read,
+            leaves=np.column_stack([below[2 * nodes + 1], below[2 * nodes + 2]]),
+            threshold=edges[read, goes_left[:, :-1].sum(1) - 1],
+            gap_goes_left=goes_left[:, -1].copy(),
+            left_codes=left_bins[is_categorical[read]],
         )
 
     @classmethod
     def _weighted_sum(cls, terms: Sequence[tuple[float, Self]]) -> Self:
         """Join sums of trees over the same columns, each times its factor."""
         factors, parts = zip(*terms, strict=True)
-        width = max(part.leaf_values.shape[1] for part in parts)
-        values = [
-            np.pad(factor * part.leaf_values, [(0, 0), (0, width - part.leaf_values.shape[1])])
-            for factor, part in terms
-        ]
+        values = [factor * part.leaf_values for factor, part in terms]
         firsts = np.cumsum([0, *map(len, values[:-1])], dtype=np.int32)
         of_splits = ("column", "leaves", "threshold", "gap_goes_left", "left_codes")
         return cls(
@@ -149,7 +124,7 @@ class BoostedTrees:
             left, right = self.leaves[own].T
             ruled_out = np.where(np.vstack([goes_left, self.gap_goes_left[own]]), right, left)
             trees, first = np.unique(self.tree[own], return_index=True)
-            table = np.zeros((len(ruled_out), len(self.leaf_values)), np.uint32)
+            table = np.zeros((len(ruled_out), len(self.leaf_values)), self.leaves.dtype)
             table[:, trees] = np.bitwise_or.reduceat(ruled_out, first, axis=1)
             result.append((j, ends, table))
         return result
@@ -181,20 +156,11 @@ class BoostedTrees:
         first_leaves = n_leaves * np.arange(n_trees, dtype=np.int32)
         for start in range(0, len(X), size):
             rows = slice(start, start + size)
-            ruled_out = np.zeros((len(result[rows]), n_trees), np.uint32)
+            ruled_out = np.zeros((len(result[rows]), n_trees), self.leaves.dtype)
             for own, (_, _, table) in zip(bins, self._tables, strict=True):
                 ruled_out |= table[own[rows]]
             # The lowest clear bit is the leaf, and a float's exponent tells which bit that is.
-            lowest = (~ruled_out & (ruled_out + np.uint32(1))).astype(np.float32)
+            lowest = (~ruled_out & (ruled_out + 1)).astype(np.float32)
             leaf = (lowest.view(np.int32) >> 23) - 127
             result[rows] += self.leaf_values.take(first_leaves + leaf).sum(1)
         return result
-
-
-def _leaves_below(left: Array, right: Array, is_leaf: Array) -> Array:
-    """Return the leaves at or below each node, as bits. Children come after their parents."""
-    result = np.zeros(len(is_leaf), np.uint32)
-    result[is_leaf] = 2 ** np.arange(is_leaf.sum(), dtype=np.uint32)
-    for node in np.flatnonzero(~is_leaf)[::-1]:
-        result[node] = result[left[node]] | result[right[node]]
-    return result

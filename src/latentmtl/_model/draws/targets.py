@@ -49,6 +49,7 @@ class TargetSampler:
         self._tasks, self._query, self._population = tasks, query, tasks.population
         self._weights, predictors = WeightSampler(tasks, effects), tasks.population.predictors
         self._rows, self._row_of_X = query.as_rows().by_observation()
+        self._offset = query.shifted(np.zeros(query.shape)).T.reshape(-1, 1)
         self._task = self._rows.observations()[1]
         self._own, of_effects = predictors.by_predictor(self._task, self._rows.blocks)
 
@@ -117,8 +118,7 @@ class TargetSampler:
         for sampler, errors in zip(self._blocks, drawn.effect_errors, strict=True):
             linear += sampler.draw(errors, rng)
         linear *= scaling.y_scale
-        offset = 0.0 if self._rows.offset is None else self._rows.offset[:, None]
-        linear += scaling.y_origin + offset
+        linear += scaling.y_origin + self._offset
         if self._rate_map is not None:
             branch = (
                 drawn.branch[self._own] if self._rate_map.shape[2] > 1 else np.zeros((1, 1), int)

@@ -13,6 +13,7 @@
 #include "series.h"
 #include "spectra.h"
 #include "scales.h"
+#include "trees.h"
 
 #define KERNEL(name, signature) {#name, signature, name}
 
@@ -48,5 +49,6 @@ const Kernel TABLE[] = {
     KERNEL(state_sums, STATE_SUMS),
     KERNEL(spectra, SPECTRA),
     KERNEL(scale_posteriors, SCALE_POSTERIORS),
+    KERNEL(grow_trees, GROW_TREES),
     {0, 0, 0},
 };
