@@ -2,6 +2,7 @@
 
     python benchmarks/choices.py surveys
     python benchmarks/choices.py simulation
+    python benchmarks/choices.py willingness
     python benchmarks/choices.py classes
     python benchmarks/choices.py many
     python benchmarks/choices.py large
@@ -184,10 +185,6 @@ def one_simulation(design: tuple, rng: np.random.Generator) -> list[float]:
         np.sum(model.summary().weights["task_std"] ** 2) / tastes.var(0).sum(),
         *np.reshape(shares, (-1, 2)).mean(0),
         covers(
-            choice.willingness_to_pay(model, "x0", n_samples=200),
-            np.median(tastes[:, 1:] / -tastes[:, :1], axis=0),
-        ),
-        covers(
             choice.importances(model, X, n_samples=200),
             (ranges / ranges.sum(1, keepdims=True)).mean(0),
         ),
@@ -195,13 +192,25 @@ def one_simulation(design: tuple, rng: np.random.Generator) -> list[float]:
 
 
 def simulation(arguments: argparse.Namespace) -> None:
-    print(f"{'':20} variance, shares, population's shares, willingness to pay, importances")
+    print(f"{'':20} variance, shares, population's shares, importances")
     for name, design in DESIGNS.items():
         rng = np.random.default_rng(0)
         found = 100 * np.array([one_simulation(design, rng) for _ in range(arguments.repeats)])
         errors = found.std(0, ddof=1) / np.sqrt(len(found))
         cells = (f"{m:.0f}% ± {e:.0f}" for m, e in zip(found.mean(0), errors, strict=True))
         print(f"{name:20}", " | ".join(cells), flush=True)
+
+
+def willingness(arguments: argparse.Namespace) -> None:
+    """Measure this apart: a survey's intervals miss together, so it takes more surveys."""
+    for name, design in DESIGNS.items():
+        rng, found = np.random.default_rng(1), []
+        for _ in range(arguments.repeats):
+            X, y, tastes = simulate(300, 10, design, rng)
+            table = choice.willingness_to_pay(chooser().fit(X, y), "x0", n_samples=200)
+            found.append(100 * covers(table, np.median(tastes[:, 1:] / -tastes[:, :1], axis=0)))
+        error = np.std(found, ddof=1) / np.sqrt(len(found))
+        print(f"{name:20} {np.mean(found):.1f}% ± {error:.1f}", flush=True)
 
 
 def multinomial(train: tuple, test: tuple, strength: float, n_classes: int) -> float:
@@ -289,7 +298,9 @@ def large(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (surveys, simulation, classes, many, large)}
+    parts = {
+        each.__name__: each for each in (surveys, simulation, willingness, classes, many, large)
+    }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--repeats", type=int, default=20)

@@ -66,3 +66,10 @@ def test_moments_and_quantiles_equal_a_fine_sum(shape):
         found = likelihood.quantile(predictor, level)
         below, at = ((shares * counts.cdf(found - step)).sum(0) for step in (1, 0))
         assert_array_equal((below < level) & (level <= at), True)
+
+
+def test_the_prior_keeps_the_excess_variance_of_a_few_counts_off_zero():
+    rng, task = np.random.default_rng(0), np.arange(40) % 10
+    X, y = rng.normal(size=(40, 1)), rng.binomial(8, 0.5, 40)  # They vary less than Poisson counts.
+    likelihood = LatentMTL(0, likelihood="negative_binomial").fit(X, y, task=task).likelihood_
+    assert 10 < likelihood.shape_ < 100

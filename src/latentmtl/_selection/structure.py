@@ -290,7 +290,9 @@ class StructureSearch:
         mean = self.source.targets.total / self.source.counts.sum()
         found = specification.likelihood._dispersion_under(wider, mean)
         # The curvature in the logarithm of the shape is the squared z score of its reciprocal.
-        is_clear = run.best.refit.parameter_sums[1].sum() > CLEAR_EXCESS**2
+        # The slope, which only the shape's prior leaves, takes that back to the likelihood's peak.
+        slope, curvature = run.best.refit.parameter_sums[:2].sum(1)
+        is_clear = curvature - 2 * slope > CLEAR_EXCESS * np.sqrt(abs(curvature - slope))
         # A few rows may leave even a large excess in doubt, and slopes would then soak it up.
         is_tempered = specification.regularization and (is_clear or found > OVERDISPERSED)
         if is_tempered:

@@ -15,6 +15,8 @@ from latentmtl.likelihoods._predictor import Predictor
 
 _LOG_SHAPES = (np.log(1e-3), np.log(1e5))
 _MOST_LOG_MEAN = 150.0
+_HUGE = 1e4
+"""Counts from which rounding would spoil the differences of the plain formula."""
 _FAR_TAIL = 16.0
 """Log-odds above which ``log(1 + exp(-t))`` is ``exp(-t)`` to seven digits."""
 
@@ -57,6 +59,10 @@ class NegativeBinomialLikelihood(OnePassLikelihood):
         """Keep the shape finite, which for Poisson counts it is not."""
         return _LOG_SHAPES
 
+    def parameter_penalty(self) -> float:
+        """Keep the excess variance off zero where Psi could do its work, as under the gamma."""
+        return self.regularization_ * self.parameters_[0]
+
     def working_response(self, y: Array, offset: Array | None) -> Array:
         """Return the logarithm of the count plus a half."""
         return np.log(y + 0.5) - (0.0 if offset is None else offset)
@@ -85,8 +91,17 @@ class NegativeBinomialLikelihood(OnePassLikelihood):
         predictor = np.minimum(predictor, _MOST_LOG_MEAN)
         odds, total = rate_of(predictor - self.parameters_[0]), y + self._shape
         value = self._on_counts(self._constant, y) + y * predictor - total * np.log1p(odds)
+        if (is_huge := y > _HUGE).any():
+            value = np.where(is_huge, self._of_huge_counts(y, odds), value)
         expected = total * odds / (1 + odds)
         return value, y - expected, expected / (1 + odds)
+
+    def _of_huge_counts(self, y: Array, odds: Array) -> Array:
+        """Return the log-likelihood by Stirling's series, with no terms of the size of y."""
+        shape, total = self._shape, y + self._shape
+        ratio = (shape - 1) * (np.log1p(y) - 1) + (total - 0.5) * np.log1p((shape - 1) / (y + 1))
+        constant = ratio + (1 / total - 1 / (y + 1)) / 12 - gammaln(shape)
+        return constant - y * np.log1p(1 / np.maximum(odds, 1e-300)) - shape * np.log1p(odds)
 
     def expectation_and_statistics(
         self, y: Array, mean: Array, variance: Array
