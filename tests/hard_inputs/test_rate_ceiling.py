@@ -1,5 +1,7 @@
 """Under a log link a rate levels off where the data end, unless they show that it grows."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -145,3 +147,16 @@ def test_effects_and_their_slopes_stay_under_the_ceiling(effect):
     model.fit(pd.DataFrame({"task": task, "time": time, "x": x}), y)
     far = pd.DataFrame({"task": 0, "time": 19, "x": x.max() * np.array([1, 5, 20])})
     assert model.predict(far).max() < 1.2 * y.max()
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+@pytest.mark.parametrize("effects", [None, ["region"]])
+def test_counts_in_proportion_to_a_skewed_column_keep_their_total(effects):
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    X = pd.DataFrame({"task": task, "region": rng.integers(0, 5, 2000)})
+    X["people"] = rng.lognormal(0, 1.2, 2000)
+    rate = 3 * X["people"] * rng.lognormal(0, 0.3, 20)[task] * 1.3 ** X["region"]
+    y = rng.poisson(rate * rng.gamma(2, 0.5, 2000))
+    model = LatentMTL(likelihood="negative_binomial", task_column="task", effects=effects)
+    model = pickle.loads(pickle.dumps(model.fit(X, y)))
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.15)

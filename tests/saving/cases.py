@@ -52,6 +52,7 @@ CASES = {
     "negative_binomial": (LatentMTL, {"likelihood": "negative_binomial"}, "long"),
     "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
     "unseen_tasks": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "sizes"),
+    "bent_tail": (LatentMTL, {"likelihood": "gamma"}, "people"),
     "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
     "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
     "tweedie": (LatentMTL, {"likelihood": "tweedie"}, "long"),
@@ -142,6 +143,9 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
         y = rng.poisson(np.exp(3 + X[:, 1] - 100.0 * (task % 8)) * rng.gamma(5, 0.2, len(task)))
     if layout == "sizes":  # A column that shows what a task's classes are like.
         X[:, 1], y = X[:, 1] + task % 8, np.digitize(task % 8 - X[:, 1], [2.5, 4.5])
+    if layout == "people":  # Amounts in proportion to a skewed column.
+        X[:, 1] = np.exp(1.5 * X[:, 1])
+        y = X[:, 1] * rng.gamma(20, 0.05, len(task))
     if layout == "amounts":
         y = (y + 5 + 2 * np.sin(2 * X[:, 0])) * 2.0 ** (task % 8)
     if layout == "frame":

@@ -15,6 +15,7 @@ from latentmtl._model.history import History
 from latentmtl._model.model import VariationalModel
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.record import target_sums
+from latentmtl._model.tail_bend import TailBend
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search, with_mean_only
@@ -100,10 +101,21 @@ def with_column_range(
         levels_off = may_level_off(source, profile, found, population.scaling.y_origin)
         if likelihood.log_link:
             ceiling = RateCeiling.of(profile, levels_off).including(source, likelihood, found.coef)
+            population = replace(population, tail_bend=_tail_bend(model, source, found.coef))
         else:
             holds = levels_off
     seen = ColumnRange.of(profile, found, population, holds, is_unclear)
     return replace(model, column_range=seen, population=replace(population, rate_ceiling=ceiling))
+
+
+def _tail_bend(model: VariationalModel, source: Source, coef: Array) -> TailBend | None:
+    """Learn it with the effects held. A series' own level makes up for part of a wrong line."""
+    profile, population = source.profile, model.population
+    if model.series is not None or profile is None or not profile.is_skewed.any():
+        return None
+    if model.effects is not None:
+        source = source.given(model.effects.layout.by_block(model.effects.means))
+    return TailBend.learned(source, profile, population.likelihood, coef, population.dispersion)
 
 
 def find_best_run(

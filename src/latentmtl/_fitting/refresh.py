@@ -64,7 +64,7 @@ def refreshed(
         run = _by_branch(found, source, model.states.responsibilities, report)
     new = build_model(run, found.setup, is_stream=True)
     n_rows = float(source.counts.sum())
-    as_before = ("dispersion", "new_task_correction", "rate_ceiling")
+    as_before = ("dispersion", "new_task_correction", "rate_ceiling", "tail_bend")
     new = replace(
         new,
         population=replace(new.population, **{name: getattr(old, name) for name in as_before}),

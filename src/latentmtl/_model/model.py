@@ -281,6 +281,9 @@ class VariationalModel(FittedModel):
     def extrapolation(self, X: Matrix) -> Extrapolation | None:
         return None if self.column_range is None else self.column_range.check(X)
 
+    def levelled_off(self, X: Matrix) -> Matrix:
+        return X if (bend := self.population.tail_bend) is None else bend.applied(X)
+
     def far_time(self, query: Query) -> str | None:
         asked = [each.time for each in query.blocks if each.time is not None]
         if not (asked and len(asked[0]) and (self.likelihood.log_link or query.transform)):

@@ -12,6 +12,7 @@ from latentmtl._evidence.latent import LatentEvidence, LatentPosterior
 from latentmtl._evidence.own_units import InCommonUnits, OwnUnits
 from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._model.rate_ceiling import RateCeiling
+from latentmtl._model.tail_bend import TailBend
 from latentmtl._model.unseen_tasks import UnseenTasks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.predictors import OnePredictor, predictors_of
@@ -47,6 +48,7 @@ class Population:
     new_task_correction: tuple[float, float] = (0.0, 1.0)  # see new_tasks.py
     scales: ScalePrior | None = None  # if each task has a scale
     rate_ceiling: RateCeiling | None = None  # under a log link
+    tail_bend: TailBend | None = None  # there too
     unseen_tasks: UnseenTasks | None = None  # if tasks' weights go with their columns
 
     @cached_property

@@ -74,7 +74,9 @@ def _as_one_model(model: Saved) -> Saved:
     return model | {
         "kind": "variational_model",
         "population": population
-        | dict.fromkeys(["omitted_variances", "rate_ceiling", "scales", "unseen_tasks"]),
+        | dict.fromkeys(
+            ["omitted_variances", "rate_ceiling", "tail_bend", "scales", "unseen_tasks"]
+        ),
         "effects": effects,
         "layer": model.get("layer"),
         "record": record | {"log_jacobian": 0.0, "error_limit": np.inf, "set_aside": None},

@@ -22,6 +22,7 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._model.population import Population
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.record import FitDetails, FitRecord, SetAside
+from latentmtl._model.tail_bend import TailBend
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._model.unseen_tasks import UnseenTasks
@@ -186,6 +187,8 @@ def _population(saved: Saved) -> Population:
         omitted_variances=saved["omitted_variances"],
         dispersion=saved["dispersion"],
         new_task_correction=saved["new_task_correction"],
+        tail_bend=(bend := saved["tail_bend"])
+        and TailBend(bend["features"], bend["mean"], bend["spread"], bend["softness"]),
         rate_ceiling=(ceiling := saved["rate_ceiling"])
         and RateCeiling(top=ceiling["top"], centre=ceiling["centre"], reach=ceiling["reach"]),
         scales=saved["scales"] and read_scales(saved["scales"]),

@@ -167,6 +167,13 @@ def _population(population: Population) -> dict[str, Any]:
         },
         "dispersion": population.dispersion,
         "new_task_correction": population.new_task_correction,
+        "tail_bend": (bend := population.tail_bend)
+        and {
+            "features": bend.features,
+            "mean": bend.mean,
+            "spread": bend.spread,
+            "softness": bend.softness,
+        },
         "rate_ceiling": (ceiling := population.rate_ceiling)
         and {"top": ceiling.top, "centre": ceiling.centre, "reach": ceiling.reach},
         "unseen_tasks": (unseen := population.unseen_tasks)
