@@ -7,6 +7,7 @@ logarithm: a further distance d counts as ``c log(1 + d / c)``. The likelihood c
 among those that leave the far rows at least their total.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -72,7 +73,7 @@ class TailBend:
 
 
 def _gains(
-    bends: list[TailBend], likelihood: Likelihood, coef: Array, tasks: Array, rows: Rows
+    bends: Sequence[TailBend], likelihood: Likelihood, coef: Array, tasks: Array, rows: Rows
 ) -> Array:
     """Return what each bend adds to the log-likelihood, and the rates' excess over the targets."""
     features = bends[0].features
