@@ -52,6 +52,16 @@ def test_products_in_other_containers(model):
     assert_allclose(choice.shares(arrays, PRODUCTS.to_numpy())["share"], expected, atol=1e-6)
 
 
+def test_the_errors_in_willingness_to_pay_are_as_large_as_its_intervals_say():
+    scores = []
+    for seed in range(12):
+        X, y, tastes = survey(60, seed=seed)
+        table = choice.willingness_to_pay(chooser(0).fit(X, y), "price", n_samples=200)
+        error = table["median"] - np.median(tastes[:, 1:] / -tastes[:, :1], axis=0)
+        scores += list(error * 2 * 1.645 / (table["upper"] - table["lower"]))
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.3)  # Two standard errors.
+
+
 def test_willingness_to_pay_is_the_median_ratio(model):
     table = choice.willingness_to_pay(model, "price", coverage=0.99)
     assert list(table) == ["attribute", "median", "lower", "upper"]
