@@ -292,3 +292,13 @@ def test_overdispersed_counts_are_forecast_as_negative_binomial_ones():
     plain = pickle.loads(pickle.dumps(plain))
     plain, wider = (each.adapt(X[time == 14], y[time == 14]) for each in (plain, wider))
     assert_allclose(plain.predict(X[time == 15]), wider.predict(X[time == 15]), rtol=1e-6)
+
+
+def test_the_mean_of_noisy_logarithms_does_not_rest_on_the_widest_scale():
+    X, task, time, rng = grid(60, 8)
+    spread = rng.lognormal(-0.3, 0.4, 60)[task]
+    level = rng.normal(3, 0.5, 60)[task]
+    y = np.exp(level + spread * rng.normal(size=len(X)))
+    fitted = model(Drift("time"), target_transform="log").fit(X[time < 6], y[time < 6])
+    truth = np.exp(level + spread**2 / 2)[time == 6]
+    assert fitted.predict(X[time == 6]).sum() == pytest.approx(truth.sum(), rel=0.2)

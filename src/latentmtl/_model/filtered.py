@@ -135,13 +135,23 @@ class Filtered:
             variance[rows] = np.einsum("ni,nij,nj->n", own, posterior.covariance[task[rows]], own)
         return self.query.unmelted(dot(design, posterior.mean[task])), self.query.unmelted(variance)
 
-    def with_noise(self, predictor: Predictor) -> Predictor:
-        """Give a predictor the tasks' own noise, and a branch for each scale of the future."""
+    def with_noise(self, predictor: Predictor, for_mean: bool) -> Predictor:
+        """Give a predictor the tasks' own noise, and a branch for each scale of the future.
+
+        On the scale of logarithms, the widest branch would make up nearly all of y's mean. So
+        ``for_mean`` leaves one there, and does not let doubt about the variances raise that mean.
+        """
         if not self.fitted.series.rules.has_noise:
             return predictor
         unit, has_tails = self.scaling.y_scale**2, self.query.unmelted(self.has_tails)
         noise = unit * self.query.unmelted(self.noise)
         variance = unit * self.query.unmelted(self.own_variance + self.shared_variance)
+        if for_mean and self.query.transform is not None and not self.query.transform.power:
+            doubt = (self.own_variance + self.noise) * np.maximum(1 - 1 / self.volatility[0], 0.0)
+            predictor = replace(
+                predictor, mean=predictor.mean - 0.5 * unit * self.query.unmelted(doubt)
+            )
+            has_tails = np.zeros_like(has_tails)
         if not has_tails.any():
             certain = np.array([noise, np.full(noise.shape, np.inf)])
             return replace(predictor, noise=certain, noise_factor=None)

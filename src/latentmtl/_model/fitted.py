@@ -68,12 +68,12 @@ class FittedModel(ABC):
         return []
 
     @abstractmethod
-    def predictor(self, query: Query) -> Predictor:
+    def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
         """Return the distribution of each row's linear predictor."""
 
     def evaluate(self, query: Query, function: RowSummary, for_mean: bool = False) -> Array:
         """Summarise each row's predictor. ``for_mean`` asks for one whose target has a mean."""
-        return function(query.likelihood_for_rows(self.likelihood), self.predictor(query))
+        return function(query.likelihood_for_rows(self.likelihood), self.predictor(query, for_mean))
 
     def predict(self, query: Query, integrate: bool = True) -> Array:
         """Return each row's predictive mean or, for a classifier, its log-odds."""

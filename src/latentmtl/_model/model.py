@@ -362,7 +362,7 @@ class VariationalModel(FittedModel):
         result = prediction.predictor_of(
             tasks, self.effects, without_dynamics(query), filtered=filtered
         )
-        result = result if filtered is None else filtered.with_noise(result)
+        result = result if filtered is None else filtered.with_noise(result, for_mean)
         if not tasks.is_new.any():
             return result
         return prediction.with_prior_tails(

@@ -45,7 +45,7 @@ class PlugInModel(FittedModel):
         result[new] = self.point.unseen(subset.task_features[new])
         return result
 
-    def predictor(self, query: Query) -> Predictor:
+    def predictor(self, query: Query, for_mean: bool = False) -> Predictor:
         result = Predictor.known(query.linear(self.mean_weights(query.subset)))
         if query.transform is None:
             return result
