@@ -149,7 +149,7 @@ def compare(name: str, held_out: str, n_splits: int, known: dict[str, list[float
     ratio = losses[0] / min(losses[1:])
     figures = "".join(f"{loss:12.4g}" for loss in losses)
     seconds = f"{found['with'][1]:8.1f}{found['without'][1]:8.1f}"
-    print(f"{name:14}{held_out:7}{figures}{ratio:8.3f}{seconds}", flush=True)
+    print(f"{name:18}{held_out:7}{figures}{ratio:8.3f}{seconds}", flush=True)
     return ratio
 
 
@@ -163,7 +163,7 @@ if __name__ == "__main__":
     cache = arguments.cache
     results = json.loads(cache.read_text()) if cache and cache.exists() else {}
     warnings.simplefilter("ignore", UserWarning)
-    print(f"{'':21}{'with':>12}{'without':>12}{'plain':>12}{'ratio':>8}{'s with':>8}{'without':>8}")
+    print(f"{'':25}{'with':>12}{'without':>12}{'plain':>12}{'ratio':>8}{'s with':>8}{'without':>8}")
     for held_out in arguments.held_out:
         ratios = []
         for name in arguments.only:
