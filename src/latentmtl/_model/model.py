@@ -377,7 +377,7 @@ class VariationalModel(FittedModel):
         if (scales := self.population.scales) is not None and scales.size_variance:
             n_scales *= N_STRATA
         if n_branches == 1 and (n_scales == 1 or not is_new.any()):
-            return super().evaluate(query, function)
+            return super().evaluate(query, function, for_mean)
         known, new = np.flatnonzero(~is_new), np.flatnonzero(is_new)
         shape = query.X.shape[:1] + (is_new.shape if query.task is None else ())
         result = None
@@ -391,7 +391,7 @@ class VariationalModel(FittedModel):
             if result is None:
                 result = np.empty(shape + values.shape[len(shape) :], values.dtype)
             result[place] = values
-        return super().evaluate(query, function) if result is None else result
+        return super().evaluate(query, function, for_mean) if result is None else result
 
     def predict(self, query: Query, integrate: bool = True) -> Array:
         if not isinstance(predictors := self.population.predictors, SoftmaxPredictors):
