@@ -49,7 +49,8 @@ class TargetSampler:
         self._tasks, self._query, self._population = tasks, query, tasks.population
         self._weights, predictors = WeightSampler(tasks, effects), tasks.population.predictors
         self._rows, self._row_of_X = query.as_rows().by_observation()
-        self._offset = query.shifted(np.zeros(query.shape)).T.reshape(-1, 1)
+        offset = query.shifted(np.zeros(query.shape)).T.reshape(-1, 1)
+        self._offset = offset.repeat(predictors.copies, axis=0)
         self._task = self._rows.observations()[1]
         self._own, of_effects = predictors.by_predictor(self._task, self._rows.blocks)
 
