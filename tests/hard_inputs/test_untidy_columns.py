@@ -400,3 +400,15 @@ def test_a_label_of_the_task_is_predicted_for_new_tasks_as_by_pooling():
     pooled = LogisticRegression().fit(X[~new], y[~new]).predict_proba(X[new])
     found = model.predict_proba(X[new], task=-1)
     assert log_loss(y[new], found) < 1.07 * log_loss(y[new], pooled)
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+def test_a_slope_from_small_values_stays_near_the_targets_until_rows_show_otherwise():
+    table = messy.messy_table(13028)
+    X, y, train = table.X, table.y, table.is_train
+    model = LatentMTL(task_column="task", unknown_task="prior").fit(X[train], y[train])
+    found, margin = model.predict(X), 1.1 * y[train].std()
+    assert y[train].min() - margin < found.min() < found.max() < y[train].max() + margin
+    rows = X[train][:40].assign(task=-1, **{"skewed 4": np.linspace(0, 200, 40)})
+    steep = model.adapt(rows, 50 + 2 * rows["skewed 4"])
+    assert steep.predict(rows[-1:])[0] == pytest.approx(450, rel=0.1)

@@ -53,6 +53,7 @@ CASES = {
     "centred": (LatentMTL, {"likelihood": "poisson"}, "spells"),
     "unseen_tasks": (LatentMTL, {"likelihood": SoftmaxLikelihood()}, "sizes"),
     "bent_tail": (LatentMTL, {"likelihood": "gamma"}, "people"),
+    "target_limits": (LatentMTL, {}, "levelling"),
     "student_t": (LatentMTL, {"likelihood": "student_t"}, "long"),
     "gamma": (LatentMTL, {"likelihood": "gamma"}, "long"),
     "tweedie": (LatentMTL, {"likelihood": "tweedie"}, "long"),
@@ -146,6 +147,9 @@ def simulate(layout, likelihood, n_tasks, n_rows, seed):
     if layout == "people":  # Amounts in proportion to a skewed column.
         X[:, 1] = np.exp(1.5 * X[:, 1])
         y = X[:, 1] * rng.gamma(20, 0.05, len(task))
+    if layout == "levelling":  # A skewed column whose effect levels off.
+        X[:, 1] = np.exp(2 * X[:, 1])
+        y = 0.2 * y + np.log(X[:, 1])
     if layout == "amounts":
         y = (y + 5 + 2 * np.sin(2 * X[:, 0])) * 2.0 ** (task % 8)
     if layout == "frame":

@@ -169,8 +169,7 @@ class TaskEstimator(BaseEstimator):
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self._feature_names), DataWarning)
             X = X if far.held is None else far.held
-        X = self._model.levelled_off(X)
-        held = query if X is query.X else replace(query, X=X)
+        held = self._model.levelled_off(query if X is query.X else replace(query, X=X))
         return with_stack(self._schema, self._model, query, held)
 
     def _more_rows(

@@ -16,6 +16,7 @@ from latentmtl._model.model import VariationalModel
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.record import target_sums
 from latentmtl._model.tail_bend import TailBend
+from latentmtl._model.target_limits import TargetLimits
 from latentmtl._selection.cost import Plan
 from latentmtl._selection.resuming import SharedParameters
 from latentmtl._selection.search import BestRun, Search, with_mean_only
@@ -105,6 +106,11 @@ def with_column_range(
         else:
             holds = levels_off
     seen = ColumnRange.of(profile, found, population, holds, is_unclear)
+    # A series may grow beyond all its targets.
+    if is_judged and likelihood.identity_link and model.series is None and model.history:
+        is_held, unit = profile.is_skewed & seen.holds_columns, population.scaling.y_scale
+        limits = TargetLimits.of(profile, is_held, model.history.targets, unit)
+        population = replace(population, target_limits=limits)
     return replace(model, column_range=seen, population=replace(population, rate_ceiling=ceiling))
 
 

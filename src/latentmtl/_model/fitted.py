@@ -40,9 +40,9 @@ class FittedModel(ABC):
         """Find features that lie far outside the training rows, if the model keeps track."""
         return None
 
-    def levelled_off(self, X: Matrix) -> Matrix:
-        """Return the features as a prediction takes them, if some columns' effects level off."""
-        return X
+    def levelled_off(self, query: Query) -> Query:
+        """Return the rows as a prediction takes them, if some columns' effects level off."""
+        return query
 
     def far_time(self, query: Query) -> str | None:
         """Return a warning if rows lie so far from all known times that their mean may explode."""

@@ -281,8 +281,15 @@ class VariationalModel(FittedModel):
     def extrapolation(self, X: Matrix) -> Extrapolation | None:
         return None if self.column_range is None else self.column_range.check(X)
 
-    def levelled_off(self, X: Matrix) -> Matrix:
-        return X if (bend := self.population.tail_bend) is None else bend.applied(X)
+    def levelled_off(self, query: Query) -> Query:
+        def mean_and_weights(rows: Query) -> tuple[Array, Array]:
+            weights = self.mean_weights(rows.subset)
+            return sum(self.block_parts(rows, weights), rows.linear(weights)), weights
+
+        if (bend := self.population.tail_bend) is not None:
+            return replace(query, X=bend.applied(query.X))
+        limits = self.population.target_limits
+        return query if limits is None else limits.applied(query, mean_and_weights)
 
     def far_time(self, query: Query) -> str | None:
         asked = [each.time for each in query.blocks if each.time is not None]
@@ -435,9 +442,10 @@ class VariationalModel(FittedModel):
         as_fitted, population = self.as_fitted or self, addition.population
         if (ceiling := population.rate_ceiling) is not None:
             ceiling = ceiling.including(source, population.likelihood)
+        limits = population.target_limits and population.target_limits.including(source)
         return replace(
             self,
-            population=replace(population, rate_ceiling=ceiling),
+            population=replace(population, rate_ceiling=ceiling, target_limits=limits),
             store=store,
             effects=effects,
             column_range=seen,

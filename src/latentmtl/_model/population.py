@@ -13,6 +13,7 @@ from latentmtl._evidence.own_units import InCommonUnits, OwnUnits
 from latentmtl._evidence.task_scales import ScalePrior
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.tail_bend import TailBend
+from latentmtl._model.target_limits import TargetLimits
 from latentmtl._model.unseen_tasks import UnseenTasks
 from latentmtl._rows.scaling import Scaling
 from latentmtl._tables.predictors import OnePredictor, predictors_of
@@ -49,6 +50,7 @@ class Population:
     scales: ScalePrior | None = None  # if each task has a scale
     rate_ceiling: RateCeiling | None = None  # under a log link
     tail_bend: TailBend | None = None  # there too
+    target_limits: TargetLimits | None = None  # under an identity link
     unseen_tasks: UnseenTasks | None = None  # if tasks' weights go with their columns
 
     @cached_property

@@ -75,7 +75,14 @@ def _as_one_model(model: Saved) -> Saved:
         "kind": "variational_model",
         "population": population
         | dict.fromkeys(
-            ["omitted_variances", "rate_ceiling", "tail_bend", "scales", "unseen_tasks"]
+            [
+                "omitted_variances",
+                "rate_ceiling",
+                "tail_bend",
+                "target_limits",
+                "scales",
+                "unseen_tasks",
+            ]
         ),
         "effects": effects,
         "layer": model.get("layer"),

@@ -23,6 +23,7 @@ from latentmtl._model.population import Population
 from latentmtl._model.rate_ceiling import RateCeiling
 from latentmtl._model.record import FitDetails, FitRecord, SetAside
 from latentmtl._model.tail_bend import TailBend
+from latentmtl._model.target_limits import TargetLimits
 from latentmtl._model.task_states import TaskStates
 from latentmtl._model.task_store import TaskStore
 from latentmtl._model.unseen_tasks import UnseenTasks
@@ -189,6 +190,10 @@ def _population(saved: Saved) -> Population:
         new_task_correction=saved["new_task_correction"],
         tail_bend=(bend := saved["tail_bend"])
         and TailBend(bend["features"], bend["mean"], bend["spread"], bend["softness"]),
+        target_limits=(limits := saved["target_limits"])
+        and TargetLimits(
+            limits["features"], limits["trusted"], limits["extremes"], limits["margin"]
+        ),
         rate_ceiling=(ceiling := saved["rate_ceiling"])
         and RateCeiling(top=ceiling["top"], centre=ceiling["centre"], reach=ceiling["reach"]),
         scales=saved["scales"] and read_scales(saved["scales"]),

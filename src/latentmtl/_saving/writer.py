@@ -174,6 +174,13 @@ def _population(population: Population) -> dict[str, Any]:
             "spread": bend.spread,
             "softness": bend.softness,
         },
+        "target_limits": (limits := population.target_limits)
+        and {
+            "features": limits.features,
+            "trusted": limits.trusted,
+            "extremes": limits.extremes,
+            "margin": limits.margin,
+        },
         "rate_ceiling": (ceiling := population.rate_ceiling)
         and {"top": ceiling.top, "centre": ceiling.centre, "reach": ceiling.reach},
         "unseen_tasks": (unseen := population.unseen_tasks)
