@@ -72,6 +72,8 @@ def test_a_stream_ends_within_three_percent_of_one_fit(kind, effect, column):
 def test_a_stream_learns_the_likelihoods_parameters_again(kind):
     """The first batch has one row of each task, which says next to nothing of them."""
     X, y = days(kind, between_clerks=0.0)
+    if kind == "negative_binomial":  # The prior's guess would be right, so the batch must mislead.
+        y[:N_TASKS] = 1 + np.arange(N_TASKS) % 2
     X, model = X[["task", "x"]], LatentMTL(0, likelihood=kind, task_column="task")
     expected = clone(model).fit(X[:N_TRAIN], y[:N_TRAIN]).likelihood_.parameters_
     with pytest.warns(match="one row"):

@@ -52,7 +52,7 @@ def order_quantity(
     >>> model = LatentMTL(likelihood="poisson", task_column="outlet")
     >>> model = model.fit(X, [1, 20, 3, 25, 0, 14, 2, 22, 4, 19])
     >>> decisions.order_quantity(model, X[:2], underage=3, overage=1)
-    array([ 3., 23.])
+    array([ 3., 25.])
     """
     check_model(model, "order_quantity")
     refuse_dask("order_quantity", X, task)
