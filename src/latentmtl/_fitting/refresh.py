@@ -8,7 +8,8 @@ import numpy as np
 
 from latentmtl._em.ascent import Ascent
 from latentmtl._fitting.building import build_model
-from latentmtl._fitting.fit import FinishedRun, find_best_run, with_column_range
+from latentmtl._fitting.fit import FinishedRun, find_best_run
+from latentmtl._fitting.limits import with_limits
 from latentmtl._fitting.series import fit_series
 from latentmtl._fitting.settled import Settled
 from latentmtl._fitting.stored_rows import StoredSource
@@ -79,7 +80,7 @@ def refreshed(
         history=replace(history, n_fitted=n_rows, parameter_sums=np.zeros(0)),
     )
     if model.column_range is not None:
-        new = with_column_range(new, source, model.column_range)
+        new = with_limits(new, source, model.column_range)
     new = with_unseen_tasks(new, source.profile, specification)
     return new.with_intercept_absorbed() if specification.has_mean_intercept else new
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from latentmtl._evidence.levels import keys_of
 from latentmtl._fitting.building import build_model
-from latentmtl._fitting.fit import find_best_run, with_column_range
+from latentmtl._fitting.fit import find_best_run
+from latentmtl._fitting.limits import with_limits
 from latentmtl._fitting.settled import Settled
 from latentmtl._fitting.unseen_tasks import with_unseen_tasks
 from latentmtl._model.history import History
@@ -25,7 +26,7 @@ from latentmtl._selection.setup import Setup
 from latentmtl._selection.specification import Specification
 from latentmtl._selection.units import standardise
 from latentmtl._series.evidence import LocalColumns, WhitenedSource
-from latentmtl._series.learning import Rules, Series, Step
+from latentmtl._series.learning import Step
 from latentmtl._series.panel import Panel, StateSpace, moving, sampled_tasks, still
 from latentmtl._series.starting import (
     MOST_STEPS,
@@ -34,6 +35,7 @@ from latentmtl._series.starting import (
     settled,
     warmed_up,
 )
+from latentmtl._series.state import Rules, Series
 from latentmtl._tables.query import TaskSubset
 from latentmtl._tables.source import LocalSource, Source
 from latentmtl._tables.views import SummedTable
@@ -96,7 +98,7 @@ def fit_series(
     history = History.of(source.profile, model.population, float(source.counts.sum()))
     model = replace(model, record=record, history=history, series=fitted)
     source.profile = source.profile and _without_outliers(source.profile, last.series)
-    return with_unseen_tasks(with_column_range(model, source), source.profile, specification)
+    return with_unseen_tasks(with_limits(model, source), source.profile, specification)
 
 
 def _without_outliers(profile: ColumnProfile, series: Series) -> ColumnProfile:

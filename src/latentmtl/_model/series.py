@@ -17,9 +17,10 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._series.conditioning import Ends, rounded
 from latentmtl._series.events import Events
 from latentmtl._series.evidence import LocalColumns, WhitenedSource, ends_of, residuals
-from latentmtl._series.learning import Series, Sites, Step
+from latentmtl._series.learning import Step
 from latentmtl._series.panel import Panel, joined, moving_places, still
 from latentmtl._series.starting import alone, extended
+from latentmtl._series.state import Series, Sites
 from latentmtl._series.volatility import optimism, recent_mean, volatilities
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array

@@ -17,7 +17,7 @@ from latentmtl._evidence.latent import Regressors
 from latentmtl._evidence.moments import predictor_moments
 from latentmtl._rows.process import ONE
 from latentmtl._rows.scaling import Scaling
-from latentmtl._series.learning import Series
+from latentmtl._series.state import Series
 from latentmtl._typing import Array, Matrix
 
 

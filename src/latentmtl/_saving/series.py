@@ -13,11 +13,11 @@ from latentmtl._rows.scaling import Scaling
 from latentmtl._saving.compact import compact, expanded
 from latentmtl._series.conditioning import Ends
 from latentmtl._series.events import Events
-from latentmtl._series.learning import Rules, Series, Sites
 from latentmtl._series.panel import Panel, StateSpace, moving
 from latentmtl._series.pooling import Pooling
 from latentmtl._series.shared import SharedSeries
 from latentmtl._series.starting import first_sites
+from latentmtl._series.state import Rules, Series, Sites
 from latentmtl._typing import Array
 
 Saved = dict[str, Any]

@@ -15,9 +15,9 @@ import numpy as np
 from latentmtl._numerics.kalman import Gaps, KalmanFilter
 from latentmtl._numerics.linalg import dot
 from latentmtl._series.comovement import N_TIMES, Comovement
-from latentmtl._series.learning import Series
 from latentmtl._series.panel import batches
 from latentmtl._series.shared import SharedSeries
+from latentmtl._series.state import Series
 from latentmtl._typing import Array
 
 _KEPT_BITS = 23

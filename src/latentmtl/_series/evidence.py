@@ -24,8 +24,8 @@ from latentmtl._numerics.threads import map_blocks
 from latentmtl._rows.rows import Rows
 from latentmtl._rows.scaling import Moments, Scaling
 from latentmtl._series.conditioning import Ends
-from latentmtl._series.learning import Series, row_constants
 from latentmtl._series.panel import Panel, batches, grams, still
+from latentmtl._series.state import Series, row_constants
 from latentmtl._tables.source import LocalSource, Result, Source
 from latentmtl._tables.views import SummedTable
 from latentmtl._typing import Array

@@ -8,18 +8,11 @@ import numpy as np
 from latentmtl._rows.process import Process
 from latentmtl._rows.rows import Rows
 from latentmtl._series.events import Events
-from latentmtl._series.learning import (
-    LEAST_LOADING,
-    Rules,
-    Series,
-    Sites,
-    Step,
-    step,
-    weights_process,
-)
+from latentmtl._series.learning import Step, step, weights_process
 from latentmtl._series.panel import Panel, joined
 from latentmtl._series.pooling import LOG_VARIANCES, Pooling
 from latentmtl._series.shared import SharedSeries
+from latentmtl._series.state import LEAST_LOADING, Rules, Series, Sites
 from latentmtl._typing import Array
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._standardised import StandardisedLikelihood
