@@ -124,3 +124,15 @@ def test_each_column_of_a_two_dimensional_y_gets_its_own_average(likelihood):
     assert_allclose(
         fit.sample_y(X[:5], 2000, noise=False, random_state=0).mean(-1), mean[:5], rtol=0.05
     )
+
+
+def test_intervals_narrow_by_what_the_direct_trees_explain(curves):
+    fit, X, y, _ = curves
+    low, high = fit.predict_interval(X).T
+    assert np.mean((low < y) & (y < high)) == pytest.approx(0.9, abs=0.06)
+
+
+def test_more_rows_of_the_same_kind_do_no_harm(curves):
+    fit, X, y, truth = curves
+    before, after = (mean_squared_error(truth, each.predict(X)) for each in (fit, fit.adapt(X, y)))
+    assert after < 1.1 * before

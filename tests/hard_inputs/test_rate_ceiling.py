@@ -160,3 +160,13 @@ def test_counts_in_proportion_to_a_skewed_column_keep_their_total(effects):
     model = LatentMTL(likelihood="negative_binomial", task_column="task", effects=effects)
     model = pickle.loads(pickle.dumps(model.fit(X, y)))
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+def test_only_the_column_that_levels_off_is_bent():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    X = np.column_stack([rng.lognormal(0, 1, 2000), rng.exponential(size=2000)])
+    rate = np.exp(rng.normal(0, 0.3, 20)[task] + 0.8 * np.minimum(X[:, 0], 3) + 0.5 * X[:, 1])
+    model = LatentMTL(likelihood="gamma").fit(X, rate * rng.gamma(4, 0.25, 2000), task=task)
+    low, high = model.predict([[1, 1], [1, 6]], task=0)
+    assert high / low == pytest.approx(np.exp(2.5), rel=0.2)

@@ -412,3 +412,12 @@ def test_a_slope_from_small_values_stays_near_the_targets_until_rows_show_otherw
     rows = X[train][:40].assign(task=-1, **{"skewed 4": np.linspace(0, 200, 40)})
     steep = model.adapt(rows, 50 + 2 * rows["skewed 4"])
     assert steep.predict(rows[-1:])[0] == pytest.approx(450, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::latentmtl.DataWarning")
+def test_a_well_known_slope_is_followed_beyond_all_targets():
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    x = rng.lognormal(0, 1, 2000)
+    model = fit(x[:, None], 3 * (task < 2) * x + rng.normal(size=2000), task)
+    low, high = model.predict_interval([[x.max()]], task=0)[0]
+    assert 0.85 * 3 * x.max() < low < 3 * x.max() < high

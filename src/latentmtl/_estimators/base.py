@@ -169,6 +169,7 @@ class TaskEstimator(BaseEstimator):
         if (far := self._model.extrapolation(X)) is not None:
             self._deliver_warning(extrapolation_message(far, self._feature_names), DataWarning)
             X = X if far.held is None else far.held
+        X = self._model.bent(X)
         held = self._model.levelled_off(query if X is query.X else replace(query, X=X))
         return with_stack(self._schema, self._model, query, held)
 
@@ -183,7 +184,7 @@ class TaskEstimator(BaseEstimator):
             query = schema.with_learned_offset(Query.of(rows, subset))
             rows = replace(rows, offset=query.offset)
         y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
-        return schema, replace(rows, X=self._model.features(rows.X), y=y), subset
+        return schema, replace(rows, X=self._model.bent(self._model.features(rows.X)), y=y), subset
 
     def _posterior(self, purpose: str) -> VariationalModel:
         check_is_fitted(self)

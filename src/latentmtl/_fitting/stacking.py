@@ -8,7 +8,8 @@ categories. Each gets the share in the prediction that held-out rows give it, as
 the first has a share of its own in tasks with no rows.
 
 Under a log link the copies learn the rate, and are averaged and judged as rates, by the Poisson
-deviance. Otherwise they learn the working response, which for Gaussian noise is y.
+deviance. Targets that do not add up to their rates, such as durations, get no copies. Under other
+links they learn the working response, which for Gaussian noise is y.
 """
 
 from dataclasses import replace
@@ -28,7 +29,7 @@ from latentmtl._fitting.cross_fitting import (
 from latentmtl._model.model import VariationalModel
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.scaling import reciprocal
-from latentmtl._tables.query import Query
+from latentmtl._tables.query import Query, linear_predictor
 from latentmtl._typing import Array
 from latentmtl.effects import EffectFeatures, OffsetEffect, WorkingRows
 from latentmtl.effects._offset import MOST_CATEGORIES, Stack
@@ -47,7 +48,10 @@ def learn_stack(
     rng: np.random.Generator,
 ) -> Stack | None:
     """Fit the two copies and their shares. ``offset`` is the user's part of the rows' own."""
-    rows, task, is_rate = residuals.rows, residuals.task, _has_rates(residuals.model.likelihood)
+    likelihood = residuals.model.likelihood
+    rows, task, is_rate = residuals.rows, residuals.task, _has_rates(likelihood)
+    if likelihood.log_link and not is_rate:  # The mean of a working response would miss the total.
+        return None
     step = residuals.newton_step
     given, origin = np.zeros(len(task)) if offset is None else offset, 0.0
     if is_rate:
@@ -79,7 +83,11 @@ def learn_stack(
         of_first, of_second = np.maximum([of_first, of_second], _LEAST_RATE)
 
     mix = has_first * _share(by_rows, distinct, of_second, of_first) if has_second else 1.0
-    in_known = _share(by_rows, distinct, left_out, (1 - mix) * of_second + mix * of_first)
+    direct = (1 - mix) * of_second + mix * of_first
+    in_known, noise_share = _share(by_rows, distinct, left_out, direct), 1.0
+    if likelihood._has_exact_evidence and in_known:
+        averaged = (1 - in_known) * left_out + in_known * direct
+        noise_share = min(by_rows._losses(averaged).sum() / by_rows._losses(left_out).sum(), 1.0)
     # The model has seen the very tasks that it takes as new, so its lead rules nothing out.
     in_new = has_first * _share(by_tasks, task, as_new, of_first, may_be_none=False)
     shares = np.array([[in_known * mix, in_known * (1 - mix)], [in_new, 0.0]])
@@ -88,7 +96,8 @@ def learn_stack(
         second.fitted_to(in_order(by_rows)[0]) if shares[:, 1].any() else None,
     )
     last_time = np.inf if time is None else float(time.max())
-    return Stack(copies, origin, shares, rows.counts(), last_time)
+    coef = residuals.model.states.coef
+    return Stack(copies, origin, shares, rows.counts(), coef, last_time, float(noise_share))
 
 
 def _share(
@@ -113,10 +122,10 @@ def stacked(stack: Stack, model: VariationalModel, query: Query, features: Effec
     """Move the query's offset by what it takes for the model to predict the average."""
     rows, row = query.as_rows().by_observation()
     index, task, time = query.subset.index, rows.observations()[1], _time(rows.blocks)
-    # The copies know nothing of rows that were added since, nor of the way a series will go on.
+    # The copies know nothing of tasks that were added since, nor of the way a series will go on.
     counts = model.store.take(np.where(index < model.n_tasks, index, -1)).statistics.counts
     fitted = np.where(index < len(stack.counts), stack.counts.take(index, mode="clip"), 0.0)
-    still_holds = (fitted * reciprocal(counts))[task]
+    still_holds = 1.0 * (fitted > 0)[task]
     if time is not None:
         still_holds = still_holds * (time <= stack.last_time)
     has_rows = (counts > 0)[task, None]
@@ -128,16 +137,24 @@ def stacked(stack: Stack, model: VariationalModel, query: Query, features: Effec
     shown, direct = _shown(features, time, index[task], len(stack.counts)), np.zeros(shares.shape)
     for j in np.flatnonzero(shares.any(0)):
         direct[:, j] = stack.origin + stack.copies[j].offset(shown[j])[0]
+    # What further rows have taught a task's weights moves the copies' predictions too.
+    change = model.store.coef(np.where(fitted > 0, index, -1)) - stack.coef.take(
+        index, 0, mode="clip"
+    )
+    since = linear_predictor(query.X[row], task, (fitted > 0)[:, None] * change)[:, None]
     learned: Any = query.learned_offset
     own = replace(query, offset=learned, transform=None)
     if _has_rates(model.likelihood):
         log_rate = model.evaluate(own, _log_rate).T.reshape(-1, 1)
-        ratios = np.log(np.maximum(direct, _LEAST_RATE)) - log_rate
+        ratios = np.log(np.maximum(direct, _LEAST_RATE)) + since - log_rate
         left = np.maximum(1 - shares.sum(1), 0.0)
         shift = logsumexp(np.c_[np.zeros(len(left)), ratios], axis=1, b=np.c_[left, shares])
     else:
         linear = sum(model.block_parts(own), own.linear(model.mean_weights(own.subset)))
-        shift = (shares * (direct - linear.T.reshape(-1, 1))).sum(1)
+        shift = (shares * (direct + since - linear.T.reshape(-1, 1))).sum(1)
+    if stack.noise_share < 1:
+        explained = has_rows[:, 0] * still_holds * (1 - stack.noise_share)
+        query = replace(query, noise_share=query.unmelted(1 - explained))
     if query.task is None:
         return replace(query, cell_offset=query.unmelted(shift))
     return replace(query, offset=query.shifted(shift), learned_offset=learned + shift)

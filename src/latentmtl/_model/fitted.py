@@ -40,8 +40,12 @@ class FittedModel(ABC):
         """Find features that lie far outside the training rows, if the model keeps track."""
         return None
 
+    def bent(self, X: Matrix) -> Matrix:
+        """Return the features of queries and further rows, with any skewed tails bent."""
+        return X
+
     def levelled_off(self, query: Query) -> Query:
-        """Return the rows as a prediction takes them, if some columns' effects level off."""
+        """Return the rows with any values brought in that would lead far beyond all targets."""
         return query
 
     def far_time(self, query: Query) -> str | None:

@@ -281,15 +281,17 @@ class VariationalModel(FittedModel):
     def extrapolation(self, X: Matrix) -> Extrapolation | None:
         return None if self.column_range is None else self.column_range.check(X)
 
-    def levelled_off(self, query: Query) -> Query:
-        def mean_and_weights(rows: Query) -> tuple[Array, Array]:
-            weights = self.mean_weights(rows.subset)
-            return sum(self.block_parts(rows, weights), rows.linear(weights)), weights
+    def bent(self, X: Matrix) -> Matrix:
+        return X if (bend := self.population.tail_bend) is None else bend.applied(X)
 
-        if (bend := self.population.tail_bend) is not None:
-            return replace(query, X=bend.applied(query.X))
+    def levelled_off(self, query: Query) -> Query:
+        def moments(rows: Query) -> tuple[Array, Array, Array]:
+            posteriors = self.posteriors(rows.subset).by_marginal()
+            weights, variance = mixture_moments(posteriors, self.population.scaling)
+            return sum(self.block_parts(rows, weights), rows.linear(weights)), weights, variance
+
         limits = self.population.target_limits
-        return query if limits is None else limits.applied(query, mean_and_weights)
+        return query if limits is None else limits.applied(query, moments)
 
     def far_time(self, query: Query) -> str | None:
         asked = [each.time for each in query.blocks if each.time is not None]
@@ -370,6 +372,10 @@ class VariationalModel(FittedModel):
             tasks, self.effects, without_dynamics(query), filtered=filtered
         )
         result = result if filtered is None else filtered.with_noise(result, for_mean)
+        if query.noise_share is not None:
+            result = replace(
+                result, noise=np.array([query.noise_share * result.noise[0], result.noise[1]])
+            )
         if not tasks.is_new.any():
             return result
         return prediction.with_prior_tails(

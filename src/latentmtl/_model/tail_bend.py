@@ -24,7 +24,7 @@ from latentmtl._typing import Array, Matrix
 from latentmtl.likelihoods._base import Likelihood
 from latentmtl.likelihoods._counts import rate_of
 
-_SOFTNESS = 2.0 ** np.arange(-2, 6)
+_GRID = 2.0 ** np.arange(-2, 6)
 """The grid of c, in standard deviations."""
 _CLEAR_GAIN = 3.0
 """The log-likelihood that a bend must gain, with weights that were fitted to the straight line."""
@@ -37,7 +37,7 @@ class TailBend:
     features: Array  # (C,)
     mean: Array  # (C,) with the next in the user's units
     spread: Array
-    softness: float  # c
+    softness: Array  # (C,) c
 
     @classmethod
     def learned(
@@ -48,46 +48,71 @@ class TailBend:
         coef: Array,
         dispersion: float,
     ) -> Self | None:
-        """Return the bend that suits the rows best, if any does. Effects are in their offsets."""
-        if not len(features := np.flatnonzero(profile.is_skewed & ~profile.is_flag)):
-            return None
-        given = features, profile.mean[features], profile.spread[features]
-        bends = [cls(*given, float(each)) for each in _SOFTNESS]
-        parts = source.map(lambda tasks: partial(_gains, bends, likelihood, coef[tasks], tasks))
-        gains, excess = np.sum([part for _, part in parts], axis=0)
-        gains = np.where((excess < 0) & likelihood._targets_sum_to_rates, 0.0, gains / dispersion)
-        return bends[gains.argmax()] if gains.max() > _CLEAR_GAIN else None
-
-    def applied(self, X: Matrix) -> Array:
-        """Return the columns as a prediction takes them."""
-        result = np.array(dense(X), float)
-        result[:, self.features] -= self.shortfall(result[:, self.features])
+        """Bend one column after another, while that gains. Effects are in the rows' offsets."""
+        result, features, softness = None, np.zeros(0, np.intp), np.zeros(0)
+        skewed = np.flatnonzero(profile.is_skewed & ~profile.is_flag)
+        while len(straight := np.setdiff1d(skewed, features)):
+            tried = [
+                [
+                    cls(own, profile.mean[own], profile.spread[own], np.r_[softness, c])
+                    for c in _GRID
+                ]
+                for own in (np.r_[features, j] for j in straight)
+            ]
+            gains, excess = _summed_gains(source, tried, likelihood, coef)
+            gains[(excess < 0) & likelihood._targets_sum_to_rates] = 0.0
+            if not gains.max() > _CLEAR_GAIN * dispersion:
+                break
+            column, place = np.unravel_index(gains.argmax(), gains.shape)
+            result = tried[column][place]
+            features, softness = result.features, result.softness
         return result
 
-    def shortfall(self, values: Array) -> Array:
-        """Return what the bend takes off these values of its columns."""
-        distance = (values - self.mean) / self.spread
+    def applied(self, X: Matrix) -> Array:
+        """Return the columns as predictions and further rows take them."""
+        result = np.array(dense(X), float)
+        result[:, self.features] -= self.shortfall(X)
+        return result
+
+    def shortfall(self, X: Matrix) -> Array:
+        """Return what the bend takes off its columns."""
+        distance = (dense(X[:, self.features]) - self.mean) / self.spread
         beyond = np.maximum(np.abs(distance) - 1, 0.0)
         lost = beyond - self.softness * np.log1p(beyond / self.softness)
         return np.sign(distance) * self.spread * lost
 
 
-def _gains(
-    bends: Sequence[TailBend], likelihood: Likelihood, coef: Array, tasks: Array, rows: Rows
+def _summed_gains(
+    source: Source, tried: Sequence[Sequence[TailBend]], likelihood: Likelihood, coef: Array
 ) -> Array:
-    """Return what each bend adds to the log-likelihood, and the rates' excess over the targets."""
-    features = bends[0].features
-    rows = rows.take(np.flatnonzero(bends[0].shortfall(dense(rows.X[:, features])).any(1))).melted()
-    task, values = rows.observations()[1], dense(rows.X[:, features])
-    straight = linear_predictor(rows.X, task, coef) + (0.0 if rows.offset is None else rows.offset)
-    likelihood = likelihood.with_columns(with_task_numbers(rows.columns, tasks[task]))
+    """Return the two figures of ``_gains`` over all rows: (2, columns, values of c)."""
+    parts = source.map(lambda tasks: partial(_gains, tried, likelihood, coef[tasks], tasks))
+    return np.sum([part for _, part in parts], axis=0)
 
-    share = np.ones(len(task)) if rows.sample_weight is None else rows.sample_weight
 
-    def totals(predictor: Array) -> Array:
-        terms = likelihood.log_density(rows.y, predictor)[0], rate_of(predictor) - rows.y
-        return np.array(terms) @ share
+def _gains(
+    tried: Sequence[Sequence[TailBend]],
+    likelihood: Likelihood,
+    coef: Array,
+    tasks: Array,
+    rows: Rows,
+) -> Array:
+    """Return what bending its last column adds to the log-likelihood, for each bend that is tried.
 
-    slopes = coef[:, 1 + features][task]
-    bent = [totals(straight - (each.shortfall(values) * slopes).sum(1)) for each in bends]
-    return np.nan_to_num(np.transpose(bent) - [[totals(straight)[0]], [0.0]])
+    Beside that is the excess of the rates over the targets, in the rows that it moves.
+    """
+    result = np.zeros((2, len(tried), len(_GRID)))
+    for j, bends in enumerate(tried):
+        far = rows.take(np.flatnonzero(bends[0].shortfall(rows.X)[:, -1])).melted()
+        task = far.observations()[1]
+        share = np.ones(len(task)) if far.sample_weight is None else far.sample_weight
+        own = likelihood.with_columns(with_task_numbers(far.columns, tasks[task]))
+        slopes = coef[:, 1 + bends[0].features][task]
+        before = linear_predictor(far.X, task, coef) + (0.0 if far.offset is None else far.offset)
+        before -= (bends[0].shortfall(far.X) * slopes)[:, :-1].sum(1)
+        unbent = share @ own.log_density(far.y, before)[0]
+        for place, bend in enumerate(bends):
+            bent = before - bend.shortfall(far.X)[:, -1] * slopes[:, -1]
+            result[0, j, place] = share @ own.log_density(far.y, bent)[0] - unbent
+            result[1, j, place] = share @ (rate_of(bent) - far.y)
+    return np.nan_to_num(result)

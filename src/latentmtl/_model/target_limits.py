@@ -3,7 +3,8 @@
 A task's slope on a skewed column is often learned from small values alone. At a large one, which
 other tasks may well have had, it can carry the prediction far beyond any target. So where a
 column's line is not borne out, its values beyond a standard deviation from its mean count only
-until the prediction leaves the targets' range by a standard deviation of theirs.
+until the prediction leaves the targets' range by a standard deviation of theirs. A slope that is
+well known is kept: the prediction moves by no more than its own error allows.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,9 @@ from latentmtl._rows.target_range import TargetRange
 from latentmtl._tables.query import Query
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
+
+_SURE = 3.0
+"""The standard errors within which the true slope is taken to lie."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +53,31 @@ class TargetLimits:
         return replace(self, extremes=np.array([np.min(ends), np.max(ends)]))
 
     def applied(
-        self, query: Query, mean_and_weights: Callable[[Query], tuple[Array, Array]]
+        self, query: Query, moments: Callable[[Query], tuple[Array, Array, Array]]
     ) -> Query:
         """Return the query with such values brought in as far as need be.
 
-        The function gives some rows' predictions, and their tasks' weights.
+        The function gives some rows' predictions, and their tasks' weights and their variances.
         """
         values = dense(query.X[:, self.features])
         beyond = values - np.clip(values, *self.trusted)
-        # Where all tasks share the rows, each has met the large values itself.
-        if query.task is None or not len(rows := np.flatnonzero(beyond.any(1))):
+        rows = np.flatnonzero(beyond.any(1))
+        # Where all tasks share the rows, each has met the large values. Offsets have no range.
+        if query.task is None or query.offset is not None or not len(rows):
             return query
-        mean, weights = mean_and_weights(some := query.take(rows))
+        mean, weights, variance = moments(some := query.take(rows))
         of_tails = (beyond[rows] * weights[:, 1 + self.features][some.task]).sum(1)
+        error = np.sqrt((beyond[rows] ** 2 * variance[:, 1 + self.features][some.task]).sum(1))
         excess = mean - np.clip(mean, *(self.extremes + np.array([-1, 1]) * self.margin))
-        lost = np.clip(excess * np.sign(of_tails) * reciprocal(np.abs(of_tails)), 0.0, 1.0)
-        if not lost.any():
+        taken = np.clip(
+            excess * np.sign(of_tails), 0.0, np.minimum(np.abs(of_tails), _SURE * error)
+        )
+        if not taken.any():
             return query
-        X = np.array(dense(query.X), float)
-        X[np.ix_(rows, self.features)] -= lost[:, None] * beyond[rows]
-        return replace(query, X=X)
+        X, added = np.array(dense(query.X), float), np.zeros(len(beyond))
+        X[np.ix_(rows, self.features)] -= (taken * reciprocal(np.abs(of_tails)))[:, None] * beyond[
+            rows
+        ]
+        added[rows] = (taken / _SURE) ** 2  # The line may hold after all.
+        added += 0.0 if query.added_variance is None else query.added_variance
+        return replace(query, X=X, added_variance=added)

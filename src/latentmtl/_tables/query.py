@@ -60,6 +60,7 @@ class Query:
     transform: BoxCox | None = None  # to undo, if figures are wanted in y's units
     learned_offset: Array | None = None  # the part of the offset that an effect gives
     cell_offset: Array | None = None  # more of it for each row and task, if every row is in all
+    noise_share: Array | None = None  # of Gaussian noise that this leaves, shaped like predictions
 
     @classmethod
     def of(cls, rows: Rows, subset: TaskSubset) -> "Query":
@@ -73,9 +74,13 @@ class Query:
 
     def take(self, rows: Array, tasks: Array | None = None) -> "Query":
         """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
-        task, cells = None, self.cell_offset
-        if cells is not None:
-            cells = cells[rows] if tasks is None else cells[np.ix_(rows, tasks)]
+        task, places = (
+            None,
+            (rows,) if tasks is None or self.task is not None else np.ix_(rows, tasks),
+        )
+        cells, noise_share = (
+            None if each is None else each[places] for each in (self.cell_offset, self.noise_share)
+        )
         if self.task is not None:
             tasks, task = np.unique(self.task[rows], return_inverse=True)
         return replace(
@@ -85,6 +90,7 @@ class Query:
             added_variance=None if self.added_variance is None else self.added_variance[rows],
             learned_offset=None if self.learned_offset is None else self.learned_offset[rows],
             cell_offset=cells,
+            noise_share=noise_share,
             task=task,
             subset=self.subset if tasks is None else self.subset.take(tasks),
             columns={name: values[rows] for name, values in self.columns.items()},

@@ -92,7 +92,9 @@ class Stack(NamedTuple):
     origin: float  # from which they measure the target
     shares: Array  # (2, copies) in a task that has rows, and in one that has none
     counts: Array  # (K,) the rows of each task that they were fitted to
+    coef: Array  # (K, 1 + F) the tasks' weights at that time
     last_time: float  # in those rows
+    noise_share: float  # of Gaussian noise that they leave in held-out rows
 
 
 class OffsetEffect(Effect, ABC):

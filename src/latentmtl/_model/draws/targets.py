@@ -83,6 +83,8 @@ class TargetSampler:
             linear = self._linear(drawn, errors, rng)
             if variance is None and (noise or transform is not None):
                 variance = self._noise_variance(drawn, rng)
+            if variance is not None and self._query.noise_share is not None:
+                variance = variance * self._query.noise_share.T.reshape(-1, 1)
             if noise:
                 if self._comovement is not None and variance.any():
                     values = linear + self._normal(run, rng) * _deviation(likelihood, variance)
