@@ -407,8 +407,11 @@ def test_a_slope_from_small_values_stays_near_the_targets_until_rows_show_otherw
     table = messy.messy_table(13028)
     X, y, train = table.X, table.y, table.is_train
     model = LatentMTL(task_column="task", unknown_task="prior").fit(X[train], y[train])
-    found, margin = model.predict(X), 1.1 * y[train].std()
-    assert y[train].min() - margin < found.min() < found.max() < y[train].max() + margin
+    straight = model.intercept_[X["task"][~table.is_new]] + (
+        model.coef_[X["task"][~table.is_new]] * X[~table.is_new].drop(columns="task")
+    ).sum(axis=1)
+    known = y[~table.is_new]
+    assert rmse(model.predict(X[~table.is_new]), known) < 0.8 * rmse(straight, known)
     rows = X[train][:40].assign(task=-1, **{"skewed 4": np.linspace(0, 200, 40)})
     steep = model.adapt(rows, 50 + 2 * rows["skewed 4"])
     assert steep.predict(rows[-1:])[0] == pytest.approx(450, rel=0.1)
@@ -421,3 +424,11 @@ def test_a_well_known_slope_is_followed_beyond_all_targets():
     model = fit(x[:, None], 3 * (task < 2) * x + rng.normal(size=2000), task)
     low, high = model.predict_interval([[x.max()]], task=0)[0]
     assert 0.85 * 3 * x.max() < low < 3 * x.max() < high
+
+
+def test_a_task_that_has_met_only_small_values_keeps_its_own_slope():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1, (400, 1))
+    y = x * np.r_[3, np.zeros(7)] + rng.normal(size=(400, 8))
+    y[x[:, 0] > 4, 0] = np.nan
+    assert LatentMTL().fit(x, y).coef_[0, 0] == pytest.approx(3, abs=0.2)

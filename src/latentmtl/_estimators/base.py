@@ -182,6 +182,9 @@ class TaskEstimator(BaseEstimator):
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
         if schema.offset_reader is not None:
             query = schema.with_learned_offset(Query.of(rows, subset))
+            if not as_new:
+                bent = replace(query, X=self._model.bent(query.X))
+                query = with_stack(schema, self._model, query, bent, are_added=True)
             rows = replace(rows, offset=query.offset)
         y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
         return schema, replace(rows, X=self._model.bent(self._model.features(rows.X)), y=y), subset

@@ -89,11 +89,15 @@ def _with_effect(schema: Any, effect: OffsetEffect) -> Schema:
     return result
 
 
-def with_stack(schema: Schema, model: Any, as_read: Query, query: Query) -> Query:
+def with_stack(
+    schema: Schema, model: Any, as_read: Query, query: Query, are_added: bool = False
+) -> Query:
     """Average the model with any regressors that were fitted straight to the target."""
     if (reader := schema.offset_reader) is None:
         return query
     effect: Any = schema.effects[reader.place].effect
     if effect._stack is None:
         return query
-    return stacked(Stack(*effect._stack), model, query, reader.features(schema.columns, as_read))
+    return stacked(
+        Stack(*effect._stack), model, query, reader.features(schema.columns, as_read), are_added
+    )

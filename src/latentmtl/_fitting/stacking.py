@@ -118,8 +118,13 @@ def _share(
     return float(softmax(evidence) @ _SHARES)
 
 
-def stacked(stack: Stack, model: VariationalModel, query: Query, features: EffectFeatures) -> Query:
-    """Move the query's offset by what it takes for the model to predict the average."""
+def stacked(
+    stack: Stack, model: VariationalModel, query: Query, features: EffectFeatures, are_added: bool
+) -> Query:
+    """Move the query's offset by what it takes for the model to predict the average.
+
+    In a fitted task that move never changes, so it is an offset of rows that ``are_added`` too.
+    """
     rows, row = query.as_rows().by_observation()
     index, task, time = query.subset.index, rows.observations()[1], _time(rows.blocks)
     # The copies know nothing of tasks that were added since, nor of the way a series will go on.
@@ -129,7 +134,9 @@ def stacked(stack: Stack, model: VariationalModel, query: Query, features: Effec
     if time is not None:
         still_holds = still_holds * (time <= stack.last_time)
     has_rows = (counts > 0)[task, None]
-    shares = np.where(has_rows, still_holds[:, None] * stack.shares[0], stack.shares[1])
+    shares = np.where(
+        has_rows, still_holds[:, None] * stack.shares[0], stack.shares[1] * (not are_added)
+    )
     if not shares.any():
         return query
 

@@ -198,12 +198,16 @@ class _VarianceCurves:
         """Return the z score of a trend in the tasks' slopes with how far their column reaches.
 
         One curve that all tasks share makes such a trend: it is steep for those that have met only
-        small values. Their slopes would then overshoot at the first large value.
+        small values. Their slopes would then overshoot at the first large value. One odd task
+        makes no trend, so the one that counts most is left out.
         """
         information = np.maximum(self._information[:, j, j], 0.0) + 1e-300
         reach = np.log(self._own_information[j] + 1e-12)
+        score = self._score[:, j]
+        most = np.abs(score * (reach - np.average(reach, weights=information))).argmax()
+        score, reach, information = (np.delete(each, most) for each in (score, reach, information))
         reach -= np.average(reach, weights=information)
-        return float(self._score[:, j] @ reach / np.sqrt(information @ reach**2 + 1e-300))
+        return float(score @ reach / np.sqrt(information @ reach**2 + 1e-300))
 
     def drop(self, j: int) -> None:
         """Set a variance to zero, by a rank-one update."""
