@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import RegressorTags, Tags
@@ -176,18 +177,30 @@ class TaskEstimator(BaseEstimator):
     def _more_rows(
         self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
     ) -> tuple[Schema, Rows, TaskSubset]:
+        schema, rows, subset = self._rows_as_given(X, y, sample_weight, task, as_new)
+        return schema, self._for_the_model(schema, rows, subset, as_new), subset
+
+    def _rows_as_given(
+        self, X: Any, y: Any, sample_weight: Any, task: Any, as_new: bool
+    ) -> tuple[Schema, Rows, TaskSubset]:
         check_is_fitted(self)
         likelihood = self._model.likelihood
         X, y, sample_weight = with_targets(self, X, y, sample_weight)
         schema, rows, subset = self._schema.more_rows(X, y, sample_weight, task, likelihood, as_new)
-        if schema.offset_reader is not None:
-            query = schema.with_learned_offset(Query.of(rows, subset))
-            if not as_new:
-                bent = replace(query, X=self._model.bent(query.X))
-                query = with_stack(schema, self._model, query, bent, are_added=True)
-            rows = replace(rows, offset=query.offset)
         y = rows.y if schema.transform is None else schema.transform.forward(rows.y)
-        return schema, replace(rows, X=self._model.bent(self._model.features(rows.X)), y=y), subset
+        return schema, replace(rows, X=self._model.features(rows.X), y=y), subset
+
+    def _for_the_model(self, schema: Schema, rows: Rows, subset: TaskSubset, as_new: bool) -> Rows:
+        """Bend any skewed tails, and add any learned offsets."""
+        as_read = schema.with_learned_offset(Query.of(rows, subset))
+        query = replace(as_read, X=self._model.bent(rows.X))
+        if not as_new:
+            query = with_stack(schema, self._model, as_read, query, are_added=True)
+        rows = replace(rows, X=query.X, offset=query.offset)
+        if query.cell_offset is None:
+            return rows
+        offset = query.shifted(np.zeros(query.shape))[rows.observations()[:2]]
+        return replace(rows.melted(), offset=offset)  # Only long form has one for each cell.
 
     def _posterior(self, purpose: str) -> VariationalModel:
         check_is_fitted(self)

@@ -57,6 +57,7 @@ class Sample:
     rows: Rows
     subset: TaskSubset
     labels: Array  # of the subset's tasks
+    as_given: Rows  # with nothing that the model has learned
 
     @classmethod
     def read(
@@ -73,9 +74,11 @@ class Sample:
         find_model(estimator, purpose)
         refuse_dask(purpose, X, y, sample_weight, task)
         model, X = _unwrap(estimator, X)
-        schema, rows, subset = model._more_rows(X, y, sample_weight, task, as_new)
+        schema, rows, subset = model._rows_as_given(X, y, sample_weight, task, as_new)
         labels = schema.tasks.labels[subset.index]
-        return cls(model, rows, model._model.as_new_tasks(subset) if as_new else subset, labels)
+        prepared = model._for_the_model(schema, rows, subset, as_new)
+        subset = model._model.as_new_tasks(subset) if as_new else subset
+        return cls(model, prepared, subset, labels, rows)
 
     def long(self) -> Rows:
         """Return a row for each observation."""
@@ -83,10 +86,7 @@ class Sample:
 
     def without_effects(self) -> Rows:
         """Return a row for each observation, with the user's own offset and no effect."""
-        long = replace(self.long(), blocks=())
-        query = self.estimator._schema.with_learned_offset(Query.of(self.rows, self.subset))
-        learned = query.learned_offset
-        return long if learned is None else replace(long, offset=long.offset - learned)
+        return replace(self.as_given.melted(), blocks=())
 
     def situations(self) -> tuple[Array, Array]:
         """Return each situation's task, and each observation's situation. Only choices share."""
