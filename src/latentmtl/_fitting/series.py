@@ -83,7 +83,7 @@ def fit_series(
     model = build_model(found.run, found.setup)
     likelihood, dispersion = last.series.likelihood, 1.0
     if wider is not None:
-        mean_count = float(np.average(rows.y, weights=rows.sample_weight))
+        mean_count = source.targets.total / source.targets.count
         dispersion = asked_for._dispersion_under(likelihood, mean_count)
         likelihood = asked_for._predicting_as(likelihood)
         model = replace(model, population=replace(model.population, likelihood=likelihood))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from latentmtl._model.standard_errors import (
     known_covariance,
     population_variances,
 )
-from latentmtl._model.task_states import TaskStates, mixture_moments
+from latentmtl._model.task_states import TaskStates, mixture_mean, mixture_moments
 from latentmtl._model.task_store import TaskStore
 from latentmtl._rows.blocks import Block
 from latentmtl._rows.process import DynamicsEstimate
@@ -325,8 +325,7 @@ class VariationalModel(FittedModel):
         result = self.store.coef(np.where(new, -1, subset.index))
         for chosen in prediction.pieces(np.flatnonzero(new), self._tasks_in_block(are_new=True)):
             posteriors = self.posteriors(subset.take(chosen)).by_marginal()
-            mean: Any = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
-            result[chosen] = self.population.scaling.weights(mean)
+            result[chosen] = self.population.scaling.weights(mixture_mean(posteriors))
         return result
 
     def modal_weights(self, subset: TaskSubset) -> Array:

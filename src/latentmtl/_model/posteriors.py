@@ -11,7 +11,7 @@ from latentmtl._evidence.interface import Posterior
 from latentmtl._evidence.latent import LatentPosterior, Regressors
 from latentmtl._evidence.own_units import OwnUnits, Stratum
 from latentmtl._model.population import Population
-from latentmtl._model.task_states import TaskStates
+from latentmtl._model.task_states import TaskStates, mixture_mean
 from latentmtl._model.task_store import TaskStore
 from latentmtl._model.unseen_tasks import WithUnseenTasks
 from latentmtl._solvers.marginals import Marginals
@@ -172,13 +172,10 @@ class TaskPosteriors:
     @cached_property
     def uncorrected_mean(self) -> Array:
         """The mean weights over all branches, before unseen tasks are corrected."""
-        regressors, given = self.marginals.regressors(self.latent), (self.is_unseen, self.units)
-        means = [
-            own.regressors.responsibility[:, None]
-            * self.population.uncentred(own, self.centres, *given).mean
-            for own in self.marginals.posteriors(self.population.loadings, regressors)
-        ]
-        return np.sum(means, axis=0)
+        return mixture_mean(
+            self.population.uncentred(own, self.centres, self.is_unseen, self.units)
+            for own in self._merged_branches()
+        )
 
     @cached_property
     def predictive_noise(self) -> Array:
@@ -204,6 +201,8 @@ class TaskPosteriors:
 
     def by_marginal(self) -> list[Posterior]:
         """Return the same with the branches that share a marginal merged, which is cheaper."""
+        return [self.reported(own) for own in self._merged_branches()]
+
+    def _merged_branches(self) -> list[Posterior]:
         regressors = self.marginals.regressors(self.latent)
-        posteriors = self.marginals.posteriors(self.population.loadings, regressors)
-        return [self.reported(own) for own in posteriors]
+        return self.marginals.posteriors(self.population.loadings, regressors)

@@ -30,7 +30,7 @@ from latentmtl.likelihoods._base import Likelihood
 Moments: TypeAlias = tuple[Array, Array]
 """The mean and the variance of linear predictors, with the branches on the first axis."""
 
-_SURE = 3.0
+SURE = 3.0
 """The standard deviations within which a normal variable is taken to lie."""
 
 
@@ -80,7 +80,7 @@ class RateCeiling:
         """Level off the query's ``own`` moments. ``moments`` gives those of any other rows."""
         mean, variance = own
         # A mean rate rests on the normal that is centred at mean + variance.
-        may_pass = mean + variance + 2 * _SURE * np.sqrt(variance) > query.shifted(
+        may_pass = mean + variance + 2 * SURE * np.sqrt(variance) > query.shifted(
             np.full(query.shape, self.top)
         )
         rows = np.flatnonzero(may_pass.any((0, 2) if query.task is None else 0))
@@ -99,7 +99,7 @@ class RateCeiling:
             line, line_variance = moments(replace(some, X=trusted))
 
         error = np.sqrt(np.maximum(line_variance - base_variance, 1e-20))
-        established = ndtr((line - base) / error - _SURE) * (line - base + _SURE * error)
+        established = ndtr((line - base) / error - SURE) * (line - base + SURE * error)
         top = some.shifted(np.full(some.shape, self.top))
         of_lift = np.maximum(variance[:, rows] - base_variance, 1e-20)
         of_level = variance[:, rows] - of_lift

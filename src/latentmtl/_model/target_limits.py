@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from latentmtl._model.rate_ceiling import SURE
 from latentmtl._numerics.linalg import dense
 from latentmtl._rows.profile import ColumnProfile
 from latentmtl._rows.scaling import reciprocal
@@ -20,9 +21,6 @@ from latentmtl._rows.target_range import TargetRange
 from latentmtl._tables.query import Query
 from latentmtl._tables.source import Source
 from latentmtl._typing import Array
-
-_SURE = 3.0
-"""The standard errors within which the true slope is taken to lie."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +44,12 @@ class TargetLimits:
 
     def including(self, source: Source) -> Self:
         """Widen the range to these rows' targets."""
-        found = [part.rounded() for _, part in source.map(lambda tasks: TargetRange.of)]
-        ends = np.vstack(
-            [self.extremes, *([own.least, own.greatest] for own in found if own.count)]
+        if not (found := source.targets.rounded()).count:
+            return self
+        least, greatest = self.extremes
+        return replace(
+            self, extremes=np.array([min(least, found.least), max(greatest, found.greatest)])
         )
-        return replace(self, extremes=np.array([np.min(ends), np.max(ends)]))
 
     def applied(
         self, query: Query, moments: Callable[[Query], tuple[Array, Array, Array]]
@@ -69,15 +68,13 @@ class TargetLimits:
         of_tails = (beyond[rows] * weights[:, 1 + self.features][some.task]).sum(1)
         error = np.sqrt((beyond[rows] ** 2 * variance[:, 1 + self.features][some.task]).sum(1))
         excess = mean - np.clip(mean, *(self.extremes + np.array([-1, 1]) * self.margin))
-        taken = np.clip(
-            excess * np.sign(of_tails), 0.0, np.minimum(np.abs(of_tails), _SURE * error)
-        )
+        taken = np.clip(excess * np.sign(of_tails), 0.0, np.minimum(np.abs(of_tails), SURE * error))
         if not taken.any():
             return query
         X, added = np.array(dense(query.X), float), np.zeros(len(beyond))
         X[np.ix_(rows, self.features)] -= (taken * reciprocal(np.abs(of_tails)))[:, None] * beyond[
             rows
         ]
-        added[rows] = (taken / _SURE) ** 2  # The line may hold after all.
+        added[rows] = (taken / SURE) ** 2  # The line may hold after all.
         added += 0.0 if query.added_variance is None else query.added_variance
         return replace(query, X=X, added_variance=added)

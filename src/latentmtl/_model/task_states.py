@@ -1,5 +1,6 @@
 """What a variational model keeps for each task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +49,7 @@ class TaskStates:
         units = population.own_units(statistics, noise)
         posteriors = [population.uncentred(own, centres, has_no_rows, units) for own in posteriors]
         if (correction := population.unseen_tasks) is not None and has_no_rows.any():
-            mean: Any = sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors)
+            mean = mixture_mean(posteriors)
             posteriors = [WithUnseenTasks(own, correction, has_no_rows, mean) for own in posteriors]
         coef, variance = mixture_moments(posteriors, scaling)
         latent = last.latent
@@ -115,6 +116,11 @@ class TaskStates:
             merge(self.coef, new.coef),
             merge(self.coef_std, new.coef_std),
         )
+
+
+def mixture_mean(posteriors: Iterable[Posterior]) -> Array:
+    """Return the mean of the standardised weights over all branches."""
+    return np.asarray(sum(own.regressors.responsibility[:, None] * own.mean for own in posteriors))
 
 
 def mixture_moments(posteriors: list[Posterior], scaling: Scaling) -> tuple[Array, Array]:

@@ -74,10 +74,8 @@ class Query:
 
     def take(self, rows: Array, tasks: Array | None = None) -> "Query":
         """Keep some rows and their tasks. ``tasks`` chooses where every row is in every task."""
-        task, places = (
-            None,
-            (rows,) if tasks is None or self.task is not None else np.ix_(rows, tasks),
-        )
+        task = None
+        places = (rows,) if tasks is None or self.task is not None else np.ix_(rows, tasks)
         cells, noise_share = (
             None if each is None else each[places] for each in (self.cell_offset, self.noise_share)
         )

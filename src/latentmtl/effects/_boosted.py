@@ -53,9 +53,9 @@ class Boosted(OffsetEffect):
     a task. Where tasks differ in size, its output grows with the task if that predicts better.
 
     The direct fits also see the time and, with the default trees and up to 255 tasks, the task.
-    They have no share in a known task's forecasts. ``adapt`` refits nothing here, so their share
-    in a task falls in step with the part of its rows that they have seen. The folds follow the
-    model's ``random_state``.
+    They have no share in a known task's forecasts, or for durations and targets with a zero part.
+    ``adapt`` refits nothing here: what they add in a task stays, and its weights learn the rest.
+    The folds follow the model's ``random_state``.
 
     Examples
     --------
